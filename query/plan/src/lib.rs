@@ -1,0 +1,1 @@
+//! The SQL dialect and its lowering.

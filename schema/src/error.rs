@@ -1,0 +1,83 @@
+//! The one error type: what went wrong, as an SQLSTATE and a message for the user.
+
+use arrow::error::ArrowError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+    /// What to write or do instead.
+    pub hint: Option<String>,
+    /// The place in the SQL text, as line and column from 1.
+    pub position: Option<(u64, u64)>,
+}
+
+impl Error {
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    pub fn at(mut self, line: u64, column: u64) -> Self {
+        self.position = (line > 0).then_some((line, column));
+        self
+    }
+}
+
+/// An SQLSTATE, named as in PostgreSQL's list of error codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Code(pub &'static str);
+
+impl Code {
+    pub const FEATURE_NOT_SUPPORTED: Code = Code("0A000");
+    pub const CARDINALITY_VIOLATION: Code = Code("21000");
+    pub const DATA_EXCEPTION: Code = Code("22000");
+    pub const NUMERIC_VALUE_OUT_OF_RANGE: Code = Code("22003");
+    pub const DIVISION_BY_ZERO: Code = Code("22012");
+    pub const INVALID_PARAMETER_VALUE: Code = Code("22023");
+    pub const INVALID_TEXT_REPRESENTATION: Code = Code("22P02");
+    pub const BAD_COPY_FILE_FORMAT: Code = Code("22P04");
+    pub const NOT_NULL_VIOLATION: Code = Code("23502");
+    pub const UNIQUE_VIOLATION: Code = Code("23505");
+    pub const CHECK_VIOLATION: Code = Code("23514");
+    pub const INSUFFICIENT_PRIVILEGE: Code = Code("42501");
+    pub const SYNTAX_ERROR: Code = Code("42601");
+    pub const AMBIGUOUS_COLUMN: Code = Code("42702");
+    pub const UNDEFINED_COLUMN: Code = Code("42703");
+    pub const GROUPING_ERROR: Code = Code("42803");
+    pub const DATATYPE_MISMATCH: Code = Code("42804");
+    pub const UNDEFINED_FUNCTION: Code = Code("42883");
+    pub const UNDEFINED_TABLE: Code = Code("42P01");
+    pub const INVALID_OBJECT_DEFINITION: Code = Code("42P17");
+    pub const OUT_OF_MEMORY: Code = Code("53200");
+    pub const PROGRAM_LIMIT_EXCEEDED: Code = Code("54000");
+    pub const STATEMENT_TOO_COMPLEX: Code = Code("54001");
+    pub const OBJECT_NOT_IN_PREREQUISITE_STATE: Code = Code("55000");
+    pub const QUERY_CANCELED: Code = Code("57014");
+    pub const IO_ERROR: Code = Code("58030");
+    pub const INTERNAL_ERROR: Code = Code("XX000");
+
+    pub fn error(self, message: impl Into<String>) -> Error {
+        Error { code: self, message: message.into(), hint: None, position: None }
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        match error {
+            ArrowError::DivideByZero => Code::DIVISION_BY_ZERO.error("division by zero"),
+            ArrowError::CastError(message) | ArrowError::ParseError(message) => {
+                Code::INVALID_TEXT_REPRESENTATION.error(message)
+            }
+            ArrowError::ArithmeticOverflow(message) => Code::NUMERIC_VALUE_OUT_OF_RANGE.error(message),
+            ArrowError::ExternalError(source) => match source.downcast::<Error>() {
+                Ok(error) => *error,
+                Err(source) => Code::DATA_EXCEPTION.error(source.to_string()),
+            },
+            other => Code::DATA_EXCEPTION.error(other.to_string()),
+        }
+    }
+}

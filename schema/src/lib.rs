@@ -1,0 +1,5 @@
+//! Catalog, tables, durable storage and file formats.
+
+mod error;
+
+pub use error::{Code, Error, Result};

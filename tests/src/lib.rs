@@ -1,0 +1,1 @@
+//! Tests through SQL and real clients.
