@@ -1,0 +1,72 @@
+//! Everything that a database holds, at one moment.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Code, Error, Result, Table};
+
+/// An immutable snapshot, cheap to clone. An object that did not change is the same `Arc` in the next snapshot.
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    /// The weights of a learned factor `f` are the table named `weights.f`.
+    pub tables: BTreeMap<String, Arc<Table>>,
+    pub views: BTreeMap<String, Arc<View>>,
+    /// Assertions too: they are factors that forbid worlds.
+    pub factors: BTreeMap<String, Arc<Factor>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct View {
+    pub sql: String,
+    /// The tolerance of a materialized view.
+    pub materialized: Option<f64>,
+    /// The tables and views that it names.
+    pub reads: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Factor {
+    /// A query, or the condition of an assertion.
+    pub sql: String,
+    pub kind: FactorKind,
+    /// The tables and views that it names.
+    pub reads: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FactorKind {
+    Given,
+    Learned { times: Option<String> },
+    Assertion,
+}
+
+impl Catalog {
+    /// The name of the table that holds a learned factor's weights.
+    pub fn weights_table(factor: &str) -> String {
+        format!("weights.{factor}")
+    }
+
+    pub fn table(&self, name: &str) -> Result<&Arc<Table>> {
+        self.tables.get(name).ok_or_else(|| self.not_a_table(name))
+    }
+
+    /// The table, unshared from other snapshots. Its segments stay shared.
+    pub fn table_mut(&mut self, name: &str) -> Result<&mut Table> {
+        self.table(name)?;
+        Ok(Arc::make_mut(self.tables.get_mut(name).expect("just found")))
+    }
+
+    /// Adds the table, or replaces the one of its name.
+    pub fn put_table(&mut self, table: Table) {
+        self.tables.insert(table.name.clone(), Arc::new(table));
+    }
+
+    fn not_a_table(&self, name: &str) -> Error {
+        if self.views.contains_key(name) {
+            return Code::WRONG_OBJECT_TYPE.error(format!("\"{name}\" is a view, not a table"));
+        }
+        Code::UNDEFINED_TABLE.error(format!("table \"{name}\" does not exist")).suggest(name, self.tables.keys())
+    }
+}

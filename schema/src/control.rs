@@ -1,0 +1,76 @@
+//! How a caller stops a running statement, and hears from it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use crate::{Code, Result};
+
+/// One statement's cancel flag, deadline and listener. Clones share all three.
+#[derive(Clone, Default)]
+pub struct Control {
+    cancelled: Arc<AtomicBool>,
+    deadline: Option<Instant>,
+    listener: Option<Arc<dyn Fn(Event) + Send + Sync>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Progress(Progress),
+    Notice(String),
+    Warning(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub task: &'static str,
+    pub done: u64,
+    /// Zero when it is not known.
+    pub total: u64,
+}
+
+impl Control {
+    /// The listener is called from the threads that do the work, so it should not block.
+    pub fn new(listener: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        Control { listener: Some(Arc::new(listener)), ..Control::default() }
+    }
+
+    /// The same control, which also expires after `timeout`.
+    pub fn with_timeout(&self, timeout: Option<Duration>) -> Self {
+        let expiry = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        Control { deadline: self.deadline.into_iter().chain(expiry).min(), ..self.clone() }
+    }
+
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Ordering::Relaxed);
+    }
+
+    /// Fails once the statement should stop. Long loops call this every few milliseconds.
+    pub fn check(&self) -> Result<()> {
+        if self.cancelled.load(Ordering::Relaxed) {
+            return Err(Code::QUERY_CANCELED.error("canceling statement due to user request"));
+        }
+        if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            return Err(Code::QUERY_CANCELED.error("canceling statement due to statement timeout"));
+        }
+        Ok(())
+    }
+
+    pub fn progress(&self, progress: Progress) {
+        self.tell(Event::Progress(progress));
+    }
+
+    pub fn notice(&self, message: impl Into<String>) {
+        self.tell(Event::Notice(message.into()));
+    }
+
+    pub fn warning(&self, message: impl Into<String>) {
+        self.tell(Event::Warning(message.into()));
+    }
+
+    fn tell(&self, event: Event) {
+        if let Some(listener) = &self.listener {
+            listener(event);
+        }
+    }
+}

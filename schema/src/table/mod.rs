@@ -1,0 +1,91 @@
+//! A table: its declaration, and its rows as a list of shared segments.
+//!
+//! A write replaces the segments that it touches and shares the others with older snapshots. Rows keep their
+//! numbers: `UPDATE` changes a row in place and `DELETE` only marks it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::array::{Array, ArrayRef, make_comparator};
+use arrow::compute::SortOptions;
+use arrow::datatypes::{Schema, SchemaRef};
+
+use crate::{Code, Column, Result, SEGMENT_ROWS, Segment};
+
+static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+
+#[derive(Clone, Debug)]
+pub struct Table {
+    /// Never reused. It changes when rows are renumbered or columns change.
+    pub id: u64,
+    pub name: String,
+    pub columns: Vec<Column>,
+    /// Empty if there is none.
+    pub primary_key: Vec<usize>,
+    segments: Vec<Arc<Segment>>,
+}
+
+impl Table {
+    pub fn new(name: impl Into<String>, columns: Vec<Column>) -> Result<Self> {
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Ok(Table { id, name: name.into(), columns, primary_key: Vec::new(), segments: Vec::new() })
+    }
+
+    pub fn segments(&self) -> &[Arc<Segment>] {
+        &self.segments
+    }
+
+    /// One more than the last row's number, deleted rows included.
+    pub fn row_slots(&self) -> u32 {
+        self.segments.last().map_or(0, |last| (self.segments.len() - 1) * SEGMENT_ROWS + last.len()) as u32
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.segments.iter().map(|segment| segment.live_rows()).sum()
+    }
+
+    /// As declared.
+    pub fn schema(&self) -> SchemaRef {
+        Arc::new(Schema::new(self.columns.iter().map(Column::field).collect::<Vec<_>>()))
+    }
+
+    /// The position of the named column.
+    pub fn position(&self, name: &str) -> Result<usize> {
+        self.columns.iter().position(|column| column.name == name).ok_or_else(|| {
+            Code::UNDEFINED_COLUMN
+                .error(format!("column \"{name}\" of table \"{}\" does not exist", self.name))
+                .suggest(name, self.columns.iter().map(|column| &column.name))
+        })
+    }
+
+    /// The rows, in order, that were inserted, deleted or updated between two snapshots with the same `id`.
+    /// Either may be the older. It reads only the columns of the segments that differ.
+    pub fn changed_rows(&self, older: &Table) -> Vec<u32> {
+        assert_eq!(self.id, older.id, "row numbers of different tables do not compare");
+        let mut rows = Vec::new();
+        for number in 0..self.segments.len().max(older.segments.len()) {
+            let offsets = match (self.segments.get(number), older.segments.get(number)) {
+                (Some(new), Some(old)) if Arc::ptr_eq(new, old) => continue,
+                (Some(new), Some(old)) => changed_offsets(new, old),
+                (Some(only), None) | (None, Some(only)) => (0..only.len()).filter(|&at| only.is_live(at)).collect(),
+                (None, None) => continue,
+            };
+            rows.extend(offsets.into_iter().map(|offset| (number * SEGMENT_ROWS + offset) as u32));
+        }
+        rows
+    }
+}
+
+fn changed_offsets(new: &Segment, old: &Segment) -> Vec<usize> {
+    let common = new.len().min(old.len());
+    let same = |a: &ArrayRef, b: &ArrayRef| Arc::ptr_eq(a, b) || *a.slice(0, common) == *b.slice(0, common);
+    let comparators: Vec<_> = std::iter::zip(new.columns(), old.columns())
+        .filter(|(a, b)| !same(a, b))
+        .map(|(a, b)| make_comparator(a, b, SortOptions::default()).expect("stored types are ordered"))
+        .collect();
+    let changed = |&offset: &usize| match (new.is_live(offset), old.is_live(offset)) {
+        (true, true) => comparators.iter().any(|compare| compare(offset, offset).is_ne()),
+        (is_live, was_live) => is_live != was_live,
+    };
+    (0..new.len().max(old.len())).filter(changed).collect()
+}
