@@ -5,11 +5,15 @@ mod column;
 mod control;
 mod error;
 mod segment;
+mod storage;
 mod table;
+mod types;
 
 pub use catalog::{Catalog, Factor, FactorKind, View};
-pub use column::{Column, Identity};
+pub use column::{Column, Identity, MAX_DOMAIN_VALUES};
 pub use control::{Control, Event, Progress};
 pub use error::{Code, Error, Result};
 pub use segment::{SEGMENT_ROWS, Segment};
-pub use table::Table;
+pub use storage::{DATA_FILE, Storage};
+pub use table::{Conflict, Key, KeyKind, MAX_COLUMNS, Table};
+pub use types::{UTC, assign, parse_boolean, show_value, storable_type, type_name};

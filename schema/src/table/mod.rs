@@ -3,32 +3,66 @@
 //! A write replaces the segments that it touches and shares the others with older snapshots. Rows keep their
 //! numbers: `UPDATE` changes a row in place and `DELETE` only marks it.
 
+mod definition;
+mod index;
+mod keys;
+mod rows;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::{Array, ArrayRef, make_comparator};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
 
+pub use self::definition::MAX_COLUMNS;
+pub(crate) use self::index::encode_rows;
+pub use self::keys::{Conflict, Key, KeyKind};
 use crate::{Code, Column, Result, SEGMENT_ROWS, Segment};
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
-#[derive(Clone, Debug)]
+/// After a method fails, the table may be half changed: work on a clone, which is cheap.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Table {
     /// Never reused. It changes when rows are renumbered or columns change.
     pub id: u64,
     pub name: String,
     pub columns: Vec<Column>,
-    /// Empty if there is none.
+    /// The columns of the primary one among [`Table::keys`]; empty if there is none.
     pub primary_key: Vec<usize>,
+    keys: Vec<Key>,
+    #[serde(skip)]
     segments: Vec<Arc<Segment>>,
 }
 
 impl Table {
     pub fn new(name: impl Into<String>, columns: Vec<Column>) -> Result<Self> {
-        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Ok(Table { id, name: name.into(), columns, primary_key: Vec::new(), segments: Vec::new() })
+        let mut table =
+            Table { id: 0, name: name.into(), columns, primary_key: vec![], keys: vec![], segments: vec![] };
+        table.redefined()?;
+        Ok(table)
+    }
+
+    /// Completes a table that was read from storage.
+    pub(crate) fn restore(&mut self, segments: Vec<Arc<Segment>>) {
+        NEXT_ID.fetch_max(self.id + 1, Ordering::Relaxed);
+        self.segments = segments;
+    }
+
+    /// Whatever was derived from the table under its old id is void.
+    fn renew_id(&mut self) {
+        self.id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        self.keys.iter_mut().for_each(Key::forget_index);
+    }
+
+    pub fn keys(&self) -> &[Key] {
+        &self.keys
+    }
+
+    pub fn is_uncertain(&self) -> bool {
+        self.columns.iter().any(|column| column.domain.is_some())
     }
 
     pub fn segments(&self) -> &[Arc<Segment>] {

@@ -1,0 +1,170 @@
+//! Durability: a data folder holds one `redb` file, and each transaction is one commit to it.
+//!
+//! Queries never read the file. It is read once, at the start, after `redb` has verified the checksum of every page.
+//! A commit writes the difference between two catalogs, which share whatever did not change.
+
+mod ipc;
+mod records;
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::{Catalog, Code, Control, Error, Result};
+
+/// The file that holds the whole database.
+pub const DATA_FILE: &str = "marginalia.redb";
+const LOCK_FILE: &str = "lock";
+/// Pages are written once and not read again, so a cache is of little use.
+const CACHE_BYTES: usize = 16 << 20;
+
+pub struct Storage {
+    path: PathBuf,
+    /// `None` after a failed commit, which `redb` must reopen the file to recover from.
+    file: Option<redb::Database>,
+    commits: u64,
+    _lock: File,
+}
+
+impl Storage {
+    /// Opens the folder, or creates it, and reads the last commit.
+    pub fn open(folder: &Path) -> Result<(Storage, Catalog)> {
+        let path = folder.join(DATA_FILE);
+        let open = || -> Result<_, Fault> {
+            let lock = lock(folder)?;
+            if !path.try_exists()? {
+                create(folder, &Catalog::default(), &Control::default())?;
+            }
+            let file = open_file(&path)?;
+            let (commits, catalog) = (records::commits(&file)?, records::read(&file)?);
+            Ok((Storage { path: path.clone(), file: Some(file), commits, _lock: lock }, catalog))
+        };
+        open().map_err(|fault| fault.explain(&path))
+    }
+
+    /// Makes `new` durable, where `old` is what the last commit wrote. On failure the file still holds `old`.
+    pub fn commit(&mut self, old: &Catalog, new: &Catalog, control: &Control) -> Result<()> {
+        self.try_commit(old, new, control).map_err(|fault| {
+            if !matches!(fault, Fault::Refused(_)) {
+                self.file = None;
+            }
+            fault.explain(&self.path)
+        })
+    }
+
+    fn try_commit(&mut self, old: &Catalog, new: &Catalog, control: &Control) -> Result<(), Fault> {
+        if self.file.is_none() {
+            let file = open_file(&self.path)?;
+            if records::commits(&file)? != self.commits {
+                let message = "a commit that reported an I/O error did reach the disk; restart the server to see it";
+                return Err(Code::IO_ERROR.error(message).into());
+            }
+            self.file = Some(file);
+        }
+        records::write(self.file.as_ref().expect("just opened"), self.commits + 1, old, new, control)?;
+        self.commits += 1;
+        Ok(())
+    }
+
+    /// Writes a catalog as a new data folder, and returns the path of its file.
+    pub fn backup(catalog: &Catalog, folder: &Path, control: &Control) -> Result<PathBuf> {
+        let path = folder.join(DATA_FILE);
+        let write = || -> Result<(), Fault> {
+            let _lock = lock(folder)?;
+            if path.try_exists()? {
+                return Err(Code::DUPLICATE_OBJECT.error(format!("{} already exists", path.display())).into());
+            }
+            create(folder, catalog, control)
+        };
+        write().map_err(|fault| fault.explain(&path))?;
+        Ok(path)
+    }
+}
+
+fn lock(folder: &Path) -> Result<File, Fault> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder)?;
+    let file = File::create(folder.join(LOCK_FILE))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => {
+            Err(Code::OBJECT_IN_USE.error(format!("another server is using the folder {}", folder.display())).into())
+        }
+        Err(TryLockError::Error(error)) => Err(error.into()),
+    }
+}
+
+/// The file gets its name only once it is whole, so an empty or short one is always damage.
+fn create(folder: &Path, catalog: &Catalog, control: &Control) -> Result<(), Fault> {
+    let unfinished = tempfile::NamedTempFile::with_prefix_in("unfinished-", folder)?;
+    let file = redb::Builder::new().set_cache_size(CACHE_BYTES).create(unfinished.path())?;
+    records::write(&file, 0, &Catalog::default(), catalog, control)?;
+    file.close()?;
+    unfinished.persist(folder.join(DATA_FILE)).map_err(io::Error::from)?;
+    // The new name, and the folder's own, must outlast a power cut too.
+    #[cfg(unix)]
+    for directory in folder.canonicalize()?.ancestors().take(2).filter_map(|directory| File::open(directory).ok()) {
+        directory.sync_all()?;
+    }
+    Ok(())
+}
+
+fn open_file(path: &Path) -> Result<redb::Database, Fault> {
+    Ok(redb::Builder::new().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).open(path)?)
+}
+
+/// A failure that has yet to be told which file it concerns.
+enum Fault {
+    Refused(Error),
+    Io(io::Error),
+    Damaged(String),
+}
+
+impl Fault {
+    fn explain(self, path: &Path) -> Error {
+        use io::ErrorKind::{FileTooLarge, InvalidData, QuotaExceeded, StorageFull, UnexpectedEof};
+        let path_name = path.display();
+        match self {
+            Fault::Refused(error) => error,
+            Fault::Io(error) if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge) => Code::DISK_FULL
+                .error(format!("could not write {path_name}: {error}"))
+                .with_hint("Nothing was changed. Free some space and try again."),
+            Fault::Io(error) if matches!(error.kind(), InvalidData | UnexpectedEof) => {
+                Fault::Damaged(error.to_string()).explain(path)
+            }
+            Fault::Io(error) => Code::IO_ERROR.error(format!("could not use {path_name}: {error}")),
+            Fault::Damaged(cause) => {
+                Code::DATA_CORRUPTED.error(format!("{path_name} is damaged: {cause}")).with_hint("Restore a backup.")
+            }
+        }
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Fault::Refused(error)
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Fault::Io(error)
+    }
+}
+
+macro_rules! faults_of_redb {
+    ($($error:ident),*) => {$(
+        impl From<redb::$error> for Fault {
+            fn from(error: redb::$error) -> Self {
+                match redb::Error::from(error) {
+                    redb::Error::Io(error) => Fault::Io(error),
+                    redb::Error::Corrupted(cause) => Fault::Damaged(cause),
+                    other => Fault::Io(io::Error::other(other.to_string())),
+                }
+            }
+        }
+    )*};
+}
+faults_of_redb!(CommitError, DatabaseError, StorageError, TableError, TransactionError);

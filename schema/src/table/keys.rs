@@ -1,0 +1,191 @@
+//! Primary keys and `UNIQUE`.
+//!
+//! A write's keys must differ from each other and from the table's. The first is free when they ascend, and a sort of
+//! their hashes otherwise. The second asks the key's [`Index`], which reads only the segments that could hold them.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use foldhash::HashSet;
+use foldhash::quality::RandomState;
+use itertools::Itertools;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::Table;
+use super::index::{Index, Keys};
+use crate::{Code, Control, Error, Result, show_value};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Key {
+    pub name: String,
+    pub kind: KeyKind,
+    pub columns: Vec<usize>,
+    /// Shared by the snapshots of one table id.
+    #[serde(skip)]
+    index: Arc<Mutex<Index>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KeyKind {
+    Primary,
+    Unique,
+    /// `CREATE INDEX`, which constrains nothing.
+    Index,
+}
+
+/// What stands in the way of a row to be inserted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conflict {
+    StoredRow(u32),
+    /// An earlier row of the same write, which itself had no conflict.
+    EarlierRow,
+}
+
+impl Key {
+    pub(super) fn project(&self, columns: &[ArrayRef]) -> Vec<ArrayRef> {
+        self.columns.iter().map(|&column| columns[column].clone()).collect()
+    }
+
+    pub(super) fn forget_index(&mut self) {
+        self.index = Arc::default();
+    }
+}
+
+impl Table {
+    /// Without a name, the key gets the one that PostgreSQL would give it.
+    pub fn add_key(&mut self, name: Option<String>, kind: KeyKind, columns: Vec<usize>) -> Result<()> {
+        let refuse = |message: String| Err(Code::INVALID_TABLE_DEFINITION.error(message));
+        let names = columns.iter().map(|&column| &self.columns[column].name).join("_");
+        let stem = match kind {
+            KeyKind::Primary => format!("{}_pkey", self.name),
+            KeyKind::Unique => format!("{}_{names}_key", self.name),
+            KeyKind::Index => format!("{}_{names}_idx", self.name),
+        };
+        let is_free = |name: &String| self.keys.iter().all(|key| key.name != *name);
+        let mut candidates = std::iter::once(stem.clone()).chain((1..).map(|number| format!("{stem}{number}")));
+        let name = name.or_else(|| candidates.find(is_free)).expect("candidates never end");
+        if !is_free(&name) {
+            return Err(Code::DUPLICATE_OBJECT.error(format!("constraint \"{name}\" already exists")));
+        }
+        if kind == KeyKind::Primary && !self.primary_key.is_empty() {
+            return refuse(format!("multiple primary keys for table \"{}\" are not allowed", self.name));
+        }
+        if !columns.iter().all_unique() {
+            return refuse(format!("a column appears twice in key \"{name}\""));
+        }
+        let uncertain = columns.iter().map(|&column| &self.columns[column]).find(|column| column.domain.is_some());
+        if let Some(column) = uncertain.filter(|_| kind != KeyKind::Index) {
+            return refuse(format!("uncertain column \"{}\" cannot be part of a key", column.name));
+        }
+        let key = Key { name, kind, columns, index: Arc::default() };
+        self.check_all_rows(&key)?;
+        self.keys.push(key.clone());
+        key.columns.iter().filter(|_| kind == KeyKind::Primary).try_for_each(|&it| self.set_nullable(it, false))
+    }
+
+    /// False if there is no such key.
+    pub fn drop_key(&mut self, name: &str) -> Result<bool> {
+        let Some(position) = self.keys.iter().position(|key| key.name == name) else { return Ok(false) };
+        if self.keys.remove(position).kind == KeyKind::Primary {
+            self.redefined()?;
+        }
+        Ok(true)
+    }
+
+    pub fn unique_keys(&self) -> impl Iterator<Item = &Key> {
+        self.keys.iter().filter(|key| key.kind != KeyKind::Index)
+    }
+
+    /// The live row that holds each of these values of a unique key's columns, which are of their declared types.
+    pub fn find(&self, key: &Key, values: &[ArrayRef]) -> Result<Vec<Option<u32>>> {
+        key.index.lock().find(self, &key.columns, values)
+    }
+
+    /// Tells for each row of a batch what stands in its way under some unique keys, if the rows are inserted in
+    /// order and those with a conflict are left out.
+    pub fn conflicts(&self, keys: &[&Key], batch: &[ArrayRef]) -> Result<Vec<Option<Conflict>>> {
+        let look_up = |key: &&Key| Ok((Keys::new(&key.project(batch))?, self.find(key, &key.project(batch))?));
+        let lookups: Vec<(Keys, Vec<Option<u32>>)> = keys.iter().map(look_up).collect::<Result<_>>()?;
+        let mut inserted = HashSet::default();
+        let conflict = |row: usize| {
+            if let Some(stored) = lookups.iter().find_map(|(_, found)| found[row]) {
+                return Some(Conflict::StoredRow(stored));
+            }
+            let own = lookups.iter().enumerate().filter_map(|(key, (values, _))| Some((key, values.get(row)?)));
+            if own.clone().any(|entry| inserted.contains(&entry)) {
+                return Some(Conflict::EarlierRow);
+            }
+            inserted.extend(own);
+            None
+        };
+        Ok((0..batch[0].len()).map(conflict).collect())
+    }
+
+    /// Refuses batches of a key's values if one repeats, or is held by a row that the write does not replace.
+    pub(super) fn check_key(
+        &self,
+        key: &Key,
+        batches: &[Vec<ArrayRef>],
+        is_replaced: impl Fn(u32) -> bool,
+        control: &Control,
+    ) -> Result<()> {
+        self.check_distinct(key, batches)?;
+        for values in batches {
+            control.check()?;
+            let holders = self.find(key, values)?;
+            if let Some(row) = holders.iter().position(|holder| holder.is_some_and(|holder| !is_replaced(holder))) {
+                return Err(self.duplicate(key, values, row));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_all_rows(&self, key: &Key) -> Result<()> {
+        if key.kind == KeyKind::Index { Ok(()) } else { self.check_distinct(key, &self.live_values(&key.columns)?) }
+    }
+
+    fn check_distinct(&self, key: &Key, batches: &[Vec<ArrayRef>]) -> Result<()> {
+        if ascend(batches)? {
+            return Ok(());
+        }
+        let (hasher, mut hashes) = (RandomState::default(), Vec::new());
+        for values in batches {
+            hashes.extend(Keys::new(values)?.iter().map(|(_, bytes)| hasher.hash_one(bytes)));
+        }
+        hashes.sort_unstable();
+        let suspects: HashSet<u64> =
+            hashes.into_iter().tuple_windows().filter(|(a, b)| a == b).map(|it| it.0).collect();
+        let mut seen = HashSet::default();
+        for values in batches.iter().take_while(|_| !suspects.is_empty()) {
+            let mut repeats = |bytes: &[u8]| suspects.contains(&hasher.hash_one(bytes)) && !seen.insert(bytes.to_vec());
+            if let Some((row, _)) = Keys::new(values)?.iter().find(|(_, bytes)| repeats(bytes)) {
+                return Err(self.duplicate(key, values, row));
+            }
+        }
+        Ok(())
+    }
+
+    fn duplicate(&self, key: &Key, values: &[ArrayRef], row: usize) -> Error {
+        let names = key.columns.iter().map(|&column| &self.columns[column].name).join(", ");
+        let values = values.iter().map(|values| show_value(values, row)).join(", ");
+        let name = &key.name;
+        Code::UNIQUE_VIOLATION
+            .error(format!("duplicate key value violates unique constraint \"{name}\": ({names}) = ({values})"))
+    }
+}
+
+fn ascend(batches: &[Vec<ArrayRef>]) -> Result<bool> {
+    // An encoded key is never empty.
+    let mut last = Vec::new();
+    for values in batches {
+        let keys = Keys::new(values)?;
+        let mut previous = &last[..];
+        if !keys.iter().all(|(_, bytes)| std::mem::replace(&mut previous, bytes) < bytes) {
+            return Ok(false);
+        }
+        last = previous.to_vec();
+    }
+    Ok(true)
+}

@@ -1,0 +1,158 @@
+//! The types that a table stores, and PostgreSQL's assignment casts between them.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StringViewArray, new_null_array};
+use arrow::compute::{can_cast_types, cast};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Float64Type, IntervalUnit, TimeUnit};
+use arrow::util::display::array_value_to_string;
+
+use crate::{Code, Error, Result};
+
+/// The zone of every `timestamptz`.
+pub const UTC: &str = "+00:00";
+
+/// The type in which a table stores values of this type.
+pub fn storable_type(data_type: &DataType) -> Result<DataType> {
+    use DataType::*;
+    Ok(match data_type {
+        Boolean | Int16 | Int32 | Int64 | Float32 | Float64 | Decimal128(..) => data_type.clone(),
+        Int8 | UInt8 => Int16,
+        UInt16 => Int32,
+        UInt32 | UInt64 => Int64,
+        Float16 => Float32,
+        Decimal32(precision, scale) | Decimal64(precision, scale) => Decimal128(*precision, *scale),
+        Null | Utf8 | LargeUtf8 | Utf8View => Utf8View,
+        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
+        Date32 | Date64 => Date32,
+        Time32(_) | Time64(_) => Time64(TimeUnit::Microsecond),
+        Timestamp(_, zone) => Timestamp(TimeUnit::Microsecond, zone.as_ref().map(|_| UTC.into())),
+        Interval(_) | Duration(_) => Interval(IntervalUnit::MonthDayNano),
+        Dictionary(_, values) => storable_type(values)?,
+        _ => return Err(Code::FEATURE_NOT_SUPPORTED.error(format!("a table cannot store values of type {data_type}"))),
+    })
+}
+
+/// As PostgreSQL spells it.
+pub fn type_name(data_type: &DataType) -> String {
+    let name = match storable_type(data_type) {
+        Ok(DataType::Boolean) => "boolean",
+        Ok(DataType::Int16) => "smallint",
+        Ok(DataType::Int32) => "integer",
+        Ok(DataType::Int64) => "bigint",
+        Ok(DataType::Float32) => "real",
+        Ok(DataType::Float64) => "double precision",
+        Ok(DataType::Decimal128(precision, scale)) => return format!("numeric({precision},{scale})"),
+        Ok(DataType::Utf8View) => "text",
+        Ok(DataType::Binary) => "bytea",
+        Ok(DataType::Date32) => "date",
+        Ok(DataType::Time64(_)) => "time without time zone",
+        Ok(DataType::Timestamp(_, None)) => "timestamp without time zone",
+        Ok(DataType::Timestamp(..)) => "timestamp with time zone",
+        Ok(DataType::Interval(_)) => "interval",
+        _ => return data_type.to_string(),
+    };
+    name.to_owned()
+}
+
+pub fn parse_boolean(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "t" | "yes" | "y" | "on" | "1" => Some(true),
+        "false" | "f" | "no" | "n" | "off" | "0" => Some(false),
+        _ => None,
+    }
+}
+
+/// One value as a message shows it: text in quotes, and cut short if it is long.
+pub fn show_value(array: &dyn Array, row: usize) -> String {
+    const MAX_CHARACTERS: usize = 80;
+    if array.is_null(row) {
+        return "NULL".to_owned();
+    }
+    let mut text = array_value_to_string(array, row).unwrap_or_default();
+    if let Some((end, _)) = text.char_indices().nth(MAX_CHARACTERS) {
+        text.replace_range(end.., "...");
+    }
+    if array.data_type().is_string() { format!("'{}'", text.replace('\'', "''")) } else { text }
+}
+
+/// Converts values for a column of a storable type. A value that does not fit is an error, never a NULL.
+pub fn assign(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let from = values.data_type();
+    let converted = match (from, to) {
+        _ if from == to => return Ok(values.clone()),
+        (DataType::Null, _) => return Ok(new_null_array(to, values.len())),
+        (DataType::Dictionary(_, plain), _) => return assign(&cast(values, plain)?, to),
+        _ if !is_assignable(from, to) => {
+            let message = format!("a value of type {} cannot be stored as {}", type_name(from), type_name(to));
+            return Err(Code::DATATYPE_MISMATCH.error(message).with_hint("Rewrite or cast the expression."));
+        }
+        _ if from.is_string() && !to.is_string() => parse(cast(values, &DataType::Utf8View)?.as_string_view(), to)?,
+        _ if from.is_floating() && to.is_integer() => {
+            let wide = cast(values, &DataType::Float64)?;
+            cast(&wide.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even), to)?
+        }
+        _ if from.is_decimal() && to.is_integer() => {
+            cast(&cast(values, &DataType::Decimal128(DECIMAL128_MAX_PRECISION, 0))?, to)?
+        }
+        _ => cast(values, to)?,
+    };
+    match first_lost(values, &converted)? {
+        None => Ok(converted),
+        Some(row) => Err(does_not_fit(values, row, to)),
+    }
+}
+
+fn is_assignable(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    let Ok(family) = storable_type(from) else { return false };
+    let related = match (&family, to) {
+        (Binary, Utf8View) => false,
+        (Utf8View, _) | (_, Utf8View) => true,
+        (Date32 | Timestamp(..), Date32 | Timestamp(..)) | (Timestamp(..), Time64(_)) => true,
+        _ => family == *to || (family.is_numeric() && to.is_numeric()),
+    };
+    related && can_cast_types(from, to)
+}
+
+/// Text that does not parse becomes NULL.
+fn parse(text: &StringViewArray, to: &DataType) -> Result<ArrayRef> {
+    if *to == DataType::Binary {
+        return Ok(Arc::new(text.iter().map(|text| parse_bytes(text?)).collect::<BinaryArray>()));
+    }
+    Ok(cast(&text.iter().map(|text| text.map(str::trim)).collect::<StringViewArray>(), to)?)
+}
+
+/// PostgreSQL's hexadecimal form, or the bytes of a text that has no escapes.
+fn parse_bytes(text: &str) -> Option<Vec<u8>> {
+    let Some(digits) = text.strip_prefix("\\x") else {
+        return (!text.contains('\\')).then(|| text.as_bytes().to_vec());
+    };
+    let digit = |digit: Option<&u8>| char::from(*digit?).to_digit(16);
+    digits.as_bytes().chunks(2).map(|pair| Some((digit(pair.first())? * 16 + digit(pair.get(1))?) as u8)).collect()
+}
+
+/// The first value that the cast made NULL, or infinite.
+fn first_lost(values: &ArrayRef, converted: &ArrayRef) -> Result<Option<usize>> {
+    if converted.null_count() > values.null_count() {
+        return Ok((0..values.len()).find(|&row| values.is_valid(row) && converted.is_null(row)));
+    }
+    if !converted.data_type().is_floating() {
+        return Ok(None);
+    }
+    let was_finite = |row| !show_value(values, row).to_ascii_lowercase().contains("inf");
+    let wide = cast(converted, &DataType::Float64)?;
+    let mut floats = wide.as_primitive::<Float64Type>().iter().enumerate();
+    Ok(floats.position(|(row, float)| float.is_some_and(f64::is_infinite) && was_finite(row)))
+}
+
+fn does_not_fit(values: &ArrayRef, row: usize, to: &DataType) -> Error {
+    let (value, name) = (show_value(values, row), type_name(to));
+    let digits = value.trim_matches(['\'', ' ']);
+    let is_number = if to.is_integer() { digits.parse::<i128>().is_ok() } else { digits.parse::<f64>().is_ok() };
+    if !values.data_type().is_string() || (to.is_numeric() && is_number) {
+        return Code::NUMERIC_VALUE_OUT_OF_RANGE.error(format!("{value} is out of range for type {name}"));
+    }
+    let code = if to.is_temporal() { Code::INVALID_DATETIME_FORMAT } else { Code::INVALID_TEXT_REPRESENTATION };
+    code.error(format!("invalid input syntax for type {name}: {value}"))
+}
