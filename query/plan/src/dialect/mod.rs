@@ -1,0 +1,78 @@
+//! The SQL dialect: text in, [`Statement`]s out.
+//!
+//! `sqlparser` reads queries, expressions and type names. The statements around them are read here, so a clause
+//! that the database would not enforce is a syntax error and can never be ignored.
+//!
+//! A syntax tree does not always print as SQL that means the same (`- -1` prints as a comment). What must be kept
+//! is therefore kept as the text that the user typed, and queries are composed as trees.
+
+mod copy;
+mod given;
+mod models;
+mod nesting;
+mod parser;
+mod session;
+mod statement;
+mod tables;
+mod types;
+mod writes;
+
+pub use datafusion::sql::sqlparser::ast;
+use marginalia_schema::{Code, Result};
+
+pub use self::parser::normalize;
+use self::parser::{Parser, Source};
+pub use self::statement::*;
+
+/// The most SQL text that one request may hold.
+pub const MAX_SQL_BYTES: usize = 32 << 20;
+
+/// Parses statements that are separated by semicolons.
+pub fn parse(sql: &str) -> Result<Vec<Statement>> {
+    let source = Source::new(sql)?;
+    let mut parser = Parser::new(&source, source.tokens()?);
+    let mut statements = Vec::new();
+    while parser.skip_to_statement() {
+        statements.push(parser.statement_with_given()?);
+    }
+    Ok(statements)
+}
+
+pub fn parse_query(sql: &str) -> Result<Query> {
+    match <[Statement; 1]>::try_from(parse(sql)?) {
+        Ok([Statement::Query(query)]) => Ok(query),
+        _ => Err(Code::SYNTAX_ERROR.error("expected one query")),
+    }
+}
+
+pub fn parse_expression(sql: &str) -> Result<ast::Expr> {
+    let source = Source::new(sql)?;
+    let mut parser = Parser::new(&source, source.tokens()?);
+    let expression = parser.expression()?;
+    parser.expect_end()?;
+    Ok(expression)
+}
+
+/// A name as SQL text, in quotes unless it is plain.
+pub fn quote_identifier(name: &str) -> String {
+    let plain = name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
+        && !parser::is_reserved(name);
+    if plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+}
+
+/// A name in the catalog as a name in a query: `weights.f` has two parts.
+pub fn object_name(table: &str) -> ast::ObjectName {
+    let parts = table.strip_prefix("weights.").map_or(vec![table], |factor| vec!["weights", factor]);
+    parts.into_iter().map(|part| ast::Ident::with_quote('"', part)).collect::<Vec<_>>().into()
+}
+
+/// The name in the catalog that a name in a query stands for.
+pub fn catalog_name(name: &ast::ObjectName) -> Result<String> {
+    let parts: Vec<String> = name.0.iter().filter_map(ast::ObjectNamePart::as_ident).map(normalize).collect();
+    match &parts.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [name] | ["public", name] => Ok((*name).to_owned()),
+        ["weights", factor] => Ok(marginalia_schema::Catalog::weights_table(factor)),
+        _ => Err(Code::INVALID_SCHEMA_NAME.error(format!("{name} is in no schema that can be written"))),
+    }
+}
