@@ -51,6 +51,7 @@ impl Code {
     pub const NUMERIC_VALUE_OUT_OF_RANGE: Code = Code("22003");
     pub const INVALID_DATETIME_FORMAT: Code = Code("22007");
     pub const DIVISION_BY_ZERO: Code = Code("22012");
+    pub const CHARACTER_NOT_IN_REPERTOIRE: Code = Code("22021");
     pub const INVALID_PARAMETER_VALUE: Code = Code("22023");
     pub const INVALID_TEXT_REPRESENTATION: Code = Code("22P02");
     pub const BAD_COPY_FILE_FORMAT: Code = Code("22P04");

@@ -4,6 +4,7 @@ mod catalog;
 mod column;
 mod control;
 mod error;
+pub mod formats;
 mod segment;
 mod storage;
 mod table;

@@ -1,0 +1,76 @@
+//! Parquet, whose columns are matched by name.
+
+use std::io::Read;
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use bytes::Bytes;
+use itertools::Itertools;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+
+use super::Sheet;
+use super::names::{Columns, check_distinct};
+use super::parts::{Part, assemble};
+use super::source::{Source, check_inflation, read_error};
+use super::values::ColumnReader;
+use crate::{Code, Column, Control, Error, Progress, Result, SEGMENT_ROWS};
+
+pub fn read(mut source: Source, columns: Columns, control: &Control) -> Result<Sheet> {
+    // The footer comes last, so nothing can be decoded until all has arrived.
+    let mut file = Vec::new();
+    source.read_to_end(&mut file).map_err(read_error)?;
+    let file_bytes = file.len() as u64;
+    let builder = ParquetRecordBatchReaderBuilder::try_new(Bytes::from(file)).map_err(not_parquet)?;
+    let page_bytes = builder.metadata().row_groups().iter().map(|group| group.total_byte_size() as u64);
+    check_inflation(file_bytes, page_bytes.fold(0, u64::saturating_add))?;
+    let total = builder.metadata().file_metadata().num_rows() as u64;
+
+    let column = |field: &Field| {
+        let column = columns.find(field.name(), || "the file's schema".to_owned())?;
+        Ok(match columns {
+            Columns::Declared(_) => column,
+            Columns::Open => Column::new(column.name, nearest_type(field.data_type())),
+        })
+    };
+    let schema = builder.schema().clone();
+    let columns: Vec<Column> = schema.fields().iter().map(|field| column(field)).collect::<Result<_>>()?;
+    check_distinct(columns.iter(), "the file's schema")?;
+
+    let (mut parts, mut done, mut decoded_bytes) = (Vec::new(), 0, 0);
+    let batches = builder.with_batch_size(SEGMENT_ROWS).build().map_err(not_parquet)?;
+    // A file with no rows still names the columns.
+    for batch in batches.chain([Ok(arrow::array::RecordBatch::new_empty(schema))]) {
+        control.check()?;
+        let batch = batch.map_err(not_parquet)?;
+        decoded_bytes += batch.get_array_memory_size() as u64;
+        check_inflation(file_bytes, decoded_bytes)?;
+        let place = &|row: usize| format!("row {}", done + row as u64 + 1);
+        let read = |(column, array)| {
+            ColumnReader { column, semicolons: false, place }.convert(array).map(|readings| (column.clone(), readings))
+        };
+        parts.push(Part {
+            rows: batch.num_rows(),
+            columns: columns.iter().zip(batch.columns()).map(read).try_collect()?,
+        });
+        done += batch.num_rows() as u64;
+        control.progress(Progress { task: "reading rows", done, total });
+    }
+    let strings = columns.into_iter().map(|column| column.name).collect();
+    Ok(Sheet { batches: assemble(&parts)?, semicolons: false, strings })
+}
+
+/// The SQL type that holds a Parquet column's values.
+fn nearest_type(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Boolean | DataType::Int32 | DataType::Float32 | DataType::Date32 => data_type.clone(),
+        DataType::Decimal128(..) => data_type.clone(),
+        DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Microsecond, zone.as_ref().map(|_| "UTC".into())),
+        DataType::Dictionary(_, values) => nearest_type(values),
+        _ if data_type.is_integer() => DataType::Int64,
+        _ if data_type.is_floating() => DataType::Float64,
+        _ => DataType::Utf8View,
+    }
+}
+
+fn not_parquet(error: impl std::fmt::Display) -> Error {
+    Code::BAD_COPY_FILE_FORMAT.error(format!("the file cannot be read as Parquet: {error}"))
+}

@@ -1,0 +1,34 @@
+use arrow::datatypes::DataType;
+use marginalia_schema::Result;
+use marginalia_schema::formats::{CopyOptions, Format};
+
+use crate::{assert_refused, load, table};
+
+fn copy(options: CopyOptions, file: &str) -> Result<Vec<String>> {
+    load(&Format::Copy(options), file, &table(&[("a", DataType::Utf8View), ("b", DataType::Utf8View)]))
+}
+
+#[test]
+fn text_has_escapes_and_no_quotes() {
+    let file = "\\N\t\\\\N\n\"\t\n\\t\\n\\101\\x42\\q\tx\\\ty\\\nz\n\t\n\\.\n";
+    assert_eq!(copy(CopyOptions::text(), file).unwrap(), ["~|\\N", "\"|", "\t\nABq|x\ty\nz", "|"]);
+    assert_refused(copy(CopyOptions::text(), "a\tb\n\nc\td\n"), "line 2: expected 2 fields but found 1");
+    assert_refused(copy(CopyOptions::text(), "a\t\\377\n"), "line 1: an escape is not UTF-8");
+}
+
+#[test]
+fn csv_follows_its_options() {
+    assert_eq!(copy(CopyOptions::csv(), ",\n\"\", a\"b,\"c\n").unwrap(), ["~|~", "| ab,c"]);
+    let options = CopyOptions {
+        header: true,
+        delimiter: b';',
+        null: "NA".into(),
+        quote: b'\'',
+        escape: b'\\',
+        ..CopyOptions::csv()
+    };
+    assert_eq!(copy(options, "'x\ny';z\nNA;'NA'\n'it\\'s; \\\\';\n").unwrap(), ["~|NA", "it's; \\|"]);
+    let options = CopyOptions { force_null: vec!["a".into()], force_not_null: vec!["b".into()], ..CopyOptions::csv() };
+    assert_eq!(copy(options, "\"\",\n").unwrap(), ["~|"]);
+    assert_refused(copy(CopyOptions { delimiter: b'"', ..CopyOptions::csv() }, ""), "must be different");
+}
