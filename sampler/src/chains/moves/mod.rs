@@ -1,0 +1,8 @@
+//! The ways in which a chain moves. Each leaves the distribution exactly invariant; they differ in what they cross.
+
+pub(super) mod blocks;
+pub(super) mod clusters;
+mod hub;
+mod links;
+pub(super) mod local;
+pub(super) mod tempering;

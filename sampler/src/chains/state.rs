@@ -1,0 +1,165 @@
+//! The current worlds of sixteen independent chains, which all take the same kind of step at once.
+
+use super::net::{Net, Terms};
+use crate::circuit::Evaluation;
+use crate::lanes::{Indices, LANES, Lanes, each};
+use crate::ragged::Ragged;
+use crate::random::Random;
+
+#[derive(Clone)]
+pub struct State<'a> {
+    pub values: Vec<Indices>,
+    /// For each tally, how many of its members are in each class.
+    pub counts: Ragged<Lanes>,
+    evaluations: Vec<[Evaluation<'a>; LANES]>,
+}
+
+impl<'a> State<'a> {
+    pub fn new(net: &Net<'a>, values: Vec<Indices>) -> State<'a> {
+        let tallies = (0..).zip(&net.model.tallies);
+        let mut counts = Ragged::filled(tallies.clone().map(|tally| net.classes(tally.0).len()), Lanes::ZERO);
+        for (index, tally) in tallies {
+            for (lane, &value) in tally.members.iter().flat_map(|&member| values[member as usize].iter().enumerate()) {
+                counts[index][net.classes(index).of_value[value as usize] as usize].0[lane] += 1.0;
+            }
+        }
+        let evaluations = net.model.residues.iter().map(|(variables, residue)| {
+            std::array::from_fn(|lane| Evaluation::new(residue, |position| values[variables[position] as usize][lane]))
+        });
+        State { counts, evaluations: evaluations.collect(), values }
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, net: &Net, variable: u32, new: Indices) {
+        let old = std::mem::replace(&mut self.values[variable as usize], new);
+        if net.tallies[variable].is_empty() && net.residues[variable].is_empty() {
+            return;
+        }
+        let mut changed = (0..LANES).fold(0u32, |lanes, lane| lanes | u32::from(old[lane] != new[lane]) << lane);
+        while changed != 0 {
+            let lane = changed.trailing_zeros() as usize;
+            changed &= changed - 1;
+            for &tally in &net.tallies[variable] {
+                let (counts, classes) = (&mut self.counts[tally], &net.classes(tally).of_value);
+                counts[classes[old[lane] as usize] as usize].0[lane] -= 1.0;
+                counts[classes[new[lane] as usize] as usize].0[lane] += 1.0;
+            }
+            for &(residue, position) in &net.residues[variable] {
+                self.evaluations[residue as usize][lane].set(position, new[lane]);
+            }
+        }
+    }
+
+    /// Where each chain's world lies in a potential's table.
+    #[inline(always)]
+    fn offsets(&self, net: &Net, potential: u32) -> Indices {
+        let mut offsets = [0; LANES];
+        for &variable in &net.model.potentials[potential as usize].scope {
+            let (size, values) = (net.model.size(variable) as u32, &self.values[variable as usize]);
+            offsets = each(|lane| offsets[lane] * size + values[lane]);
+        }
+        offsets
+    }
+
+    /// The sum of some terms in each chain's world.
+    #[inline(always)]
+    pub fn score(&self, net: &Net, terms: &Terms) -> Lanes {
+        let mut total = Lanes::ZERO;
+        for &variable in &terms.priors {
+            total += Lanes::gather(&net.model.priors[variable], &self.values[variable as usize]);
+        }
+        for &potential in &terms.potentials {
+            total += Lanes::gather(&net.model.potentials[potential as usize].weights, &self.offsets(net, potential));
+        }
+        for &tally in &terms.tallies {
+            let counts = &self.counts[tally];
+            for (class, &count) in (0..).zip(counts) {
+                for &(other, weight) in &net.classes(tally).pairs[class] {
+                    total += count * (counts[other as usize] - f64::from(other == class)) * (weight / 2.0);
+                }
+            }
+        }
+        for &residue in &terms.residues {
+            total += Lanes(each(|lane| self.evaluations[residue as usize][lane].weight.penalized(net.broken)));
+        }
+        total
+    }
+
+    /// Sets `scores` to the log weight of each of a variable's values given all the others, up to a constant.
+    #[inline(always)]
+    pub fn conditional(&mut self, net: &Net, variable: u32, scores: &mut Vec<Lanes>) {
+        let (prior, values) = (&net.model.priors[variable], self.values[variable as usize]);
+        scores.clear();
+        for &weight in prior {
+            scores.push(Lanes::splat(weight));
+        }
+        for &(potential, stride) in &net.potentials[variable] {
+            let offsets = self.offsets(net, potential);
+            let offsets = each(|lane| offsets[lane] - values[lane] * stride as u32);
+            Lanes::add_rows(scores, &net.model.potentials[potential as usize].weights, &offsets, stride);
+        }
+        for &tally in &net.tallies[variable] {
+            let classes = net.classes(tally);
+            let own = each(|lane| classes.of_value[values[lane] as usize]);
+            for (score, &class) in scores.iter_mut().zip(&classes.of_value) {
+                for &(other, weight) in &classes.pairs[class] {
+                    *score += (self.counts[tally][other as usize] - Lanes(each(|lane| f64::from(own[lane] == other))))
+                        * weight;
+                }
+            }
+        }
+        for &(residue, position) in &net.residues[variable] {
+            for (lane, evaluation) in self.evaluations[residue as usize].iter_mut().enumerate() {
+                evaluation.survey(position, prior.len(), |value, weight| {
+                    scores[value].0[lane] += weight.penalized(net.broken)
+                });
+            }
+        }
+    }
+
+    /// The Metropolis-Hastings rule. Gives the variables the `proposed` values, and takes them back in each chain with
+    /// probability `1 - exp(change in excess)`, where `excess` is the log weight less the log chance of proposal.
+    /// Afterwards `proposed` holds the former values.
+    #[inline(always)]
+    pub fn attempt(
+        &mut self,
+        net: &Net,
+        variables: &[u32],
+        proposed: &mut [Indices],
+        random: &mut Random,
+        excess: impl Fn(&State) -> Lanes,
+    ) {
+        let before = excess(self);
+        for (&variable, values) in variables.iter().zip(proposed.iter_mut()) {
+            let new = std::mem::replace(values, self.values[variable as usize]);
+            self.set(net, variable, new);
+        }
+        let accepted = random.accept(excess(self) - before);
+        for (&variable, old) in variables.iter().zip(proposed) {
+            let new = self.values[variable as usize];
+            self.set(net, variable, each(|lane| if accepted[lane] { new[lane] } else { old[lane] }));
+        }
+    }
+
+    /// Trades worlds with another state in the chosen lanes.
+    #[inline(always)]
+    pub fn exchange(&mut self, other: &mut State<'a>, chosen: [bool; LANES]) {
+        #[inline(always)]
+        fn trade<T: Copy + Default>(first: &mut [T; LANES], second: &mut [T; LANES], chosen: &[bool; LANES]) {
+            let (a, b) = (*first, *second);
+            *first = each(|lane| if chosen[lane] { b[lane] } else { a[lane] });
+            *second = each(|lane| if chosen[lane] { a[lane] } else { b[lane] });
+        }
+        for (first, second) in self.values.iter_mut().zip(&mut other.values) {
+            trade(first, second, &chosen);
+        }
+        for (first, second) in self.counts.items.iter_mut().zip(&mut other.counts.items) {
+            trade(&mut first.0, &mut second.0, &chosen);
+        }
+        for (first, second) in self.evaluations.iter_mut().zip(&mut other.evaluations) {
+            (0..LANES)
+                .filter(|&lane| chosen[lane])
+                .for_each(|lane| std::mem::swap(&mut first[lane], &mut second[lane]));
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Sums variables out, one bucket at a time.
+
+use std::ops::Range;
+
+use crate::lanes::{LANES, Lanes, each, vectorized};
+use crate::model::{Model, Potential, Scope};
+use crate::request::{Failure, Stop, poll};
+
+/// How the values of an eliminated variable combine.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Combine {
+    Sum,
+    Max,
+}
+
+pub(super) struct Bucket {
+    pub variable: u32,
+    /// Sorted.
+    pub parents: Scope,
+    /// Among the elimination's potentials. With the variable's prior, they are all that still read it.
+    pub inputs: Range<usize>,
+}
+
+/// The distribution of each eliminated variable given its parents.
+pub(crate) struct Elimination<'a> {
+    pub(super) model: Model<'a>,
+    pub(super) buckets: Vec<Bucket>,
+    /// The variables that remain: their numbers here, by their numbers in the remaining model.
+    pub kept: Vec<u32>,
+}
+
+impl<'a> Elimination<'a> {
+    /// Eliminates the variables of `order`, none of them pinned, and returns the model of the others too. If no world
+    /// is possible, it may find that out, but not why.
+    pub fn new(
+        mut model: Model<'a>,
+        order: &[u32],
+        combine: Combine,
+        stop: Stop,
+    ) -> Result<(Self, Model<'a>), Failure> {
+        let mut ranks = vec![order.len(); model.len() as usize];
+        order.iter().enumerate().for_each(|(rank, &variable)| ranks[variable as usize] = rank);
+        let mut waiting = Waiting::new(order.len() + 1, model.potentials.len());
+        let rank_of = |potential: &Potential| potential.scope.iter().map(|&x| ranks[x as usize]).min().unwrap_or(0);
+        model.potentials.drain(..).for_each(|potential| waiting.push(rank_of(&potential), potential));
+
+        let (mut buckets, mut scratch) = (Vec::with_capacity(order.len()), Scratch::default());
+        for (rank, &variable) in order.iter().enumerate() {
+            let start = model.potentials.len();
+            model.potentials.extend(waiting.take(rank));
+            let mut parents = Scope::new();
+            model.potentials[start..].iter().for_each(|input| parents.extend_from_slice(&input.scope));
+            parents.retain(|parent| *parent != variable);
+            parents.sort_unstable();
+            parents.dedup();
+            normalize(&mut model.priors[variable])?;
+            let bucket = Bucket { variable, parents, inputs: start..model.potentials.len() };
+            if !bucket.parents.is_empty() {
+                vectorized(
+                    #[inline(always)]
+                    || scratch.send(&model, &bucket, combine, stop),
+                )?;
+            }
+            if let [parent] = bucket.parents[..] {
+                model.add_prior(parent, &scratch.message);
+            } else if !bucket.parents.is_empty() {
+                let message =
+                    Potential { scope: bucket.parents.clone(), weights: std::mem::take(&mut scratch.message).into() };
+                waiting.push(rank_of(&message), message);
+            }
+            buckets.push(bucket);
+        }
+
+        let kept: Vec<u32> = (0..model.len()).filter(|&variable| ranks[variable as usize] == order.len()).collect();
+        kept.iter().try_for_each(|&variable| normalize(&mut model.priors[variable]))?;
+        let rest = model.split_off(&kept, waiting.take(order.len()).collect());
+        Ok((Elimination { model, buckets, kept }, rest))
+    }
+}
+
+/// Shifts log weights so that the largest is 0.
+fn normalize(weights: &mut [f64]) -> Result<(), Failure> {
+    let largest = weights.iter().fold(f64::NEG_INFINITY, |largest, &x| if x > largest { x } else { largest });
+    if largest == f64::NEG_INFINITY {
+        return Err(Failure::Impossible { variables: Vec::new(), factors: Vec::new() });
+    }
+    weights.iter_mut().for_each(|weight| *weight -= largest);
+    Ok(())
+}
+
+/// A linked list of potentials for each bucket.
+struct Waiting<'a> {
+    heads: Vec<usize>,
+    links: Vec<Option<(Potential<'a>, usize)>>,
+}
+
+impl<'a> Waiting<'a> {
+    fn new(buckets: usize, potentials: usize) -> Waiting<'a> {
+        Waiting { heads: vec![usize::MAX; buckets], links: Vec::with_capacity(potentials) }
+    }
+
+    fn push(&mut self, bucket: usize, potential: Potential<'a>) {
+        let next = std::mem::replace(&mut self.heads[bucket], self.links.len());
+        self.links.push(Some((potential, next)));
+    }
+
+    fn take(&mut self, bucket: usize) -> impl Iterator<Item = Potential<'a>> {
+        std::iter::from_fn(move || {
+            let (potential, next) = self.links.get_mut(self.heads[bucket])?.take()?;
+            self.heads[bucket] = next;
+            Some(potential)
+        })
+    }
+}
+
+#[derive(Default)]
+struct Scratch {
+    message: Vec<f64>,
+    /// For each input in turn, where each combination of the leading parents starts, and of the trailing ones.
+    outer: Vec<u32>,
+    inner: Vec<u32>,
+    scores: Vec<Lanes>,
+    /// Entries since `stop` was polled.
+    unpolled: usize,
+}
+
+impl Scratch {
+    /// Fills `message` with the bucket's total for each combination of its parents, sixteen at a time.
+    #[inline(always)]
+    fn send(&mut self, model: &Model, bucket: &Bucket, combine: Combine, stop: Stop) -> Result<(), Failure> {
+        let (inputs, prior) = (&model.potentials[bucket.inputs.clone()], &model.priors[bucket.variable]);
+        let split = (0..bucket.parents.len()).rfind(|&at| model.volume(&bucket.parents[at..]) >= 256).unwrap_or(0);
+        let (leading, trailing) = bucket.parents.split_at(split);
+        let (rows, columns) = (model.volume(leading), model.volume(trailing));
+        let padded = columns.next_multiple_of(LANES);
+        self.outer.clear();
+        self.inner.clear();
+        for (index, input) in inputs.iter().enumerate() {
+            push_offsets(model, &input.scope, leading, &mut self.outer);
+            push_offsets(model, &input.scope, trailing, &mut self.inner);
+            self.inner.resize((index + 1) * padded, 0);
+        }
+        self.scores.resize(prior.len(), Lanes::ZERO);
+        self.message.clear();
+        self.message.reserve_exact(rows * columns + LANES);
+        for row in 0..rows {
+            for column in (0..columns).step_by(LANES) {
+                for (score, &weight) in self.scores.iter_mut().zip(prior) {
+                    *score = Lanes::splat(weight);
+                }
+                for (index, input) in inputs.iter().enumerate() {
+                    let inner = &self.inner[index * padded + column..][..LANES];
+                    let offsets = each(|lane| self.outer[index * rows + row] + inner[lane]);
+                    Lanes::add_rows(
+                        &mut self.scores,
+                        &input.weights,
+                        &offsets,
+                        model.stride(&input.scope, bucket.variable),
+                    );
+                }
+                let total = match combine {
+                    Combine::Sum => Lanes::log_sum(&self.scores),
+                    Combine::Max => Lanes::largest(&self.scores),
+                };
+                self.message.extend_from_slice(&total.0);
+            }
+            self.message.truncate((row + 1) * columns);
+            self.unpolled += columns * prior.len();
+            if self.unpolled > 1 << 20 {
+                self.unpolled = 0;
+                poll(stop)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Appends the offset, in a table over `scope`, of each combination of the values of `variables`, row-major.
+#[inline(always)]
+fn push_offsets(model: &Model, scope: &[u32], variables: &[u32], offsets: &mut Vec<u32>) {
+    let start = offsets.len();
+    offsets.push(0);
+    for &variable in variables.iter().rev() {
+        let (stride, end) = (model.stride(scope, variable) as u32, offsets.len());
+        for value in 1..model.size(variable) as u32 {
+            for at in start..end {
+                offsets.push(offsets[at] + value * stride);
+            }
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The factor graphs that callers describe.
+
+use crate::Residue;
+
+/// Log weights for every combination of some variables' values.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Table {
+    shape: Vec<u32>,
+    log_weights: Vec<f64>,
+    forbids: bool,
+}
+
+impl Table {
+    /// `log_weights` is row-major; minus infinity forbids a combination.
+    pub fn new(shape: Vec<u32>, log_weights: Vec<f64>) -> Table {
+        assert_eq!(log_weights.len(), shape.iter().map(|&size| size as usize).product::<usize>());
+        Table { forbids: forbids(&log_weights), shape, log_weights }
+    }
+
+    pub fn shape(&self) -> &[u32] {
+        &self.shape
+    }
+
+    pub fn log_weights(&self) -> &[f64] {
+        &self.log_weights
+    }
+
+    /// Whether some combination is impossible.
+    pub fn forbids(&self) -> bool {
+        self.forbids
+    }
+}
+
+pub(crate) fn forbids(log_weights: &[f64]) -> bool {
+    log_weights.contains(&f64::NEG_INFINITY)
+}
+
+/// One term of a world's log weight. Its variables are distinct.
+#[derive(Clone, Copy, Debug)]
+pub enum Factor<'a> {
+    /// A table with one axis for each variable.
+    Table { variables: &'a [u32], table: &'a Table },
+    /// A symmetric square table, applied to every unordered pair of the variables.
+    Tally { variables: &'a [u32], table: &'a Table },
+    /// An integer circuit, from a factor with an aggregate or a subquery.
+    Residue { variables: &'a [u32], residue: &'a Residue },
+}
+
+impl<'a> Factor<'a> {
+    pub fn variables(&self) -> &'a [u32] {
+        let (Factor::Table { variables, .. } | Factor::Tally { variables, .. } | Factor::Residue { variables, .. }) =
+            self;
+        variables
+    }
+
+    /// Whether the factor may rule a world out.
+    pub fn forbids(&self) -> bool {
+        match self {
+            Factor::Table { table, .. } | Factor::Tally { table, .. } => table.forbids(),
+            Factor::Residue { residue, .. } => residue.forbids(),
+        }
+    }
+}
+
+/// Variable `v` takes the values `0..sizes[v]`. A world's probability is proportional to the exponential of the sum
+/// of the factors.
+#[derive(Clone, Debug, Default)]
+pub struct Graph<'a> {
+    pub sizes: Vec<u32>,
+    pub factors: Vec<Factor<'a>>,
+}

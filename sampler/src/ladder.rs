@@ -1,0 +1,157 @@
+//! The entry points, which take a graph down the ladder: prune, eliminate what is cheap, and run chains on the rest.
+
+use crate::exact::{Combine, Elimination, Spread, expand, order};
+use crate::model::Model;
+use crate::ragged::Ragged;
+use crate::random::{Random, Stream};
+use crate::request::{Failure, Stop, poll};
+use crate::search::{Domains, Search};
+use crate::{BATCH_WORLDS, Diagnosis, Factor, Graph, Mask, Method, Proposal, Request, chains};
+
+/// At effort 0, elimination may cost this many bucket entries for each variable: about what chains would.
+const ENTRIES_PER_VARIABLE: usize = 1 << 15;
+/// The work that [`check`] may waste on dead ends.
+const CHECK_WORK: usize = 1 << 24;
+/// The effort at which elimination reaches its limit of memory, for a graph of any size.
+const FULL_EFFORT: u32 = 6;
+
+const EXACT: Diagnosis = Diagnosis {
+    method: Method::Exact,
+    chains: 0,
+    thinning: 0,
+    effective_worlds: BATCH_WORLDS as f32,
+    agree: true,
+    improvable: false,
+};
+
+/// Draws batches of worlds. For each, `sink` gets the batch's index in the request, a variable, a value and the worlds
+/// in which the variable has it: once for every value that is taken at all, in no particular order.
+pub fn draw(
+    graph: &Graph,
+    request: &Request,
+    sink: &mut dyn FnMut(usize, u32, u32, &Mask),
+) -> Result<Vec<Diagnosis>, Failure> {
+    let eliminate = request.options.proposal == Proposal::Auto;
+    with_fallback(graph, request.effort, request.stop, |effort| {
+        let combine = (eliminate || effort > request.effort).then_some(Combine::Sum);
+        let (reduction, core) = Reduction::new(graph, combine, effort, request.stop)?;
+        let mut emit = |index: usize, core: Vec<Spread>, random: &mut Random| {
+            reduction.draw(core, random, &mut |variable, spread| {
+                spread
+                    .iter()
+                    .for_each(|(value, worlds)| sink(index, variable, reduction.value(variable, *value), worlds))
+            })
+        };
+        if core.len() > 0 {
+            return chains::draw(core, request, &mut emit);
+        }
+        let batches = request.batches.iter().enumerate().map(|(index, &batch)| {
+            poll(request.stop)?;
+            emit(index, Vec::new(), &mut Random::new(request.seed, Stream::Batch(batch)));
+            Ok(EXACT)
+        });
+        batches.collect()
+    })
+}
+
+/// The most probable world where elimination is cheap, and otherwise the best that annealing finds.
+pub fn likeliest(graph: &Graph, seed: u64, stop: Stop) -> Result<Vec<u32>, Failure> {
+    with_fallback(graph, 1, stop, |effort| {
+        let (reduction, core) = Reduction::new(graph, Some(Combine::Max), effort, stop)?;
+        let core = if core.len() > 0 {
+            chains::anneal(core, &mut Random::new(seed, Stream::Tuning), stop)?
+        } else {
+            Vec::new()
+        };
+        let world = reduction.stages.iter().rev().fold(core, |kept, stage| stage.maximize(&kept));
+        Ok((0..).zip(world).map(|(variable, value)| reduction.value(variable, value)).collect())
+    })
+}
+
+/// A quick, bounded search for one possible world. It costs nothing if no factor forbids anything.
+pub fn check(graph: &Graph, stop: Stop) -> Result<(), Failure> {
+    if graph.factors.iter().any(Factor::forbids) {
+        Search::new(Domains::of_graph(graph))?.world(
+            |_| None,
+            CHECK_WORK,
+            &mut Random::new(0, Stream::Search),
+            stop,
+        )?;
+    }
+    Ok(())
+}
+
+/// Where search finds no world to start from, elimination gets its full effort. Failures in a reduced model no longer
+/// know their factors, so a search of the graph itself names them.
+fn with_fallback<T>(
+    graph: &Graph,
+    effort: u32,
+    stop: Stop,
+    mut work: impl FnMut(u32) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let failure = match work(effort) {
+        Err(Failure::NotFound { .. }) if effort < FULL_EFFORT => work(FULL_EFFORT),
+        outcome => outcome,
+    };
+    let proved = match failure {
+        Ok(_) | Err(Failure::Stopped) => return failure,
+        Err(failure) => matches!(failure, Failure::Impossible { .. }),
+    };
+    let (variables, factors) = match check(graph, stop) {
+        Err(Failure::NotFound { variables, factors }) if !proved => (variables, factors),
+        Err(failure @ (Failure::Stopped | Failure::Impossible { .. })) => return Err(failure),
+        _ => (
+            (0..graph.sizes.len() as u32).collect(),
+            (0..graph.factors.len()).filter(|&x| graph.factors[x].forbids()).collect(),
+        ),
+    };
+    Err(if proved { Failure::Impossible { variables, factors } } else { Failure::NotFound { variables, factors } })
+}
+
+/// All that was taken out of a graph to leave its core, and so the way back from the core's worlds to the graph's.
+struct Reduction<'a> {
+    /// If impossible values were dropped, the graph's number for each that is left.
+    values: Option<Ragged<u32>>,
+    stages: Vec<Elimination<'a>>,
+    variables: u32,
+}
+
+impl<'a> Reduction<'a> {
+    /// Also returns the core. Without `combine`, nothing is eliminated.
+    fn new(graph: &Graph<'a>, combine: Option<Combine>, effort: u32, stop: Stop) -> Result<(Self, Model<'a>), Failure> {
+        let mut model = Model::new(graph);
+        let mut reduction = Reduction { values: None, stages: Vec::new(), variables: model.len() };
+        if graph.factors.iter().any(Factor::forbids) {
+            reduction.values = Some(model.prune(&Search::new(Domains::of_graph(graph))?.domains.allowed));
+        }
+        let Some(combine) = combine else { return Ok((reduction, model)) };
+        let mut eliminate = |model: Model<'a>, order: &[u32]| {
+            let (stage, rest) = Elimination::new(model, order, combine, stop)?;
+            reduction.stages.push(stage);
+            Ok(rest)
+        };
+        let order = order::thin(&model);
+        let mut core = eliminate(model, &order)?;
+        let scale = 4usize.pow(effort.min(FULL_EFFORT + 2));
+        let budget = ENTRIES_PER_VARIABLE * (core.len() as usize + 16) * scale;
+        if core.len() > 0
+            && let Some(tables) = expand(&core, budget)
+            && let Some(order) = order::complete(&tables, budget, scale, stop)?
+        {
+            core = eliminate(tables, &order)?;
+        }
+        Ok((reduction, core))
+    }
+
+    fn value(&self, variable: u32, value: u32) -> u32 {
+        self.values.as_ref().map_or(value, |values| values[variable][value as usize])
+    }
+
+    fn draw(&self, core: Vec<Spread>, random: &mut Random, visit: &mut dyn FnMut(u32, &Spread)) {
+        let Some((first, later)) = self.stages.split_first() else {
+            return (0..self.variables).zip(&core).for_each(|(variable, spread)| visit(variable, spread));
+        };
+        let kept = later.iter().rev().fold(core, |kept, stage| stage.complete(kept, random));
+        first.draw(kept, random, visit);
+    }
+}

@@ -1,0 +1,27 @@
+//! Disjoint sets.
+
+/// Union-find over `0..count`.
+pub(crate) struct Partition(Vec<u32>);
+
+impl Partition {
+    pub fn new(count: usize) -> Partition {
+        Partition((0..count as u32).collect())
+    }
+
+    /// The smallest member of the set.
+    #[inline(always)]
+    pub fn root(&mut self, mut member: u32) -> u32 {
+        while self.0[member as usize] != member {
+            let grandparent = self.0[self.0[member as usize] as usize];
+            self.0[member as usize] = grandparent;
+            member = grandparent;
+        }
+        member
+    }
+
+    #[inline(always)]
+    pub fn join(&mut self, first: u32, second: u32) {
+        let (first, second) = (self.root(first), self.root(second));
+        self.0[first.max(second) as usize] = first.min(second);
+    }
+}
