@@ -106,7 +106,7 @@ impl Column {
     }
 
     /// The stored form of values, which must obey the declaration.
-    pub(crate) fn encode(&self, values: &ArrayRef) -> Result<ArrayRef> {
+    pub fn encode(&self, values: &ArrayRef) -> Result<ArrayRef> {
         let nulls = values.logical_null_count();
         if nulls > 0 && !self.nullable {
             let message = format!("null value in column \"{}\" violates not-null constraint", self.name);

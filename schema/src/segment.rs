@@ -2,10 +2,12 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, StringViewArray, downcast_primitive_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, PrimitiveArray, StringViewArray, downcast_primitive_array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{max, max_string_view, min, min_string_view};
+use arrow::compute::{filter, max, max_string_view, min, min_string_view};
 use arrow::datatypes::{ArrowPrimitiveType, DataType};
+
+use crate::Result;
 
 /// Row `r` of a table lives in segment `r / SEGMENT_ROWS`. Only the last segment may be shorter.
 pub const SEGMENT_ROWS: usize = 8192;
@@ -48,6 +50,12 @@ impl Segment {
 
     pub fn live_rows(&self) -> usize {
         self.live.as_ref().map_or(self.len(), BooleanBuffer::count_set_bits)
+    }
+
+    /// A column without the deleted rows.
+    pub fn live_values(&self, column: usize) -> Result<ArrayRef> {
+        let Some(live) = self.live.clone() else { return Ok(self.columns[column].clone()) };
+        Ok(filter(&self.columns[column], &BooleanArray::new(live, None))?)
     }
 
     /// `[min, max]` of the stored values that are not NULL, deleted rows included.

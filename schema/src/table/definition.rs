@@ -1,10 +1,10 @@
 //! Changes to a table's declaration, which its rows must go on obeying.
 
-use arrow::array::{Array, ArrayRef, new_null_array};
+use arrow::array::{Array, ArrayRef};
 use itertools::Itertools;
 
 use super::Table;
-use crate::{Code, Column, Result, SEGMENT_ROWS, Segment};
+use crate::{Code, Column, Error, Result, SEGMENT_ROWS, Segment};
 
 pub const MAX_COLUMNS: usize = 1600;
 
@@ -37,16 +37,12 @@ impl Table {
         self.redefined()
     }
 
-    /// Replaces the column at `position`, or adds one there at the end. `values` has one for each live row, in order;
-    /// without it they are NULL.
-    pub fn put_column(&mut self, position: usize, column: Column, values: Option<ArrayRef>) -> Result<()> {
+    /// Replaces the column at `position`, or adds one there at the end. `values` has one for each live row, in order.
+    pub fn put_column(&mut self, position: usize, column: Column, values: &ArrayRef) -> Result<()> {
         self.compact()?;
         let replaced = position..self.columns.len().min(position + 1);
         for (number, segment) in self.segments.iter_mut().enumerate() {
-            let values = match &values {
-                Some(values) => values.slice(number * SEGMENT_ROWS, segment.len()),
-                None => new_null_array(&column.data_type, segment.len()),
-            };
+            let values = values.slice(number * SEGMENT_ROWS, segment.len());
             let mut columns = segment.columns().to_vec();
             columns.splice(replaced.clone(), [column.encode(&values)?]);
             *segment = Segment::new(columns, None);
@@ -81,7 +77,7 @@ impl Table {
             return Err(Code::PROGRAM_LIMIT_EXCEEDED.error(format!("a table can have at most {MAX_COLUMNS} columns")));
         }
         if let Some(name) = self.columns.iter().map(|column| &column.name).duplicates().next() {
-            return Err(Code::DUPLICATE_COLUMN.error(format!("column \"{name}\" is specified more than once")));
+            return Err(repeated_column(name));
         }
         if let Some(column) = self.columns.iter().find(|column| column.domain.is_some() && !column.nullable) {
             let message = format!("uncertain column \"{}\" cannot be NOT NULL or an identity", column.name);
@@ -93,4 +89,8 @@ impl Table {
         self.renew_id();
         Ok(())
     }
+}
+
+pub(super) fn repeated_column(name: &str) -> Error {
+    Code::DUPLICATE_COLUMN.error(format!("column \"{name}\" is specified more than once"))
 }

@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use arrow::array::{Array, ArrayRef, make_comparator};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{Schema, SchemaRef};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub use self::definition::MAX_COLUMNS;
@@ -90,6 +91,15 @@ impl Table {
                 .error(format!("column \"{name}\" of table \"{}\" does not exist", self.name))
                 .suggest(name, self.columns.iter().map(|column| &column.name))
         })
+    }
+
+    /// The positions of a list of columns, in which none may come twice.
+    pub fn positions(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<usize>> {
+        let positions: Vec<usize> = names.into_iter().map(|name| self.position(name.as_ref())).try_collect()?;
+        match positions.iter().duplicates().next() {
+            Some(&repeated) => Err(definition::repeated_column(&self.columns[repeated].name)),
+            None => Ok(positions),
+        }
     }
 
     /// The rows, in order, that were inserted, deleted or updated between two snapshots with the same `id`.

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, new_empty_array};
-use arrow::compute::{concat, filter, interleave};
+use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, new_empty_array};
+use arrow::compute::{concat, interleave};
 use itertools::Itertools;
 
 use super::Table;
@@ -122,11 +122,7 @@ impl Table {
 
     /// The stored values of some columns, segment by segment, without the deleted rows.
     pub(super) fn live_values(&self, columns: &[usize]) -> Result<Vec<Vec<ArrayRef>>> {
-        let live_part = |segment: &Segment, column: usize| match segment.live() {
-            Some(live) => Ok(filter(&segment.columns()[column], &BooleanArray::new(live.clone(), None))?),
-            None => Ok(segment.columns()[column].clone()),
-        };
-        self.segments.iter().map(|segment| columns.iter().map(|&column| live_part(segment, column)).collect()).collect()
+        self.segments.iter().map(|segment| columns.iter().map(|&column| segment.live_values(column)).collect()).collect()
     }
 
     /// Cuts stored values into segments. A batch that is exactly one segment is not copied.

@@ -53,12 +53,23 @@ pub fn parse_expression(sql: &str) -> Result<ast::Expr> {
     Ok(expression)
 }
 
+/// A column's default.
+pub fn parse_value(sql: &str) -> Result<Value> {
+    let source = Source::new(sql)?;
+    Parser::new(&source, source.tokens()?).value()
+}
+
 /// A name as SQL text, in quotes unless it is plain.
 pub fn quote_identifier(name: &str) -> String {
     let plain = name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
         && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
         && !parser::is_reserved(name);
     if plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+}
+
+/// A name in the catalog as SQL text.
+pub fn quote_table(name: &str) -> String {
+    name.strip_prefix("weights.").map_or_else(|| quote_identifier(name), |it| format!("weights.{}", quote_identifier(it)))
 }
 
 /// A name in the catalog as a name in a query: `weights.f` has two parts.

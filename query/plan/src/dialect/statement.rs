@@ -89,6 +89,12 @@ pub enum Value {
     Expression(Box<ast::Expr>),
 }
 
+impl Value {
+    pub fn expression(&self) -> Option<&ast::Expr> {
+        if let Value::Expression(expression) = self { Some(expression) } else { None }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Assignment {
     pub column: String,

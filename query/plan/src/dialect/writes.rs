@@ -82,7 +82,7 @@ impl Parser<'_> {
         self.parenthesized(|parser| parser.list(Self::value))
     }
 
-    fn value(&mut self) -> Result<Value> {
+    pub fn value(&mut self) -> Result<Value> {
         let signed = usize::from(*self.peek(0) == Token::Minus);
         let alone = matches!(self.peek(signed + 1), Token::Comma | Token::RParen | Token::SemiColon | Token::EOF)
             || matches!(self.peek(signed + 1), Token::Word(word)
