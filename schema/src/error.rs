@@ -80,6 +80,7 @@ impl Code {
     pub const WRONG_OBJECT_TYPE: Code = Code("42809");
     pub const UNDEFINED_FUNCTION: Code = Code("42883");
     pub const GENERATED_ALWAYS: Code = Code("428C9");
+    pub const RESERVED_NAME: Code = Code("42939");
     pub const UNDEFINED_TABLE: Code = Code("42P01");
     pub const UNDEFINED_PARAMETER: Code = Code("42P02");
     pub const DUPLICATE_TABLE: Code = Code("42P07");
@@ -94,6 +95,7 @@ impl Code {
     pub const OBJECT_IN_USE: Code = Code("55006");
     pub const LOCK_NOT_AVAILABLE: Code = Code("55P03");
     pub const QUERY_CANCELED: Code = Code("57014");
+    pub const ADMIN_SHUTDOWN: Code = Code("57P01");
     pub const IO_ERROR: Code = Code("58030");
     pub const INTERNAL_ERROR: Code = Code("XX000");
     pub const DATA_CORRUPTED: Code = Code("XX001");

@@ -1,1 +1,3 @@
 //! The SQL dialect and its lowering.
+
+pub mod dialect;

@@ -122,7 +122,10 @@ impl Table {
 
     /// The stored values of some columns, segment by segment, without the deleted rows.
     pub(super) fn live_values(&self, columns: &[usize]) -> Result<Vec<Vec<ArrayRef>>> {
-        self.segments.iter().map(|segment| columns.iter().map(|&column| segment.live_values(column)).collect()).collect()
+        self.segments
+            .iter()
+            .map(|segment| columns.iter().map(|&column| segment.live_values(column)).collect())
+            .collect()
     }
 
     /// Cuts stored values into segments. A batch that is exactly one segment is not copied.

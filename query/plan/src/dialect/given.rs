@@ -86,8 +86,11 @@ impl Parser<'_> {
         let end = clause.inner.index();
         let mut tokens = clause.inner.into_tokens();
         let span = tokens[cut].span.union(&tokens[end - 1].span);
-        let enclosure = unmatched(tokens[..cut].iter().rev(), &Token::LParen, &Token::RParen)
-            .zip(unmatched(tokens[end..].iter(), &Token::RParen, &Token::LParen));
+        let enclosure = unmatched(tokens[..cut].iter().rev(), &Token::LParen, &Token::RParen).zip(unmatched(
+            tokens[end..].iter(),
+            &Token::RParen,
+            &Token::LParen,
+        ));
         tokens.drain(cut..end);
 
         let mut rest = Parser::new(self.source, tokens);

@@ -69,7 +69,8 @@ pub fn quote_identifier(name: &str) -> String {
 
 /// A name in the catalog as SQL text.
 pub fn quote_table(name: &str) -> String {
-    name.strip_prefix("weights.").map_or_else(|| quote_identifier(name), |it| format!("weights.{}", quote_identifier(it)))
+    name.strip_prefix("weights.")
+        .map_or_else(|| quote_identifier(name), |it| format!("weights.{}", quote_identifier(it)))
 }
 
 /// A name in the catalog as a name in a query: `weights.f` has two parts.

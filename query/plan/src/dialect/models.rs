@@ -49,7 +49,9 @@ impl Parser<'_> {
         for (option, value) in self.options()? {
             let refuse = |message| located(Code::INVALID_PARAMETER_VALUE.error(message), start);
             if option != "tolerance" || materialized.is_none() {
-                return Err(refuse(format!("unknown option \"{option}\": only a materialized view has one, tolerance")));
+                return Err(refuse(format!(
+                    "unknown option \"{option}\": only a materialized view has one, tolerance"
+                )));
             }
             let tolerance = value.parse().ok().filter(|tolerance| 0.0 < *tolerance && *tolerance < 1.0);
             materialized = Some(tolerance.ok_or_else(|| refuse(format!("tolerance {value} is not between 0 and 1")))?);
@@ -67,7 +69,8 @@ impl Parser<'_> {
         let learned = self.eat("LEARNED");
         self.expect("FACTOR")?;
         let name = self.name()?;
-        let kind = if learned { FactorKind::Learned { times: self.after("TIMES", Self::name)? } } else { FactorKind::Given };
+        let kind =
+            if learned { FactorKind::Learned { times: self.after("TIMES", Self::name)? } } else { FactorKind::Given };
         self.expect("AS")?;
         // The query leaves a pending GIVEN untaken, which refuses it.
         let given = self.given.take();

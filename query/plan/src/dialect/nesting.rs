@@ -56,7 +56,9 @@ pub fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
                 let inner = std::mem::replace(&mut level, outer.pop().unwrap_or_default()).chain();
                 (level.run, level.inner) = (level.run + 1, level.inner.max(inner));
             }
-            Token::Comma => (level.longest, level.run, level.inner) = (level.longest.max(level.run + level.inner), 0, 0),
+            Token::Comma => {
+                (level.longest, level.run, level.inner) = (level.longest.max(level.run + level.inner), 0, 0)
+            }
             Token::Word(word)
                 if matches!(word.keyword, Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::MINUS) =>
             {
@@ -149,10 +151,12 @@ impl ast::VisitorMut for Checker {
     fn pre_visit_table_factor(&mut self, table: &mut ast::TableFactor) -> ControlFlow<Error> {
         use ast::TableFactor::{Derived, NestedJoin, Table};
         match table {
-            Table { sample: Some(_), .. } | Derived { sample: Some(_), .. } => ControlFlow::Break(refuse("TABLESAMPLE")),
-            Table { with_hints, .. } if !with_hints.is_empty() => ControlFlow::Break(
-                refuse("WITH (...) after a table").with_hint("A view's options go before AS."),
-            ),
+            Table { sample: Some(_), .. } | Derived { sample: Some(_), .. } => {
+                ControlFlow::Break(refuse("TABLESAMPLE"))
+            }
+            Table { with_hints, .. } if !with_hints.is_empty() => {
+                ControlFlow::Break(refuse("WITH (...) after a table").with_hint("A view's options go before AS."))
+            }
             NestedJoin { table_with_joins, .. } => self.descend(table_with_joins.joins.len()),
             _ => self.descend(0),
         }

@@ -138,7 +138,12 @@ impl<'a> Parser<'a> {
         }
         if let Some(kind) = self.dropped_kind() {
             let if_exists = self.eat("IF EXISTS");
-            return Ok(Definition::Drop { kind, if_exists, names: self.list(Self::table_name)?, cascade: self.cascade() });
+            return Ok(Definition::Drop {
+                kind,
+                if_exists,
+                names: self.list(Self::table_name)?,
+                cascade: self.cascade(),
+            });
         }
         match UNSUPPORTED.split(' ').find(|word| self.at(word)) {
             Some(verb @ ("ALTER" | "CREATE" | "DROP")) if matches!(self.peek(1), Token::Word(_)) => {
@@ -229,7 +234,10 @@ impl<'a> Parser<'a> {
     }
 
     /// Lets `sqlparser` read the next piece.
-    pub fn delegate<T>(&mut self, read: impl FnOnce(&mut parser::Parser<'static>) -> Result<T, ParserError>) -> Result<T> {
+    pub fn delegate<T>(
+        &mut self,
+        read: impl FnOnce(&mut parser::Parser<'static>) -> Result<T, ParserError>,
+    ) -> Result<T> {
         read(&mut self.inner).map_err(|error| match error {
             ParserError::RecursionLimitExceeded => located(nesting::too_nested(), self.location()),
             ParserError::ParserError(message) | ParserError::TokenizerError(message) => {

@@ -1,5 +1,7 @@
 //! The syntax trees of statements. Names are normalized: in lower case unless they were quoted.
 
+#![allow(clippy::large_enum_variant, reason = "a statement holds few of them; only `Value` comes by the million")]
+
 use std::fmt;
 
 use marginalia_schema::{Column, FactorKind, KeyKind};
@@ -9,23 +11,47 @@ use super::ast;
 #[derive(Clone, Debug)]
 pub enum Statement {
     Query(Query),
-    Explain { query: Query, analyze: bool },
-    Subscribe { view: String },
-    CopyFrom { table: String, columns: Vec<String>, options: CopyOptions },
-    CopyTo { source: CopySource, options: CopyOptions },
+    Explain {
+        query: Query,
+        analyze: bool,
+    },
+    Subscribe {
+        view: String,
+    },
+    CopyFrom {
+        table: String,
+        columns: Vec<String>,
+        options: CopyOptions,
+    },
+    CopyTo {
+        source: CopySource,
+        options: CopyOptions,
+    },
     Write(Box<Write>),
     Define(Box<Definition>),
-    ShowCreateModel { name: String },
+    ShowCreateModel {
+        name: String,
+    },
     Transaction(TransactionCommand),
     /// `RESET` has no value.
-    Set { name: String, value: Option<String>, local: bool },
+    Set {
+        name: String,
+        value: Option<String>,
+        local: bool,
+    },
     ResetAll,
-    Show { name: String },
+    Show {
+        name: String,
+    },
     ShowAll,
     /// Without a name, all of them.
-    Deallocate { name: Option<String> },
+    Deallocate {
+        name: Option<String>,
+    },
     /// `DISCARD ALL`, or of something that a session never holds.
-    Discard { all: bool },
+    Discard {
+        all: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -126,17 +152,51 @@ pub enum ConflictTarget {
 /// A statement that changes the catalog and returns no rows.
 #[derive(Clone, Debug)]
 pub enum Definition {
-    CreateTable { name: String, if_not_exists: bool, contents: TableContents },
-    AlterTable { name: String, if_exists: bool, changes: Vec<TableChange> },
-    CreateIndex { table: String, if_not_exists: bool, key: KeyDefinition },
-    Truncate { tables: Vec<String>, restart_identity: bool },
+    CreateTable {
+        name: String,
+        if_not_exists: bool,
+        contents: TableContents,
+    },
+    AlterTable {
+        name: String,
+        if_exists: bool,
+        changes: Vec<TableChange>,
+    },
+    CreateIndex {
+        table: String,
+        if_not_exists: bool,
+        key: KeyDefinition,
+    },
+    Truncate {
+        tables: Vec<String>,
+        restart_identity: bool,
+    },
     /// `materialized` holds the tolerance.
-    CreateView { name: String, or_replace: bool, if_not_exists: bool, materialized: Option<f64>, sql: String },
+    CreateView {
+        name: String,
+        or_replace: bool,
+        if_not_exists: bool,
+        materialized: Option<f64>,
+        sql: String,
+    },
     /// An assertion too.
-    CreateFactor { name: String, or_replace: bool, kind: FactorKind, sql: String },
+    CreateFactor {
+        name: String,
+        or_replace: bool,
+        kind: FactorKind,
+        sql: String,
+    },
     CreateModel(CreateModel),
-    Train { subject: TrainingSubject, options: Options },
-    Drop { kind: ObjectKind, names: Vec<String>, if_exists: bool, cascade: bool },
+    Train {
+        subject: TrainingSubject,
+        options: Options,
+    },
+    Drop {
+        kind: ObjectKind,
+        names: Vec<String>,
+        if_exists: bool,
+        cascade: bool,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -168,16 +228,40 @@ pub struct KeyDefinition {
 
 #[derive(Clone, Debug)]
 pub enum TableChange {
-    AddColumn { definition: ColumnDefinition, if_not_exists: bool },
-    DropColumn { name: String, if_exists: bool, cascade: bool },
-    RenameColumn { name: String, to: String },
+    AddColumn {
+        definition: ColumnDefinition,
+        if_not_exists: bool,
+    },
+    DropColumn {
+        name: String,
+        if_exists: bool,
+        cascade: bool,
+    },
+    RenameColumn {
+        name: String,
+        to: String,
+    },
     /// `to` carries the column's name and its new type.
-    SetType { to: Column, using: Option<Box<ast::Expr>> },
-    SetDefault { name: String, default: Option<String> },
-    SetNullable { name: String, nullable: bool },
+    SetType {
+        to: Column,
+        using: Option<Box<ast::Expr>>,
+    },
+    SetDefault {
+        name: String,
+        default: Option<String>,
+    },
+    SetNullable {
+        name: String,
+        nullable: bool,
+    },
     AddKey(KeyDefinition),
-    DropKey { name: String, if_exists: bool },
-    Rename { to: String },
+    DropKey {
+        name: String,
+        if_exists: bool,
+    },
+    Rename {
+        to: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -234,7 +318,10 @@ pub struct TrainingTarget {
 #[derive(Clone, Debug)]
 pub enum CopySource {
     /// No columns stands for all of them.
-    Table { name: String, columns: Vec<String> },
+    Table {
+        name: String,
+        columns: Vec<String>,
+    },
     Query(Query),
 }
 

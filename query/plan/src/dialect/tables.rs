@@ -160,7 +160,9 @@ impl Parser<'_> {
         } else if column.data_type == DataType::Boolean {
             Ok(Domain::Values(vec![Value::Boolean(false), Value::Boolean(true)]))
         } else {
-            Err(self.expected("the column's values").with_hint("Write UNCERTAIN ('a', 'b'), or UNCERTAIN (SELECT ...)."))
+            Err(self
+                .expected("the column's values")
+                .with_hint("Write UNCERTAIN ('a', 'b'), or UNCERTAIN (SELECT ...)."))
         }
     }
 
@@ -177,7 +179,11 @@ impl Parser<'_> {
             self.cascade();
             Ok(change)
         } else if self.eat("DROP COLUMN") || self.eat("DROP") {
-            Ok(TableChange::DropColumn { if_exists: self.eat("IF EXISTS"), name: self.name()?, cascade: self.cascade() })
+            Ok(TableChange::DropColumn {
+                if_exists: self.eat("IF EXISTS"),
+                name: self.name()?,
+                cascade: self.cascade(),
+            })
         } else if self.eat("RENAME TO") {
             Ok(TableChange::Rename { to: self.name()? })
         } else if self.eat("RENAME COLUMN") || self.eat("RENAME") {

@@ -53,7 +53,9 @@ fn arrow_type(declared: &ast::DataType) -> Option<(DataType, Option<u32>)> {
         Sql::Numeric(digits) | Sql::Decimal(digits) | Sql::Dec(digits) => match *digits {
             ExactNumberInfo::None => DataType::Decimal128(DECIMAL128_MAX_PRECISION, DEFAULT_SCALE),
             ExactNumberInfo::Precision(precision @ 1..=38) => DataType::Decimal128(precision as u8, 0),
-            ExactNumberInfo::PrecisionAndScale(precision @ 1..=38, scale) if (0..=precision as i64).contains(&scale) => {
+            ExactNumberInfo::PrecisionAndScale(precision @ 1..=38, scale)
+                if (0..=precision as i64).contains(&scale) =>
+            {
                 DataType::Decimal128(precision as u8, scale as i8)
             }
             _ => return None,
