@@ -32,7 +32,7 @@ fn saved_forms() -> Vec<Vec<u8>> {
         CLEAN.replace("id,name,price", "ID,Name ,PRICE"),
         CLEAN.replace(',', ", ").replace(",  Jr", ", Jr"),
         CLEAN.replace(',', "\t").replace("\t Jr", ", Jr"),
-        CLEAN.replace("1234.5", "\"1,234.5\"").replace("-2", "\u{2212}2"),
+        CLEAN.replace("1234.5", "\"1,234.5\"").replace(",-2", ",\u{2212}2"),
         CLEAN.replace("2024-03-25", "3/25/2024").replace("2023-01-02", "1/2/2023"),
         CLEAN.replace("2024-03-25", "25/03/2024").replace("2023-01-02", "02/01/2023"),
         CLEAN.replace("2024-03-25", "25 Mar 2024").replace("2023-01-02", "\"January 2, 2023\""),

@@ -25,6 +25,7 @@ fn the_last_row_has_a_say() {
 #[test]
 fn unusual_headers_name_columns() {
     assert_eq!(declared(Format::Csv, ",a\n0,x\n1,y\n").unwrap(), "column_1 Int64, a Utf8View");
+    assert_eq!(declared(Format::Csv, "land,2024\nx,1\n").unwrap(), "land Utf8View, 2024 Int64");
     assert_eq!(declared(Format::Csv, "a|b\n").unwrap(), "a Utf8View, b Utf8View");
     assert_eq!(declared(Format::Csv, "full name\nAl Bo\nCy Do\n").unwrap(), "full_name Utf8View");
 }
@@ -38,6 +39,7 @@ fn json_strings_stay_text() {
 #[test]
 fn what_cannot_be_declared_is_refused() {
     assert_refused(declared(Format::Csv, "day\n01/02/2024\n"), "row 1, column \"day\": \"01/02/2024\" is ambiguous");
+    assert_refused(declared(Format::Csv, "ann,37\nbob,41\n"), "\"37\" is a value, where a header should");
     assert_refused(declared(Format::JsonLines, "\n"), "names no columns");
 }
 

@@ -50,9 +50,13 @@ pub fn find(sample: &Block, usual_delimiter: u8, columns: Columns) -> Result<Hea
     });
     let header = header(delimiter.unwrap_or(usual_delimiter))
         .ok_or_else(|| Code::BAD_COPY_FILE_FORMAT.error("the file is empty, or has no header that can be read"))?;
-    let first = &header.names[0];
-    if known(&header) == 0 && first.contains(char::is_numeric) && !first.contains(char::is_alphabetic) {
-        let cause = format!("{} is a value, where a header should name the columns", shown(first));
+    // Years and dates may name columns, though not the first.
+    let is_value = |&(index, name): &(usize, &String)| {
+        let is_period = name.len() == 4 || name.parse::<f64>().is_err();
+        name.contains(char::is_numeric) && !name.contains(char::is_alphabetic) && (index == 0 || !is_period)
+    };
+    if let Some((_, value)) = header.names.iter().enumerate().find(is_value).filter(|_| known(&header) == 0) {
+        let cause = format!("{} is a value, where a header should name the columns", shown(value));
         return Err(malformed(header.line, cause).with_hint("Add a first line of column names."));
     }
     Ok(header)
