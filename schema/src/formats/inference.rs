@@ -8,6 +8,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::Sheet;
+use super::names::shown;
 use super::values::{ColumnReader, Readings};
 use crate::{Code, Column, Control, Result};
 
@@ -35,6 +36,9 @@ pub fn narrow(sheet: Sheet, control: &Control) -> Result<Inferred> {
     let Some(schema) = sheet.batches.first().map(RecordBatch::schema).filter(|it| !it.fields().is_empty()) else {
         return Err(Code::BAD_COPY_FILE_FORMAT.error("the file names no columns, so no table can be made for it"));
     };
+    if sheet.strings.is_empty() {
+        check_outer_rows(&sheet.batches)?;
+    }
     let (mut columns, mut arrays) = (Vec::new(), vec![Vec::new(); sheet.batches.len()]);
     for (index, field) in schema.fields().iter().enumerate() {
         let mut column = Column::new(field.name(), field.data_type().clone());
@@ -53,6 +57,29 @@ pub fn narrow(sheet: Sheet, control: &Control) -> Result<Inferred> {
     let schema = Arc::new(Schema::new(columns.iter().map(Column::field).collect_vec()));
     let batches = arrays.into_iter().map(|arrays| RecordBatch::try_new(schema.clone(), arrays)).try_collect()?;
     Ok(Inferred::declared(&columns, Vec::new(), batches))
+}
+
+/// Refuses a second header, a row of units or a row of totals, which would pass for data by making numbers text.
+fn check_outer_rows(batches: &[RecordBatch]) -> Result<()> {
+    let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+    let cells = |index: usize| batches.iter().filter_map(move |it| it.column(index).as_string_view_opt()).flatten();
+    let is_figure = |text: &str| text.contains(char::is_numeric) && !text.contains(char::is_alphabetic);
+    let holds_figures = |&index: &usize| {
+        let mut inner = cells(index).take(rows.saturating_sub(1)).skip(1).flatten();
+        inner.clone().nth(1).is_some() && inner.all(is_figure)
+    };
+    let figures = (0..batches[0].num_columns()).filter(holds_figures).collect_vec();
+    let is_word = |text: &&str| !text.contains(char::is_numeric) && !text.trim().is_empty();
+    let first = figures.iter().filter_map(|&index| cells(index).next()?).collect_vec();
+    let heading = first.iter().copied().find(is_word).filter(|_| !first.iter().any(|text| is_figure(text)));
+    let total = figures.contains(&0).then(|| cells(0).next_back()?).flatten().filter(is_word);
+    let Some((row, word, kind)) =
+        heading.map(|word| (1, word, "a heading")).or(total.map(|word| (rows, word, "totals")))
+    else {
+        return Ok(());
+    };
+    let message = format!("row {row} may be {kind}, not data: it has {} in a column of figures", shown(word));
+    Err(Code::BAD_COPY_FILE_FORMAT.error(message).with_hint("Delete that row, or create the table first."))
 }
 
 /// The types worth trying: those that would lose nothing, such as the zeros of `007` or the digits of a long key.

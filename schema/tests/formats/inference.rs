@@ -40,6 +40,11 @@ fn json_strings_stay_text() {
 fn what_cannot_be_declared_is_refused() {
     assert_refused(declared(Format::Csv, "day\n01/02/2024\n"), "row 1, column \"day\": \"01/02/2024\" is ambiguous");
     assert_refused(declared(Format::Csv, "ann,37\nbob,41\n"), "\"37\" is a value, where a header should");
+    assert_refused(
+        declared(Format::Csv, "id,mass\n,kg\n1,5\n2,6\n3,7\n"),
+        "row 1 may be a heading, not data: it has \"kg\"",
+    );
+    assert_refused(declared(Format::Csv, "id,mass\n1,5\n2,6\n3,7\nTotal,18\n"), "row 4 may be totals");
     assert_refused(declared(Format::JsonLines, "\n"), "names no columns");
 }
 
