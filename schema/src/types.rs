@@ -1,5 +1,6 @@
 //! The types that a table stores, and PostgreSQL's assignment casts between them.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StringViewArray, new_null_array};
@@ -120,7 +121,16 @@ fn parse(text: &StringViewArray, to: &DataType) -> Result<ArrayRef> {
     if *to == DataType::Binary {
         return Ok(Arc::new(text.iter().map(|text| parse_bytes(text?)).collect::<BinaryArray>()));
     }
-    Ok(cast(&text.iter().map(|text| text.map(str::trim)).collect::<StringViewArray>(), to)?)
+    let plain = |text| if to.is_decimal() { without_exponent(text) } else { Cow::Borrowed(text) };
+    Ok(cast(&text.iter().map(|text| text.map(str::trim).map(plain)).collect::<StringViewArray>(), to)?)
+}
+
+/// Arrow reads no exponent in a decimal.
+fn without_exponent(text: &str) -> Cow<'_, str> {
+    match text.parse::<f64>() {
+        Ok(number) if text.contains(['e', 'E']) => number.to_string().into(),
+        _ => text.into(),
+    }
 }
 
 /// PostgreSQL's hexadecimal form, or the bytes of a text that has no escapes.

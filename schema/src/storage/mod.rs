@@ -4,17 +4,19 @@
 //! A commit writes the difference between two catalogs, which share whatever did not change.
 
 mod ipc;
+mod lock;
 mod records;
 
-use std::fs::{self, File, TryLockError};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use self::lock::Lock;
+use self::records::Stamp;
 use crate::{Catalog, Code, Control, Error, Result};
 
 /// The file that holds the whole database.
 pub const DATA_FILE: &str = "marginalia.redb";
-const LOCK_FILE: &str = "lock";
 /// Pages are written once and not read again, so a cache is of little use.
 const CACHE_BYTES: usize = 16 << 20;
 
@@ -22,8 +24,8 @@ pub struct Storage {
     path: PathBuf,
     /// `None` after a failed commit, which `redb` must reopen the file to recover from.
     file: Option<redb::Database>,
-    commits: u64,
-    _lock: File,
+    stamp: Stamp,
+    lock: Lock,
 }
 
 impl Storage {
@@ -31,13 +33,16 @@ impl Storage {
     pub fn open(folder: &Path) -> Result<(Storage, Catalog)> {
         let path = folder.join(DATA_FILE);
         let open = || -> Result<_, Fault> {
-            let lock = lock(folder)?;
+            let lock = Lock::take(folder)?;
             if !path.try_exists()? {
+                lock.check(None)?;
                 create(folder, &Catalog::default(), &Control::default())?;
             }
             let file = open_file(&path)?;
-            let (commits, catalog) = (records::commits(&file)?, records::read(&file)?);
-            Ok((Storage { path: path.clone(), file: Some(file), commits, _lock: lock }, catalog))
+            let stamp = records::stamp(&file)?;
+            lock.check(Some(stamp))?;
+            let catalog = records::read(&file)?;
+            Ok((Storage { path: path.clone(), file: Some(file), stamp, lock }, catalog))
         };
         open().map_err(|fault| fault.explain(&path))
     }
@@ -55,14 +60,16 @@ impl Storage {
     fn try_commit(&mut self, old: &Catalog, new: &Catalog, control: &Control) -> Result<(), Fault> {
         if self.file.is_none() {
             let file = open_file(&self.path)?;
-            if records::commits(&file)? != self.commits {
+            if records::stamp(&file)? != self.stamp {
                 let message = "a commit that reported an I/O error did reach the disk; restart the server to see it";
                 return Err(Code::IO_ERROR.error(message).into());
             }
             self.file = Some(file);
         }
-        records::write(self.file.as_ref().expect("just opened"), self.commits + 1, old, new, control)?;
-        self.commits += 1;
+        let stamp = Stamp { commits: self.stamp.commits + 1, ..self.stamp };
+        records::write(self.file.as_ref().expect("just opened"), stamp, old, new, control)?;
+        self.stamp = stamp;
+        self.lock.witness(stamp);
         Ok(())
     }
 
@@ -70,7 +77,7 @@ impl Storage {
     pub fn backup(catalog: &Catalog, folder: &Path, control: &Control) -> Result<PathBuf> {
         let path = folder.join(DATA_FILE);
         let write = || -> Result<(), Fault> {
-            let _lock = lock(folder)?;
+            let _lock = Lock::take(folder)?;
             if path.try_exists()? {
                 return Err(Code::DUPLICATE_OBJECT.error(format!("{} already exists", path.display())).into());
             }
@@ -81,26 +88,11 @@ impl Storage {
     }
 }
 
-fn lock(folder: &Path) -> Result<File, Fault> {
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(folder)?;
-    let file = File::create(folder.join(LOCK_FILE))?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => {
-            Err(Code::OBJECT_IN_USE.error(format!("another server is using the folder {}", folder.display())).into())
-        }
-        Err(TryLockError::Error(error)) => Err(error.into()),
-    }
-}
-
 /// The file gets its name only once it is whole, so an empty or short one is always damage.
 fn create(folder: &Path, catalog: &Catalog, control: &Control) -> Result<(), Fault> {
     let unfinished = tempfile::NamedTempFile::with_prefix_in("unfinished-", folder)?;
     let file = redb::Builder::new().set_cache_size(CACHE_BYTES).create(unfinished.path())?;
-    records::write(&file, 0, &Catalog::default(), catalog, control)?;
+    records::write(&file, Stamp::first(), &Catalog::default(), catalog, control)?;
     file.close()?;
     unfinished.persist(folder.join(DATA_FILE)).map_err(io::Error::from)?;
     // The new name, and the folder's own, must outlast a power cut too.

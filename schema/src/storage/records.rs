@@ -1,7 +1,9 @@
 //! The layout of the data file: a catalog as records in `redb` tables. Declarations are JSON, and arrays are IPC.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use foldhash::HashMap;
 use rayon::prelude::*;
@@ -34,12 +36,25 @@ fn damaged(cause: impl ToString) -> Fault {
     Fault::Damaged(cause.to_string())
 }
 
-/// Checks the format's version, and returns how many commits the file has seen.
-pub fn commits(file: &redb::Database) -> Result<u64, Fault> {
+/// Which file this is, and how many commits it has seen.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Stamp {
+    pub file: u64,
+    pub commits: u64,
+}
+
+impl Stamp {
+    pub fn first() -> Self {
+        Stamp { file: RandomState::new().hash_one(SystemTime::now()), commits: 0 }
+    }
+}
+
+/// Also checks the format's version.
+pub fn stamp(file: &redb::Database) -> Result<Stamp, Fault> {
     let header = file.begin_read()?.open_table(HEADER).map_err(damaged)?;
     let field = |name| Ok::<_, Fault>(header.get(name)?.ok_or_else(|| damaged("its header is incomplete"))?.value());
     match field("format")? {
-        FORMAT_VERSION => field("commits"),
+        FORMAT_VERSION => Ok(Stamp { file: field("file")?, commits: field("commits")? }),
         other => Err(Code::FEATURE_NOT_SUPPORTED
             .error(format!("the data folder has format version {other}, and this program reads {FORMAT_VERSION}"))
             .into()),
@@ -87,7 +102,7 @@ fn read_arrays(transaction: &ReadTransaction, table: &mut Table) -> Result<(), F
 
 pub fn write(
     file: &redb::Database,
-    commits: u64,
+    stamp: Stamp,
     old: &Catalog,
     new: &Catalog,
     control: &Control,
@@ -95,7 +110,7 @@ pub fn write(
     let mut transaction = file.begin_write()?;
     // With one phase, damage to the last commit would pass for a torn write, and be rolled back in silence.
     transaction.set_two_phase_commit(true);
-    for (name, value) in [("format", FORMAT_VERSION), ("commits", commits)] {
+    for (name, value) in [("format", FORMAT_VERSION), ("file", stamp.file), ("commits", stamp.commits)] {
         transaction.open_table(HEADER)?.insert(name, value)?;
     }
     write_declarations(&transaction, TABLES, &old.tables, &new.tables)?;

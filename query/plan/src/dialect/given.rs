@@ -23,9 +23,9 @@ pub(super) struct Given {
 }
 
 impl Given {
-    pub fn lies_within(&self, start: Location, end: Location) -> bool {
-        // With nothing after the clause, the remaining tokens end before it starts.
-        start < self.span.start && (self.span.start <= end || self.enclosure.is_none())
+    /// A query without an `end` runs to the end of the statement.
+    pub fn lies_within(&self, start: Location, end: Option<Location>) -> bool {
+        start < self.span.start && end.is_none_or(|end| self.span.start <= end)
     }
 
     /// The condition holds for the whole query, so a subquery may carry it only if nothing outside reads a table.

@@ -19,6 +19,8 @@ pub const MAX_NESTING: usize = 128;
 pub const MAX_CHAIN_TOKENS: usize = 40_000;
 /// Operators, set operations and joins applied to each other's results. `AND` and `OR` count by their logarithm.
 pub const MAX_DEPTH: usize = 500;
+/// The tokens that the parser may have to read again when it backtracks: a few seconds' worth.
+const MAX_REREADINGS: u64 = 20_000_000;
 /// Shorter chains of `AND` or `OR` keep the shape in which they were written.
 const LONG_CHAIN: usize = 16;
 
@@ -35,6 +37,8 @@ struct Level {
     longest: usize,
     /// A comma does not end a chain of these.
     set_operations: usize,
+    /// How many times, beyond the first, the parser may come back to these tokens.
+    rereadings: u64,
 }
 
 impl Level {
@@ -45,13 +49,22 @@ impl Level {
 
 pub fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
     let (mut level, mut outer) = (Level::default(), Vec::new());
-    for token in tokens {
+    let mut rereadings = 0u64;
+    for (position, token) in tokens.iter().enumerate() {
+        rereadings = rereadings.saturating_add(level.rereadings);
+        if rereadings > MAX_REREADINGS + 4 * tokens.len() as u64 {
+            let message = "the statement nests too many casts, negations or doubly parenthesized subqueries";
+            return Err(located(Code::STATEMENT_TOO_COMPLEX.error(message), token.span.start));
+        }
         match &token.token {
             Token::SemiColon => (level, outer) = Default::default(),
             Token::LParen | Token::LBracket if outer.len() == MAX_NESTING => {
                 return Err(located(too_nested(), token.span.start));
             }
-            Token::LParen | Token::LBracket => outer.push(std::mem::take(&mut level)),
+            Token::LParen | Token::LBracket => {
+                let readings = (level.rereadings + 1).saturating_mul(readings(tokens, position));
+                outer.push(std::mem::replace(&mut level, Level { rereadings: readings - 1, ..Level::default() }));
+            }
             Token::RParen | Token::RBracket => {
                 let inner = std::mem::replace(&mut level, outer.pop().unwrap_or_default()).chain();
                 (level.run, level.inner) = (level.run + 1, level.inner.max(inner));
@@ -73,6 +86,26 @@ pub fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// In how many ways the parser tries what a bracket holds before it gives up. Nested, they multiply.
+fn readings(tokens: &[TokenWithSpan], bracket: usize) -> u64 {
+    use Keyword::*;
+    let keyword = |token: Option<&TokenWithSpan>| match token.map(|token| &token.token) {
+        Some(Token::Word(word)) => word.keyword,
+        _ => NoKeyword,
+    };
+    match (keyword(tokens[..bracket].last()), keyword(tokens.get(bracket + 1))) {
+        // As special syntax, and then as a function's name.
+        (ARRAY | CASE | CAST | CEIL | CONVERT | EXTRACT | FLOOR | INTERVAL | NOT | OVERLAY | POSITION, _)
+        | (CURRENT_DATE | CURRENT_TIME | CURRENT_TIMESTAMP | LOCALTIME | LOCALTIMESTAMP, _)
+        | (SAFE_CAST | SUBSTR | SUBSTRING | TRY_CAST, _) => 2,
+        // Each of several parentheses as the subquery's own.
+        (_, SELECT | VALUES | WITH) => {
+            1 + tokens[..bracket].iter().rev().take_while(|token| token.token == Token::LParen).count() as u64
+        }
+        _ => 1,
+    }
 }
 
 pub fn check_tree(tree: &mut impl ast::VisitMut) -> Result<()> {

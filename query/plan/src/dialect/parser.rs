@@ -268,7 +268,7 @@ impl<'a> Parser<'a> {
     pub fn query(&mut self) -> Result<Query> {
         let start = self.location();
         let body = self.tree(parser::Parser::parse_query)?;
-        let end = self.location();
+        let end = (!self.at_end()).then(|| self.location());
         let given = self.given.take_if(|given| given.lies_within(start, end));
         Ok(Query { given: given.map(|given| given.condition_for(&body)).transpose()?, body })
     }
