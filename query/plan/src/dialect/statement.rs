@@ -4,6 +4,7 @@
 
 use std::fmt;
 
+use marginalia_schema::formats::{CopyOptions, Format};
 use marginalia_schema::{Column, FactorKind, KeyKind};
 
 use super::ast;
@@ -21,7 +22,7 @@ pub enum Statement {
     CopyFrom {
         table: String,
         columns: Vec<String>,
-        options: CopyOptions,
+        format: Format,
     },
     CopyTo {
         source: CopySource,
@@ -323,16 +324,6 @@ pub enum CopySource {
         columns: Vec<String>,
     },
     Query(Query),
-}
-
-/// An option that was not given is `None`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct CopyOptions {
-    /// In lower case.
-    pub format: Option<String>,
-    pub header: Option<bool>,
-    pub delimiter: Option<u8>,
-    pub null: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
