@@ -17,4 +17,4 @@ pub use error::{Code, Error, Result};
 pub use segment::{SEGMENT_ROWS, Segment};
 pub use storage::{DATA_FILE, Storage};
 pub use table::{Conflict, Key, KeyKind, MAX_COLUMNS, Table};
-pub use types::{UTC, assign, parse_boolean, show_value, storable_type, type_name};
+pub use types::{PLAIN_NUMERIC, UTC, assign, parse_boolean, show_value, storable_type, type_name};

@@ -12,6 +12,9 @@ use crate::{Code, Error, Result};
 
 /// The zone of every `timestamptz`.
 pub const UTC: &str = "+00:00";
+/// `numeric` without a scale. Its user did not ask for rounding, so it refuses a value of which rounding would leave
+/// fewer than six good digits.
+pub const PLAIN_NUMERIC: DataType = DataType::Decimal128(DECIMAL128_MAX_PRECISION, 10);
 
 /// The type in which a table stores values of this type.
 pub fn storable_type(data_type: &DataType) -> Result<DataType> {
@@ -142,10 +145,20 @@ fn parse_bytes(text: &str) -> Option<Vec<u8>> {
     digits.as_bytes().chunks(2).map(|pair| Some((digit(pair.first())? * 16 + digit(pair.get(1))?) as u8)).collect()
 }
 
-/// The first value that the cast made NULL, or infinite.
+/// The first value that the cast made NULL or infinite, or that a plain `numeric` is too coarse for.
 fn first_lost(values: &ArrayRef, converted: &ArrayRef) -> Result<Option<usize>> {
     if converted.null_count() > values.null_count() {
         return Ok((0..values.len()).find(|&row| values.is_valid(row) && converted.is_null(row)));
+    }
+    if *converted.data_type() == PLAIN_NUMERIC && !values.data_type().is_integer() {
+        let (before, after) = (cast(values, &DataType::Float64)?, cast(converted, &DataType::Float64)?);
+        let is_spoilt =
+            |pair| matches!(pair, (Some(before), Some(after)) if f64::abs(after - before) > 1e-6 * f64::abs(before));
+        return Ok(before
+            .as_primitive::<Float64Type>()
+            .iter()
+            .zip(after.as_primitive::<Float64Type>())
+            .position(is_spoilt));
     }
     if !converted.data_type().is_floating() {
         return Ok(None);
@@ -161,7 +174,10 @@ fn does_not_fit(values: &ArrayRef, row: usize, to: &DataType) -> Error {
     let digits = value.trim_matches(['\'', ' ']);
     let is_number = if to.is_integer() { digits.parse::<i128>().is_ok() } else { digits.parse::<f64>().is_ok() };
     if !values.data_type().is_string() || (to.is_numeric() && is_number) {
-        return Code::NUMERIC_VALUE_OUT_OF_RANGE.error(format!("{value} is out of range for type {name}"));
+        let error = Code::NUMERIC_VALUE_OUT_OF_RANGE.error(format!("{value} is out of range for type {name}"));
+        let hint =
+            (*to == PLAIN_NUMERIC).then(|| "Declare the column as double precision, or with more places.".into());
+        return Error { hint, ..error };
     }
     let code = if to.is_temporal() { Code::INVALID_DATETIME_FORMAT } else { Code::INVALID_TEXT_REPRESENTATION };
     code.error(format!("invalid input syntax for type {name}: {value}"))

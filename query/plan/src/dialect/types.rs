@@ -1,13 +1,11 @@
 //! PostgreSQL's names of types, as Arrow types.
 
-use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, IntervalUnit, TimeUnit};
-use marginalia_schema::{Column, Identity, Result};
+use datafusion::arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
+use marginalia_schema::{Column, Identity, PLAIN_NUMERIC, Result, UTC};
 
 use super::ast::{self, CharacterLength, ExactNumberInfo, TimezoneInfo};
 use super::parser::Parser;
 
-/// The decimal places of a `numeric` that declares none.
-const DEFAULT_SCALE: i8 = 10;
 const SERIALS: [(&str, DataType); 6] = [
     ("smallserial", DataType::Int16),
     ("serial2", DataType::Int16),
@@ -51,7 +49,7 @@ fn arrow_type(declared: &ast::DataType) -> Option<(DataType, Option<u32>)> {
         Sql::DoublePrecision | Sql::Float8 | Sql::Double(ExactNumberInfo::None) => DataType::Float64,
         Sql::Float(ExactNumberInfo::None | ExactNumberInfo::Precision(25..=53)) => DataType::Float64,
         Sql::Numeric(digits) | Sql::Decimal(digits) | Sql::Dec(digits) => match *digits {
-            ExactNumberInfo::None => DataType::Decimal128(DECIMAL128_MAX_PRECISION, DEFAULT_SCALE),
+            ExactNumberInfo::None => PLAIN_NUMERIC,
             ExactNumberInfo::Precision(precision @ 1..=38) => DataType::Decimal128(precision as u8, 0),
             ExactNumberInfo::PrecisionAndScale(precision @ 1..=38, scale)
                 if (0..=precision as i64).contains(&scale) =>
@@ -76,7 +74,7 @@ fn arrow_type(declared: &ast::DataType) -> Option<(DataType, Option<u32>)> {
         }
         Sql::Timestamp(None | Some(6), zone) => {
             let zoned = matches!(zone, TimezoneInfo::WithTimeZone | TimezoneInfo::Tz);
-            DataType::Timestamp(TimeUnit::Microsecond, zoned.then(|| marginalia_schema::UTC.into()))
+            DataType::Timestamp(TimeUnit::Microsecond, zoned.then(|| UTC.into()))
         }
         Sql::Interval { fields: None, precision: None } => DataType::Interval(IntervalUnit::MonthDayNano),
         Sql::Bytea => DataType::Binary,
