@@ -82,3 +82,9 @@ fn offsets_count_characters() {
         assert_eq!(String::from_iter(&characters[start.parse().unwrap()..stop.parse().unwrap()]), string);
     }
 }
+
+#[test]
+fn long_runs_take_linear_time() {
+    assert_eq!(sentences(&format!("One.{}Two", " ".repeat(1 << 20))), ["One .", "Two"]);
+    assert_eq!(sentences(&format!("One.{}", ")".repeat(1 << 16))).len(), 1);
+}

@@ -36,14 +36,11 @@ pub fn read(text: &str, target: &Target, control: &Control) -> Result<Vec<Record
     for passage in passages(text) {
         // A space is as long as what it replaces, so offsets hold.
         let unwrapped = text[passage.clone()].replace(['\n', '\r'], " ");
-        let mut sentence_starts = unwrapped.split_sentence_bound_indices().map(|(start, _)| start).peekable();
-        let mut previous = "";
+        let mut previous = None;
         for word in words(&unwrapped) {
-            let is_boundary = sentence_starts.peeking_take_while(|&start| start <= word.start).count() > 0;
-            if is_boundary && ends_sentence(previous, &unwrapped[word.clone()]) {
+            if previous.replace(word.clone()).is_none_or(|previous| ends_sentence(&unwrapped, previous, word.clone())) {
                 tokens.end_sentence();
             }
-            previous = &unwrapped[word.clone()];
             tokens.push(passage.start + word.start..passage.start + word.end, None)?;
         }
     }
@@ -96,10 +93,17 @@ fn is_abbreviation(word: &str) -> bool {
     (is_initials && word != "I") || TITLES.contains(&word) || ABBREVIATIONS.contains(&word)
 }
 
-/// Whether a boundary that Unicode's rules found between two words is a real one.
-fn ends_sentence(previous: &str, next: &str) -> bool {
-    match previous.strip_suffix('.') {
-        Some(stem) if !stem.is_empty() => !TITLES.contains(&stem) && OPENERS.contains(&next),
-        _ => true,
+/// Whether a sentence ends between two words.
+fn ends_sentence(text: &str, word: Range<usize>, next: Range<usize>) -> bool {
+    const CONTEXT_BYTES: usize = 24;
+    match text[word.clone()].strip_suffix('.') {
+        Some(stem) if !stem.is_empty() => return !TITLES.contains(&stem) && OPENERS.contains(&&text[next]),
+        None if text[word.clone()].ends_with(char::is_alphanumeric) => return false,
+        _ => {}
     }
+    // The rules look ahead without bound, so on a whole passage a run of spaces or brackets would take quadratic time.
+    let before = &text[text.floor_char_boundary(word.end.saturating_sub(CONTEXT_BYTES))..word.end];
+    let after = &text[next.start..text.floor_char_boundary(next.start + CONTEXT_BYTES)];
+    let context = [before, if word.end < next.start { " " } else { "" }, after].concat();
+    context.split_sentence_bound_indices().any(|(start, _)| start == context.len() - after.len())
 }
