@@ -33,6 +33,8 @@ mod ragged;
 mod random;
 mod request;
 mod search;
+#[cfg(test)]
+mod tests;
 
 pub use circuit::{Circuit, Gate, Residue};
 pub use graph::{Factor, Graph, Table};

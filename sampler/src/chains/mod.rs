@@ -10,6 +10,8 @@ mod moves;
 mod net;
 mod record;
 mod state;
+#[cfg(test)]
+mod tests;
 mod tuning;
 
 use itertools::Itertools;

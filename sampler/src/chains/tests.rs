@@ -1,0 +1,118 @@
+//! Every move on its own leaves the distribution as it is.
+
+use super::kernel::{Extra, Kernel};
+use super::moves::blocks::Supply;
+use super::moves::clusters::Clusters;
+use super::moves::local;
+use super::moves::tempering::{Ladder, Replicas};
+use super::*;
+use crate::Proposal;
+use crate::tests::{Example, assert_binomial, errors, log_weight};
+
+const ROUNDS: usize = 250;
+
+/// Makes exact draws from the enumeration, lets `prepare`'s move loose on them, and requires exact draws again.
+fn assert_invariant(
+    examples: impl Iterator<Item = Example>,
+    prepare: impl for<'a> Fn(&'a Net<'a>, &mut Random) -> Box<dyn FnMut(&mut State<'a>, &mut Random) + 'a>,
+) {
+    let (mut all, mut moved, mut tried) = (Vec::new(), 0, 0);
+    let random = &mut Random::new(0, Stream::Tuning);
+    for example in examples {
+        let exact = example.enumerate();
+        if exact.is_empty() {
+            continue;
+        }
+        let sums = exact.iter().scan(0.0, |sum, world| Some(*sum + world.1).inspect(|next| *sum = *next)).collect_vec();
+        let net = Net::new(Model::new(&example.graph()));
+        let (mut step, mut worlds) = (prepare(&net, random), Vec::new());
+        for _ in 0..ROUNDS {
+            let starts =
+                [(); LANES].map(|()| random.uniform()).map(|draw| &exact[sums.partition_point(|&x| x < draw)].0);
+            let mut state =
+                State::new(&net, (0..example.sizes.len()).map(|at| starts.map(|world| world[at])).collect());
+            (0..3).for_each(|_| step(&mut state, random));
+            for (lane, start) in starts.into_iter().enumerate() {
+                worlds.push(state.values.iter().map(|values| values[lane]).collect_vec());
+                moved += usize::from(worlds.last() != Some(start));
+            }
+        }
+        tried += worlds.len();
+        all.extend(errors(&exact, &worlds));
+    }
+    assert_binomial(&all);
+    assert!(2 * moved > tried, "only {moved} of {tried} moved");
+}
+
+fn random_examples() -> impl Iterator<Item = Example> {
+    (100..130).map(|seed| Example::random(seed, if seed % 2 == 0 { 0.0 } else { 0.05 }))
+}
+
+#[test]
+fn sweeps_with_pairs_are_invariant() {
+    assert_invariant(random_examples(), |net, _| Box::new(|state, random| local::sweep(state, net, 1.0, random)));
+}
+
+#[test]
+fn metropolis_is_invariant() {
+    assert_invariant(random_examples(), |net, _| {
+        Box::new(|state, random| local::metropolis(state, net, 0..net.model.len(), random))
+    });
+}
+
+#[test]
+fn blocks_are_invariant() {
+    assert_invariant(random_examples(), |net, random| {
+        let start = scatter(net, random, &|| false).unwrap();
+        let kernel = Kernel::new(net, Proposal::Auto, Extra::Nothing);
+        let blocks = Contender::new(kernel, start, random, &|| false).unwrap().kernel.blocks;
+        let mut supplies = vec![Supply::default(); blocks.len()];
+        Box::new(move |state, random| {
+            blocks.iter().zip(&mut supplies).for_each(|((block, _), supply)| block.step(state, net, supply, random))
+        })
+    });
+}
+
+#[test]
+fn clusters_are_invariant() {
+    let examples = (0..30).map(|seed| {
+        let (random, size) = (&mut Random::new(seed, Stream::Search), 2 + seed as u32 % 2);
+        let mut example = Example::new(7, size);
+        for pair in (0..7).array_combinations::<2>().step_by(2) {
+            let (reward, lean) = (2.0 * random.uniform() - if size == 2 { 1.0 } else { 0.0 }, random.uniform() - 0.5);
+            example.table(&pair, |x| reward * f64::from(x[0] == x[1]) + lean * f64::from(x[1]));
+        }
+        example.table(&[1, 3, 4], |_| random.uniform());
+        example
+    });
+    assert_invariant(examples, |net, _| {
+        let clusters = Clusters::new(net).unwrap();
+        Box::new(move |state, random| clusters.step(state, random))
+    });
+}
+
+#[test]
+fn trades_with_hot_chains_are_invariant() {
+    assert_invariant(random_examples(), |net, random| {
+        let (mut ladder, mut replicas) = (Ladder::new(net), Replicas::default());
+        let mut state = scatter(net, random, &|| false).unwrap();
+        for round in 0..100 {
+            ladder.step(&mut state, net, &mut replicas, random);
+            if round == 50 {
+                ladder.adapt(&mut replicas);
+            }
+        }
+        Box::new(move |state, random| ladder.step(state, net, &mut replicas, random))
+    });
+}
+
+#[test]
+fn annealing_finds_the_heaviest_world() {
+    for example in random_examples() {
+        let graph = example.graph();
+        if let Some((best, _)) = example.enumerate().into_iter().max_by(|a, b| a.1.total_cmp(&b.1)) {
+            let found = anneal(Model::new(&graph), &mut Random::new(0, Stream::Tuning), &|| false).unwrap();
+            assert!((log_weight(&graph, &found) - log_weight(&graph, &best)).abs() < 1e-9);
+        }
+    }
+}
