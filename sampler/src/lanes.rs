@@ -3,7 +3,8 @@
 //! Everything here is a plain loop that the compiler turns into vector instructions when it is inlined into
 //! [`vectorized`]. No operation is fused or reordered, so every processor computes the same bits.
 
-use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+use std::f32::consts::FRAC_1_SQRT_2;
+use std::f64::consts::{LN_2, LOG2_E};
 use std::ops::{Add, AddAssign, Div, Mul, Sub};
 
 pub(crate) const LANES: usize = 16;
@@ -23,6 +24,8 @@ pub(crate) fn vectorized<R, F: FnOnce() -> R>(work: F) -> R {
 /// [`std::array::from_fn`], certain to be inlined.
 #[inline(always)]
 pub(crate) fn each<T: Copy + Default>(mut make: impl FnMut(usize) -> T) -> [T; LANES] {
+    // This keeps the compiler from vectorising an enclosing loop instead, with a gather for every lane.
+    std::hint::black_box(());
     let mut lanes = [T::default(); LANES];
     for (lane, slot) in lanes.iter_mut().enumerate() {
         *slot = make(lane);
@@ -33,9 +36,6 @@ pub(crate) fn each<T: Copy + Default>(mut make: impl FnMut(usize) -> T) -> [T; L
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(align(64))]
 pub(crate) struct Lanes(pub [f64; LANES]);
-
-/// Adding this rounds a small number to an integer, and leaves that integer in the low bits.
-const ROUNDER: f64 = (3u64 << 51) as f64;
 
 impl Lanes {
     pub const ZERO: Lanes = Lanes::splat(0.0);
@@ -50,11 +50,20 @@ impl Lanes {
         Lanes(each(|lane| table[offsets[lane] as usize]))
     }
 
+    /// Starts every lane from the same score for each value.
+    #[inline(always)]
+    pub fn set_rows(scores: &mut Vec<Lanes>, row: &[f64]) {
+        scores.resize(row.len(), Lanes::ZERO);
+        for (score, &weight) in scores.iter_mut().zip(row) {
+            *score = Lanes(each(|_| weight));
+        }
+    }
+
     /// Adds to the score of each value its entry in a table, whose other axes each lane has fixed by an offset.
     #[inline(always)]
-    pub fn add_rows(scores: &mut [Lanes], table: &[f64], offsets: &Indices, stride: usize) {
+    pub fn add_rows(scores: &mut [Lanes], table: &[f64], offsets: &Indices, stride: usize, floor: f64) {
         for (value, score) in scores.iter_mut().enumerate() {
-            *score += Lanes::gather(&table[value * stride..], offsets);
+            *score += Lanes::gather(&table[value * stride..], offsets).max(Lanes::splat(floor));
         }
     }
 
@@ -69,39 +78,41 @@ impl Lanes {
         Lanes(each(|lane| if self.0[lane] > other.0[lane] { self.0[lane] } else { other.0[lane] }))
     }
 
-    #[inline(always)]
-    pub fn sum(self) -> f64 {
-        self.0.iter().sum()
-    }
-
-    /// To nine digits, for numbers up to 700. Below -700, and for NaN, it is 0.
+    /// To seven digits, for numbers up to 0. Below -80, and for NaN, it is 0.
     #[inline(always)]
     pub fn exp(self) -> Lanes {
-        let rounded = self * LOG2_E + ROUNDER;
-        let rest = self - (rounded - ROUNDER) * LN_2;
-        let terms = [1. / 40320., 1. / 5040., 1. / 720., 1. / 120., 1. / 24., 1. / 6., 0.5, 1., 1.];
-        let power = rest.polynomial(terms) * rounded.map(|x| f64::from_bits(x.to_bits().wrapping_add(1023) << 52));
-        Lanes(each(|lane| if self.0[lane] > -700.0 { power.0[lane] } else { 0.0 }))
+        self.map(
+            #[inline(always)]
+            |x| {
+                // Adding this rounds a small number to an integer, and leaves that integer in the low bits.
+                const ROUNDER: f32 = (3 << 22) as f32;
+                let twos = (x * LOG2_E) as f32;
+                let rounded = twos + ROUNDER;
+                let rest = twos - (rounded - ROUNDER);
+                let square = rest * rest;
+                let low = 1.0 + rest * LN_2 as f32 + square * (0.240_226_48 + rest * 0.055_503_325);
+                let high = 0.009_618_437 + rest * 0.001_339_887_4 + square * 0.000_153_533_62;
+                let power = (low + square * square * high) * f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
+                f64::from(if twos > -116.0 { power } else { 0.0 })
+            },
+        )
     }
 
-    /// To ten digits, for positive numbers. For 0 it is about -709.
+    /// To seven places, for numbers from 1e-30 to 1e30. For 0 it is about -88.
     #[inline(always)]
     pub fn ln(self) -> Lanes {
-        let exponent = |x: f64| (x.to_bits() + (1f64.to_bits() - FRAC_1_SQRT_2.to_bits())) >> 52;
-        let mantissa = self.map(|x| f64::from_bits((x.to_bits() + 1f64.to_bits()).wrapping_sub(exponent(x) << 52)));
-        let exponent = self.map(|x| f64::from_bits(ROUNDER.to_bits() + exponent(x))) - (ROUNDER + 1023.0);
-        let ratio = (mantissa - 1.0) / (mantissa + 1.0);
-        exponent * LN_2 + ratio * (ratio * ratio).polynomial([2. / 11., 2. / 9., 2. / 7., 2. / 5., 2. / 3., 2.])
-    }
-
-    /// The highest power comes first.
-    #[inline(always)]
-    fn polynomial<const N: usize>(self, coefficients: [f64; N]) -> Lanes {
-        let mut total = Lanes::splat(coefficients[0]);
-        for &coefficient in &coefficients[1..] {
-            total = total * self + coefficient;
-        }
-        total
+        self.map(
+            #[inline(always)]
+            |x| {
+                let bits = (x as f32).to_bits() as i32;
+                let exponent = (bits - FRAC_1_SQRT_2.to_bits() as i32) >> 23;
+                let mantissa = f32::from_bits((bits - (exponent << 23)) as u32);
+                let ratio = (mantissa - 1.0) / (mantissa + 1.0);
+                let square = ratio * ratio;
+                let series = 2.0 + square * (2. / 3. + square * (2. / 5. + square * (2. / 7. + square * (2. / 9.))));
+                f64::from(exponent) * LN_2 + f64::from(ratio * series)
+            },
+        )
     }
 
     #[inline(always)]
@@ -152,6 +163,7 @@ impl AddAssign for Lanes {
     #[inline(always)]
     fn add_assign(&mut self, other: Lanes) {
         *self = *self + other;
+        std::hint::black_box(self);
     }
 }
 
@@ -161,10 +173,9 @@ mod tests {
 
     #[test]
     fn exp_and_ln_match_the_standard_library() {
-        for step in -6990..6990 {
-            let x = f64::from(step) * 0.1001;
-            assert!((Lanes::splat(x).exp().0[0] / x.exp() - 1.0).abs() < 1e-9, "exp {x}");
-            assert!((Lanes::splat(x.exp()).ln().0[0] - x).abs() < 1e-10, "ln of exp {x}");
+        for x in (0..6000).map(|step| f64::from(step) * -0.01001) {
+            assert!((Lanes::splat(x).exp().0[0] / x.exp() - 1.0).abs() < 2e-7 * (1.0 - x), "exp {x}");
+            assert!([x, -x].iter().all(|&x| (Lanes::splat(x.exp()).ln().0[0] - x).abs() < 2e-7), "ln of exp {x}");
         }
         let impossible = [Lanes::splat(f64::NEG_INFINITY); 2];
         assert_eq!(impossible[0].exp().0[0], 0.0);

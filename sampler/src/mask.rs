@@ -38,7 +38,11 @@ impl Mask {
     /// Visits the worlds in ascending order.
     #[inline(always)]
     pub fn for_each(&self, mut visit: impl FnMut(usize)) {
-        for (index, mut word) in self.0.into_iter().enumerate() {
+        let mut occupied = (0..WORDS).fold(0u32, |words, index| words | u32::from(self.0[index] != 0) << index);
+        while occupied != 0 {
+            let index = occupied.trailing_zeros() as usize;
+            let mut word = self.0[index];
+            occupied &= occupied - 1;
             while word != 0 {
                 visit(index * 64 + word.trailing_zeros() as usize);
                 word &= word - 1;

@@ -21,12 +21,14 @@ impl<T: Clone> Ragged<T> {
     }
 
     pub fn from_rows(rows: impl IntoIterator<Item = impl IntoIterator<Item = T>>) -> Ragged<T> {
-        let mut ragged = Ragged { starts: vec![0], items: Vec::new() };
-        for row in rows {
-            ragged.items.extend(row);
-            ragged.starts.push(ragged.items.len());
-        }
+        let mut ragged = Ragged::default();
+        rows.into_iter().for_each(|row| ragged.push(row));
         ragged
+    }
+
+    pub fn push(&mut self, row: impl IntoIterator<Item = T>) {
+        self.items.extend(row);
+        self.starts.push(self.items.len());
     }
 
     /// Puts each item in the row that it names, keeping their order.
@@ -51,6 +53,12 @@ impl<T: Clone> Ragged<T> {
 
     pub fn rows(&self) -> impl Iterator<Item = &[T]> {
         (0..self.len()).map(|row| &self[row])
+    }
+}
+
+impl<T> Default for Ragged<T> {
+    fn default() -> Ragged<T> {
+        Ragged { starts: vec![0], items: Vec::new() }
     }
 }
 

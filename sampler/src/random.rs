@@ -1,11 +1,14 @@
 //! Random bits, a mask's worth at a time.
 
+use std::hint::black_box;
+
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Mask;
 use crate::lanes::{LANES, Lanes, each};
 
 /// Sixteen xoshiro256++ generators side by side.
+#[repr(C, align(64))]
 pub(crate) struct Random {
     state: [[u64; LANES]; 4],
     spare: [u64; LANES],
@@ -39,14 +42,16 @@ impl Random {
 
     #[inline(always)]
     fn words(&mut self) -> [u64; LANES] {
-        let [a, b, c, d] = self.state;
-        self.state = [
-            each(|lane| a[lane] ^ d[lane] ^ b[lane]),
-            each(|lane| b[lane] ^ c[lane] ^ a[lane]),
-            each(|lane| c[lane] ^ a[lane] ^ b[lane] << 17),
-            each(|lane| (d[lane] ^ b[lane]).rotate_left(45)),
-        ];
-        each(|lane| a[lane].wrapping_add(d[lane]).rotate_left(23).wrapping_add(a[lane]))
+        let [a, b, c, d] = black_box(&mut self.state);
+        let words = each(|lane| a[lane].wrapping_add(d[lane]).rotate_left(23).wrapping_add(a[lane]));
+        let shifted = each(|lane| b[lane] << 17);
+        *c = each(|lane| c[lane] ^ a[lane]);
+        *d = each(|lane| d[lane] ^ b[lane]);
+        *b = each(|lane| b[lane] ^ c[lane]);
+        *a = each(|lane| a[lane] ^ d[lane]);
+        *c = each(|lane| c[lane] ^ shifted[lane]);
+        *d = each(|lane| d[lane].rotate_left(45));
+        words
     }
 
     #[inline(always)]

@@ -1,12 +1,12 @@
 //! Searches for the heaviest world by cooling chains until they freeze.
 
+use super::contender::Contender;
 use super::kernel::{Extra, Kernel};
 use super::moves::blocks::Supply;
 use super::moves::clusters::Clusters;
 use super::moves::local;
 use super::net::Net;
 use super::scatter;
-use super::tuning::Contender;
 use crate::Proposal;
 use crate::lanes::LANES;
 use crate::model::Model;
@@ -20,15 +20,15 @@ const COST: f64 = 5e6;
 const COLDEST: f64 = 100.0;
 
 pub(crate) fn anneal(model: Model, random: &mut Random, stop: Stop) -> Result<Vec<u32>, Failure> {
-    let net = &Net::new(model);
+    let net = &Net::new(&model);
     let kernel = Kernel::new(net, Proposal::Auto, Clusters::new(net).map_or(Extra::Nothing, Extra::Clusters));
     let Contender { kernel, mut run, .. } = Contender::new(kernel, scatter(net, random, stop)?, random, stop)?;
     let (state, mut supplies) = (&mut run.state, vec![Supply::default(); kernel.blocks.len()]);
     let steps = (COST / kernel.cost()).max(STEPS) as u32;
     for step in 1..=steps {
         poll(stop)?;
-        for ((block, _), supply) in kernel.blocks.iter().zip(&mut supplies) {
-            block.climb(state, net, supply, random);
+        for (block, supply) in kernel.blocks.iter().zip(&mut supplies) {
+            block.climb(state, net, 0.0, supply, random);
         }
         local::sweep(state, net, COLDEST.powf((f64::from(step) / f64::from(steps)).powi(2)), random);
     }

@@ -13,6 +13,9 @@ use crate::{Method, Proposal};
 /// Roughly the nanoseconds of work between polls of `stop`.
 const POLL_COST: f64 = 1e6;
 
+/// A world is hopeless if a block proposes one that is heavier by this many nats, and a little more for each variable.
+const HOPELESS: f64 = 24.0;
+
 /// What one step does, besides a sweep and the blocks.
 pub(super) enum Extra<'a> {
     Nothing,
@@ -23,8 +26,7 @@ pub(super) enum Extra<'a> {
 pub(super) struct Kernel<'a> {
     pub net: &'a Net<'a>,
     pub proposal: Proposal,
-    /// Each with how often it is proposed in a step.
-    pub blocks: Vec<(Block<'a>, usize)>,
+    pub blocks: Vec<Block<'a>>,
     pub extra: Extra<'a>,
     sweep_cost: f64,
 }
@@ -66,7 +68,7 @@ impl<'a> Kernel<'a> {
 
     /// Roughly the nanoseconds of a pass.
     pub fn cost(&self) -> f64 {
-        let proposed: usize = self.blocks.iter().map(|(block, repeats)| block.variables.len() * repeats).sum();
+        let proposed: usize = self.blocks.iter().map(|block| block.variables.len() * block.repeats).sum();
         let extra = match &self.extra {
             Extra::Nothing => 0.0,
             Extra::Clusters(clusters) => clusters.cost(),
@@ -92,10 +94,31 @@ impl<'a> Kernel<'a> {
         Ok(())
     }
 
+    /// Takes new blocks, and respaces the ladder if there is one.
+    pub fn adapt(&mut self, blocks: Vec<Block<'a>>, run: &mut Run<'a>) {
+        self.blocks = blocks;
+        run.supplies.clear();
+        if let Extra::Tempering(ladder) = &mut self.extra {
+            ladder.adapt(&mut run.replicas);
+        }
+    }
+
+    /// Far out in the tail a proposal's errors add up, and Metropolis-Hastings can keep a chain in a world of no weight
+    /// at all. This lifts chains out of such worlds, and returns whether there were any. It belongs to burn-in only.
+    pub fn rescue(&self, run: &mut Run<'a>, random: &mut Random) -> bool {
+        run.supplies.resize_with(self.blocks.len(), Supply::default);
+        let mut rescued = false;
+        for (block, supply) in self.blocks.iter().zip(&mut run.supplies) {
+            let margin = HOPELESS + block.variables.len() as f64 / 8.0;
+            rescued |= block.climb(&mut run.state, self.net, margin, supply, random);
+        }
+        rescued
+    }
+
     fn step(&self, run: &mut Run<'a>, random: &mut Random) {
         run.supplies.resize_with(self.blocks.len(), Supply::default);
-        for ((block, repeats), supply) in self.blocks.iter().zip(&mut run.supplies) {
-            (0..*repeats).for_each(|_| block.step(&mut run.state, self.net, supply, random));
+        for (block, supply) in self.blocks.iter().zip(&mut run.supplies) {
+            (0..block.repeats).for_each(|_| block.step(&mut run.state, self.net, supply, random));
         }
         match &self.extra {
             Extra::Nothing => {}

@@ -4,6 +4,7 @@
 //! and then give 64 worlds each to a batch, which is judged on its own.
 
 mod anneal;
+mod contender;
 mod kernel;
 mod mixing;
 mod moves;
@@ -17,12 +18,12 @@ mod tuning;
 use itertools::Itertools;
 
 pub(crate) use anneal::anneal;
+use contender::Contender;
 use kernel::Run;
 use mixing::{Judge, Mixing};
 use net::Net;
 use record::{CHAIN_WORLDS, Record};
 use state::State;
-use tuning::Contender;
 
 use crate::exact::Spread;
 use crate::lanes::{LANES, each};
@@ -48,7 +49,7 @@ pub(crate) fn draw(
     request: &Request,
     emit: &mut dyn FnMut(usize, Vec<Spread>, &mut Random),
 ) -> Result<Vec<Diagnosis>, Failure> {
-    let net = Net::new(model);
+    let net = Net::new(&model);
     let mut random = Random::new(request.seed ^ u64::from(request.effort), Stream::Tuning);
     let tuned = tuning::tune(&net, &scatter(&net, &mut random, request.stop)?, request, &mut random)?;
     let batches = request.batches.iter().enumerate().map(|(index, &batch)| {

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use crate::graph::forbids;
-use crate::model::{Model, Scope};
+use crate::lanes::{Indices, LANES, Lanes, each};
+use crate::model::{Model, Potential, Scope};
 use crate::ragged::Ragged;
+use smallvec::SmallVec;
 
 /// Where a broken constraint must be finite, it costs this much more than the worst that its factor allows.
 const SOFT_PENALTY: f64 = 30.0;
@@ -14,15 +15,71 @@ const SOFT_PENALTY: f64 = 30.0;
 const FORBIDDEN: f64 = -1e100;
 
 pub struct Net<'a> {
-    pub model: Model<'a>,
-    /// For each variable: its potentials with its stride in each, its tallies, and its residues with its position.
-    pub potentials: Ragged<(u32, usize)>,
+    pub model: &'a Model<'a>,
+    /// One for each potential.
+    pub tables: Vec<Reader<'a>>,
+    /// For each variable: its potentials, its tallies, and its residues with its position in each.
+    pub edges: Ragged<Edge<'a>>,
     pub tallies: Ragged<u32>,
     pub residues: Ragged<(u32, u32)>,
     /// The log weight of each broken constraint of a residue.
     pub broken: f64,
     classes: Vec<Classes>,
     classes_of_tally: Vec<usize>,
+}
+
+/// Finds each chain's entry in a table.
+#[derive(Clone)]
+pub struct Reader<'a> {
+    weights: &'a [f64],
+    /// Lower weights are read as this.
+    floor: f64,
+    /// Variables, with their strides.
+    axes: SmallVec<[(u32, u32); 2]>,
+}
+
+/// A potential as one of its variables sees it.
+#[derive(Clone)]
+pub struct Edge<'a> {
+    pub potential: u32,
+    stride: u32,
+    /// Over the other variables.
+    others: Reader<'a>,
+}
+
+impl Reader<'_> {
+    #[inline(always)]
+    fn offsets(&self, values: &[Indices]) -> Indices {
+        let mut offsets = [0; LANES];
+        for &(variable, stride) in &self.axes {
+            let values = &values[variable as usize];
+            offsets = each(|lane| offsets[lane] + values[lane] * stride);
+        }
+        offsets
+    }
+
+    #[inline(always)]
+    pub fn read(&self, values: &[Indices]) -> Lanes {
+        Lanes::gather(self.weights, &self.offsets(values)).max(Lanes::splat(self.floor))
+    }
+}
+
+impl Edge<'_> {
+    /// Adds the potential's entry for each of the variable's values.
+    #[inline(always)]
+    pub fn add_to(&self, scores: &mut [Lanes], values: &[Indices]) {
+        let Reader { weights, floor, .. } = self.others;
+        let (offsets, stride) = (self.others.offsets(values), self.stride as usize);
+        if self.others.axes.len() > 1 || weights.len() != 2 * scores.len() {
+            return Lanes::add_rows(scores, weights, &offsets, stride, floor);
+        }
+        // The other variable is a boolean, and choosing between two entries is much quicker than gathering.
+        let step = self.others.axes[0].1 as usize;
+        for (value, score) in scores.iter_mut().enumerate() {
+            let (no, yes) = (weights[value * stride].max(floor), weights[value * stride + step].max(floor));
+            *score += Lanes(each(|lane| if offsets[lane] == 0 { no } else { yes }));
+        }
+    }
 }
 
 /// A tally's table, reduced to the classes of values that it tells apart.
@@ -46,11 +103,22 @@ pub struct Terms {
 }
 
 impl<'a> Net<'a> {
-    pub fn new(model: Model<'a>) -> Net<'a> {
+    pub fn new(model: &'a Model<'a>) -> Net<'a> {
+        Net::with_floors(model, |_| f64::NEG_INFINITY)
+    }
+
+    fn with_floors(model: &'a Model<'a>, floor: fn(&[f64]) -> f64) -> Net<'a> {
         let count = model.len() as usize;
-        let potentials = (0..).zip(&model.potentials).flat_map(|(index, potential)| {
-            let model = &model;
-            potential.scope.iter().map(move |&variable| (variable, (index, model.stride(&potential.scope, variable))))
+        let tables = model.potentials.iter().map(|Potential { scope, weights }| {
+            let axes = scope.iter().map(|&variable| (variable, model.stride(scope, variable) as u32)).collect();
+            Reader { weights, floor: floor(weights), axes }
+        });
+        let tables = tables.collect_vec();
+        let edges = (0..).zip(&tables).flat_map(|(potential, table)| {
+            table.axes.iter().map(move |&(variable, stride)| {
+                let axes = table.axes.iter().copied().filter(|axis| axis.0 != variable).collect();
+                (variable, Edge { potential, stride, others: Reader { axes, ..*table } })
+            })
         });
         let tallies = (0..).zip(&model.tallies).flat_map(|(index, x)| x.members.iter().map(move |&v| (v, index)));
         let residues =
@@ -63,7 +131,8 @@ impl<'a> Net<'a> {
             })
         });
         Net {
-            potentials: Ragged::grouped(count, potentials),
+            edges: Ragged::grouped(count, edges),
+            tables,
             tallies: Ragged::grouped(count, tallies),
             residues: Ragged::grouped(count, residues),
             broken: f64::NEG_INFINITY,
@@ -75,10 +144,7 @@ impl<'a> Net<'a> {
 
     /// The same weights on possible worlds, and finite ones on those that break a constraint of several variables.
     pub fn softened(&self) -> Net<'a> {
-        let mut net = Net { broken: -SOFT_PENALTY, ..Net::new(self.model.clone()) };
-        for potential in net.model.potentials.iter_mut().filter(|potential| forbids(&potential.weights)) {
-            potential.weights = soften(&potential.weights).into();
-        }
+        let mut net = Net { broken: -SOFT_PENALTY, ..Net::with_floors(self.model, soft_floor) };
         for classes in &mut net.classes {
             classes.pairs = sparse(&classes.soft);
         }
@@ -94,7 +160,7 @@ impl<'a> Net<'a> {
     pub fn terms(&self, variables: impl IntoIterator<Item = u32>) -> Terms {
         let mut terms = Terms { priors: variables.into_iter().collect(), ..Terms::default() };
         for &variable in &terms.priors {
-            terms.potentials.extend(self.potentials[variable].iter().map(|link| link.0));
+            terms.potentials.extend(self.edges[variable].iter().map(|edge| edge.potential));
             terms.tallies.extend_from_slice(&self.tallies[variable]);
             terms.residues.extend(self.residues[variable].iter().map(|link| link.0));
         }
@@ -108,8 +174,7 @@ impl<'a> Net<'a> {
     /// Roughly the nanoseconds that it takes to update every variable once, in all lanes.
     pub fn sweep_cost(&self) -> f64 {
         let cost = |x: u32| {
-            self.model.size(x)
-                * (8 + 4 * self.potentials[x].len() + 4 * self.tallies[x].len() + 600 * self.residues[x].len())
+            self.model.size(x) * (8 + 4 * (self.edges[x].len() + self.tallies[x].len())) + 2000 * self.residues[x].len()
         };
         (0..self.model.len()).map(cost).sum::<usize>() as f64
     }
@@ -133,7 +198,8 @@ impl Classes {
         let median = finite.get(finite.len() / 2).copied().unwrap_or(0.0);
         dense.items.iter_mut().for_each(|weight| *weight -= median);
         let pairs = sparse(&dense);
-        dense.items = soften(&dense.items);
+        let floor = soft_floor(&dense.items);
+        dense.items.iter_mut().for_each(|weight| *weight = weight.max(floor));
         let classes = Classes { of_value, pairs, soft: dense, repels: false };
         Classes { repels: !(0..classes.len()).all(|class| classes.attracts(class)), ..classes }
     }
@@ -141,6 +207,18 @@ impl Classes {
     #[inline(always)]
     pub fn len(&self) -> usize {
         self.pairs.len() as usize
+    }
+
+    /// The tally's log weight, given how many members are in each class.
+    #[inline(always)]
+    pub fn score(&self, counts: &[Lanes]) -> Lanes {
+        let mut total = Lanes::ZERO;
+        for (class, &count) in (0..).zip(counts) {
+            for &(other, weight) in &self.pairs[class] {
+                total += count * (counts[other as usize] - f64::from(other == class)) * (weight / 2.0);
+            }
+        }
+        total
     }
 
     /// Whether a member in this class likes no company better than its own.
@@ -154,7 +232,6 @@ fn sparse(dense: &Ragged<f64>) -> Ragged<(u32, f64)> {
     Ragged::from_rows(dense.rows().map(|row| (0..).zip(row).filter(|x| *x.1 != 0.0).map(|x| (x.0, x.1.max(FORBIDDEN)))))
 }
 
-fn soften(weights: &[f64]) -> Vec<f64> {
-    let least = weights.iter().copied().filter(|weight| weight.is_finite()).reduce(f64::min).unwrap_or(0.0);
-    weights.iter().map(|weight| weight.max(least - SOFT_PENALTY)).collect()
+fn soft_floor(weights: &[f64]) -> f64 {
+    weights.iter().copied().filter(|weight| weight.is_finite()).reduce(f64::min).unwrap_or(0.0) - SOFT_PENALTY
 }

@@ -4,7 +4,6 @@ use super::net::{Net, Terms};
 use crate::circuit::Evaluation;
 use crate::lanes::{Indices, LANES, Lanes, each};
 use crate::ragged::Ragged;
-use crate::random::Random;
 
 #[derive(Clone)]
 pub struct State<'a> {
@@ -50,17 +49,6 @@ impl<'a> State<'a> {
         }
     }
 
-    /// Where each chain's world lies in a potential's table.
-    #[inline(always)]
-    fn offsets(&self, net: &Net, potential: u32) -> Indices {
-        let mut offsets = [0; LANES];
-        for &variable in &net.model.potentials[potential as usize].scope {
-            let (size, values) = (net.model.size(variable) as u32, &self.values[variable as usize]);
-            offsets = each(|lane| offsets[lane] * size + values[lane]);
-        }
-        offsets
-    }
-
     /// The sum of some terms in each chain's world.
     #[inline(always)]
     pub fn score(&self, net: &Net, terms: &Terms) -> Lanes {
@@ -69,15 +57,10 @@ impl<'a> State<'a> {
             total += Lanes::gather(&net.model.priors[variable], &self.values[variable as usize]);
         }
         for &potential in &terms.potentials {
-            total += Lanes::gather(&net.model.potentials[potential as usize].weights, &self.offsets(net, potential));
+            total += net.tables[potential as usize].read(&self.values);
         }
         for &tally in &terms.tallies {
-            let counts = &self.counts[tally];
-            for (class, &count) in (0..).zip(counts) {
-                for &(other, weight) in &net.classes(tally).pairs[class] {
-                    total += count * (counts[other as usize] - f64::from(other == class)) * (weight / 2.0);
-                }
-            }
+            total += net.classes(tally).score(&self.counts[tally]);
         }
         for &residue in &terms.residues {
             total += Lanes(each(|lane| self.evaluations[residue as usize][lane].weight.penalized(net.broken)));
@@ -89,14 +72,9 @@ impl<'a> State<'a> {
     #[inline(always)]
     pub fn conditional(&mut self, net: &Net, variable: u32, scores: &mut Vec<Lanes>) {
         let (prior, values) = (&net.model.priors[variable], self.values[variable as usize]);
-        scores.clear();
-        for &weight in prior {
-            scores.push(Lanes::splat(weight));
-        }
-        for &(potential, stride) in &net.potentials[variable] {
-            let offsets = self.offsets(net, potential);
-            let offsets = each(|lane| offsets[lane] - values[lane] * stride as u32);
-            Lanes::add_rows(scores, &net.model.potentials[potential as usize].weights, &offsets, stride);
+        Lanes::set_rows(scores, prior);
+        for edge in &net.edges[variable] {
+            edge.add_to(scores, &self.values);
         }
         for &tally in &net.tallies[variable] {
             let classes = net.classes(tally);
@@ -117,28 +95,28 @@ impl<'a> State<'a> {
         }
     }
 
-    /// The Metropolis-Hastings rule. Gives the variables the `proposed` values, and takes them back in each chain with
-    /// probability `1 - exp(change in excess)`, where `excess` is the log weight less the log chance of proposal.
-    /// Afterwards `proposed` holds the former values.
+    /// Gives the variables the `proposed` values, and takes them back in each chain unless `accept` likes the change in
+    /// `score`. For Metropolis-Hastings, the score is the log weight less the log chance of being proposed.
     #[inline(always)]
     pub fn attempt(
         &mut self,
         net: &Net,
         variables: &[u32],
         proposed: &mut [Indices],
-        random: &mut Random,
-        excess: impl Fn(&State) -> Lanes,
-    ) {
-        let before = excess(self);
+        score: impl Fn(&State) -> Lanes,
+        accept: impl FnOnce(Lanes) -> [bool; LANES],
+    ) -> [bool; LANES] {
+        let before = score(self);
         for (&variable, values) in variables.iter().zip(proposed.iter_mut()) {
             let new = std::mem::replace(values, self.values[variable as usize]);
             self.set(net, variable, new);
         }
-        let accepted = random.accept(excess(self) - before);
+        let accepted = accept(score(self) - before);
         for (&variable, old) in variables.iter().zip(proposed) {
             let new = self.values[variable as usize];
             self.set(net, variable, each(|lane| if accepted[lane] { new[lane] } else { old[lane] }));
         }
+        accepted
     }
 
     /// Trades worlds with another state in the chosen lanes.

@@ -24,7 +24,8 @@ fn assert_invariant(
             continue;
         }
         let sums = exact.iter().scan(0.0, |sum, world| Some(*sum + world.1).inspect(|next| *sum = *next)).collect_vec();
-        let net = Net::new(Model::new(&example.graph()));
+        let model = Model::new(&example.graph());
+        let net = Net::new(&model);
         let (mut step, mut worlds) = (prepare(&net, random), Vec::new());
         for _ in 0..ROUNDS {
             let starts =
@@ -68,7 +69,7 @@ fn blocks_are_invariant() {
         let blocks = Contender::new(kernel, start, random, &|| false).unwrap().kernel.blocks;
         let mut supplies = vec![Supply::default(); blocks.len()];
         Box::new(move |state, random| {
-            blocks.iter().zip(&mut supplies).for_each(|((block, _), supply)| block.step(state, net, supply, random))
+            blocks.iter().zip(&mut supplies).for_each(|(block, supply)| block.step(state, net, supply, random))
         })
     });
 }

@@ -16,7 +16,15 @@ pub(super) struct Cases<T> {
 impl<T: Copy + PartialEq> Cases<T> {
     #[inline]
     pub fn at(&self, argument: i128) -> T {
-        self.listed.binary_search_by_key(&argument, |case| case.0).map_or(self.otherwise, |at| self.listed[at].1)
+        // Cases are mostly consecutive.
+        let guess = self.listed.first().and_then(|first| self.listed.get(argument.wrapping_sub(first.0) as usize));
+        match guess {
+            Some(&(case, result)) if case == argument => result,
+            _ => self
+                .listed
+                .binary_search_by_key(&argument, |case| case.0)
+                .map_or(self.otherwise, |at| self.listed[at].1),
+        }
     }
 
     pub fn map<U>(&self, function: impl Fn(T) -> U) -> Cases<U> {

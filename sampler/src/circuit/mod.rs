@@ -6,6 +6,7 @@
 
 mod bounds;
 mod cases;
+mod diagram;
 mod residue;
 mod split;
 
@@ -16,6 +17,7 @@ use hashbrown::HashTable;
 
 pub(crate) use bounds::Bounds;
 use cases::Cases;
+pub(crate) use diagram::Diagram;
 pub(crate) use residue::Evaluation;
 pub use residue::Residue;
 

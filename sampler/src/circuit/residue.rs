@@ -10,6 +10,9 @@ use xxhash_rust::xxh3::Xxh3Default;
 use super::{Cases, Node};
 use crate::ragged::Ragged;
 
+/// Up to this many readers of a gate are quicker to scan than to search.
+const FEW_READERS: usize = 8;
+
 /// A log weight that counts its infinite terms apart, so that they can be taken back.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Weight {
@@ -64,8 +67,13 @@ pub(super) struct Score {
 
 impl Score {
     pub fn at(&self, value: i128) -> Weight {
-        let linear = if self.slope == 0.0 { 0.0 } else { self.slope * value as f64 };
-        self.cases.at(value) + Weight::finite(linear)
+        let weight = self.cases.at(value);
+        // Converting from 128 bits is slow, and the compiler would do it before it looked at the slope.
+        if self.slope == 0.0 {
+            weight
+        } else {
+            weight + Weight::finite(self.slope * std::hint::black_box(value) as f64)
+        }
     }
 
     pub fn is_zero(&self) -> bool {
@@ -198,10 +206,19 @@ impl<'a> Evaluation<'a> {
     /// Shows `visit` the weight that each of a variable's values would give.
     pub fn survey(&mut self, position: u32, size: usize, mut visit: impl FnMut(usize, Weight)) {
         let current = self.values[position as usize] as usize;
-        visit(current, self.weight);
-        for value in (0..size).filter(|&value| value != current) {
-            self.set(position, value as u32);
-            visit(value, self.weight);
+        let readers = &self.residue.readers[position];
+        let read_whole =
+            self.residue.scores[position as usize].is_some() || readers.first().is_some_and(|x| x.case.is_none());
+        // The values that no lookup lists all weigh the same.
+        let mut unlisted = None;
+        for value in (current..size).chain(0..current) {
+            let listed = read_whole || readers.binary_search_by_key(&Some(value as i128), |reader| reader.case).is_ok();
+            let weight = unlisted.filter(|_| !listed).unwrap_or_else(|| {
+                self.set(position, value as u32);
+                self.weight
+            });
+            unlisted = if listed { unlisted } else { Some(weight) };
+            visit(value, weight);
         }
         self.set(position, current as u32);
     }
@@ -215,11 +232,18 @@ impl<'a> Evaluation<'a> {
             self.weight = self.weight + (score.at(new) - score.at(old));
         }
         let readers = &self.residue.readers[gate];
+        let mut wake = |reader: &Reader| {
+            self.stale.push((Reverse(reader.gate), reader.coefficient.wrapping_mul(new.wrapping_sub(old))))
+        };
+        if readers.len() <= FEW_READERS {
+            return readers
+                .iter()
+                .filter(|reader| reader.case.is_none_or(|case| case == old || case == new))
+                .for_each(wake);
+        }
         for case in [None, Some(old), Some(new)] {
             let from = &readers[readers.partition_point(|reader| reader.case < case)..];
-            for reader in from.iter().take_while(|reader| reader.case == case) {
-                self.stale.push((Reverse(reader.gate), reader.coefficient.wrapping_mul(new.wrapping_sub(old))));
-            }
+            from.iter().take_while(|reader| reader.case == case).for_each(&mut wake);
         }
     }
 }

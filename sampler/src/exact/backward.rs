@@ -5,7 +5,7 @@
 
 use super::forward::{Bucket, Elimination};
 use crate::Mask;
-use crate::lanes::{LANES, Lanes, vectorized};
+use crate::lanes::{Indices, LANES, Lanes, each, vectorized};
 use crate::random::Random;
 
 /// A value that fewer worlds than this are expected to take is not worth a random mask.
@@ -15,7 +15,7 @@ const FEW_WORLDS: f64 = 5.0;
 pub(crate) type Spread = Vec<(u32, Mask)>;
 
 impl Elimination<'_> {
-    /// Completes the worlds that `kept` describes, and shows every variable to `visit`.
+    /// Completes the worlds that `kept` describes, and shows every variable to `visit`. Surplus spreads are ignored.
     pub fn draw(&self, kept: Vec<Spread>, random: &mut Random, visit: &mut dyn FnMut(u32, &Spread)) {
         let mut spreads = vec![Spread::new(); self.model.len() as usize];
         for (&variable, spread) in self.kept.iter().zip(kept) {
@@ -32,10 +32,12 @@ impl Elimination<'_> {
                 for bucket in self.buckets.iter().rev() {
                     cells.divide(self, bucket, &spreads);
                     splitter.begin(self.model.size(bucket.variable), spare.pop().unwrap_or_default());
-                    for (cell, worlds) in cells.worlds.iter().enumerate() {
-                        let offsets = &cells.offsets[cell * bucket.inputs.len()..];
-                        self.conditional(bucket, offsets, splitter.weights.as_flattened_mut());
-                        splitter.split(*worlds, random);
+                    let inputs = bucket.inputs.len();
+                    for (chunk, worlds) in cells.worlds.chunks_mut(LANES).enumerate() {
+                        let offsets = &cells.offsets[chunk * LANES * inputs..];
+                        let offsets = |input| each(|cell| offsets[cell * inputs + input]);
+                        bucket.score(&self.model, offsets, &mut splitter.weights);
+                        splitter.split(worlds, random);
                     }
                     visit(bucket.variable, &splitter.spread);
                     spreads[bucket.variable as usize] = std::mem::take(&mut splitter.spread);
@@ -59,51 +61,38 @@ impl Elimination<'_> {
 
     /// Completes one world with the best value of each variable.
     pub fn maximize(&self, kept: &[u32]) -> Vec<u32> {
-        let mut world = vec![0; self.model.len() as usize];
+        let (mut world, mut scores) = (vec![0; self.model.len() as usize], Vec::new());
         self.kept.iter().zip(kept).for_each(|(&variable, &value)| world[variable as usize] = value);
         for bucket in self.buckets.iter().rev() {
             let inputs = &self.model.potentials[bucket.inputs.clone()];
             let offset =
                 |scope: &[u32]| scope.iter().fold(0, |at, &x| at * self.model.size(x) + world[x as usize] as usize);
-            let offsets: Vec<usize> = inputs.iter().map(|input| offset(&input.scope)).collect();
-            let mut scores = vec![0.0; self.model.size(bucket.variable)];
-            self.conditional(bucket, &offsets, &mut scores);
-            world[bucket.variable as usize] = heaviest(&scores) as u32;
+            bucket.score(&self.model, |input| [offset(&inputs[input].scope) as u32; LANES], &mut scores);
+            world[bucket.variable as usize] = heaviest(&scores).0[0];
         }
         world
     }
-
-    /// Writes the log weight of each value, where the parents select these offsets in the bucket's inputs.
-    #[inline(always)]
-    fn conditional(&self, bucket: &Bucket, offsets: &[usize], scores: &mut [f64]) {
-        let prior = &self.model.priors[bucket.variable];
-        let scores = &mut scores[..prior.len()];
-        scores.copy_from_slice(prior);
-        for (input, &offset) in self.model.potentials[bucket.inputs.clone()].iter().zip(offsets) {
-            let stride = self.model.stride(&input.scope, bucket.variable);
-            let weights = &input.weights[offset..];
-            scores.iter_mut().enumerate().for_each(|(value, score)| *score += weights[value * stride]);
-        }
-    }
 }
 
+/// In each lane, the value with the largest weight, and that weight.
 #[inline(always)]
-fn heaviest(weights: &[f64]) -> usize {
-    let mut best = (0, weights[0]);
-    for (value, &weight) in weights.iter().enumerate() {
-        best = if weight > best.1 { (value, weight) } else { best };
+fn heaviest(weights: &[Lanes]) -> (Indices, Lanes) {
+    let (mut values, mut largest) = ([0; LANES], weights[0]);
+    for (value, weight) in (1..).zip(&weights[1..]) {
+        values = each(|lane| if weight.0[lane] > largest.0[lane] { value } else { values[lane] });
+        largest = weight.max(largest);
     }
-    best.0
+    (values, largest)
 }
 
 #[derive(Default)]
 struct Cells {
     worlds: Vec<Mask>,
-    /// For each cell, an offset in each input.
-    offsets: Vec<usize>,
+    /// For each cell, an offset in each input; padded to whole lanes.
+    offsets: Vec<u32>,
     coarse_worlds: Vec<Mask>,
-    coarse_offsets: Vec<usize>,
-    strides: Vec<usize>,
+    coarse_offsets: Vec<u32>,
+    strides: Vec<u32>,
 }
 
 impl Cells {
@@ -120,27 +109,27 @@ impl Cells {
             self.worlds.clear();
             self.offsets.clear();
             self.strides.clear();
-            self.strides.extend(inputs.iter().map(|input| elimination.model.stride(&input.scope, parent)));
+            self.strides.extend(inputs.iter().map(|input| elimination.model.stride(&input.scope, parent) as u32));
             for (cell, offsets) in self.coarse_worlds.iter().zip(self.coarse_offsets.chunks_exact(inputs.len())) {
                 for (value, worlds) in &spreads[parent as usize] {
                     let worlds = *cell & *worlds;
                     if !worlds.is_empty() {
                         self.worlds.push(worlds);
                         for (offset, stride) in offsets.iter().zip(&self.strides) {
-                            self.offsets.push(offset + *value as usize * stride);
+                            self.offsets.push(offset + value * stride);
                         }
                     }
                 }
             }
         }
+        self.offsets.resize(self.worlds.len().next_multiple_of(LANES) * inputs.len(), 0);
     }
 }
 
-/// Deals the worlds of each cell out among one variable's values.
+/// Deals the worlds of each cell out among one variable's values, sixteen cells at a time.
 #[derive(Default)]
 struct Splitter {
-    size: usize,
-    weights: Vec<[f64; LANES]>,
+    weights: Vec<Lanes>,
     spread: Spread,
     /// Where each value is in `spread`.
     places: Vec<usize>,
@@ -148,52 +137,61 @@ struct Splitter {
 
 impl Splitter {
     #[inline(always)]
-    fn begin(&mut self, size: usize, mut spread: Spread) {
-        spread.clear();
-        (self.size, self.spread) = (size, spread);
-        self.weights.resize(size.div_ceil(LANES), [0.0; LANES]);
+    fn begin(&mut self, size: usize, spread: Spread) {
+        self.spread = spread;
+        self.spread.clear();
         self.places.clear();
         self.places.resize(size, usize::MAX);
     }
 
-    /// Likely values take their share of the worlds by a random mask; the worlds that are left draw one by one.
+    /// Likely values take their share of a cell by a random mask; the worlds that are left draw one by one.
     #[inline(always)]
-    fn split(&mut self, mut worlds: Mask, random: &mut Random) {
-        let Splitter { size, weights, spread, places } = self;
-        let mut value = heaviest(&weights.as_flattened()[..*size]);
-        let largest = weights.as_flattened()[value];
-        for chunk in weights.iter_mut() {
-            *chunk = (Lanes(*chunk) - largest).exp().0;
+    fn split(&mut self, cells: &mut [Mask], random: &mut Random) {
+        let Splitter { weights, spread, places } = self;
+        let (mut values, largest) = heaviest(weights);
+        let mut total = Lanes::ZERO;
+        for weight in weights.iter_mut() {
+            *weight = (*weight - largest).exp();
+            total += *weight;
         }
-        let weights = &mut weights.as_flattened_mut()[..*size];
-        loop {
-            let weight = std::mem::take(&mut weights[value]);
-            let others: f64 = weights.iter().sum();
-            if others > 0.0 && f64::from(worlds.count()) * weight < FEW_WORLDS * (weight + others) {
-                weights[value] = weight;
-                break;
+        for (lane, worlds) in cells.iter_mut().enumerate() {
+            let mut total = total.0[lane];
+            loop {
+                let value = values[lane] as usize;
+                let weight = weights[value].0[lane];
+                if f64::from(worlds.count()) * weight < FEW_WORLDS * total {
+                    break;
+                }
+                weights[value].0[lane] = 0.0;
+                let (mut others, mut next) = (0.0, (0, 0.0));
+                for (value, weight) in (0..).zip(weights.iter()) {
+                    others += weight.0[lane];
+                    next = if weight.0[lane] > next.1 { (value, weight.0[lane]) } else { next };
+                }
+                let left = random.subset(*worlds, others / total);
+                if left != *worlds {
+                    *worlds_of(spread, places, value) |= *worlds ^ left;
+                }
+                (*worlds, total, values[lane]) = (left, others, next.0);
+                if left.is_empty() {
+                    break;
+                }
             }
-            let left = random.subset(worlds, others / (weight + others));
-            if left != worlds {
-                *worlds_of(spread, places, value) |= worlds ^ left;
-            }
-            if left.is_empty() {
-                return;
-            }
-            (worlds, value) = (left, heaviest(weights));
         }
-        let mut total = 0.0;
+        let mut total = Lanes::ZERO;
         for weight in weights.iter_mut() {
             total += *weight;
             *weight = total;
         }
-        worlds.for_each(
-            #[inline(always)]
-            |world| {
-                let target = random.uniform() * total;
-                worlds_of(spread, places, weights.partition_point(|&sum| sum <= target)).insert(world);
-            },
-        );
+        for (lane, worlds) in cells.iter().enumerate() {
+            worlds.for_each(
+                #[inline(always)]
+                |world| {
+                    let target = random.uniform() * total.0[lane];
+                    worlds_of(spread, places, weights.partition_point(|sum| sum.0[lane] <= target)).insert(world);
+                },
+            );
+        }
     }
 }
 

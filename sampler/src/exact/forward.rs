@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::lanes::{LANES, Lanes, each, vectorized};
+use crate::lanes::{Indices, LANES, Lanes, each, vectorized};
 use crate::model::{Model, Potential, Scope};
 use crate::request::{Failure, Stop, poll};
 
@@ -19,6 +19,23 @@ pub(super) struct Bucket {
     pub parents: Scope,
     /// Among the elimination's potentials. With the variable's prior, they are all that still read it.
     pub inputs: Range<usize>,
+}
+
+impl Bucket {
+    /// Sets `scores` to the log weight of each value, where the parents select these `offsets` in each input.
+    #[inline(always)]
+    pub fn score(&self, model: &Model, offsets: impl Fn(usize) -> Indices, scores: &mut Vec<Lanes>) {
+        Lanes::set_rows(scores, &model.priors[self.variable]);
+        for (index, input) in model.potentials[self.inputs.clone()].iter().enumerate() {
+            Lanes::add_rows(
+                scores,
+                &input.weights,
+                &offsets(index),
+                model.stride(&input.scope, self.variable),
+                f64::NEG_INFINITY,
+            );
+        }
+    }
 }
 
 /// The distribution of each eliminated variable given its parents.
@@ -140,24 +157,17 @@ impl Scratch {
             push_offsets(model, &input.scope, trailing, &mut self.inner);
             self.inner.resize((index + 1) * padded, 0);
         }
-        self.scores.resize(prior.len(), Lanes::ZERO);
+
         self.message.clear();
         self.message.reserve_exact(rows * columns + LANES);
         for row in 0..rows {
             for column in (0..columns).step_by(LANES) {
-                for (score, &weight) in self.scores.iter_mut().zip(prior) {
-                    *score = Lanes::splat(weight);
-                }
-                for (index, input) in inputs.iter().enumerate() {
-                    let inner = &self.inner[index * padded + column..][..LANES];
-                    let offsets = each(|lane| self.outer[index * rows + row] + inner[lane]);
-                    Lanes::add_rows(
-                        &mut self.scores,
-                        &input.weights,
-                        &offsets,
-                        model.stride(&input.scope, bucket.variable),
-                    );
-                }
+                let offsets = |input: usize| {
+                    let (outer, inner) =
+                        (self.outer[input * rows + row], &self.inner[input * padded + column..][..LANES]);
+                    each(|lane| outer + inner[lane])
+                };
+                bucket.score(model, offsets, &mut self.scores);
                 let total = match combine {
                     Combine::Sum => Lanes::log_sum(&self.scores),
                     Combine::Max => Lanes::largest(&self.scores),

@@ -7,13 +7,15 @@
 
 use itertools::Itertools;
 
+use super::experience::Experience;
+use super::groups::{self, WEAK};
 use super::hub::Hub;
-use super::links::{self, Link, WEAK};
-use super::local;
+
+use crate::Mask;
 use crate::chains::net::{Net, Terms};
 use crate::chains::record::CHAIN_WORLDS;
 use crate::chains::state::State;
-use crate::exact::{Combine, Elimination, Spread, order};
+use crate::exact::{Combine, Elimination, order};
 use crate::lanes::{Indices, LANES, Lanes, each, vectorized};
 use crate::model::Model;
 use crate::ragged::Ragged;
@@ -23,46 +25,58 @@ use crate::request::{Failure, Stop, poll};
 /// Bucket entries that a block may cost for each of its values.
 const ENTRIES_PER_VALUE: usize = 2048;
 
-/// What chains have seen, from which proposals are fitted.
-pub struct Experience {
-    /// For each variable, the share of each value, none of them 0.
-    pub beliefs: Ragged<f64>,
-    /// The tallies' counts at some moments.
-    pub counts: Vec<Ragged<Lanes>>,
+/// What a proposal gives up to be affordable.
+#[derive(Clone, Copy)]
+struct Compromise {
+    /// Tables weaker than this become fields.
+    weak: f64,
+    /// Tallies that are tied by more than this for each member share a hub.
+    shared: f64,
 }
+
+const COMPROMISES: [Compromise; 6] = [
+    Compromise { weak: WEAK / 8.0, shared: f64::INFINITY },
+    Compromise { weak: WEAK / 8.0, shared: 0.4 },
+    Compromise { weak: WEAK, shared: 0.1 },
+    Compromise { weak: WEAK, shared: 0.0 },
+    Compromise { weak: 0.2, shared: 0.0 },
+    Compromise { weak: f64::INFINITY, shared: 0.0 },
+];
 
 pub struct Block<'a> {
     pub variables: Vec<u32>,
+    /// How often it is proposed in a step.
+    pub repeats: usize,
     /// Over `variables`, and then the hubs.
     proposal: Elimination<'a>,
     /// The terms that the proposal lacks, and what it has in their place.
     replaced: Terms,
     fields: Ragged<f64>,
-    hubs: Vec<(u32, Hub)>,
+    hubs: Vec<Hub>,
 }
 
 /// Proposals that one block has drawn ahead.
 #[derive(Clone, Default)]
 pub struct Supply {
-    spreads: Vec<Spread>,
+    /// For each variable, the binary digits of its value in each world.
+    digits: Ragged<Mask>,
     left: usize,
     proposed: Vec<Indices>,
 }
 
 impl<'a> Block<'a> {
     pub fn fit_all(net: &Net<'a>, experience: &Experience, stop: Stop) -> Result<Vec<Block<'a>>, Failure> {
-        let links =
-            net.model.potentials.iter().map(|x| Link::measure(&net.model, x, &experience.beliefs)).collect_vec();
-        let mut blocks = Vec::new();
-        for variables in links::group(net, &links) {
+        let (mut blocks, mut groups) = (Vec::new(), groups::partition(net, experience));
+        while let Some(variables) = groups.pop() {
             poll(stop)?;
-            // The weakest tables give way until the rest can be afforded.
-            for weak in [WEAK / 8.0, WEAK, WEAK * 8.0, WEAK * 32.0, f64::INFINITY] {
-                if let Some(block) = Block::fit(net, &variables, &links, weak, experience, stop)? {
-                    blocks.push(block);
-                    break;
-                }
-            }
+            let fits = COMPROMISES.iter().map(|&compromise| Block::fit(net, &variables, compromise, experience, stop));
+            let Some(block) = fits.filter_map(Result::transpose).next().transpose()? else { continue };
+            // Tallies that share a hub also get a block each, in which to part ways.
+            let sharing = block.hubs.iter().filter(|hub| hub.tallies.len() > 1).flat_map(|hub| &hub.tallies);
+            let members =
+                sharing.map(|&tally| net.model.tallies[tally as usize].members.iter().copied().sorted().collect_vec());
+            groups.extend(members.filter(|members| members.len() < variables.len()));
+            blocks.push(block);
         }
         Ok(blocks)
     }
@@ -70,8 +84,8 @@ impl<'a> Block<'a> {
     fn fit(
         net: &Net<'a>,
         variables: &[u32],
-        links: &[Link],
-        weak: f64,
+
+        Compromise { weak, shared }: Compromise,
         experience: &Experience,
         stop: Stop,
     ) -> Result<Option<Block<'a>>, Failure> {
@@ -80,30 +94,26 @@ impl<'a> Block<'a> {
         };
         let members = |tally: u32| &net.model.tallies[tally as usize].members;
         let mut replaced = Terms { priors: Default::default(), ..net.terms(variables.iter().copied()) };
-        let hubs = replaced.tallies.iter().filter(|&&tally| local(members(tally)).is_some()).map(|&tally| {
-            let seen = experience.counts.iter().map(|counts| &counts[tally]).collect_vec();
-            (tally, Hub::fit(net.classes(tally), members(tally).len(), &seen))
-        });
-        let hubs = hubs.collect_vec();
+        let inside = replaced.tallies.iter().copied().filter(|&tally| local(members(tally)).is_some()).collect_vec();
+        let hubs = groups::bundle(net, &experience.links, &inside, &replaced.potentials, shared);
+        let hubs = hubs.into_iter().map(|tallies| Hub::fit(net, tallies, &experience.counts)).collect_vec();
 
         let priors = variables.iter().map(|&variable| net.model.priors[variable].to_vec());
-        let offsets = hubs.iter().map(|(_, hub)| hub.planes.iter().map(|plane| plane.offset).collect());
+        let offsets = hubs.iter().map(|hub| hub.planes.iter().map(|plane| plane.offset).collect());
         let mut model = Model::with_priors(Ragged::from_rows(priors.chain(offsets)));
-        for (center, (tally, hub)) in (variables.len() as u32..).zip(&hubs) {
-            let classes = &net.classes(*tally).of_value;
-            let spoke = hub
-                .planes
-                .iter()
-                .flat_map(|plane| classes.iter().map(|&class| plane.field[class as usize]))
-                .collect_vec();
-            local(members(*tally))
-                .into_iter()
-                .flatten()
-                .for_each(|member| model.add(&[center, member], spoke.clone().into()));
+        for (center, hub) in (variables.len() as u32..).zip(&hubs) {
+            for (at, &tally) in (0..).zip(&hub.tallies) {
+                let pairs = hub.planes.iter().cartesian_product(&net.classes(tally).of_value);
+                let spoke = pairs.map(|(plane, &class)| plane.fields[at][class as usize]).collect_vec();
+                local(members(tally))
+                    .into_iter()
+                    .flatten()
+                    .for_each(|member| model.add(&[center, member], spoke.clone().into()));
+            }
         }
         let mut fields = Ragged::filled(net.model.sizes(variables), 0.0);
         for index in std::mem::take(&mut replaced.potentials) {
-            let (potential, link) = (&net.model.potentials[index as usize], &links[index as usize]);
+            let (potential, link) = (&net.model.potentials[index as usize], &experience.links[index as usize]);
             if let Some(scope) = local(&potential.scope).filter(|_| link.strength > weak) {
                 model.add(&scope, potential.weights.clone());
                 continue;
@@ -117,10 +127,10 @@ impl<'a> Block<'a> {
             }
         }
 
-        let budget = ENTRIES_PER_VALUE * model.priors.items.len();
+        let budget = ENTRIES_PER_VALUE * experience.reach() * model.priors.items.len();
         let Some(order) = order::complete(&model, budget, 1, stop)? else { return Ok(None) };
         let (proposal, _) = Elimination::new(model, &order, Combine::Sum, stop)?;
-        Ok(Some(Block { variables: variables.to_vec(), proposal, replaced, fields, hubs }))
+        Ok(Some(Block { variables: variables.to_vec(), repeats: 1, proposal, replaced, fields, hubs }))
     }
 
     /// Proposes new values for the block in every chain.
@@ -133,35 +143,44 @@ impl<'a> Block<'a> {
                     net,
                     &self.variables,
                     &mut supply.proposed,
-                    random,
                     #[inline(always)]
                     |state| self.excess(state, net),
+                    #[inline(always)]
+                    |change| random.accept(change),
                 );
             },
         )
     }
 
-    /// Takes a proposal only where it is heavier. This is no sampler, but it climbs.
-    pub fn climb(&self, state: &mut State, net: &Net, supply: &mut Supply, random: &mut Random) {
+    /// Takes a proposal wherever it is heavier by `margin`, and returns whether any chain did. This is no sampler.
+    pub fn climb(&self, state: &mut State, net: &Net, margin: f64, supply: &mut Supply, random: &mut Random) -> bool {
         self.propose(supply, random);
-        local::symmetric(state, net, &self.variables, &mut supply.proposed, 1e6, random);
+        let terms = net.terms(self.variables.iter().copied());
+        let weight = |state: &State| state.score(net, &terms);
+        let heavier = |gain: Lanes| gain.0.map(|gain| gain > margin);
+        state.attempt(net, &self.variables, &mut supply.proposed, weight, heavier).contains(&true)
     }
 
     /// Each chain takes the next bit of its own word of the supply's masks.
     #[inline(always)]
     fn propose(&self, supply: &mut Supply, random: &mut Random) {
         if supply.left == 0 {
-            (supply.spreads, supply.left) = (self.proposal.complete(Vec::new(), random), CHAIN_WORLDS);
+            let digits = self.fields.rows().map(|values| values.len().next_power_of_two().ilog2() as usize);
+            (supply.digits, supply.left) = (Ragged::filled(digits, Mask::NONE), CHAIN_WORLDS);
+            self.proposal.draw(Vec::new(), random, &mut |variable, spread| {
+                for (value, worlds) in spread.iter().filter(|_| variable < self.fields.len()) {
+                    let digits = supply.digits[variable].iter_mut().enumerate();
+                    digits.filter(|digit| value >> digit.0 & 1 == 1).for_each(|digit| *digit.1 |= *worlds);
+                }
+            });
         }
         supply.left -= 1;
-        supply.proposed.clear();
-        for spread in &supply.spreads[..self.variables.len()] {
-            let mut values = [0; LANES];
-            for (value, worlds) in spread {
-                values =
-                    each(|lane| if worlds.0[lane] >> supply.left & 1 == 1 { u64::from(*value) } else { values[lane] });
+        supply.proposed.resize(self.variables.len(), [0; LANES]);
+        for (variable, values) in (0..).zip(&mut supply.proposed) {
+            *values = [0; LANES];
+            for digit in supply.digits[variable].iter().rev() {
+                *values = each(|lane| 2 * values[lane] + (digit.0[lane] >> supply.left & 1) as u32);
             }
-            supply.proposed.push(each(|lane| values[lane] as u32));
         }
     }
 
@@ -172,8 +191,8 @@ impl<'a> Block<'a> {
         for (at, &variable) in (0..).zip(&self.variables) {
             stand_ins += Lanes::gather(&self.fields[at], &state.values[variable as usize]);
         }
-        for (tally, hub) in &self.hubs {
-            stand_ins += hub.score(&state.counts[*tally]);
+        for hub in &self.hubs {
+            stand_ins += hub.score(&state.counts);
         }
         state.score(net, &self.replaced) - stand_ins
     }

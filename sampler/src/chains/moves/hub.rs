@@ -1,98 +1,110 @@
-//! A stand-in for a tally that elimination can afford.
+//! A stand-in for tallies that elimination can afford.
 //!
 //! A tally's log weight is a quadratic in its counts, and ties every member to every other. Near any one set of counts
 //! it is close to its tangent plane, which ties nothing: it is a field on each member alone. A hub is a new variable
-//! that picks one of a few such planes, one for each class on which the members might agree. The tally's clique
-//! becomes a star, and the star's weight is the sum of the planes' exponentials.
+//! that picks one of a few such planes: one for each class on which the members might agree, and one for each split
+//! that chains have met. The tally's clique becomes a star, whose weight is the sum of the planes' exponentials.
+//!
+//! Tallies that move as one, like those of the words of a long name, can share a hub.
 
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use crate::chains::net::Classes;
-use crate::lanes::{LANES, Lanes, vectorized};
+use crate::chains::net::{Classes, Net};
+use crate::lanes::{Lanes, vectorized};
+use crate::ragged::Ragged;
 
-/// Rounds of moving each plane to the counts that it is responsible for.
-const ROUNDS: usize = 3;
+/// Counts whose weight the planes underrate by more than this many nats get a plane of their own.
+const TOLERANCE: f64 = 1.0;
+/// The most planes that are added for each tally, and for a hub.
+const ADDED_PER_TALLY: usize = 4;
+const MOST_ADDED: usize = 24;
+/// A member does not pair with itself. Leaving out half a member more flattens the planes a little, so that they err
+/// on both sides and the proposal's tails are heavier.
+const LEFT_OUT: f64 = 1.5;
 
 pub struct Plane {
     pub offset: f64,
-    /// For each class, what a member in it adds.
-    pub field: Vec<f64>,
-}
-
-impl Plane {
-    /// The plane that touches the tally's weight at these counts, where a member sees all the members but itself.
-    fn tangent(classes: &Classes, counts: &[f64]) -> Plane {
-        let members: f64 = counts.iter().sum();
-        let dot = |row: &[f64]| row.iter().zip(counts).map(|(weight, count)| weight * count).sum::<f64>();
-        let field = classes.soft.rows().map(|row| dot(row) * (members - 1.0) / members).collect_vec();
-        Plane { offset: -dot(&field) / 2.0, field }
-    }
-
-    #[inline(always)]
-    fn score(&self, counts: &[Lanes]) -> Lanes {
-        let mut score = Lanes::splat(self.offset);
-        for (&count, &weight) in counts.iter().zip(&self.field) {
-            score += count * weight;
-        }
-        score
-    }
+    /// For each of the hub's tallies, what a member in each class adds.
+    pub fields: Ragged<f64>,
 }
 
 pub struct Hub {
+    pub tallies: Vec<u32>,
     pub planes: Vec<Plane>,
 }
 
 impl Hub {
-    /// Starts from the corners where all members agree, and moves towards the counts that chains have `seen`.
-    pub fn fit(classes: &Classes, members: usize, seen: &[&[Lanes]]) -> Hub {
-        let corner =
-            |class: usize| (0..classes.len()).map(|x| if x == class { members as f64 } else { 0.0 }).collect_vec();
-        let mut corners = (0..classes.len()).filter(|&class| classes.attracts(class)).map(corner).collect_vec();
-        if corners.is_empty() {
-            corners.push(vec![members as f64 / classes.len() as f64; classes.len()]);
+    /// Starts from the corners where all members agree, and adds planes at the worst of the counts that were `seen`.
+    pub fn fit(net: &Net, tallies: Vec<u32>, seen: &[Ragged<Lanes>]) -> Hub {
+        let mut hub = Hub { tallies, planes: Vec::new() };
+        let classes = hub.tallies.iter().map(|&tally| net.classes(tally));
+        for class in 0..classes.map(|classes| if classes.repels { 1 } else { classes.len() }).max().unwrap_or(0) {
+            hub.add_plane(net, |tally| {
+                let (classes, members) = (net.classes(tally), net.model.tallies[tally as usize].members.len() as f64);
+                let share =
+                    |x| if classes.repels { 1.0 / classes.len() as f64 } else { f64::from(x == class % classes.len()) };
+                (0..classes.len()).map(|other| members * share(other)).collect()
+            });
         }
-        let mut hub = Hub { planes: corners.iter().map(|corner| Plane::tangent(classes, corner)).collect() };
-        vectorized(
-            #[inline(always)]
-            || {
-                for _ in 0..if seen.is_empty() { 0 } else { ROUNDS } {
-                    hub = hub.improved(classes, &corners, seen);
-                }
-            },
-        );
+        for _ in 0..MOST_ADDED.min(ADDED_PER_TALLY * hub.tallies.len()) {
+            let Some((counts, lane)) = hub.most_underrated(net, seen) else { break };
+            hub.add_plane(net, |tally| counts[tally].iter().map(|count| count.0[lane]).collect());
+        }
         hub
     }
 
-    /// One round of expectation-maximisation. A plane that explains nothing stays at its corner.
-    #[inline(always)]
-    fn improved(&self, classes: &Classes, corners: &[Vec<f64>], seen: &[&[Lanes]]) -> Hub {
-        let mut sums = vec![Lanes::ZERO; corners.len() * classes.len()];
-        for counts in seen {
-            let total = self.score(counts);
-            for (plane, sums) in self.planes.iter().zip(sums.chunks_mut(classes.len())) {
-                let share = (plane.score(counts) - total).exp();
-                for (sum, &count) in sums.iter_mut().zip(*counts) {
-                    *sum += share * count;
+    /// Adds the plane that touches the tallies' weight at these counts.
+    fn add_plane(&mut self, net: &Net, counts: impl Fn(u32) -> Vec<f64>) {
+        let tangents = self.tallies.iter().map(|&tally| tangent(net.classes(tally), &counts(tally)));
+        let (offsets, fields): (Vec<f64>, Vec<Vec<f64>>) = tangents.unzip();
+        self.planes.push(Plane { offset: offsets.iter().sum(), fields: Ragged::from_rows(fields) });
+    }
+
+    fn most_underrated<'a>(&self, net: &Net, seen: &'a [Ragged<Lanes>]) -> Option<(&'a Ragged<Lanes>, usize)> {
+        let (mut worst, mut place) = (TOLERANCE, None);
+        vectorized(
+            #[inline(always)]
+            || {
+                for counts in seen {
+                    let mut errors = Lanes::ZERO - self.score(counts);
+                    for &tally in &self.tallies {
+                        errors += net.classes(tally).score(&counts[tally]);
+                    }
+                    for (lane, &error) in errors.0.iter().enumerate() {
+                        if error > worst {
+                            (worst, place) = (error, Some((counts, lane)));
+                        }
+                    }
                 }
-            }
-        }
-        let planes = corners.iter().zip(sums.chunks(classes.len())).map(|(corner, sums)| {
-            let counts =
-                corner.iter().zip(sums).map(|(corner, sum)| corner * 32.0 / LANES as f64 + sum.sum()).collect_vec();
-            let scale = corner.iter().sum::<f64>() / counts.iter().sum::<f64>();
-            Plane::tangent(classes, &counts.iter().map(|count| count * scale).collect_vec())
-        });
-        Hub { planes: planes.collect() }
+            },
+        );
+        place
     }
 
     /// The star's log weight, with the hub summed out.
     #[inline(always)]
-    pub fn score(&self, counts: &[Lanes]) -> Lanes {
-        let mut scores = SmallVec::<[Lanes; 8]>::new();
+    pub fn score(&self, counts: &Ragged<Lanes>) -> Lanes {
+        let mut scores = SmallVec::<[Lanes; 12]>::new();
         for plane in &self.planes {
-            scores.push(plane.score(counts));
+            let mut score = Lanes::splat(plane.offset);
+            for (at, &tally) in (0..).zip(&self.tallies) {
+                for (&count, &weight) in counts[tally].iter().zip(&plane.fields[at]) {
+                    score += count * weight;
+                }
+            }
+            scores.push(score);
         }
         Lanes::log_sum(&scores)
     }
+}
+
+/// The offset and the field of one tally's plane at these counts.
+fn tangent(classes: &Classes, counts: &[f64]) -> (f64, Vec<f64>) {
+    let members: f64 = counts.iter().sum();
+    let dot = |row: &[f64]| row.iter().zip(counts).map(|(weight, count)| weight * count).sum::<f64>();
+    let pulls = classes.soft.rows().map(dot).collect_vec();
+    let own = classes.soft.rows().enumerate().map(|(class, row)| row[class]).collect_vec();
+    let field = pulls.iter().map(|pull| pull * (1.0 - LEFT_OUT / members)).collect_vec();
+    ((dot(&pulls) - dot(&own)) / 2.0 - dot(&field), field)
 }

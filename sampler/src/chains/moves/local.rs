@@ -70,7 +70,7 @@ pub fn sweep(state: &mut State, net: &Net, coldness: f64, random: &mut Random) {
 
 /// Attempts a proposal that is as likely as its reverse.
 #[inline(always)]
-pub fn symmetric(
+fn symmetric(
     state: &mut State,
     net: &Net,
     variables: &[u32],
@@ -83,9 +83,10 @@ pub fn symmetric(
         net,
         variables,
         proposed,
-        random,
         #[inline(always)]
-        |state| state.score(net, &terms) * coldness,
+        |state| state.score(net, &terms),
+        #[inline(always)]
+        |gain| random.accept(gain * coldness),
     );
 }
 

@@ -2,7 +2,8 @@
 
 pub(super) mod blocks;
 pub(super) mod clusters;
+pub(super) mod experience;
+mod groups;
 mod hub;
-mod links;
 pub(super) mod local;
 pub(super) mod tempering;

@@ -34,9 +34,6 @@ pub struct Replicas<'a> {
 }
 
 impl<'a> Ladder<'a> {
-    /// Roughly the cost of a step, in sweeps, before any rungs have been added.
-    pub const FIRST_SWEEPS: f64 = FIRST_RUNGS as f64 * 1.5;
-
     pub fn new(net: &Net<'a>) -> Ladder<'a> {
         let coldness = (0..FIRST_RUNGS as i32).map(|rung| 0.6f64.powi(rung)).chain([HOTTEST]).collect();
         Ladder { soft: net.softened(), terms: net.terms(0..net.model.len()), coldness }

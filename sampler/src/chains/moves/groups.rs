@@ -1,0 +1,110 @@
+//! Finds the variables that must move together, from how tightly tables tie them.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::experience::{Experience, Link, entropy};
+use crate::chains::net::Net;
+use crate::partition::Partition;
+use crate::ragged::Ragged;
+
+/// Groups tied by less than this many nats move apart.
+pub const WEAK: f64 = 0.02;
+/// So do two lone variables, unless one tells this share of what there is to know about the other.
+const TELLING: f64 = 0.2;
+/// The most nats by which lone variables may be tied to the rest; beyond it, their block would seldom be accepted.
+const LOOSE_ENOUGH: f64 = 1.5;
+/// The bulk of a block is limited, since every part adds to its rejections. A lone variable's bulk is 1.
+const MOST_BULK: usize = 96;
+const TALLY_BULK: usize = 6;
+
+/// A set of variables on its way to becoming a block.
+#[derive(Default)]
+struct Group {
+    members: Vec<u32>,
+    bulk: usize,
+    has_tally: bool,
+    /// The largest of its subgroups, perhaps itself, that are loose enough to be blocks.
+    blocks: Vec<Vec<u32>>,
+    /// The strength of its ties to each other group.
+    ties: BTreeMap<u32, f64>,
+}
+
+/// The variables of each block, sorted. Starting from tallies and lone variables, groups merge by their strongest ties.
+pub fn partition(net: &Net, experience: &Experience) -> Vec<Vec<u32>> {
+    let (model, beliefs) = (net.model, &experience.beliefs);
+    let mut homes = (0..model.len()).collect_vec();
+    let mut groups = (0..model.len()).map(|x| Group { members: vec![x], bulk: 1, ..Group::default() }).collect_vec();
+    let mut ties = BTreeMap::new();
+    for tally in &model.tallies {
+        let home = groups.len() as u32;
+        for &member in &tally.members {
+            let former = std::mem::replace(&mut homes[member as usize], home);
+            if former >= model.len() {
+                ties.insert((former, home), 1e3);
+            }
+        }
+        groups.push(Group {
+            members: tally.members.clone(),
+            bulk: TALLY_BULK,
+            has_tally: true,
+            blocks: vec![tally.members.clone()],
+            ..Group::default()
+        });
+    }
+    for (potential, link) in model.potentials.iter().zip(&experience.links) {
+        let ends = potential.scope.iter().map(|&variable| homes[variable as usize]).sorted().dedup().collect_vec();
+        for [&a, &b] in ends.iter().array_combinations() {
+            *ties.entry((a, b)).or_insert(0.0) += link.strength / (ends.len() - 1) as f64;
+        }
+    }
+    for (&(a, b), &strength) in &ties {
+        groups[a as usize].ties.insert(b, strength);
+        groups[b as usize].ties.insert(a, strength);
+    }
+
+    let doubt = |a: u32, b: u32| if b < model.len() { entropy(&beliefs[a]).min(entropy(&beliefs[b])) } else { 0.0 };
+    let ties = ties.into_iter().filter(|&((a, b), strength)| strength > WEAK && strength > TELLING * doubt(a, b));
+    let mut partition = Partition::new(groups.len());
+    for ((a, b), _) in ties.sorted_by(|x, y| y.1.total_cmp(&x.1)) {
+        let (a, b) = (partition.root(a), partition.root(b));
+        if a == b || groups[a as usize].bulk + groups[b as usize].bulk > MOST_BULK * experience.reach() {
+            continue;
+        }
+        partition.join(a, b);
+        let (root, other) = (a.min(b), std::mem::take(&mut groups[a.max(b) as usize]));
+        let group = &mut groups[root as usize];
+        group.members.extend(other.members);
+        group.bulk += other.bulk;
+        group.has_tally |= other.has_tally;
+        group.blocks.extend(other.blocks);
+        other.ties.into_iter().for_each(|(end, strength)| *group.ties.entry(end).or_insert(0.0) += strength);
+        group.ties.retain(|&end, _| partition.root(end) != root);
+        if group.has_tally || group.ties.values().sum::<f64>() <= LOOSE_ENOUGH {
+            group.blocks = vec![group.members.clone()];
+        }
+    }
+    let blocks = groups.into_iter().flat_map(|group| group.blocks);
+    blocks.map(|members| members.into_iter().sorted_unstable().dedup().collect()).collect()
+}
+
+/// Parts the sorted `tallies` into bundles, joining two if `potentials` tie them by more than `shared` for each member
+/// of the larger, or if they have a member in common and anything at all is shared.
+pub fn bundle(net: &Net, links: &[Link], tallies: &[u32], potentials: &[u32], shared: f64) -> Vec<Vec<u32>> {
+    let places = |variable: u32| net.tallies[variable].iter().filter_map(|tally| tallies.binary_search(tally).ok());
+    let members = |place: usize| &net.model.tallies[tallies[place] as usize].members;
+    let tables = potentials.iter().map(|&x| (&net.model.potentials[x as usize].scope[..], links[x as usize].strength));
+    let overlaps = (0..tallies.len()).flat_map(members).map(|member| (std::slice::from_ref(member), 1.0));
+    let mut ties = BTreeMap::new();
+    for (scope, strength) in tables.chain(overlaps).filter(|_| shared.is_finite()) {
+        for [a, b] in scope.iter().flat_map(|&variable| places(variable)).sorted().array_combinations() {
+            *ties.entry((a, b)).or_insert(0.0) += strength / members(a).len().max(members(b).len()) as f64;
+        }
+    }
+    let mut partition = Partition::new(tallies.len());
+    ties.into_iter().filter(|tie| tie.1 > shared).for_each(|((a, b), _)| partition.join(a as u32, b as u32));
+    let bundles =
+        Ragged::grouped(tallies.len(), (0..).zip(tallies).map(|(place, &tally)| (partition.root(place), tally)));
+    bundles.rows().filter(|bundle| !bundle.is_empty()).map(<[u32]>::to_vec).collect()
+}
