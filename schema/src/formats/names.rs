@@ -3,10 +3,7 @@
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 
-use crate::{Code, Column, Result};
-
-/// PostgreSQL's limit.
-const MAX_COLUMNS: usize = 1600;
+use crate::{Code, Column, MAX_COLUMNS, Result};
 
 #[derive(Clone, Copy)]
 pub enum Columns<'a> {

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use arrow::datatypes::{DataType, Field, TimeUnit};
+use arrow::datatypes::{DataType, Field};
 use bytes::Bytes;
 use itertools::Itertools;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -12,7 +12,7 @@ use super::names::{Columns, check_distinct};
 use super::parts::{Part, assemble};
 use super::source::{Source, check_inflation, read_error};
 use super::values::ColumnReader;
-use crate::{Code, Column, Control, Error, Progress, Result, SEGMENT_ROWS};
+use crate::{Code, Column, Control, Error, Progress, Result, SEGMENT_ROWS, storable_type};
 
 pub fn read(mut source: Source, columns: Columns, control: &Control) -> Result<Sheet> {
     // The footer comes last, so nothing can be decoded until all has arrived.
@@ -28,7 +28,8 @@ pub fn read(mut source: Source, columns: Columns, control: &Control) -> Result<S
         let column = columns.find(field.name(), || "the file's schema".to_owned())?;
         Ok(match columns {
             Columns::Declared(_) => column,
-            Columns::Open => Column::new(column.name, nearest_type(field.data_type())),
+            // A list is kept as its text.
+            Columns::Open => Column::new(column.name, storable_type(field.data_type()).unwrap_or(DataType::Utf8View)),
         })
     };
     let schema = builder.schema().clone();
@@ -56,19 +57,6 @@ pub fn read(mut source: Source, columns: Columns, control: &Control) -> Result<S
     }
     let strings = columns.into_iter().map(|column| column.name).collect();
     Ok(Sheet { batches: assemble(&parts)?, semicolons: false, strings })
-}
-
-/// The SQL type that holds a Parquet column's values.
-fn nearest_type(data_type: &DataType) -> DataType {
-    match data_type {
-        DataType::Boolean | DataType::Int32 | DataType::Float32 | DataType::Date32 => data_type.clone(),
-        DataType::Decimal128(..) => data_type.clone(),
-        DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Microsecond, zone.as_ref().map(|_| "UTC".into())),
-        DataType::Dictionary(_, values) => nearest_type(values),
-        _ if data_type.is_integer() => DataType::Int64,
-        _ if data_type.is_floating() => DataType::Float64,
-        _ => DataType::Utf8View,
-    }
 }
 
 fn not_parquet(error: impl std::fmt::Display) -> Error {

@@ -166,3 +166,10 @@ fn a_load_can_be_cancelled() {
     let error = formats::read(&Format::Csv, CLEAN.as_bytes(), &people(), &control).unwrap_err();
     assert_eq!(error.code, Code::QUERY_CANCELED);
 }
+
+#[test]
+fn a_plain_numeric_never_rounds_a_value_away() {
+    let target = table(&[("x", marginalia_schema::PLAIN_NUMERIC), ("bytes", DataType::Binary)]);
+    assert_eq!(load(&Format::Csv, "x,bytes\n1e-3,\\x00ff\n\"\",\n", &target).unwrap(), ["0.0010000000|00ff", "~|~"]);
+    assert_refused(load(&Format::Csv, "x\n1\n1e-20\n", &target), "line 3, column \"x\": \"1e-20\" is out of");
+}

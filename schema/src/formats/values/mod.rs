@@ -17,7 +17,7 @@ use itertools::Itertools;
 
 use self::spelling::{Convention, respell};
 use super::names::shown;
-use crate::{Code, Column, Error, Result};
+use crate::{Code, Column, Error, Result, storable_type};
 
 pub type Cell<'a> = Option<Cow<'a, str>>;
 
@@ -76,9 +76,9 @@ impl ColumnReader<'_> {
     /// Reads values that are typed already. Going by way of text refuses what a cast would round or cut.
     pub fn convert(&self, array: &ArrayRef) -> Result<Readings> {
         let (from, to) = (array.data_type(), &self.column.data_type);
-        let is_lossless = from == to
-            || to == &DataType::Utf8View
+        let is_lossless = to == &DataType::Utf8View
             || (from.is_integer() && to.is_integer())
+            || storable_type(from).is_ok_and(|stored| &stored == to)
             || matches!((from, to), (DataType::Timestamp(..), DataType::Timestamp(..)));
         if is_lossless
             && let Ok(array) = cast(array, to)

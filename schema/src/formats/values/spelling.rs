@@ -30,7 +30,6 @@ pub fn respell<'a>(text: &'a str, column: &Column, convention: Convention, semic
     Some(match &column.data_type {
         DataType::Utf8View if column.domain.is_none() => Cow::Borrowed(text),
         _ if trimmed.is_empty() => return None,
-        DataType::Boolean => Cow::Owned(trimmed.to_lowercase()),
         DataType::Date32 | DataType::Timestamp(..) => moment(trimmed, convention).map_or(trimmed.into(), Cow::Owned),
         data_type if data_type.is_integer() => or_unreadable(integer(trimmed, convention, semicolons)),
         data_type if data_type.is_numeric() => or_unreadable(number(trimmed, convention)),

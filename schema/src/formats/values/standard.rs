@@ -2,30 +2,30 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, BinaryArray, BooleanBuilder, PrimitiveBuilder, StringViewArray, StringViewBuilder,
-};
-use arrow::compute::cast;
+use arrow::array::{Array, ArrayRef, BooleanBuilder, PrimitiveBuilder, StringViewArray, StringViewBuilder};
 use arrow::compute::kernels::cast_utils::Parser;
 use arrow::datatypes::{DataType, Float32Type, Float64Type, Int32Type, Int64Type};
 
 use super::Cell;
+use crate::{assign, parse_boolean};
 
 /// The cells as an array, or the first row that is not of this type.
 pub fn parse(cells: &[Cell], data_type: &DataType) -> Result<ArrayRef, usize> {
     match data_type {
         DataType::Utf8View => Ok(Arc::new(strings(cells))),
         DataType::Boolean => booleans(cells),
-        DataType::Binary => binaries(cells),
         DataType::Int32 => numbers::<Int32Type>(cells, |_| false),
         DataType::Int64 => numbers::<Int64Type>(cells, |_| false),
         DataType::Float32 => numbers::<Float32Type>(cells, f32::is_infinite),
         DataType::Float64 => numbers::<Float64Type>(cells, f64::is_infinite),
         _ => {
-            // This cast makes a NULL of what it cannot read.
-            let array = cast(&strings(cells), data_type).map_err(|_| 0_usize)?;
-            let unread = |&row: &usize| cells[row].as_ref().is_some_and(|text| text.is_empty() || array.is_null(row));
-            (0..cells.len()).find(unread).map_or(Ok(array), Err)
+            let text: ArrayRef = Arc::new(strings(cells));
+            let is_blank = |cell: &Cell| cell.as_ref().is_some_and(|text| text.trim().is_empty());
+            let is_refused = |&row: &usize| assign(&text.slice(row, 1), data_type).is_err();
+            match cells.iter().position(is_blank).filter(|_| data_type != &DataType::Binary) {
+                Some(blank) => Err((0..blank).find(is_refused).unwrap_or(blank)),
+                None => assign(&text, data_type).map_err(|_| (0..cells.len()).find(is_refused).unwrap_or_default()),
+            }
         }
     }
 }
@@ -60,24 +60,12 @@ fn booleans(cells: &[Cell]) -> Result<ArrayRef, usize> {
     for (row, cell) in cells.iter().enumerate() {
         match cell.as_deref() {
             None => builder.append_null(),
-            Some("true" | "t" | "yes" | "y" | "on" | "1") => builder.append_value(true),
-            Some("false" | "f" | "no" | "n" | "off" | "0") => builder.append_value(false),
-            Some(_) => return Err(row),
+            Some("true") => builder.append_value(true),
+            Some("false") => builder.append_value(false),
+            Some(text) => builder.append_value(parse_boolean(text).ok_or(row)?),
         }
     }
     Ok(Arc::new(builder.finish()))
-}
-
-/// `\x` and hexadecimal digits, or else the text's own bytes.
-fn binaries(cells: &[Cell]) -> Result<ArrayRef, usize> {
-    let bytes = |text: &str| -> Option<Vec<u8>> {
-        let Some(digits) = text.strip_prefix("\\x") else { return Some(text.into()) };
-        let digit = |pair: &[u8], index: usize| char::from(*pair.get(index)?).to_digit(16);
-        digits.as_bytes().chunks(2).map(|pair| Some((digit(pair, 0)? * 16 + digit(pair, 1)?) as u8)).collect()
-    };
-    let values =
-        cells.iter().enumerate().map(|(row, cell)| cell.as_deref().map(|text| bytes(text).ok_or(row)).transpose());
-    Ok(Arc::new(values.collect::<Result<BinaryArray, _>>()?))
 }
 
 fn numbers<T: Parser>(cells: &[Cell], is_infinite: impl Fn(T::Native) -> bool) -> Result<ArrayRef, usize> {
