@@ -1,0 +1,85 @@
+//! Some of a table's rows.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use datafusion::arrow::array::BooleanBufferBuilder;
+use datafusion::arrow::buffer::BooleanBuffer;
+use marginalia_schema::SEGMENT_ROWS;
+
+/// A bitmap for each segment that holds any of the rows. Every bitmap is `SEGMENT_ROWS` long.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RowSet(BTreeMap<usize, BooleanBuffer>);
+
+impl RowSet {
+    pub fn segments(&self) -> impl Iterator<Item = (usize, &BooleanBuffer)> {
+        self.0.iter().map(|(&segment, rows)| (segment, rows))
+    }
+
+    pub fn segment(&self, segment: usize) -> Option<&BooleanBuffer> {
+        self.0.get(&segment)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.values().map(BooleanBuffer::count_set_bits).sum()
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = u32> {
+        self.segments().flat_map(|(segment, rows)| rows.set_indices().map(move |at| (segment * SEGMENT_ROWS + at) as u32))
+    }
+
+    pub fn contains(&self, row: u32) -> bool {
+        self.segment(row as usize / SEGMENT_ROWS).is_some_and(|rows| rows.value(row as usize % SEGMENT_ROWS))
+    }
+
+    pub fn overlaps(&self, rows: Range<u32>) -> bool {
+        let (start, end) = (rows.start as usize, rows.end as usize);
+        self.0.range(start / SEGMENT_ROWS..end.div_ceil(SEGMENT_ROWS)).any(|(segment, bits)| {
+            let first = segment * SEGMENT_ROWS;
+            let (start, end) = (start.saturating_sub(first), SEGMENT_ROWS.min(end - first));
+            bits.value(start) || bits.slice(start, end - start).count_set_bits() > 0
+        })
+    }
+
+    pub fn unite(&mut self, other: &RowSet) {
+        for (segment, rows) in other.segments() {
+            self.0.entry(segment).and_modify(|own| *own = &*own | rows).or_insert_with(|| rows.clone());
+        }
+    }
+
+    pub fn intersection(&self, other: &RowSet) -> RowSet {
+        self.segments().filter_map(|(segment, rows)| Some((segment, rows & other.segment(segment)?))).collect()
+    }
+}
+
+/// From bitmaps that may be short or empty.
+impl FromIterator<(usize, BooleanBuffer)> for RowSet {
+    fn from_iter<I: IntoIterator<Item = (usize, BooleanBuffer)>>(segments: I) -> Self {
+        let padded = |(segment, rows): (usize, BooleanBuffer)| {
+            let mut padded = BooleanBufferBuilder::new(SEGMENT_ROWS);
+            padded.append_buffer(&rows);
+            padded.resize(SEGMENT_ROWS);
+            (segment, padded.finish())
+        };
+        RowSet(segments.into_iter().filter(|(_, rows)| rows.set_indices().next().is_some()).map(padded).collect())
+    }
+}
+
+impl FromIterator<u32> for RowSet {
+    fn from_iter<I: IntoIterator<Item = u32>>(rows: I) -> Self {
+        let mut segments = BTreeMap::new();
+        for row in rows {
+            let bits = segments.entry(row as usize / SEGMENT_ROWS).or_insert_with(|| {
+                let mut bits = BooleanBufferBuilder::new(SEGMENT_ROWS);
+                bits.resize(SEGMENT_ROWS);
+                bits
+            });
+            bits.set_bit(row as usize % SEGMENT_ROWS, true);
+        }
+        RowSet(segments.into_iter().map(|(segment, mut bits)| (segment, bits.finish())).collect())
+    }
+}
