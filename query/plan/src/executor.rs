@@ -34,7 +34,8 @@ pub const STACK_BYTES: usize = 64 << 20;
 
 /// Apart from the runtime that serves sockets, so that no query holds up a health check.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-    let runtime = Builder::new_multi_thread().thread_name("datafusion").thread_stack_size(STACK_BYTES).enable_time().build();
+    let runtime =
+        Builder::new_multi_thread().thread_name("datafusion").thread_stack_size(STACK_BYTES).enable_time().build();
     runtime.expect("threads can be started")
 });
 
@@ -97,10 +98,14 @@ impl Executor {
     pub fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
         // A plan that only filters and projects stays on one thread, which keeps its rows in their stored order.
         let heavy = |plan: &LogicalPlan| {
-            Ok(matches!(plan, LogicalPlan::Join(_) | LogicalPlan::Aggregate(_) | LogicalPlan::Sort(_) | LogicalPlan::Window(_)))
+            Ok(matches!(
+                plan,
+                LogicalPlan::Join(_) | LogicalPlan::Aggregate(_) | LogicalPlan::Sort(_) | LogicalPlan::Window(_)
+            ))
         };
         let rows: usize = tables::stored_scans(plan).iter().map(|(_, stored)| stored.row_estimate()).sum();
-        let state = if rows >= PARALLEL_ROWS && plan.exists(heavy).unwrap_or(false) { &self.parallel } else { &self.serial };
+        let state =
+            if rows >= PARALLEL_ROWS && plan.exists(heavy).unwrap_or(false) { &self.parallel } else { &self.serial };
         RUNTIME.block_on(DefaultPhysicalPlanner::default().create_physical_plan(plan, state)).map_err(from_datafusion)
     }
 
@@ -117,16 +122,18 @@ pub struct Batches {
     control: Control,
 }
 
-impl Batches {
-    pub fn collect_within(self, most_bytes: usize) -> Result<Vec<RecordBatch>> {
-        let mut bytes = 0;
-        let counted = self.map(|batch| {
-            // Counting buffers would charge each batch for all the text that it shares with its table.
-            bytes += batch.as_ref().map_or(0, |batch| 1024 + batch.num_rows() * batch.num_columns() * 8);
-            if bytes > most_bytes { Err(crate::error::out_of_memory()) } else { batch }
-        });
-        counted.collect()
-    }
+/// All the batches, unless they outgrow a limit.
+pub fn collect_within(
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+    most_bytes: usize,
+) -> Result<Vec<RecordBatch>> {
+    let mut bytes = 0;
+    let counted = batches.map(|batch| {
+        // Counting buffers would charge each batch for all the text that it shares with its table.
+        bytes += batch.as_ref().map_or(0, |batch| 1024 + batch.num_rows() * batch.num_columns() * 8);
+        if bytes > most_bytes { Err(crate::error::out_of_memory()) } else { batch }
+    });
+    counted.collect()
 }
 
 impl Iterator for Batches {
@@ -162,10 +169,16 @@ pub fn compile(expression: &Expr, input: &DFSchema) -> Result<Expression> {
 }
 
 pub fn nullable(schema: &Schema) -> SchemaRef {
-    Arc::new(Schema::new(schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true)).collect::<Vec<_>>()))
+    Arc::new(Schema::new(
+        schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true)).collect::<Vec<_>>(),
+    ))
 }
 
 /// A batch that may have no columns.
 pub fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &RecordBatchOptions::new().with_row_count(Some(rows)))?)
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
 }

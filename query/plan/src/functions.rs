@@ -5,7 +5,9 @@ use std::sync::{Arc, LazyLock};
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
 use marginalia_schema::Code;
 
 use crate::to_datafusion;
@@ -26,9 +28,9 @@ pub enum Builtin {
 struct Function(Builtin, Signature);
 
 static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; 4]> = LazyLock::new(|| {
-    [(Builtin::Observed, 1), (Builtin::StoredRow, 1), (Builtin::OnlyRow, 2), (Builtin::Same, 2)].map(|(builtin, arity)| {
-        Arc::new(ScalarUDF::from(Function(builtin, Signature::any(arity, Volatility::Immutable))))
-    })
+    [(Builtin::Observed, 1), (Builtin::StoredRow, 1), (Builtin::OnlyRow, 2), (Builtin::Same, 2)].map(
+        |(builtin, arity)| Arc::new(ScalarUDF::from(Function(builtin, Signature::any(arity, Volatility::Immutable)))),
+    )
 });
 
 impl Builtin {

@@ -19,8 +19,8 @@ mod syntax;
 pub mod tables;
 
 pub use error::{from_datafusion, to_datafusion};
-pub use executor::{Batches, Executor, STACK_BYTES, batch, compile, nullable};
-pub use lower::{Evaluation, Leaf, Lowered, Scan, lower};
+pub use executor::{Batches, Executor, STACK_BYTES, batch, collect_within, compile, nullable};
+pub use lower::{Bound, Evaluation, Input, Leaf, Lowered, Scan, lower};
 pub use planner::{Parameters, Planner};
 pub use rewrite::null_safe_joins::same;
 pub use rewrite::{FreshNames, project};

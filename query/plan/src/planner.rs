@@ -12,7 +12,9 @@ use datafusion::common::{DFSchema, ScalarValue, TableReference};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF, lit};
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF, lit,
+};
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::optimizer::{Optimizer, OptimizerContext};
@@ -127,9 +129,12 @@ impl<'a> Planner<'a> {
 
     pub(crate) fn plan(&self, query: ast::Query) -> Result<LogicalPlan> {
         let planned = || {
-            let field = |data_type: &Option<DataType>| data_type.clone().map(|known| Arc::new(Field::new("", known, true)));
+            let field =
+                |data_type: &Option<DataType>| data_type.clone().map(|known| Arc::new(Field::new("", known, true)));
             let types = match self.parameters {
-                Parameters::Values(values) => values.iter().map(|value| typed_value(value).and_then(|known| field(&Some(known)))).collect(),
+                Parameters::Values(values) => {
+                    values.iter().map(|value| typed_value(value).and_then(|known| field(&Some(known)))).collect()
+                }
                 Parameters::Types(types) => types.iter().map(field).collect(),
             };
             let mut context = PlannerContext::new().with_prepare_param_data_types(types);
@@ -167,7 +172,8 @@ impl<'a> Planner<'a> {
     }
 
     pub(crate) fn stored(&self, table: &str) -> Result<Stored> {
-        let table = self.catalog.table(table).or_else(|error| self.catalog.table(&table.to_lowercase()).or(Err(error)))?;
+        let table =
+            self.catalog.table(table).or_else(|error| self.catalog.table(&table.to_lowercase()).or(Err(error)))?;
         self.note_read(&table.name);
         Ok(Stored::new(table.clone()))
     }
@@ -216,12 +222,14 @@ impl<'a> Planner<'a> {
         }
         let Some(view) = self.catalog.views.get(&name) else {
             let known = self.catalog.tables.keys().chain(self.catalog.views.keys());
-            let missing = || Code::UNDEFINED_TABLE.error(format!("relation \"{name}\" does not exist")).suggest(&name, known);
+            let missing =
+                || Code::UNDEFINED_TABLE.error(format!("relation \"{name}\" does not exist")).suggest(&name, known);
             self.catalog.tables.get(&name).ok_or_else(missing)?;
             return Ok(inlined(self.stored(&name)?.plan()?));
         };
         if self.open_views.borrow().contains(&name) || self.open_views.borrow().len() == DEEPEST_VIEWS {
-            let message = format!("view \"{name}\" is defined on itself, or on more than {DEEPEST_VIEWS} levels of views");
+            let message =
+                format!("view \"{name}\" is defined on itself, or on more than {DEEPEST_VIEWS} levels of views");
             return Err(Code::INVALID_OBJECT_DEFINITION.error(message));
         }
         self.note_read(&name);

@@ -1,7 +1,7 @@
 //! Running a plan: each node becomes a stream over the streams of its inputs.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use marginalia_schema::{Code, Control, Result};
@@ -15,12 +15,27 @@ pub struct Context {
     control: Control,
     most_rows: usize,
     rows_read: AtomicU64,
+    most_pairs: usize,
+    pairs: AtomicUsize,
 }
 
 impl Context {
     /// No operator may hold more than `most_rows` rows.
     pub fn new(control: Control, most_rows: usize) -> Self {
-        Context { control, most_rows, rows_read: AtomicU64::new(0) }
+        Context { control, most_rows, rows_read: AtomicU64::new(0), most_pairs: usize::MAX, pairs: AtomicUsize::new(0) }
+    }
+
+    /// For weights that grow with each row that is added to them: joins may give no more rows than this in all.
+    pub fn with_most_pairs(self, most_pairs: usize) -> Self {
+        Context { most_pairs, ..self }
+    }
+
+    pub(crate) fn joined(&self, pairs: usize) -> Result<()> {
+        if self.pairs.fetch_add(pairs, Ordering::Relaxed) > self.most_pairs {
+            return Err(Code::PROGRAM_LIMIT_EXCEEDED
+                .error(format!("its joins give more than the limit of {} rows", self.most_pairs)));
+        }
+        self.control.check()
     }
 
     /// The rows that leaves have given so far: the measure of a view's work.
@@ -121,8 +136,11 @@ pub(crate) fn stream<'a, W: Weight + 'a>(
             let pairs = matches!(on.kind, JoinKind::Inner | JoinKind::Left);
             let index = join::Index::new(on, held(indexed, if pairs { multiplicity } else { Multiplicity::Set })?)?;
             // Where each row meets several, merging equal rows first costs less than joining them.
-            let probe =
-                if index.multiplies() { Stream::of(held(probing, multiplicity)?) } else { input(probing, multiplicity)? };
+            let probe = if index.multiplies() {
+                Stream::of(held(probing, multiplicity)?)
+            } else {
+                input(probing, multiplicity)?
+            };
             probe.flat_map(move |chunk, sink| index.probe(chunk, context, sink))
         }
         Operator::Aggregate(groups) => aggregate::stream(groups, held(0, groups.multiplicity())?, &node.types)?,

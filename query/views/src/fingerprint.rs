@@ -59,7 +59,12 @@ pub fn fingerprints<'a>(columns: impl IntoIterator<Item = &'a ArrayRef>, rows: u
     Ok(prints)
 }
 
-fn mix<T>(prints: &mut [Fingerprint], column: &ArrayRef, values: impl IntoIterator<Item = T>, bits: impl Fn(T) -> u128) {
+fn mix<T>(
+    prints: &mut [Fingerprint],
+    column: &ArrayRef,
+    values: impl IntoIterator<Item = T>,
+    bits: impl Fn(T) -> u128,
+) {
     let rows = prints.iter_mut().zip(values);
     match column.nulls().filter(|nulls| nulls.null_count() > 0) {
         None => rows.for_each(|(print, value)| print.mix(bits(value))),

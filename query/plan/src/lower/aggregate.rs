@@ -20,7 +20,8 @@ impl Lowering<'_> {
             return Ok(None);
         }
         let (keys, results) = (aggregate.group_expr.len(), types(&aggregate.schema));
-        let (mut inputs, mut measures, mut measured) = (aggregate.group_expr.clone(), Vec::new(), results[..keys].to_vec());
+        let (mut inputs, mut measures, mut measured) =
+            (aggregate.group_expr.clone(), Vec::new(), results[..keys].to_vec());
         let mut outputs: Vec<Output> = (0..keys).map(Output::Column).collect();
         for (call, result) in aggregate.aggr_expr.iter().zip(&results[keys..]) {
             let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else { return Ok(None) };
@@ -31,8 +32,12 @@ impl Lowering<'_> {
                 "count" => &[Function::Count],
                 "sum" if summable => &[Function::Sum],
                 "avg" if data_type == DataType::Float64 => &[Function::Sum, Function::Count],
-                "min" | "bool_and" if data_type == *result && !data_type.is_nested() && !data_type.is_null() => &[Function::Min],
-                "max" | "bool_or" if data_type == *result && !data_type.is_nested() && !data_type.is_null() => &[Function::Max],
+                "min" | "bool_and" if data_type == *result && !data_type.is_nested() && !data_type.is_null() => {
+                    &[Function::Min]
+                }
+                "max" | "bool_or" if data_type == *result && !data_type.is_nested() && !data_type.is_null() => {
+                    &[Function::Max]
+                }
                 _ => return Ok(None),
             };
             let argument = match &call.params.filter {
@@ -51,10 +56,16 @@ impl Lowering<'_> {
             measured.extend([result.clone(), DataType::Int64].into_iter().take(functions.len()));
             outputs.push(match functions {
                 [_] => Output::Column(first),
-                _ => Output::Computed(Arc::new(move |columns, _| Ok(div(&columns[first], &cast(&columns[first + 1], &DataType::Float64)?)?))),
+                _ => Output::Computed(Arc::new(move |columns, _| {
+                    Ok(div(&columns[first], &cast(&columns[first + 1], &DataType::Float64)?)?)
+                })),
             });
         }
-        let label = shown(format!("Aggregate: {} by ({})", aggregate.aggr_expr.iter().join(", "), aggregate.group_expr.iter().join(", ")));
+        let label = shown(format!(
+            "Aggregate: {} by ({})",
+            aggregate.aggr_expr.iter().join(", "),
+            aggregate.group_expr.iter().join(", ")
+        ));
         let inputs = vec![self.project(&aggregate.input, &inputs)?];
         let node = Node { operator: Operator::Aggregate(Aggregate { keys, measures }), inputs, types: measured, label };
         Ok(Some(with_outputs(node, outputs, results, "each mean is its sum over its count".into())))

@@ -18,7 +18,7 @@ use marginalia_schema::Result;
 use marginalia_views::{Node, Operator};
 
 use super::{Lowering, shown, types};
-use crate::{batch, from_datafusion, nullable, project, tables, to_datafusion};
+use crate::{batch, collect_within, from_datafusion, nullable, project, tables, to_datafusion};
 
 impl Lowering<'_> {
     /// Takes in the whole plan down to its scans if `whole`, and else just its top node.
@@ -32,19 +32,31 @@ impl Lowering<'_> {
         };
         let fragment = fragment(plan.clone(), whole, true, &mut cut).map_err(from_datafusion)?;
         // A recursive plan cannot be reset.
-        let recursive = fragment.exists(|plan| Ok(matches!(plan, LogicalPlan::RecursiveQuery(_)))).map_err(from_datafusion)?;
+        let recursive =
+            fragment.exists(|plan| Ok(matches!(plan, LogicalPlan::RecursiveQuery(_)))).map_err(from_datafusion)?;
         let physical = Mutex::new(self.executor.physical(&fragment)?);
-        let (executor, control, schema) = (self.executor.clone(), self.control.clone(), nullable(plan.schema().as_arrow()));
+        let (executor, control, schema) =
+            (self.executor.clone(), self.control.clone(), nullable(plan.schema().as_arrow()));
         let operator = Operator::EachWorld(Box::new(move |tables| {
             let physical = physical.lock().expect("a panic ends the statement");
             for (slot, (columns, rows)) in slots.iter().zip(tables) {
                 *slot.rows.lock().expect("never held across a panic") = batch(&slot.schema, columns, rows)?;
             }
-            let plan = if recursive { executor.physical(&fragment)? } else { reset_plan_states(physical.clone()).map_err(from_datafusion)? };
-            let result = concat_batches(&schema, &executor.start(plan, &control)?.collect_within(executor.memory_bytes())?)?;
+            let plan = if recursive {
+                executor.physical(&fragment)?
+            } else {
+                reset_plan_states(physical.clone()).map_err(from_datafusion)?
+            };
+            let result =
+                concat_batches(&schema, &collect_within(executor.start(plan, &control)?, executor.memory_bytes())?)?;
             Ok((result.columns().to_vec(), result.num_rows()))
         }));
-        Ok(Node { operator, inputs, types: types(plan.schema()), label: shown(format!("World by world: {}", plan.display())) })
+        Ok(Node {
+            operator,
+            inputs,
+            types: types(plan.schema()),
+            label: shown(format!("World by world: {}", plan.display())),
+        })
     }
 }
 
@@ -68,7 +80,9 @@ fn fragment(
 /// Weighted rows have no order, so a sort stays with the limit or the aggregate that reads it.
 fn is_sorted(plan: &LogicalPlan) -> bool {
     match plan {
-        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Limit(_) => is_sorted(plan.inputs()[0]),
+        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Limit(_) => {
+            is_sorted(plan.inputs()[0])
+        }
         other => matches!(other, LogicalPlan::Sort(_)),
     }
 }
@@ -82,7 +96,8 @@ struct Slot {
 impl Slot {
     fn like(plan: &LogicalPlan) -> Self {
         let fields = plan.schema().fields().iter().enumerate();
-        let fields = fields.map(|(at, field)| Field::new(at.to_string(), field.data_type().clone(), field.is_nullable()));
+        let fields =
+            fields.map(|(at, field)| Field::new(at.to_string(), field.data_type().clone(), field.is_nullable()));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         Slot { rows: Mutex::new(RecordBatch::new_empty(schema.clone())), schema }
     }

@@ -20,14 +20,24 @@ impl Lowering<'_> {
         Ok(match join.join_type {
             JoinType::Inner => self.one_sided(join, JoinKind::Inner, false)?,
             JoinType::Left => self.one_sided(join, JoinKind::Left, false)?,
-            JoinType::Right => reordered(self.one_sided(join, JoinKind::Left, true)?, (right..right + left).chain(0..right)),
-            JoinType::LeftSemi | JoinType::RightSemi => self.one_sided(join, JoinKind::Semi, join.join_type == JoinType::RightSemi)?,
-            JoinType::LeftAnti | JoinType::RightAnti => self.one_sided(join, JoinKind::Anti, join.join_type == JoinType::RightAnti)?,
-            JoinType::LeftMark | JoinType::RightMark => self.one_sided(join, JoinKind::Mark, join.join_type == JoinType::RightMark)?,
+            JoinType::Right => {
+                reordered(self.one_sided(join, JoinKind::Left, true)?, (right..right + left).chain(0..right))
+            }
+            JoinType::LeftSemi | JoinType::RightSemi => {
+                self.one_sided(join, JoinKind::Semi, join.join_type == JoinType::RightSemi)?
+            }
+            JoinType::LeftAnti | JoinType::RightAnti => {
+                self.one_sided(join, JoinKind::Anti, join.join_type == JoinType::RightAnti)?
+            }
+            JoinType::LeftMark | JoinType::RightMark => {
+                self.one_sided(join, JoinKind::Mark, join.join_type == JoinType::RightMark)?
+            }
             JoinType::Full => {
                 let null = |data_type| Output::Computed(Arc::new(move |_, rows| Ok(new_null_array(&data_type, rows))));
-                let outputs = types(join.left.schema()).into_iter().map(null).chain((0..right).map(Output::Column)).collect();
-                let (matched, unmatched) = (self.one_sided(join, JoinKind::Left, false)?, self.one_sided(join, JoinKind::Anti, true)?);
+                let outputs =
+                    types(join.left.schema()).into_iter().map(null).chain((0..right).map(Output::Column)).collect();
+                let (matched, unmatched) =
+                    (self.one_sided(join, JoinKind::Left, false)?, self.one_sided(join, JoinKind::Anti, true)?);
                 let types = matched.types.clone();
                 let unmatched = with_outputs(unmatched, outputs, types.clone(), "NULLs on the left".into());
                 Node { operator: Operator::Union, inputs: vec![matched, unmatched], types, label: "Union".into() }
@@ -43,7 +53,8 @@ impl Lowering<'_> {
         }
         let [(left, left_keys), (right, right_keys)] = sides;
         let widths = [left, right].map(|side| side.schema().fields().len());
-        let ((left_node, left_keys), (right_node, right_keys)) = (self.keyed(left, left_keys)?, self.keyed(right, right_keys)?);
+        let ((left_node, left_keys), (right_node, right_keys)) =
+            (self.keyed(left, left_keys)?, self.keyed(right, right_keys)?);
         // Computed keys follow each side's own columns, and are no part of the result.
         let own: Vec<usize> = (0..widths[0]).chain((0..widths[1]).map(|at| left_node.types.len() + at)).collect();
 
@@ -51,12 +62,17 @@ impl Lowering<'_> {
         let condition = join.filter.clone().map(|filter| compile(&boolean(filter, &both)?, &both)).transpose()?;
         let condition = condition.map(|condition| -> Expression {
             let own = own.clone();
-            Arc::new(move |columns, rows| condition(&own.iter().map(|&at| columns[at].clone()).collect::<Vec<_>>(), rows))
+            Arc::new(move |columns, rows| {
+                condition(&own.iter().map(|&at| columns[at].clone()).collect::<Vec<_>>(), rows)
+            })
         });
         let (appended, outputs) = match kind {
             JoinKind::Inner | JoinKind::Left => (right_node.types.clone(), own),
             JoinKind::Semi | JoinKind::Anti => (Vec::new(), (0..widths[0]).collect()),
-            JoinKind::Mark => (vec![datafusion::arrow::datatypes::DataType::Boolean], (0..widths[0]).chain([left_node.types.len()]).collect()),
+            JoinKind::Mark => (
+                vec![datafusion::arrow::datatypes::DataType::Boolean],
+                (0..widths[0]).chain([left_node.types.len()]).collect(),
+            ),
         };
         let operator = Operator::Join(Join {
             kind,
@@ -65,9 +81,17 @@ impl Lowering<'_> {
             condition,
             index_left: kind == JoinKind::Inner && estimate(left) < estimate(right),
         });
-        let on = join.on.iter().map(|(left, right)| format!("{left} = {right}")).chain(join.filter.iter().map(Expr::to_string)).join(" AND ");
+        let on = join
+            .on
+            .iter()
+            .map(|(left, right)| format!("{left} = {right}"))
+            .chain(join.filter.iter().map(Expr::to_string))
+            .join(" AND ");
         let types = [left_node.types.clone(), appended].concat();
-        Ok(reordered(Node { operator, inputs: vec![left_node, right_node], types, label: shown(format!("{kind:?} join: {on}")) }, outputs))
+        Ok(reordered(
+            Node { operator, inputs: vec![left_node, right_node], types, label: shown(format!("{kind:?} join: {on}")) },
+            outputs,
+        ))
     }
 
     /// The plan with a column for each key, and where those are.
@@ -92,9 +116,19 @@ fn estimate(plan: &LogicalPlan) -> f64 {
         _ => 0.7,
     };
     match plan {
-        LogicalPlan::TableScan(scan) => tables::provider::<Stored>(scan).map_or(1000.0, |stored| stored.row_estimate() as f64),
-        LogicalPlan::Filter(filter) => input * split_conjunction(&filter.predicate).into_iter().map(kept).product::<f64>(),
-        LogicalPlan::Aggregate(aggregate) => if aggregate.group_expr.is_empty() { 1.0 } else { input / 100.0 },
+        LogicalPlan::TableScan(scan) => {
+            tables::provider::<Stored>(scan).map_or(1000.0, |stored| stored.row_estimate() as f64)
+        }
+        LogicalPlan::Filter(filter) => {
+            input * split_conjunction(&filter.predicate).into_iter().map(kept).product::<f64>()
+        }
+        LogicalPlan::Aggregate(aggregate) => {
+            if aggregate.group_expr.is_empty() {
+                1.0
+            } else {
+                input / 100.0
+            }
+        }
         _ => input,
     }
 }

@@ -4,6 +4,7 @@
 //! there on it is a column like any other, and DataFusion's expressions apply to it unchanged.
 
 mod aggregate;
+mod bound;
 mod each_world;
 mod join;
 mod scan;
@@ -18,6 +19,7 @@ use itertools::Itertools;
 use marginalia_schema::{Control, Result};
 use marginalia_views::{Node, Operator, Output};
 
+pub use self::bound::{Bound, Input};
 pub use self::scan::Scan;
 use crate::tables::{self, Spans, Stored};
 use crate::{Executor, FreshNames, compile, from_datafusion};
@@ -41,7 +43,12 @@ pub enum Leaf {
     Certain(LogicalPlan),
 }
 
-pub fn lower(plan: &LogicalPlan, evaluation: Evaluation, executor: &Arc<Executor>, control: &Control) -> Result<Lowered> {
+pub fn lower(
+    plan: &LogicalPlan,
+    evaluation: Evaluation,
+    executor: &Arc<Executor>,
+    control: &Control,
+) -> Result<Lowered> {
     let mut lowering = Lowering { executor, control, leaves: Vec::new() };
     let root = match evaluation {
         Evaluation::Incremental => lowering.lower(plan)?,
@@ -68,9 +75,11 @@ impl Lowering<'_> {
         let lowered = match plan {
             LogicalPlan::SubqueryAlias(alias) => Some(self.lower(&alias.input)?),
             LogicalPlan::Sort(sort) if sort.fetch.is_none() => Some(self.lower(&sort.input)?),
-            LogicalPlan::Filter(filter) => {
-                Some(filtered(self.lower(&filter.input)?, filter.input.schema(), &split_conjunction(&filter.predicate))?)
-            }
+            LogicalPlan::Filter(filter) => Some(filtered(
+                self.lower(&filter.input)?,
+                filter.input.schema(),
+                &split_conjunction(&filter.predicate),
+            )?),
             LogicalPlan::Projection(projection) => Some(self.project(&projection.input, &projection.expr)?),
             LogicalPlan::Union(union) => {
                 let inputs = union.inputs.iter().map(|input| self.lower(input)).collect::<Result<_>>()?;
@@ -105,7 +114,9 @@ impl Lowering<'_> {
 fn only_scans(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::TableScan(scan) => tables::provider::<Stored>(scan).is_some(),
-        LogicalPlan::Filter(_) | LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => only_scans(plan.inputs()[0]),
+        LogicalPlan::Filter(_) | LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => {
+            only_scans(plan.inputs()[0])
+        }
         LogicalPlan::Aggregate(distinct) => distinct.aggr_expr.is_empty() && only_scans(&distinct.input),
         _ => false,
     }
@@ -121,9 +132,16 @@ fn shown(text: impl ToString) -> String {
 }
 
 fn filtered(input: Node, schema: &DFSchema, conditions: &[&Expr]) -> Result<Node> {
-    let Some(condition) = conditions.iter().map(|&condition| condition.clone()).reduce(Expr::and) else { return Ok(input) };
+    let Some(condition) = conditions.iter().map(|&condition| condition.clone()).reduce(Expr::and) else {
+        return Ok(input);
+    };
     let operator = Operator::Filter(compile(&boolean(condition.clone(), schema)?, schema)?);
-    Ok(Node { operator, types: input.types.clone(), inputs: vec![input], label: format!("Filter: {}", shown(condition)) })
+    Ok(Node {
+        operator,
+        types: input.types.clone(),
+        inputs: vec![input],
+        label: format!("Filter: {}", shown(condition)),
+    })
 }
 
 /// A bare NULL is a condition too.
@@ -138,7 +156,8 @@ fn projected(input: Node, schema: &DFSchema, expressions: &[Expr]) -> Result<Nod
         computed => compile(&computed, schema).map(Output::Computed),
     };
     let outputs = expressions.iter().map(output).collect::<Result<Vec<_>>>()?;
-    let types = expressions.iter().map(|expression| expression.get_type(schema)).try_collect().map_err(from_datafusion)?;
+    let types =
+        expressions.iter().map(|expression| expression.get_type(schema)).try_collect().map_err(from_datafusion)?;
     let label = expressions.iter().map(|expression| expression.clone().unalias_nested().data).join(", ");
     Ok(with_outputs(input, outputs, types, shown(label)))
 }

@@ -35,7 +35,10 @@ impl Lowering<'_> {
             LogicalPlan::SubqueryAlias(alias) => {
                 let below = alias.input.schema();
                 let read = |(at, column): (usize, Column)| {
-                    readers.iter().any(|reader| reader.column_refs().contains(&column)).then(|| Expr::from(below.qualified_field(at)))
+                    readers
+                        .iter()
+                        .any(|reader| reader.column_refs().contains(&column))
+                        .then(|| Expr::from(below.qualified_field(at)))
                 };
                 let readers: Vec<Expr> = plan.schema().columns().into_iter().enumerate().filter_map(read).collect();
                 let renamed = |(node, schema): (Node, DFSchema)| (node, schema.replace_qualifier(alias.alias.clone()));
@@ -47,7 +50,8 @@ impl Lowering<'_> {
         let Some(stored) = tables::provider::<Stored>(scan) else { return Ok(None) };
         let projection = stored.projection(scan);
         let read_by = |expression: &Expr| -> Vec<usize> {
-            let columns = expression.column_refs().into_iter().filter_map(|column| input.schema().maybe_index_of_column(column));
+            let columns =
+                expression.column_refs().into_iter().filter_map(|column| input.schema().maybe_index_of_column(column));
             columns.map(|at| projection[at]).sorted().collect()
         };
         let schema_of = |columns: &[usize]| {
@@ -55,7 +59,9 @@ impl Lowering<'_> {
             DFSchema::new_with_metadata(fields.collect(), Default::default()).map_err(from_datafusion)
         };
 
-        let is_certain = |condition: &&Expr| !condition.is_volatile() && !read_by(condition).iter().any(|&at| stored.is_uncertain(at));
+        let is_certain = |condition: &&Expr| {
+            !condition.is_volatile() && !read_by(condition).iter().any(|&at| stored.is_uncertain(at))
+        };
         let (certain, mut rest): (Vec<&Expr>, Vec<&Expr>) = conditions.into_iter().partition(is_certain);
         let mut uncertain = Vec::new();
         for (column, domain) in projection.iter().filter_map(|&at| Some((at, stored.domain(at)?))) {
@@ -63,7 +69,9 @@ impl Lowering<'_> {
             let own = rest.iter().copied().filter(is_own).cloned().reduce(Expr::and);
             let schema = schema_of(&[column])?;
             // A condition that fails on some value waits for a world that holds that value.
-            let holds = own.and_then(|own| compile(&boolean(own, &schema).ok()?, &schema).ok()?(std::slice::from_ref(domain), domain.len()).ok());
+            let holds = own.and_then(|own| {
+                compile(&boolean(own, &schema).ok()?, &schema).ok()?(std::slice::from_ref(domain), domain.len()).ok()
+            });
             let mut wanted = vec![true; domain.len()];
             if let Some(holds) = holds {
                 wanted = holds.as_boolean().iter().map(|holds| holds == Some(true)).collect();
@@ -71,9 +79,15 @@ impl Lowering<'_> {
             }
             uncertain.push((column, wanted));
         }
-        let mut columns: Vec<usize> = readers.iter().chain(rest.iter().copied()).flat_map(read_by).sorted().dedup().collect();
-        let conditions = certain.into_iter().map(|condition| boolean(condition.clone(), input.schema())).collect::<Result<Vec<_>>>()?;
-        let mut leaf = |uncertain, columns| self.scan(Scan { stored: (*stored).clone(), conditions: conditions.clone(), uncertain, columns });
+        let mut columns: Vec<usize> =
+            readers.iter().chain(rest.iter().copied()).flat_map(read_by).sorted().dedup().collect();
+        let conditions = certain
+            .into_iter()
+            .map(|condition| boolean(condition.clone(), input.schema()))
+            .collect::<Result<Vec<_>>>()?;
+        let mut leaf = |uncertain, columns| {
+            self.scan(Scan { stored: (*stored).clone(), conditions: conditions.clone(), uncertain, columns })
+        };
 
         let node = if uncertain.len() <= 1 {
             leaf(uncertain.pop(), columns.clone())
@@ -90,9 +104,20 @@ impl Lowering<'_> {
                 let added = own(next.0);
                 let (width, right) = (columns.len(), leaf(Some(next), [row].into_iter().chain(added).collect()));
                 columns.extend(added);
-                let join = Join { kind: JoinKind::Inner, keys: vec![(0, 0)], null_equals_null: false, condition: None, index_left: false };
+                let join = Join {
+                    kind: JoinKind::Inner,
+                    keys: vec![(0, 0)],
+                    null_equals_null: false,
+                    condition: None,
+                    index_left: false,
+                };
                 let types = [node.types.clone(), right.types.clone()].concat();
-                let joined = Node { operator: Operator::Join(join), inputs: vec![node, right], types, label: "Join: the same row".into() };
+                let joined = Node {
+                    operator: Operator::Join(join),
+                    inputs: vec![node, right],
+                    types,
+                    label: "Join: the same row".into(),
+                };
                 node = reordered(joined, (0..width).chain(added.map(|_| width + 1)));
             }
             node

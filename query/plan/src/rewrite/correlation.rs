@@ -57,13 +57,13 @@ impl<'a> Correlation<'a> {
     pub fn pull_up(&self, subquery: &LogicalPlan) -> Result<Option<Unnested>> {
         let LogicalPlan::Projection(projection) = subquery else { return Ok(None) };
         let LogicalPlan::Filter(filter) = projection.input.as_ref() else { return Ok(None) };
-        let correlated = |expression: &Expr| {
-            expression.exists(|part| Ok(self.reference(part).is_some())).unwrap_or(false)
-        };
+        let correlated =
+            |expression: &Expr| expression.exists(|part| Ok(self.reference(part).is_some())).unwrap_or(false);
         if self.is_read_by(&filter.input) || correlated(&projection.expr[0]) {
             return Ok(None);
         }
-        let (pulled, kept): (Vec<_>, Vec<_>) = split_conjunction(&filter.predicate).into_iter().cloned().partition(correlated);
+        let (pulled, kept): (Vec<_>, Vec<_>) =
+            split_conjunction(&filter.predicate).into_iter().cloned().partition(correlated);
         let mut outputs = vec![projection.expr[0].clone().unalias().alias(self.names.next("value"))];
         let mut lift = |part: Expr| {
             Ok(Transformed::yes(match (self.reference(&part), &part) {
@@ -76,7 +76,8 @@ impl<'a> Correlation<'a> {
                 _ => part,
             }))
         };
-        let conditions = pulled.into_iter().map(|condition| Ok(condition.transform_up(&mut lift)?.data)).collect::<Result<_>>()?;
+        let conditions =
+            pulled.into_iter().map(|condition| Ok(condition.transform_up(&mut lift)?.data)).collect::<Result<_>>()?;
         let input = LogicalPlanBuilder::from(filter.input.clone()).filter(conjunction(kept).unwrap_or(lit(true)))?;
         Ok(Some(Unnested { plan: project(input.build()?, outputs)?, conditions }))
     }
@@ -121,14 +122,18 @@ impl<'a> Correlation<'a> {
         let builder = LogicalPlanBuilder::from(input.clone());
         let plan = match self.substitute(plan, &domain)? {
             LogicalPlan::Projection(projection) => project(input, projection.expr.into_iter().chain(carried()))?,
-            LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty() => return self.bind_total(aggregate, input, &domain),
+            LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty() => {
+                return self.bind_total(aggregate, input, &domain);
+            }
             LogicalPlan::Aggregate(aggregate) => {
                 builder.aggregate(aggregate.group_expr.into_iter().chain(carried()), aggregate.aggr_expr)?.build()?
             }
             LogicalPlan::Window(window) => {
                 let partitioned = |function: Expr| {
                     let name = function.name_for_alias()?;
-                    let Expr::WindowFunction(mut function) = function.unalias() else { return not_impl_err!("{name} in a subquery") };
+                    let Expr::WindowFunction(mut function) = function.unalias() else {
+                        return not_impl_err!("{name} in a subquery");
+                    };
                     function.params.partition_by.extend(carried());
                     Ok(Expr::WindowFunction(function).alias(name))
                 };
@@ -148,7 +153,9 @@ impl<'a> Correlation<'a> {
         let substituted = plan.map_expressions(|expression| {
             let name = names.save(&expression);
             let substituted = expression.transform_up(|part| {
-                Ok(self.reference(&part).map_or(Transformed::no(part), |index| Transformed::yes(domain[index].clone().into())))
+                Ok(self
+                    .reference(&part)
+                    .map_or(Transformed::no(part), |index| Transformed::yes(domain[index].clone().into())))
             });
             Ok(substituted?.update_data(|expression| name.restore(expression)))
         });
@@ -160,7 +167,9 @@ impl<'a> Correlation<'a> {
         let (domain, columns) = self.domain()?;
         let mut outputs = Vec::new();
         for (function, output) in aggregate.aggr_expr.iter().zip(aggregate.schema.columns()) {
-            let Expr::AggregateFunction(call) = function.clone().unalias() else { return not_impl_err!("{function} in a subquery") };
+            let Expr::AggregateFunction(call) = function.clone().unalias() else {
+                return not_impl_err!("{function} in a subquery");
+            };
             let of_nothing = call.func.default_value(&function.get_type(input.schema())?)?;
             let value = Expr::from(output.clone());
             outputs.push(match of_nothing.is_null() {
@@ -168,8 +177,10 @@ impl<'a> Correlation<'a> {
                 false => when(value.clone().is_null(), lit(of_nothing)).otherwise(value)?.alias(output.name),
             });
         }
-        let groups = LogicalPlanBuilder::from(input).aggregate(keys.iter().cloned().map(Expr::from), aggregate.aggr_expr)?;
-        let joined = LogicalPlanBuilder::from(domain).join_on(groups.build()?, JoinType::Left, pairwise_same(&columns, keys))?;
+        let groups =
+            LogicalPlanBuilder::from(input).aggregate(keys.iter().cloned().map(Expr::from), aggregate.aggr_expr)?;
+        let joined =
+            LogicalPlanBuilder::from(domain).join_on(groups.build()?, JoinType::Left, pairwise_same(&columns, keys))?;
         Ok((project(joined.build()?, outputs.into_iter().chain(columns.iter().cloned().map(Expr::from)))?, columns))
     }
 
@@ -177,7 +188,9 @@ impl<'a> Correlation<'a> {
         let (left, right) = (join.left.as_ref().clone(), join.right.as_ref().clone());
         // The side whose rows survive without a match must carry the domain.
         let on_right = match join.join_type {
-            JoinType::Full => return not_impl_err!("a correlated subquery cannot hold a FULL JOIN that reads the outer query"),
+            JoinType::Full => {
+                return not_impl_err!("a correlated subquery cannot hold a FULL JOIN that reads the outer query");
+            }
             JoinType::Inner => !self.is_read_by(&left) && self.is_read_by(&right),
             kind => kind == JoinType::Right,
         };
@@ -205,7 +218,8 @@ impl<'a> Correlation<'a> {
 
     /// A limit for each value of the domain is a condition on a row's number among that value's rows.
     fn bind_limit(&self, limit: Limit) -> Result<Bound> {
-        let (SkipType::Literal(skip), FetchType::Literal(fetch)) = (limit.get_skip_type()?, limit.get_fetch_type()?) else {
+        let (SkipType::Literal(skip), FetchType::Literal(fetch)) = (limit.get_skip_type()?, limit.get_fetch_type()?)
+        else {
             return not_impl_err!("the LIMIT and OFFSET of a correlated subquery must be constants");
         };
         let (input, order) = match limit.input.as_ref() {
@@ -218,7 +232,8 @@ impl<'a> Correlation<'a> {
         };
         let (input, domain) = self.bind(input.clone())?;
         let name = self.names.next("rank");
-        let rank = row_number().partition_by(domain.iter().cloned().map(Expr::from).collect()).order_by(order).build()?;
+        let rank =
+            row_number().partition_by(domain.iter().cloned().map(Expr::from).collect()).order_by(order).build()?;
         let ranked = self.substitute(LogicalPlanBuilder::from(input).window([rank.alias(&name)])?.build()?, &domain)?;
         let last = fetch.map_or(u64::MAX, |fetch| skip.saturating_add(fetch) as u64);
         let wanted = ident(&name).gt(lit(skip as u64)).and(ident(&name).lt_eq(lit(last)));
@@ -240,6 +255,7 @@ fn outer_references(plan: &LogicalPlan) -> Vec<Column> {
         }
         Ok(TreeNodeRecursion::Continue)
     };
-    plan.apply(|plan| plan.apply_expressions(|expression| expression.apply(&mut note))).expect("the visitor does not fail");
+    plan.apply(|plan| plan.apply_expressions(|expression| expression.apply(&mut note)))
+        .expect("the visitor does not fail");
     references
 }

@@ -18,7 +18,9 @@ const MOST_VALUES_LISTED: usize = 20;
 pub fn check(plan: &LogicalPlan) -> Result<()> {
     let compare = |column: &Expr, literal: &Expr| {
         let (Expr::Column(column), Expr::Literal(value, _)) = (column, literal) else { return Ok(()) };
-        let Some((stored, at)) = plan.inputs().into_iter().find_map(|input| origin(input, column)) else { return Ok(()) };
+        let Some((stored, at)) = plan.inputs().into_iter().find_map(|input| origin(input, column)) else {
+            return Ok(());
+        };
         let Some(domain) = stored.domain(at).filter(|_| !value.is_null()) else { return Ok(()) };
         let common = comparison_coercion(domain.data_type(), &value.data_type()).unwrap_or(domain.data_type().clone());
         if eq(&cast(domain, &common)?, &Scalar::new(cast(&value.to_array()?, &common)?))?.true_count() > 0 {

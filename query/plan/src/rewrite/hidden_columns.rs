@@ -23,18 +23,31 @@ pub fn expose(plan: LogicalPlan, names: &FreshNames) -> Result<Transformed<Logic
                 return Ok(Some(hidden.into()));
             }
         }
-        let error = Code::INVALID_COLUMN_REFERENCE.error(format!("{expression} needs a column of a table in its own FROM"));
+        let error =
+            Code::INVALID_COLUMN_REFERENCE.error(format!("{expression} needs a column of a table in its own FROM"));
         Err(to_datafusion(error.with_hint("Call it where the table is read, before any grouping.")))
     })
 }
 
 /// The plan with one more column, which goes with `column` all the way from its scan.
-fn widen(plan: &LogicalPlan, column: &Column, builtin: Builtin, names: &FreshNames) -> Result<Option<(LogicalPlan, Column)>> {
+fn widen(
+    plan: &LogicalPlan,
+    column: &Column,
+    builtin: Builtin,
+    names: &FreshNames,
+) -> Result<Option<(LogicalPlan, Column)>> {
     if let LogicalPlan::TableScan(scan) = plan {
-        let hidden = provider::<Stored>(scan).zip(plan.schema().maybe_index_of_column(column)).and_then(|(stored, at)| {
-            // A certain column is all evidence.
-            stored.position(if builtin == Builtin::StoredRow { StoredColumn::RowNumber } else { StoredColumn::Observed(at) }).or(Some(at))
-        });
+        let hidden =
+            provider::<Stored>(scan).zip(plan.schema().maybe_index_of_column(column)).and_then(|(stored, at)| {
+                // A certain column is all evidence.
+                stored
+                    .position(if builtin == Builtin::StoredRow {
+                        StoredColumn::RowNumber
+                    } else {
+                        StoredColumn::Observed(at)
+                    })
+                    .or(Some(at))
+            });
         return Ok(hidden.map(|at| (plan.clone(), plan.schema().qualified_field(at).into())));
     }
     let passes_rows = !matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_));

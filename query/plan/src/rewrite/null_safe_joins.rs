@@ -30,7 +30,9 @@ pub fn around(plan: LogicalPlan, optimize: impl FnOnce(LogicalPlan) -> Result<Lo
     }
     let reveal = |plan| {
         let plan = if let LogicalPlan::Join(join) = plan { LogicalPlan::Join(with_keys(join)?) } else { plan };
-        replace(plan, |expression| Builtin::Same.arguments(expression).map(|sides| same(sides[0].clone(), sides[1].clone())))
+        replace(plan, |expression| {
+            Builtin::Same.arguments(expression).map(|sides| same(sides[0].clone(), sides[1].clone()))
+        })
     };
     plan.transform_up(reveal).data()
 }
@@ -62,7 +64,8 @@ fn replace(plan: LogicalPlan, replace: impl Fn(&Expr) -> Option<Expr>) -> Result
     let names = NamePreserver::new(&plan);
     plan.map_expressions(|expression| {
         let name = names.save(&expression);
-        let replaced = expression.transform_up(|part| Ok(replace(&part).map_or(Transformed::no(part), Transformed::yes)));
+        let replaced =
+            expression.transform_up(|part| Ok(replace(&part).map_or(Transformed::no(part), Transformed::yes)));
         Ok(replaced?.update_data(|expression| name.restore(expression)))
     })
 }

@@ -10,7 +10,9 @@ use datafusion::common::{Column, Result, ScalarValue, TableReference, not_impl_e
 use datafusion::functions_aggregate::expr_fn::{count, max};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit, not, when};
+use datafusion::logical_expr::{
+    Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit, not, when,
+};
 
 use super::correlation::{Correlation, Unnested};
 use super::{FreshNames, project, replace_expressions};
@@ -67,7 +69,9 @@ fn unnest_conditions(input: LogicalPlan, condition: Expr, names: &FreshNames) ->
                 let matches = test.comparison.map(|(value, op)| binary_expr(value.clone(), op, rows.value.clone()));
                 plan = match rows.conditions.is_empty() && matches.is_none() {
                     true => unnest_values(filtered(plan, vec![condition.clone()])?, names)?,
-                    false => rows.join(plan, if test.negated { JoinType::LeftAnti } else { JoinType::LeftSemi }, matches)?,
+                    false => {
+                        rows.join(plan, if test.negated { JoinType::LeftAnti } else { JoinType::LeftSemi }, matches)?
+                    }
                 };
             }
             _ => values.push(condition),
@@ -116,7 +120,9 @@ fn scalar(outer: &LogicalPlan, input: &mut LogicalPlan, subquery: &LogicalPlan, 
     let single = has_one_row(subquery);
     let subquery = match single {
         true => subquery.clone(),
-        false => LogicalPlanBuilder::from(subquery.clone()).aggregate(Vec::<Expr>::new(), [max(value), count(lit(1))])?.build()?,
+        false => LogicalPlanBuilder::from(subquery.clone())
+            .aggregate(Vec::<Expr>::new(), [max(value), count(lit(1))])?
+            .build()?,
     };
     let rows = Rows::new(outer, &subquery, false, names)?;
     *input = rows.join(input.clone(), JoinType::Inner, None)?;
@@ -126,7 +132,9 @@ fn scalar(outer: &LogicalPlan, input: &mut LogicalPlan, subquery: &LogicalPlan, 
 
 fn has_one_row(plan: &LogicalPlan) -> bool {
     match plan {
-        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Sort(_) => has_one_row(plan.inputs()[0]),
+        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Sort(_) => {
+            has_one_row(plan.inputs()[0])
+        }
         LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.is_empty(),
         LogicalPlan::EmptyRelation(empty) => empty.produce_one_row,
         _ => false,
@@ -145,7 +153,9 @@ impl<'a> Test<'a> {
         let (subquery, comparison, negated) = match expression {
             Expr::Not(inner) => return Test::of(inner).map(|test| Test { negated: !test.negated, ..test }),
             Expr::Exists(Exists { subquery, negated }) => (subquery, None, *negated),
-            Expr::InSubquery(InSubquery { expr, subquery, negated }) => (subquery, Some((&**expr, Operator::Eq)), *negated),
+            Expr::InSubquery(InSubquery { expr, subquery, negated }) => {
+                (subquery, Some((&**expr, Operator::Eq)), *negated)
+            }
             Expr::SetComparison(SetComparison { expr, subquery, op, quantifier }) => match quantifier {
                 SetQuantifier::Any => (subquery, Some((&**expr, *op)), false),
                 SetQuantifier::All => (subquery, Some((&**expr, op.negate()?)), true),
@@ -200,7 +210,9 @@ impl Rows {
         let fresh = plan.schema().columns().into_iter().map(|column| (column.clone(), names.next(&column.name)));
         let fresh: Vec<(Column, String)> = fresh.collect();
         let renamed = project(plan, fresh.iter().map(|(column, name)| Expr::from(column.clone()).alias(name)))?;
-        let rename = |column: &Column| fresh.iter().find(|(old, _)| old == column).map(|(_, name)| Column::new(Some(alias.clone()), name));
+        let rename = |column: &Column| {
+            fresh.iter().find(|(old, _)| old == column).map(|(_, name)| Column::new(Some(alias.clone()), name))
+        };
         let inner_only = |expression: Expr| {
             expression.transform_up(|part| {
                 let renamed = part.try_as_col().filter(|column| !outer.schema().has_column(column)).and_then(rename);
@@ -210,7 +222,10 @@ impl Rows {
         Ok(Rows {
             plan: LogicalPlanBuilder::from(renamed).alias(alias.clone())?.build()?,
             value: rename(&value).expect("a column of the plan").into(),
-            conditions: conditions.into_iter().map(|condition| Ok(inner_only(condition)?.data)).collect::<Result<_>>()?,
+            conditions: conditions
+                .into_iter()
+                .map(|condition| Ok(inner_only(condition)?.data))
+                .collect::<Result<_>>()?,
             alias,
         })
     }

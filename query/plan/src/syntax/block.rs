@@ -17,7 +17,9 @@ use marginalia_schema::{Code, Error, Result};
 
 use super::names::default_name;
 use super::tree::{self, at, contains, quoted};
-use crate::dialect::ast::{BinaryOperator, Distinct, Expr, GroupByExpr, Ident, OrderBy, Select, SelectItem, Value, With};
+use crate::dialect::ast::{
+    BinaryOperator, Distinct, Expr, GroupByExpr, Ident, OrderBy, Select, SelectItem, Value, With,
+};
 use crate::dialect::normalize;
 use crate::rewrite::origin;
 use crate::tables::{Computation, Computed, Statistic, Summation};
@@ -81,22 +83,28 @@ impl<'a> Block<'a> {
 
     pub fn sum_out_if_named(self) -> Result<()> {
         // In ORDER BY, the name of an output comes first.
-        let alias = |item: &SelectItem| if let SelectItem::ExprWithAlias { alias, .. } = item { Some(normalize(alias)) } else { None };
+        let alias = |item: &SelectItem| {
+            if let SelectItem::ExprWithAlias { alias, .. } = item { Some(normalize(alias)) } else { None }
+        };
         let outputs: Vec<String> = self.select.projection.iter().filter_map(alias).chain(self.inputs.clone()).collect();
         if self.is_summed(&*self.select) || contains(self.order_by, |part| names_answer(part, &outputs)) {
             return self.sum_out(false);
         }
         // A correlated block cannot be planned alone. Its own mistakes are reported with the whole query.
-        self.planner.plan(tree::standalone(self.select.clone(), self.scopes)).map_or(Ok(()), |plan| self.refuse_ambiguity(&plan))
+        self.planner
+            .plan(tree::standalone(self.select.clone(), self.scopes))
+            .map_or(Ok(()), |plan| self.refuse_ambiguity(&plan))
     }
 
     pub fn sum_out(mut self, append: bool) -> Result<()> {
         let mut inner = self.select.clone();
         let mut outputs = self.outputs()?;
         self.resolve_outputs(&mut inner, &outputs)?;
-        let groups = if let GroupByExpr::Expressions(groups, _) = &inner.group_by { groups.clone() } else { Vec::new() };
+        let groups =
+            if let GroupByExpr::Expressions(groups, _) = &inner.group_by { groups.clone() } else { Vec::new() };
         let of_groups = contains(&inner, is_statistic) || contains(self.order_by, is_statistic);
-        let aggregates = of_groups || !groups.is_empty() || inner.having.is_some() || self.has_aggregate(&inner.projection);
+        let aggregates =
+            of_groups || !groups.is_empty() || inner.having.is_some() || self.has_aggregate(&inner.projection);
         self.refuse_misplaced(&inner, aggregates)?;
 
         if of_groups {
@@ -106,15 +114,21 @@ impl<'a> Block<'a> {
             self.lift(output)?;
         }
         if let Some((bare, _)) = self.keys.iter().find(|(key, _)| of_groups && self.has_aggregate(key)) {
-            let error = Code::GROUPING_ERROR.error(format!("{bare} differs from world to world, so it cannot stand beside expected"));
-            return Err(at(error.with_hint(format!("Write expected({bare}), or ask for its distribution in a query of its own.")), bare));
+            let error = Code::GROUPING_ERROR
+                .error(format!("{bare} differs from world to world, so it cannot stand beside expected"));
+            return Err(at(
+                error.with_hint(format!("Write expected({bare}), or ask for its distribution in a query of its own.")),
+                bare,
+            ));
         }
         if append {
-            outputs.extend(self.pseudo_columns.clone().map(|name| (column(&name), FreshNames::stem(&name).to_string())));
+            outputs
+                .extend(self.pseudo_columns.clone().map(|name| (column(&name), FreshNames::stem(&name).to_string())));
         }
         let mut conditions = Vec::new();
         for clause in [&mut inner.selection, &mut inner.having] {
-            let (outer, own): (Vec<_>, Vec<_>) = clause.take().into_iter().flat_map(tree::conjuncts).partition(|part| self.is_summed(part));
+            let (outer, own): (Vec<_>, Vec<_>) =
+                clause.take().into_iter().flat_map(tree::conjuncts).partition(|part| self.is_summed(part));
             *clause = tree::conjunction(own);
             conditions.extend(outer);
         }
@@ -167,10 +181,16 @@ impl<'a> Block<'a> {
             match item {
                 SelectItem::UnnamedExpr(expr) => outputs.push((expr.clone(), default_name(expr))),
                 SelectItem::ExprWithAlias { expr, alias } => outputs.push((expr.clone(), normalize(alias))),
-                wildcard => outputs.extend(self.columns_of(vec![wildcard.clone()])?.columns().into_iter().map(|found| {
-                    let qualified = |table: &str| Expr::CompoundIdentifier(vec![quoted(table), quoted(&found.name)]);
-                    (found.relation.as_ref().map_or(column(&found.name), |table| qualified(table.table())), found.name.clone())
-                })),
+                wildcard => {
+                    outputs.extend(self.columns_of(vec![wildcard.clone()])?.columns().into_iter().map(|found| {
+                        let qualified =
+                            |table: &str| Expr::CompoundIdentifier(vec![quoted(table), quoted(&found.name)]);
+                        (
+                            found.relation.as_ref().map_or(column(&found.name), |table| qualified(table.table())),
+                            found.name.clone(),
+                        )
+                    }))
+                }
             }
         }
         Ok(outputs)
@@ -185,7 +205,8 @@ impl<'a> Block<'a> {
         if let GroupByExpr::Expressions(groups, _) = &mut select.group_by {
             tree::replace(groups, named)?;
             for group in groups {
-                let position = if let Expr::Value(value) = group { value.to_string().parse::<usize>().ok() } else { None };
+                let position =
+                    if let Expr::Value(value) = group { value.to_string().parse::<usize>().ok() } else { None };
                 if let Some((output, _)) = position.and_then(|position| outputs.get(position.checked_sub(1)?)) {
                     *group = output.clone();
                 }
@@ -203,7 +224,8 @@ impl<'a> Block<'a> {
     }
 
     fn known_key(&self, expression: &Expr) -> Option<Expr> {
-        let agree = |a: &[Ident], b: &[Ident]| a.iter().rev().zip(b.iter().rev()).all(|(a, b)| normalize(a) == normalize(b));
+        let agree =
+            |a: &[Ident], b: &[Ident]| a.iter().rev().zip(b.iter().rev()).all(|(a, b)| normalize(a) == normalize(b));
         let same = |key: &Expr| match (tree::column_path(key), tree::column_path(expression)) {
             (Some(key), Some(path)) => agree(key, path),
             _ => key == expression,
@@ -217,8 +239,10 @@ impl<'a> Block<'a> {
             return Ok(Some(column(&self.pseudo_columns[pseudo])));
         }
         if self.is_aggregate(expression) && self.is_summed(expression) {
-            let error = Code::GROUPING_ERROR.error("an aggregate runs inside each world, where there is no probability yet");
-            let hint = "Aggregate the answer instead: SELECT sum(probability) FROM (SELECT ..., probability FROM ...) answer.";
+            let error =
+                Code::GROUPING_ERROR.error("an aggregate runs inside each world, where there is no probability yet");
+            let hint =
+                "Aggregate the answer instead: SELECT sum(probability) FROM (SELECT ..., probability FROM ...) answer.";
             return Err(at(error.with_hint(hint), expression));
         }
         let Some((name, call)) = tree::called(expression).filter(|_| is_statistic(expression)) else { return Ok(None) };
@@ -228,12 +252,22 @@ impl<'a> Block<'a> {
         };
         let (statistic, argument) = match (&*name, &tree::arguments(call)[..]) {
             ("expected", &[argument]) => (Statistic::Expected, argument),
-            ("credible", &[argument, quantile]) => (Statistic::Credible(level(quantile).map_err(|error| at(error, quantile))?), argument),
-            _ => return Err(at(Code::UNDEFINED_FUNCTION.error("write expected(aggregate) or credible(aggregate, 0.95)"), expression)),
+            ("credible", &[argument, quantile]) => {
+                (Statistic::Credible(level(quantile).map_err(|error| at(error, quantile))?), argument)
+            }
+            _ => {
+                return Err(at(
+                    Code::UNDEFINED_FUNCTION.error("write expected(aggregate) or credible(aggregate, 0.95)"),
+                    expression,
+                ));
+            }
         };
         if !self.has_aggregate(argument) || self.is_summed(argument) || call.over.is_some() || call.filter.is_some() {
             let error = Code::GROUPING_ERROR.error(format!("{name} takes one aggregate, computed in each world"));
-            return Err(at(error.with_hint("Write, for example: SELECT id, expected(avg(stars)) FROM review GROUP BY id."), expression));
+            return Err(at(
+                error.with_hint("Write, for example: SELECT id, expected(avg(stars)) FROM review GROUP BY id."),
+                expression,
+            ));
         }
         let name = self.planner.names.next(&name);
         self.statistics.push((statistic, argument.clone(), name.clone()));
@@ -247,7 +281,8 @@ impl<'a> Block<'a> {
             return Ok(());
         }
         let varies = |part: &Expr| {
-            tree::column_path(part).is_some() || matches!(part, Expr::Function(_) | Expr::Subquery(_) | Expr::Exists { .. })
+            tree::column_path(part).is_some()
+                || matches!(part, Expr::Function(_) | Expr::Subquery(_) | Expr::Exists { .. })
         };
         tree::replace(output, |part| match self.is_summed(part) {
             true => self.summed(part),
@@ -261,7 +296,8 @@ impl<'a> Block<'a> {
             let output = outputs.iter().find(|(_, name)| tree::bare_name(part).as_ref() == Some(name));
             let found = self.summed(part)?.or(self.known_key(part)).or(output.map(|(output, _)| output.clone()));
             if found.is_none() && (tree::column_path(part).is_some() || self.is_aggregate(part)) {
-                let error = Code::INVALID_COLUMN_REFERENCE.error(format!("{part} must be in the select list to be used on the answer"));
+                let error = Code::INVALID_COLUMN_REFERENCE
+                    .error(format!("{part} must be in the select list to be used on the answer"));
                 let hint = "ORDER BY, and a condition that names probability, apply after worlds are summed out. \
                             Select it, or join a condition on it to the others with AND.";
                 return Err(at(error.with_hint(hint), part));
@@ -273,24 +309,30 @@ impl<'a> Block<'a> {
     fn summation(&self, mut inner: Select) -> Result<Summation> {
         let mut columns: Vec<Expr> = self.keys.iter().map(|(key, _)| key.clone()).collect();
         for (_, argument, _) in &self.statistics {
-            let is_additive = |part: &Expr| tree::called(part).is_some_and(|(name, _)| name == "count" || name == "sum");
+            let is_additive =
+                |part: &Expr| tree::called(part).is_some_and(|(name, _)| name == "count" || name == "sum");
             let (mut present, mut absent) = (argument.clone(), argument.clone());
             tree::replace(&mut present, |part| Ok(is_additive(part).then(|| tree::fill("coalesce($1, 0)", part))))?;
             tree::replace(&mut absent, |part| {
-                Ok(self.is_aggregate(part).then(|| tree::fill(if is_additive(part) { "coalesce($1 - $1, 0)" } else { "nullif($1, $1)" }, part)))
+                Ok(self.is_aggregate(part).then(|| {
+                    tree::fill(if is_additive(part) { "coalesce($1 - $1, 0)" } else { "nullif($1, $1)" }, part)
+                }))
             })?;
             columns.extend([present, without_division_by_zero(absent)?]);
         }
         if columns.is_empty() {
             columns.push(Expr::value(Value::Boolean(true)));
         }
-        let item = |expr: Expr| SelectItem::ExprWithAlias { alias: quoted(self.planner.names.next(&default_name(&expr))), expr };
+        let item = |expr: Expr| SelectItem::ExprWithAlias {
+            alias: quoted(self.planner.names.next(&default_name(&expr))),
+            expr,
+        };
         inner.projection = columns.into_iter().map(item).collect();
         inner.distinct = None;
         let plan = self.planner.plan(tree::standalone(inner, self.scopes)).map_err(|error| match error.hint {
-            None if error.code == Code::UNDEFINED_COLUMN && self.scopes.len() > 1 => {
-                error.with_hint("A block that names probability or expected cannot read the query around it. Group it, and join.")
-            }
+            None if error.code == Code::UNDEFINED_COLUMN && self.scopes.len() > 1 => error.with_hint(
+                "A block that names probability or expected cannot read the query around it. Group it, and join.",
+            ),
             _ => error,
         })?;
         let statistics = self.statistics.iter().map(|(statistic, ..)| *statistic).collect();
@@ -299,13 +341,21 @@ impl<'a> Block<'a> {
 
     fn answer(&self, summation: Summation) -> Result<Computed> {
         let computed = |column: usize| summation.plan.schema().field(column).data_type().clone();
-        let mut fields: Vec<Field> = self.keys.iter().enumerate().map(|(at, (_, name))| Field::new(name, computed(at), true)).collect();
+        let mut fields: Vec<Field> =
+            self.keys.iter().enumerate().map(|(at, (_, name))| Field::new(name, computed(at), true)).collect();
         for (index, (statistic, argument, name)) in self.statistics.iter().enumerate() {
             let data_type = computed(summation.keys + 2 * index);
             if *statistic == Statistic::Expected && !data_type.is_numeric() {
-                return Err(at(Code::DATATYPE_MISMATCH.error(format!("{argument} is not a number, so it has no mean")), argument));
+                return Err(at(
+                    Code::DATATYPE_MISMATCH.error(format!("{argument} is not a number, so it has no mean")),
+                    argument,
+                ));
             }
-            fields.push(Field::new(name, if *statistic == Statistic::Expected { DataType::Float64 } else { data_type }, true));
+            fields.push(Field::new(
+                name,
+                if *statistic == Statistic::Expected { DataType::Float64 } else { data_type },
+                true,
+            ));
         }
         fields.extend(self.pseudo_columns.iter().map(|name| Field::new(name, DataType::Float64, true)));
         Ok(Computed { schema: Arc::new(Schema::new(fields)), computation: Computation::Answer(summation) })
@@ -315,7 +365,10 @@ impl<'a> Block<'a> {
         let refusal = |message: &str, hint: &str| Err(Code::GROUPING_ERROR.error(message).with_hint(hint));
         if aggregates && self.is_summed(&select.selection) {
             let hint = "Put the condition in HAVING, or aggregate the answer: SELECT count(*) FROM (SELECT ... WHERE probability > 0.5) answer.";
-            return refusal("WHERE runs inside each world before the aggregate, where there is no probability yet", hint);
+            return refusal(
+                "WHERE runs inside each world before the aggregate, where there is no probability yet",
+                hint,
+            );
         }
         if self.is_summed(&select.group_by) || self.is_summed(&select.from) {
             let hint = "Ask in a subquery first: SELECT ... FROM (SELECT ..., probability FROM ...) answer.";
@@ -331,7 +384,8 @@ impl<'a> Block<'a> {
     fn refuse_ambiguity(&self, plan: &LogicalPlan) -> Result<()> {
         let named = |name: &&str| {
             let is_it = |part: &Expr| tree::bare_name(part).as_deref() == Some(name);
-            self.inputs.iter().any(|input| input == name) && (contains(&*self.select, is_it) || contains(self.order_by, is_it))
+            self.inputs.iter().any(|input| input == name)
+                && (contains(&*self.select, is_it) || contains(self.order_by, is_it))
         };
         match PSEUDO_COLUMNS.into_iter().find(named) {
             Some(name) if self.planner.is_uncertain(plan)? => Err(Code::AMBIGUOUS_COLUMN
@@ -342,9 +396,11 @@ impl<'a> Block<'a> {
     }
 
     fn refuse_mixed(&self, plan: &LogicalPlan, conditions: &[Expr]) -> Result<()> {
-        let uncertain = self.keys.iter().zip(plan.schema().columns()).filter(|(_, column)| {
-            origin(plan, column).is_some_and(|(stored, at)| stored.is_uncertain(at))
-        });
+        let uncertain = self
+            .keys
+            .iter()
+            .zip(plan.schema().columns())
+            .filter(|(_, column)| origin(plan, column).is_some_and(|(stored, at)| stored.is_uncertain(at)));
         let uncertain: Vec<Option<Expr>> = uncertain.map(|((_, name), _)| Some(column(name))).collect();
         let is_mixed = |part: &Expr| {
             matches!(part, Expr::BinaryOp { op: BinaryOperator::Or, .. })
@@ -352,8 +408,14 @@ impl<'a> Block<'a> {
                 && contains(part, |operand| uncertain.contains(&self.known_key(operand)))
         };
         conditions.iter().find(|condition| contains(*condition, is_mixed)).map_or(Ok(()), |condition| {
-            let error: Error = Code::GROUPING_ERROR.error("a condition on probability cannot be OR-ed with one on an uncertain column");
-            Err(at(error.with_hint("Filter the answer: SELECT * FROM (SELECT ..., probability FROM ...) answer WHERE ... OR ...."), condition))
+            let error: Error = Code::GROUPING_ERROR
+                .error("a condition on probability cannot be OR-ed with one on an uncertain column");
+            Err(at(
+                error.with_hint(
+                    "Filter the answer: SELECT * FROM (SELECT ..., probability FROM ...) answer WHERE ... OR ....",
+                ),
+                condition,
+            ))
         })
     }
 }
@@ -365,9 +427,15 @@ fn column(name: &str) -> Expr {
 /// A ratio of sums has no value in a world without the group.
 fn without_division_by_zero(mut expression: Expr) -> Result<Expr> {
     tree::replace(&mut expression, |part| {
-        let Expr::BinaryOp { left, op: op @ (BinaryOperator::Divide | BinaryOperator::Modulo), right } = part else { return Ok(None) };
+        let Expr::BinaryOp { left, op: op @ (BinaryOperator::Divide | BinaryOperator::Modulo), right } = part else {
+            return Ok(None);
+        };
         let right = tree::fill("nullif($1, 0)", &without_division_by_zero(*right.clone())?);
-        Ok(Some(Expr::BinaryOp { left: Box::new(without_division_by_zero(*left.clone())?), op: op.clone(), right: Box::new(right) }))
+        Ok(Some(Expr::BinaryOp {
+            left: Box::new(without_division_by_zero(*left.clone())?),
+            op: op.clone(),
+            right: Box::new(right),
+        }))
     })?;
     Ok(expression)
 }

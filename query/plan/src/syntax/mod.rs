@@ -9,8 +9,8 @@ use std::ops::ControlFlow;
 
 use marginalia_schema::{Error, Result};
 
-pub use self::names::name_outputs;
 use self::block::Block;
+pub use self::names::name_outputs;
 use crate::Planner;
 use crate::dialect::ast::{OrderBy, Query, SetExpr, VisitMut, VisitorMut, With};
 
@@ -41,7 +41,9 @@ impl Cutter<'_> {
             SetExpr::Select(select) if block::may_sum_out(select, order_by) => {
                 Block::new(self.planner, &self.scopes, select, order_by)?.sum_out_if_named()
             }
-            SetExpr::SetOperation { left, right, .. } => self.cut(left, &mut None).and_then(|()| self.cut(right, &mut None)),
+            SetExpr::SetOperation { left, right, .. } => {
+                self.cut(left, &mut None).and_then(|()| self.cut(right, &mut None))
+            }
             _ => Ok(()),
         }
     }

@@ -45,7 +45,8 @@ impl VisitorMut for Namer<'_> {
                 }
                 SelectItem::UnnamedExpr(expression) => {
                     let name = default_name(expression);
-                    let read = tree::contains(select, |part| tree::column_path(part).is_some() && default_name(part) == name);
+                    let read =
+                        tree::contains(select, |part| tree::column_path(part).is_some() && default_name(part) == name);
                     (expression, if !read && taken.insert(vec![name.clone()]) { name } else { self.0.next(&name) })
                 }
                 SelectItem::ExprWithAlias { expr, alias } if !taken.insert(vec![normalize(alias)]) => {

@@ -7,8 +7,8 @@ use marginalia_schema::{Error, Result};
 
 use crate::FreshNames;
 use crate::dialect::ast::{
-    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, OrderBy, OrderByKind,
-    Query, Select, SetExpr, Spanned, TableFactor, Visit, VisitMut, Visitor, VisitorMut, With,
+    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, OrderBy,
+    OrderByKind, Query, Select, SetExpr, Spanned, TableFactor, Visit, VisitMut, Visitor, VisitorMut, With,
 };
 use crate::dialect::{normalize, parse_query};
 
@@ -101,7 +101,9 @@ pub fn called(expression: &Expr) -> Option<(String, &Function)> {
 
 pub fn arguments(call: &Function) -> Vec<&Expr> {
     let FunctionArguments::List(list) = &call.args else { return Vec::new() };
-    let plain = |argument| if let &FunctionArg::Unnamed(FunctionArgExpr::Expr(ref value)) = argument { Some(value) } else { None };
+    let plain = |argument| {
+        if let &FunctionArg::Unnamed(FunctionArgExpr::Expr(ref value)) = argument { Some(value) } else { None }
+    };
     list.args.iter().filter_map(plain).collect()
 }
 

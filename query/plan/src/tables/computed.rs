@@ -53,7 +53,7 @@ pub enum Statistic {
 /// Replaces each computed table by the rows that `compute` gives for it. It may leave out rows that fail the filters.
 pub fn fill_computed(
     plan: LogicalPlan,
-    compute: &mut dyn FnMut(&Arc<Computed>, &[Expr]) -> Result<Vec<RecordBatch>>,
+    mut compute: impl FnMut(&Arc<Computed>, &[Expr]) -> Result<Vec<RecordBatch>>,
 ) -> Result<LogicalPlan> {
     let filled = plan.transform_up_with_subqueries(|plan| {
         let LogicalPlan::TableScan(scan) = &plan else { return Ok(Transformed::no(plan)) };
@@ -75,7 +75,10 @@ impl TableProvider for Computed {
         TableType::Temporary
     }
 
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> datafusion::common::Result<Vec<TableProviderFilterPushDown>> {
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> datafusion::common::Result<Vec<TableProviderFilterPushDown>> {
         Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
     }
 

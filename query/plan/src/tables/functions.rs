@@ -23,12 +23,14 @@ const USAGES: [(&str, &str); 6] = [
 /// `None` if the function is not one of ours.
 pub fn table_function(planner: &Planner, name: &str, arguments: &[ScalarValue]) -> Result<Option<LogicalPlan>> {
     let Some((_, usage)) = USAGES.iter().find(|(known, _)| *known == name) else { return Ok(None) };
-    let misused = || Code::UNDEFINED_FUNCTION.error(format!("wrong arguments for {name}")).with_hint(format!("Write {usage}."));
+    let misused =
+        || Code::UNDEFINED_FUNCTION.error(format!("wrong arguments for {name}")).with_hint(format!("Write {usage}."));
     let text = |index: usize| arguments.get(index).and_then(|argument| argument.try_as_str()?).ok_or_else(misused);
     let table = || planner.stored(text(0)?);
     let uncertain_column = |stored: &Stored| {
         let column = stored.table.position(text(1)?)?;
-        let certain = || Code::WRONG_OBJECT_TYPE.error(format!("column \"{}\" is not uncertain", stored.field(column).name()));
+        let certain =
+            || Code::WRONG_OBJECT_TYPE.error(format!("column \"{}\" is not uncertain", stored.field(column).name()));
         stored.is_uncertain(column).then_some(column).ok_or_else(certain)
     };
     let field = |name: &str, data_type: &DataType| Field::new(name, data_type.clone(), true);
@@ -45,7 +47,8 @@ pub fn table_function(planner: &Planner, name: &str, arguments: &[ScalarValue]) 
             let stored = table()?;
             let column = uncertain_column(&stored)?;
             let value = stored.field(column).data_type();
-            let mut fields: Vec<Field> = stored.table.primary_key.iter().map(|&key| stored.field(key).clone()).collect();
+            let mut fields: Vec<Field> =
+                stored.table.primary_key.iter().map(|&key| stored.field(key).clone()).collect();
             fields.extend([field("best", value), field("probability", float), field("runner_up", value)]);
             fields.extend([field("entropy", float), field("observed", value)]);
             (fields, Computation::Marginals(stored, column))
@@ -53,14 +56,22 @@ pub fn table_function(planner: &Planner, name: &str, arguments: &[ScalarValue]) 
         ("why", count) if count == 2 + table()?.table.primary_key.len() => {
             let stored = table()?;
             let column = uncertain_column(&stored)?;
-            let fields = vec![field("factor", text_type), field("value", stored.field(column).data_type()), field("weight", float)];
+            let fields = vec![
+                field("factor", text_type),
+                field("value", stored.field(column).data_type()),
+                field("weight", float),
+            ];
             (fields, Computation::Why(stored, column, arguments[2..].to_vec()))
         }
         ("diagnostics", 0) => {
             planner.note_read("diagnostics()");
             let mut fields = vec![field("kind", text_type), field("name", text_type), field("cells", integer)];
             fields.extend([field("method", text_type), field("chains", integer), field("thinning", integer)]);
-            fields.extend([field("worlds", integer), field("effective_worlds", float), field("converged", &DataType::Boolean)]);
+            fields.extend([
+                field("worlds", integer),
+                field("effective_worlds", float),
+                field("converged", &DataType::Boolean),
+            ]);
             (fields, Computation::Diagnostics)
         }
         _ => return Err(misused()),

@@ -29,7 +29,8 @@ impl RowSet {
     }
 
     pub fn rows(&self) -> impl Iterator<Item = u32> {
-        self.segments().flat_map(|(segment, rows)| rows.set_indices().map(move |at| (segment * SEGMENT_ROWS + at) as u32))
+        self.segments()
+            .flat_map(|(segment, rows)| rows.set_indices().map(move |at| (segment * SEGMENT_ROWS + at) as u32))
     }
 
     pub fn contains(&self, row: u32) -> bool {
@@ -49,6 +50,12 @@ impl RowSet {
         for (segment, rows) in other.segments() {
             self.0.entry(segment).and_modify(|own| *own = &*own | rows).or_insert_with(|| rows.clone());
         }
+    }
+
+    pub fn difference(&self, other: &RowSet) -> RowSet {
+        self.segments()
+            .map(|(segment, rows)| (segment, other.segment(segment).map_or(rows.clone(), |other| rows & &!other)))
+            .collect()
     }
 
     pub fn intersection(&self, other: &RowSet) -> RowSet {

@@ -32,7 +32,11 @@ impl Stored {
             // A deleted row must not even be looked at: it could fail a cast or a division.
             let (values, count) = self.read(segment, rows, &columns)?;
             let holds = condition(&values, count)?;
-            let holds = if holds.null_count() > 0 { prep_null_mask_filter(holds.as_boolean()) } else { holds.as_boolean().clone() };
+            let holds = if holds.null_count() > 0 {
+                prep_null_mask_filter(holds.as_boolean())
+            } else {
+                holds.as_boolean().clone()
+            };
             if count == self.table.segments()[segment].len() {
                 return Ok((segment, holds.values().clone()));
             }
@@ -54,7 +58,8 @@ impl Stored {
             && let Some((condition, _, schema)) = self.narrowed(conditions)?
         {
             #[expect(deprecated, reason = "its successor is in a crate that DataFusion does not export")]
-            let predicate = PruningPredicate::try_new(physical_expression(&condition, &schema)?, schema.inner().clone());
+            let predicate =
+                PruningPredicate::try_new(physical_expression(&condition, &schema)?, schema.inner().clone());
             let possible = predicate.and_then(|predicate| predicate.prune(&Bounds(self, &numbers)));
             let mut possible = possible.map_err(from_datafusion)?.into_iter();
             numbers.retain(|_| possible.next() == Some(true));

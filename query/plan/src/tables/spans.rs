@@ -46,7 +46,9 @@ pub fn plan(planner: &Planner, stored: &Stored, column: &str) -> Result<LogicalP
          FROM {name} t {numbering} WHERE {label} <> 'O'"
     );
     let runs = if stored.is_uncertain(table.position(column)?) {
-        LogicalPlan::Extension(Extension { node: Arc::new(Spans::new(planner.plan_sql(&tokens)?).map_err(from_datafusion)?) })
+        LogicalPlan::Extension(Extension {
+            node: Arc::new(Spans::new(planner.plan_sql(&tokens)?).map_err(from_datafusion)?),
+        })
     } else {
         let in_order = "OVER (PARTITION BY doc_id, sent_id, kind ORDER BY position)";
         planner.plan_sql(&format!(
@@ -57,7 +59,10 @@ pub fn plan(planner: &Planner, stored: &Stored, column: &str) -> Result<LogicalP
              GROUP BY doc_id, sent_id, kind, run"
         ))?
     };
-    LogicalPlanBuilder::from(runs).project(COLUMNS.map(ident)).and_then(LogicalPlanBuilder::build).map_err(from_datafusion)
+    LogicalPlanBuilder::from(runs)
+        .project(COLUMNS.map(ident))
+        .and_then(LogicalPlanBuilder::build)
+        .map_err(from_datafusion)
 }
 
 /// Whether the keys are integers without a gap, so that neighbours differ by one.
@@ -79,8 +84,10 @@ pub struct Spans {
 impl Spans {
     fn new(input: LogicalPlan) -> datafusion::common::Result<Self> {
         let column = |at: usize| (input.schema().qualified_field(at).0.cloned(), input.schema().field(at).clone());
-        let named = |name: &str, like: usize| (None, Arc::new(Field::new(name, column(like).1.data_type().clone(), true)));
-        let fields = vec![column(0), column(1), column(2), named("first_tok", 4), named("last_tok", 4), named("text", 5)];
+        let named =
+            |name: &str, like: usize| (None, Arc::new(Field::new(name, column(like).1.data_type().clone(), true)));
+        let fields =
+            vec![column(0), column(1), column(2), named("first_tok", 4), named("last_tok", 4), named("text", 5)];
         Ok(Spans { schema: Arc::new(DFSchema::new_with_metadata(fields, Default::default())?), input })
     }
 }

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, UInt32Array};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{FilterBuilder, take};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType, ident};
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType, ident,
+};
 use datafusion::physical_plan::ExecutionPlan;
 use marginalia_schema::{Code, Result, SEGMENT_ROWS, Table};
 
@@ -41,7 +43,10 @@ impl Stored {
         let (columns, fields): (Vec<_>, Vec<_>) = declared
             .map(|(at, column)| (StoredColumn::Declared(at), column.field()))
             .chain(uncertain.map(|(at, column)| {
-                (StoredColumn::Observed(at), Field::new(format!("observed({})", column.name), column.data_type.clone(), true))
+                (
+                    StoredColumn::Observed(at),
+                    Field::new(format!("observed({})", column.name), column.data_type.clone(), true),
+                )
             }))
             .chain([(StoredColumn::RowNumber, Field::new("stored_row()", DataType::UInt32, false))])
             .unzip();
@@ -132,7 +137,10 @@ impl TableProvider for Stored {
         TableType::Base
     }
 
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> datafusion::common::Result<Vec<TableProviderFilterPushDown>> {
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> datafusion::common::Result<Vec<TableProviderFilterPushDown>> {
         Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
     }
 

@@ -13,7 +13,8 @@ pub fn stream<'a, W: Weight + 'a>(query: &'a WorldQuery, inputs: Vec<Chunk<W>>, 
             let table = |input: &Chunk<W>| {
                 let counts = counts.split_off(..input.len()).expect("a count for each row");
                 context.hold(counts.iter().sum::<i128>().try_into().unwrap_or(usize::MAX))?;
-                let rows: Vec<u32> = (0..).zip(counts).flat_map(|(row, &count)| repeat_n(row, count as usize)).collect();
+                let rows: Vec<u32> =
+                    (0..).zip(counts).flat_map(|(row, &count)| repeat_n(row, count as usize)).collect();
                 let length = rows.len();
                 Ok((take_columns(&input.columns, rows)?, length))
             };

@@ -39,8 +39,8 @@ impl<'a, W: Weight> Index<'a, W> {
         let kind = self.join.kind;
         let mut matched = vec![W::constant(0); if kind == JoinKind::Inner { 0 } else { chunk.len() }];
         let mut flush = |pairs: Pairs| {
-            context.hold(0)?;
             let pairs = self.satisfying(&chunk, pairs)?;
+            context.joined(pairs.probing.len())?;
             let weights = pairs.probing.iter().zip(&pairs.indexed);
             let weights = weights.map(|(&row, &other)| (row as usize, &self.rows.weights[other as usize]));
             if kind != JoinKind::Inner {

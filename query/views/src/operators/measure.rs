@@ -42,7 +42,8 @@ impl Argument {
         let Some(column) = measure.column.map(|column| &input.columns[column]) else {
             return Ok(Argument { measure, codes: vec![Some(0); input.len()], values: Values::Ones });
         };
-        let descending = arrow::compute::SortOptions { descending: measure.function == Function::Max, nulls_first: false };
+        let descending =
+            arrow::compute::SortOptions { descending: measure.function == Function::Max, nulls_first: false };
         let order = match measure.function {
             Function::Min | Function::Max => sort_to_indices(column, Some(descending), None)?.values().to_vec(),
             _ => (0..column.len() as u32).collect(),
@@ -117,7 +118,9 @@ impl Argument {
                 // Fifteen digits make 0.1 + 0.2 and 0.3 one row of the answer.
                 Arc::new(Float64Array::from_iter(sums.map(|sum| format!("{:.14e}", sum?).parse().ok())))
             }
-            (_, DataType::Decimal128(..)) => Arc::new(Decimal128Array::from_iter(numbers).with_data_type(data_type.clone())),
+            (_, DataType::Decimal128(..)) => {
+                Arc::new(Decimal128Array::from_iter(numbers).with_data_type(data_type.clone()))
+            }
             _ => {
                 let whole = Decimal128Array::from_iter(numbers).with_data_type(WHOLE);
                 cast_with_options(&whole, data_type, &CastOptions { safe: false, ..CastOptions::default() })?

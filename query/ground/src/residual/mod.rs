@@ -1,0 +1,86 @@
+//! Grounding a factor of any shape. Its plan runs on the operators that answer queries, with every value of every cell
+//! present under a formula; the result is each weight, and a formula for how often it counts.
+
+mod lineage;
+mod reachable;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::Float64Type;
+use datafusion::logical_expr::LogicalPlan;
+use marginalia_plan::tables::RowSet;
+use marginalia_plan::{Input, Leaf, Scan};
+use marginalia_sampler::Circuit;
+use marginalia_schema::{Result, SEGMENT_ROWS};
+use marginalia_views::{Context, Keys, Leaves, Multiplicity, Stream, evaluate};
+
+use self::lineage::{Compiler, Lineage};
+use crate::cells::Cells;
+use crate::slices::Restriction;
+use crate::terms::Terms;
+use crate::{ColumnId, Grounder};
+
+/// A row under a formula takes about ten times the memory of a term.
+const ROW_COST: usize = 10;
+
+pub fn ground(plan: &LogicalPlan, restriction: &Restriction, grounder: &Grounder, terms: &mut Terms) -> Result<()> {
+    let mut lowered = grounder.lower(plan)?;
+    for (number, leaf) in lowered.leaves.iter_mut().enumerate() {
+        if let Leaf::Scan(scan) = leaf {
+            scan.stored = restriction.apply(&scan.stored, scan.uncertain.is_some(), Some(number));
+        }
+    }
+    let bound = lowered.bind(grounder.executor, grounder.control)?;
+    let context = Context::new(grounder.control.clone(), grounder.most_rows / ROW_COST)
+        .with_most_pairs(grounder.most_rows / ROW_COST);
+    let rows =
+        evaluate(&bound.root, &AllValues { inputs: &bound.inputs, cells: terms.cells }, Multiplicity::Bag, &context)?;
+
+    let (mut compiler, mut outputs) = (Compiler::new(Circuit::default()), Vec::new());
+    for (weight, count) in rows.columns[0].as_primitive::<Float64Type>().iter().zip(&rows.weights) {
+        match weight {
+            Some(weight) if weight.is_nan() || weight == f64::INFINITY => {
+                terms.add_constant(weight, &count.some_cells())?
+            }
+            Some(weight) if weight != 0.0 => {
+                outputs.extend(compiler.terms(count).into_iter().map(|(times, gate)| (gate, weight * times as f64)))
+            }
+            _ => {}
+        }
+    }
+    let (constant, residues) = compiler.circuit.into_residues(&outputs);
+    terms.add_constant(constant, &[])?;
+    residues.into_iter().try_for_each(|(cells, residue)| terms.add_residue(residue, &cells))
+}
+
+struct AllValues<'a> {
+    inputs: &'a [Input],
+    cells: &'a Cells,
+}
+
+impl<'a> Leaves<'a, Lineage> for AllValues<'a> {
+    fn scan(&self, leaf: usize, keys: &[Keys]) -> Result<Stream<'a, Lineage>> {
+        self.inputs[leaf].stream(keys, None, |scan, rows| all_values(scan, rows, self.cells))
+    }
+}
+
+fn all_values<'a>(scan: &'a Scan, rows: Arc<RowSet>, cells: &'a Cells) -> Stream<'a, Lineage> {
+    let (column, wanted) = scan.uncertain.as_ref().expect("it has variables");
+    let segments: Vec<usize> = rows.segments().map(|(segment, _)| segment).collect();
+    Stream::new(segments.len(), move |piece, sink| {
+        let (segment, number) = (segments[piece], cells.numbering(ColumnId::new(&scan.stored.table, *column)));
+        let cell = |offset: u32| number((segment * SEGMENT_ROWS) as u32 + offset);
+        let offsets: Vec<u32> = rows
+            .segment(segment)
+            .expect("listed")
+            .set_indices_u32()
+            .filter(|&offset| cells.is_free(cell(offset)))
+            .collect();
+        for value in (0..wanted.len() as u32).filter(|&value| wanted[value as usize]) {
+            let weights = offsets.iter().map(|&offset| Lineage::is(cell(offset), wanted.len() as u32, value)).collect();
+            sink(scan.gather(segment, offsets.clone(), vec![value; offsets.len()], weights)?)?;
+        }
+        Ok(())
+    })
+}

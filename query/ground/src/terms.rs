@@ -1,0 +1,245 @@
+//! Ground factors. Each is a *term*: a potential, which many terms share, and the free cells that it applies to.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use marginalia_sampler::{Factor, Residue, Table};
+use marginalia_schema::{Catalog, Code, Error, Result};
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::GIVEN;
+use crate::cells::{Cells, describe_cells};
+
+/// Terms are collected in blocks of about this many words, so that no huge vector is ever copied to grow.
+const BLOCK_WORDS: usize = 1 << 18;
+
+pub struct Potential {
+    /// The name of the factor that it came from.
+    pub factor: Arc<str>,
+    pub fingerprint: u128,
+    form: Form,
+}
+
+enum Form {
+    Table(Table),
+    Tally(Table),
+    Residue(Box<Residue>),
+}
+
+impl Potential {
+    pub fn applied<'a>(&'a self, variables: &'a [u32]) -> Factor<'a> {
+        match &self.form {
+            Form::Table(table) => Factor::Table { variables, table },
+            Form::Tally(table) => Factor::Tally { variables, table },
+            Form::Residue(residue) => Factor::Residue { variables, residue },
+        }
+    }
+
+    /// Tables are by far the most terms, and their shape says how many cells follow.
+    fn arity(&self) -> Option<usize> {
+        if let Form::Table(table) = &self.form { Some(table.shape().len()) } else { None }
+    }
+
+    /// Appends a term: the potential's number, the count of cells unless that is known, and the cells.
+    pub fn write(&self, number: u32, cells: impl ExactSizeIterator<Item = u32>, words: &mut Vec<u32>) {
+        words.push(number);
+        words.extend(self.arity().is_none().then_some(cells.len() as u32));
+        words.extend(cells);
+    }
+}
+
+/// The terms that were written to `words`, as the numbers of their potentials and their cells.
+pub fn read<'a>(mut words: &'a [u32], potentials: &'a [Potential]) -> impl Iterator<Item = (u32, &'a [u32])> {
+    std::iter::from_fn(move || {
+        let number = *words.split_off_first()?;
+        let arity = potentials[number as usize].arity().or_else(|| Some(*words.split_off_first()? as usize))?;
+        Some((number, words.split_off(..arity)?))
+    })
+}
+
+/// A table of one factor, before evidence is applied.
+#[derive(Clone, Copy)]
+pub enum Tabulated {
+    /// The same finite weight for all values, which changes no probability.
+    Flat,
+    Potential(u32),
+}
+
+/// What a table's axis is tied to.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Axis {
+    Evidence(u32),
+    /// An index among the term's distinct free cells.
+    Free(usize),
+}
+
+pub struct Terms<'a> {
+    pub cells: &'a Cells,
+    catalog: &'a Catalog,
+    pub potentials: Vec<Potential>,
+    pub blocks: Vec<Vec<u32>>,
+    /// Of the factor being grounded: its name, its potentials by content, and its tables under evidence.
+    factor: Arc<str>,
+    known: HashMap<u128, u32>,
+    conditioned: HashMap<(u32, Vec<Axis>), Tabulated>,
+    /// For each potential, whether it holds NaN or plus infinity.
+    invalid: Vec<bool>,
+}
+
+impl<'a> Terms<'a> {
+    pub fn new(cells: &'a Cells, catalog: &'a Catalog) -> Self {
+        let (potentials, factor, known, conditioned, invalid) = Default::default();
+        Terms { cells, catalog, potentials, blocks: vec![Vec::new()], factor, known, conditioned, invalid }
+    }
+
+    pub fn begin_factor(&mut self, name: &str) {
+        self.factor = name.into();
+        self.known.clear();
+        self.conditioned.clear();
+    }
+
+    pub fn tabulate(&mut self, shape: &[u32], weights: &[f64]) -> Tabulated {
+        if weights.iter().all(|weight| weight.is_finite() && *weight == weights[0]) {
+            return Tabulated::Flat;
+        }
+        Tabulated::Potential(self.intern_table(shape, weights, false))
+    }
+
+    /// Applies a table to cells, which may hold evidence or repeat.
+    #[inline]
+    pub fn add_table(&mut self, table: Tabulated, cells: &[u32]) -> Result<()> {
+        let Tabulated::Potential(number) = table else { return Ok(()) };
+        if cells.iter().enumerate().all(|(axis, cell)| self.cells.is_free(*cell) && !cells[..axis].contains(cell)) {
+            return self.push(number, cells, cells);
+        }
+        let mut free = Vec::new();
+        let mut axis = |&cell: &u32| match self.cells.evidence(cell) {
+            Some(value) => Axis::Evidence(value),
+            None => Axis::Free(free.iter().position(|&seen| seen == cell).unwrap_or_else(|| {
+                free.push(cell);
+                free.len() - 1
+            })),
+        };
+        let key = (number, cells.iter().map(&mut axis).collect::<Vec<_>>());
+        let conditioned = self.conditioned.get(&key).copied().unwrap_or_else(|| {
+            let Form::Table(table) = &self.potentials[number as usize].form else { unreachable!("it was tabulated") };
+            let (shape, weights) = condition(table, &key.1, free.len());
+            let conditioned = self.tabulate(&shape, &weights);
+            self.conditioned.insert(key, conditioned);
+            conditioned
+        });
+        if let Tabulated::Potential(number) = conditioned { self.push(number, &free, cells) } else { Ok(()) }
+    }
+
+    /// Applies a symmetric table to every pair of the cells, which are in order.
+    pub fn add_tally(&mut self, size: usize, weights: &[f64], cells: &[u32]) -> Result<()> {
+        let (free, observed): (Vec<u32>, Vec<u32>) = cells.iter().partition(|&&cell| self.cells.is_free(cell));
+        // Members with evidence pull on each free member, and on each other.
+        let mut pull = vec![0.0_f64; size];
+        for (count, &cell) in observed.iter().enumerate() {
+            let value = self.cells.evidence(cell).expect("not free") as usize;
+            if !pull[value].is_finite() {
+                let clashes = |other: &&u32| {
+                    self.cells
+                        .evidence(**other)
+                        .is_some_and(|other| !weights[value * size + other as usize].is_finite())
+                };
+                return self.add_constant(
+                    pull[value],
+                    &observed[..count].iter().filter(clashes).copied().chain([cell]).collect::<Vec<_>>(),
+                );
+            }
+            pull.iter_mut().zip(&weights[value * size..]).for_each(|(pull, weight)| *pull += weight);
+        }
+        let pull = self.tabulate(&[size as u32], &pull);
+        free.iter().try_for_each(|&cell| self.add_table(pull, &[cell]))?;
+        if free.len() < 2 || weights.iter().all(|weight| weight.is_finite() && *weight == weights[0]) {
+            return Ok(());
+        }
+        let number = self.intern_table(&[size as u32; 2], weights, true);
+        self.push(number, &free, &free)
+    }
+
+    pub fn add_residue(&mut self, residue: Residue, cells: &[u32]) -> Result<()> {
+        let number = self.intern(residue.fingerprint().into(), false, || Form::Residue(Box::new(residue)));
+        self.push(number, cells, cells)
+    }
+
+    /// A weight that every world has. It matters only if it forbids them all, or is no number.
+    pub fn add_constant(&self, weight: f64, cells: &[u32]) -> Result<()> {
+        if weight.is_finite() {
+            return Ok(());
+        }
+        let cells = describe_cells(self.catalog, cells.iter().map(|&cell| self.cells.name(cell)));
+        let place = if cells.is_empty() { cells } else { format!(" at {cells}") };
+        if weight == f64::NEG_INFINITY {
+            return Err(no_possible_world(&[&self.factor], &place));
+        }
+        let message = format!("factor \"{}\" gives the weight {weight}{place}", self.factor);
+        Err(Code::NUMERIC_VALUE_OUT_OF_RANGE
+            .error(message)
+            .with_hint("A weight is a number, or minus infinity to forbid a world."))
+    }
+
+    fn intern_table(&mut self, shape: &[u32], weights: &[f64], is_tally: bool) -> u32 {
+        let mut hasher = Xxh3::with_seed(is_tally.into());
+        shape.iter().for_each(|size| hasher.update(&size.to_le_bytes()));
+        weights.iter().for_each(|weight| hasher.update(&weight.to_le_bytes()));
+        let invalid = weights.iter().any(|&weight| weight.is_nan() || weight == f64::INFINITY);
+        let form = if is_tally { Form::Tally } else { Form::Table };
+        self.intern(hasher.digest128(), invalid, || form(Table::new(shape.to_vec(), weights.to_vec())))
+    }
+
+    fn intern(&mut self, fingerprint: u128, invalid: bool, form: impl FnOnce() -> Form) -> u32 {
+        *self.known.entry(fingerprint).or_insert_with(|| {
+            self.potentials.push(Potential { factor: self.factor.clone(), fingerprint, form: form() });
+            self.invalid.push(invalid);
+            self.potentials.len() as u32 - 1
+        })
+    }
+
+    /// `named` are the cells to name if the term is at fault.
+    #[inline]
+    fn push(&mut self, number: u32, free: &[u32], named: &[u32]) -> Result<()> {
+        let potential = &self.potentials[number as usize];
+        if (self.invalid[number as usize] || free.is_empty())
+            && let Form::Table(table) | Form::Tally(table) = &potential.form
+        {
+            let worst = table.log_weights().iter().find(|weight| weight.is_nan() || **weight == f64::INFINITY);
+            return self.add_constant(*worst.unwrap_or(&table.log_weights()[0]), named);
+        }
+        if self.blocks.last().is_some_and(|block| block.len() + 2 + free.len() > BLOCK_WORDS) {
+            self.blocks.push(Vec::with_capacity(BLOCK_WORDS));
+        }
+        potential.write(number, free.iter().copied(), self.blocks.last_mut().expect("there is always one"));
+        Ok(())
+    }
+}
+
+/// The table over its distinct free cells.
+fn condition(table: &Table, axes: &[Axis], free: usize) -> (Vec<u32>, Vec<f64>) {
+    let (mut shape, mut strides, mut offset, mut stride) = (vec![0; free], vec![0; free], 0, 1);
+    for (axis, &size) in axes.iter().zip(table.shape()).rev() {
+        match *axis {
+            Axis::Evidence(value) => offset += value as usize * stride,
+            Axis::Free(cell) => (shape[cell], strides[cell]) = (size, strides[cell] + stride),
+        }
+        stride *= size as usize;
+    }
+    let entries = shape.iter().zip(strides).fold(vec![offset], |entries, (&size, stride)| {
+        entries.iter().flat_map(|entry| (0..size as usize).map(move |value| entry + value * stride)).collect()
+    });
+    (shape, entries.into_iter().map(|entry| table.log_weights()[entry]).collect())
+}
+
+/// How a message names some factors.
+pub fn describe_factors(factors: &[&str]) -> String {
+    let name = |factor: &&str| if *factor == GIVEN { "the GIVEN condition".into() } else { format!("\"{factor}\"") };
+    factors.iter().map(name).collect::<Vec<String>>().join(" and ")
+}
+
+pub fn no_possible_world(factors: &[&str], place: &str) -> Error {
+    let error =
+        Code::CHECK_VIOLATION.error(format!("no possible world satisfies {}{place}", describe_factors(factors)));
+    error.with_hint("Evidence, assertions and weights of minus infinity must leave at least one world.")
+}

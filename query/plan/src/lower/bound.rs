@@ -1,0 +1,110 @@
+//! A lowered plan with its certain work done: rows are selected, and certain subplans have run. It can now be
+//! evaluated on any number of batches of worlds.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::take;
+use datafusion::arrow::datatypes::UInt32Type;
+use datafusion::logical_expr::ident;
+use marginalia_schema::{Control, Result};
+use marginalia_views::{Chunk, Keys, Node, Stream, Weight};
+
+use super::{Leaf, Lowered, Scan};
+use crate::tables::{RowSet, one_of};
+use crate::{Executor, collect_within};
+
+/// More keys than this are matched after the scan, and not by it.
+const MOST_KEYS: usize = 4096;
+
+pub struct Bound {
+    pub root: Node,
+    pub inputs: Vec<Input>,
+}
+
+pub enum Input {
+    Scan(Scan, Arc<RowSet>),
+    Certain(Vec<RecordBatch>),
+}
+
+impl Lowered {
+    pub fn bind(self, executor: &Executor, control: &Control) -> Result<Bound> {
+        let bind = |leaf| match leaf {
+            Leaf::Scan(scan) => scan.stored.select(&scan.conditions).map(|rows| Input::Scan(scan, Arc::new(rows))),
+            Leaf::Certain(plan) => {
+                collect_within(executor.run(&plan, control)?, executor.memory_bytes()).map(Input::Certain)
+            }
+        };
+        Ok(Bound { root: self.root, inputs: self.leaves.into_iter().map(bind).collect::<Result<_>>()? })
+    }
+}
+
+impl Input {
+    /// At least the rows that match `keys`, and of a table only those `within` a set. The caller knows the worlds, so
+    /// `variables` gives the rows whose uncertain cell holds no evidence.
+    pub fn stream<'a, W: Weight + 'a>(
+        &'a self,
+        keys: &[Keys],
+        within: Option<&RowSet>,
+        variables: impl FnOnce(&'a Scan, Arc<RowSet>) -> Stream<'a, W>,
+    ) -> Result<Stream<'a, W>> {
+        let (scan, selected) = match self {
+            Input::Scan(scan, selected) => (scan, selected),
+            Input::Certain(batches) => {
+                let rows = |batch: &RecordBatch| Chunk::certain(batch.columns().to_vec(), batch.num_rows());
+                return Ok(Stream::new(batches.len(), move |piece, sink| sink(rows(&batches[piece])?)));
+            }
+        };
+        let mut rows = within.map_or(selected.clone(), |within| Arc::new(within.intersection(selected)));
+        let usable = keys
+            .iter()
+            .filter(|keys| keys.values.len() <= MOST_KEYS && !scan.stored.is_uncertain(scan.columns[keys.column]));
+        let conditions =
+            usable.map(|keys| one_of(ident(scan.stored.field(scan.columns[keys.column]).name()), &keys.values));
+        let conditions = conditions.collect::<Result<Vec<_>>>()?;
+        if !conditions.is_empty() {
+            rows = Arc::new(scan.stored.within(Some(rows)).select(&conditions)?);
+        }
+        let certain = scan.certain_rows(rows.clone());
+        Ok(if scan.uncertain.is_some() { Stream::concat(vec![certain, variables(scan, rows)]) } else { certain })
+    }
+}
+
+impl Scan {
+    /// The scan's columns for some offsets of a segment, with these values of the uncertain column.
+    pub fn gather<W>(&self, segment: usize, offsets: Vec<u32>, values: Vec<u32>, weights: Vec<W>) -> Result<Chunk<W>> {
+        let (offsets, values) = (UInt32Array::from(offsets), UInt32Array::from(values));
+        let column = |&column: &usize| -> Result<ArrayRef> {
+            Ok(match self.stored.domain(column) {
+                Some(domain) => take(domain, &values, None)?,
+                None => take(&self.stored.column(segment, column)?, &offsets, None)?,
+            })
+        };
+        Ok(Chunk { columns: self.columns.iter().map(column).collect::<Result<_>>()?, weights })
+    }
+
+    /// The rows that are the same in every world: all of them, or those with wanted evidence.
+    fn certain_rows<'a, W: Weight + 'a>(&'a self, rows: Arc<RowSet>) -> Stream<'a, W> {
+        let evidence = |segment: usize, column: usize| {
+            self.stored.table.segments()[segment].columns()[column].as_primitive::<UInt32Type>()
+        };
+        let has_rows = |&segment: &usize| {
+            self.uncertain
+                .as_ref()
+                .is_none_or(|(column, _)| evidence(segment, *column).null_count() < evidence(segment, *column).len())
+        };
+        let segments: Vec<usize> = rows.segments().map(|(segment, _)| segment).filter(has_rows).collect();
+        Stream::new(segments.len(), move |piece, sink| {
+            let segment = segments[piece];
+            let mut rows = rows.segment(segment).expect("listed").clone();
+            if let Some((column, wanted)) = &self.uncertain {
+                let is_wanted = |(selected, value): (bool, Option<u32>)| {
+                    selected && value.is_some_and(|value| wanted[value as usize])
+                };
+                rows = rows.iter().zip(evidence(segment, *column)).map(is_wanted).collect();
+            }
+            let (columns, count) = self.stored.read(segment, &rows, &self.columns)?;
+            sink(Chunk::certain(columns, count)?)
+        })
+    }
+}
