@@ -1,1 +1,6 @@
-//! Tests through SQL and real clients.
+//! What the tests share: a client for a database in this process, and a runner of SQL scripts with recorded results.
+
+mod client;
+pub mod script;
+
+pub use client::{Client, Reply};

@@ -1,0 +1,117 @@
+//! Which objects read which, and whether they still work after a change to what they read.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Field;
+use marginalia_answer::{Description, Snapshot};
+use marginalia_plan::dialect::{ObjectKind, parse_query};
+use marginalia_schema::{Catalog, Code, Error, FactorKind, Result, View};
+
+use super::drop;
+use crate::execution::Execution;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Object {
+    pub kind: ObjectKind,
+    pub name: String,
+}
+
+impl Object {
+    pub fn is_factor(&self) -> bool {
+        matches!(self.kind, ObjectKind::Factor | ObjectKind::Assertion)
+    }
+
+    /// The name under which a query reads it.
+    fn relation(&self) -> String {
+        if self.is_factor() { Catalog::weights_table(&self.name) } else { self.name.clone() }
+    }
+
+    fn describe(&self, snapshot: &Arc<Snapshot>) -> Result<Description> {
+        match self.is_factor() {
+            true => snapshot.describe_factor(&snapshot.catalog().factors[&self.name]),
+            false => snapshot.describe(&parse_query(&snapshot.catalog().views[&self.name].sql)?, &[]),
+        }
+    }
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} \"{}\"", self.kind, self.name)
+    }
+}
+
+pub fn factor_kind(kind: &FactorKind) -> ObjectKind {
+    if *kind == FactorKind::Assertion { ObjectKind::Assertion } else { ObjectKind::Factor }
+}
+
+pub fn view_kind(view: &View) -> ObjectKind {
+    if view.materialized.is_some() { ObjectKind::MaterializedView } else { ObjectKind::View }
+}
+
+/// Whatever reads these objects, directly or not, nearest first.
+pub fn of(catalog: &Catalog, objects: &[Object]) -> Vec<Object> {
+    let views = catalog.views.iter().map(|(name, view)| (view_kind(view), name, &view.reads));
+    let factors = catalog.factors.iter().map(|(name, factor)| (factor_kind(&factor.kind), name, &factor.reads));
+    let (mut found, mut next) = (objects.to_vec(), 0);
+    let mut seen: BTreeSet<Object> = objects.iter().cloned().collect();
+    while let Some(relation) = found.get(next).map(Object::relation) {
+        let readers = views.clone().chain(factors.clone()).filter(|(.., reads)| reads.contains(&relation));
+        let readers = readers.map(|(kind, name, _)| Object { kind, name: name.clone() });
+        found.extend(readers.filter(|reader| seen.insert(reader.clone())));
+        next += 1;
+    }
+    found.split_off(objects.len())
+}
+
+/// Plans again whatever reads a table or view that changed. What no longer works, or no longer gives its columns,
+/// refuses the change, or is dropped under `cascade`.
+pub fn revalidate(execution: &Execution, catalog: &mut Catalog, changed: &str, cascade: bool) -> Result<()> {
+    let readers = of(catalog, &[Object { kind: ObjectKind::Table, name: changed.to_owned() }]);
+    if readers.is_empty() {
+        return Ok(());
+    }
+    let (after, mut broken) = (execution.snapshot.with_catalog(catalog.clone()), Vec::new());
+    for reader in readers {
+        execution.control.check()?;
+        match still_reads(&reader, &execution.snapshot, &after) {
+            Ok(reads) if reader.is_factor() => {
+                Arc::make_mut(catalog.factors.get_mut(&reader.name).expect("found")).reads = reads
+            }
+            Ok(reads) => Arc::make_mut(catalog.views.get_mut(&reader.name).expect("found")).reads = reads,
+            Err(_) if cascade => broken.push(reader),
+            Err(cause) => {
+                let message = format!("cannot change \"{changed}\" so, because {reader} depends on it: {cause}");
+                let hint = "Drop what depends on it first. DROP COLUMN takes CASCADE.";
+                return Err(Code::DEPENDENT_OBJECTS_STILL_EXIST.error(message).with_hint(hint));
+            }
+        }
+    }
+    broken.iter().for_each(|reader| execution.control.notice(format!("drop cascades to {reader}")));
+    drop::objects(execution, catalog, broken, true)
+}
+
+fn still_reads(reader: &Object, before: &Arc<Snapshot>, after: &Arc<Snapshot>) -> Result<BTreeSet<String>> {
+    let (old, new) = (reader.describe(before)?, reader.describe(after)?);
+    let (old_fields, new_fields) = (old.schema.fields(), new.schema.fields());
+    let stays =
+        |old: &Field| new_fields.iter().any(|new| new.name() == old.name() && new.data_type() == old.data_type());
+    // A learned factor's weights have its columns, whereas a view of `*` may gain some.
+    if !old_fields.iter().all(|field| stays(field)) || (reader.is_factor() && old_fields.len() != new_fields.len()) {
+        return Err(Code::INVALID_OBJECT_DEFINITION.error("its columns would change"));
+    }
+    Ok(new.reads)
+}
+
+pub fn check_no_parameters(described: &Description) -> Result<()> {
+    match described.parameters.is_empty() {
+        true => Ok(()),
+        false => Err(Code::UNDEFINED_PARAMETER.error("a query that is kept cannot have parameters")),
+    }
+}
+
+/// A place in a definition's own text would point at the wrong part of the statement.
+pub fn unplaced(error: Error) -> Error {
+    Error { position: None, ..error }
+}

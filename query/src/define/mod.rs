@@ -1,0 +1,75 @@
+//! Statements that define, change and drop objects. Each turns the statement's catalog into a new one.
+
+mod alter;
+mod dependents;
+mod drop;
+mod factors;
+mod tables;
+mod views;
+
+use marginalia_plan::dialect::Definition;
+use marginalia_schema::{Catalog, Code, Result};
+
+pub use self::tables::columns_of;
+use crate::execution::Execution;
+
+/// Returns the new catalog and the command's tag.
+pub fn execute(execution: &Execution, definition: &Definition) -> Result<(Catalog, String)> {
+    let mut catalog = execution.catalog().clone();
+    let is_taken = |name: &String, if_not_exists: &bool| {
+        let skipped = *if_not_exists && (catalog.tables.contains_key(name) || catalog.views.contains_key(name));
+        if skipped {
+            execution.control.notice(format!("relation \"{name}\" already exists, skipping"));
+        }
+        skipped
+    };
+    let tag = match definition {
+        Definition::CreateTable { name, if_not_exists, .. } if is_taken(name, if_not_exists) => "CREATE TABLE".into(),
+        Definition::CreateTable { name, contents, .. } => tables::create(execution, &mut catalog, name, contents)?,
+        Definition::AlterTable { name, if_exists, changes } => {
+            if *if_exists && !catalog.tables.contains_key(name) {
+                execution.control.notice(format!("table \"{name}\" does not exist, skipping"));
+            } else {
+                alter::execute(execution, &mut catalog, name, changes)?;
+            }
+            "ALTER TABLE".into()
+        }
+        Definition::CreateIndex { table, if_not_exists, key } => {
+            tables::create_index(execution, &mut catalog, table, key, *if_not_exists)?;
+            "CREATE INDEX".into()
+        }
+        Definition::Truncate { tables, restart_identity } => {
+            tables.iter().try_for_each(|name| tables::truncate(&mut catalog, name, *restart_identity))?;
+            "TRUNCATE TABLE".into()
+        }
+        Definition::CreateView { name, or_replace, if_not_exists, materialized, sql } => {
+            if !is_taken(name, if_not_exists) {
+                views::create(execution, &mut catalog, name, sql, *materialized, *or_replace)?;
+            }
+            if materialized.is_some() { "CREATE MATERIALIZED VIEW".into() } else { "CREATE VIEW".into() }
+        }
+        Definition::CreateFactor { name, or_replace, kind, sql } => {
+            factors::create(execution, &mut catalog, name, sql, kind, *or_replace)?;
+            format!("CREATE {}", dependents::factor_kind(kind)).to_uppercase()
+        }
+        Definition::Drop { kind, names, if_exists, cascade } => {
+            drop::execute(execution, &mut catalog, *kind, names, *if_exists, *cascade)?;
+            format!("DROP {kind}").to_uppercase()
+        }
+        Definition::CreateModel(_) => return Err(Code::FEATURE_NOT_SUPPORTED.error("CREATE MODEL is not supported")),
+        Definition::Train { .. } => return Err(Code::FEATURE_NOT_SUPPORTED.error("TRAIN is not supported")),
+    };
+    Ok((catalog, tag))
+}
+
+/// Tables and views share one set of names.
+pub fn check_name_is_free(catalog: &Catalog, name: &str) -> Result<()> {
+    if catalog.tables.contains_key(name) || catalog.views.contains_key(name) {
+        return Err(Code::DUPLICATE_TABLE.error(format!("relation \"{name}\" already exists")));
+    }
+    if name.is_empty() || name.starts_with('#') || name.starts_with(&Catalog::weights_table("")) {
+        let error = Code::RESERVED_NAME.error(format!("the name \"{name}\" is reserved"));
+        return Err(error.with_hint("A name cannot start with #, and the schema weights holds only learned factors."));
+    }
+    Ok(())
+}

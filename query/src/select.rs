@@ -1,0 +1,82 @@
+//! Composes the queries on which other statements run. A user's expressions go in as trees, never as text.
+
+use std::ops::ControlFlow;
+
+use marginalia_plan::dialect::ast::{self, Expr, Ident, SelectItem, SetExpr, VisitMut, VisitorMut};
+use marginalia_plan::dialect::{Query, normalize, parse_query};
+use marginalia_schema::Result;
+
+/// A query of one block.
+pub struct Select(Query);
+
+impl Select {
+    /// Starts from SQL that we wrote, with every name in it quoted.
+    pub fn parse(sql: &str) -> Result<Self> {
+        parse_query(sql).map(Select)
+    }
+
+    /// One with no result columns yet, and these clauses.
+    pub fn empty(clauses: &str) -> Result<Self> {
+        let mut select = Self::parse(&format!("SELECT 1 {clauses}"))?;
+        select.block().projection.clear();
+        Ok(select)
+    }
+
+    pub fn block(&mut self) -> &mut ast::Select {
+        let SetExpr::Select(block) = &mut *self.0.body.body else { unreachable!("made from one SELECT") };
+        block
+    }
+
+    /// Adds result columns, under names that cannot clash.
+    pub fn columns<'a>(mut self, expressions: impl IntoIterator<Item = &'a Expr>) -> Self {
+        let projection = &mut self.block().projection;
+        for expression in expressions {
+            let alias = Ident::with_quote('"', format!("#{}", projection.len()));
+            projection.push(SelectItem::ExprWithAlias { expr: expression.clone(), alias });
+        }
+        self
+    }
+
+    pub fn query(mut self, with: Option<&ast::With>) -> Query {
+        self.0.body.with = with.cloned();
+        self.0
+    }
+}
+
+/// The argument of `observed(...)`, if this is such a call.
+pub fn observed_argument(expression: &Expr) -> Option<&Expr> {
+    let Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }) = expression else {
+        return None;
+    };
+    let [ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(argument))] = &list.args[..] else { return None };
+    (name.0.last()?.as_ident().map(normalize)? == "observed").then_some(argument)
+}
+
+/// Visits the expressions of a tree from the top down, without entering its subqueries.
+pub fn visit_outside_subqueries(tree: &mut impl VisitMut, visit: impl FnMut(&mut Expr)) {
+    struct Outside<F> {
+        depth: usize,
+        visit: F,
+    }
+    impl<F: FnMut(&mut Expr)> VisitorMut for Outside<F> {
+        type Break = ();
+
+        fn pre_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<()> {
+            self.depth += 1;
+            ControlFlow::Continue(())
+        }
+
+        fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<()> {
+            self.depth -= 1;
+            ControlFlow::Continue(())
+        }
+
+        fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<()> {
+            if self.depth == 0 {
+                (self.visit)(expression);
+            }
+            ControlFlow::Continue(())
+        }
+    }
+    let _ = tree.visit(&mut Outside { depth: 0, visit });
+}

@@ -1,0 +1,8 @@
+//! The tests that go through SQL, in one binary because linking is slow.
+
+mod dialect;
+mod loads;
+mod scripts;
+mod sessions;
+mod storage;
+mod writes;

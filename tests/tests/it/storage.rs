@@ -1,0 +1,130 @@
+//! The data folder: its format, its lock, damage to it, and backups.
+
+use std::fs;
+use std::path::Path;
+
+use marginalia_query::schema::DATA_FILE;
+use marginalia_query::{Code, Control, Database, Options, Result, Role};
+use marginalia_tests::Client;
+
+/// `data/format-1.redb.gz` holds what this made under format version 1.
+const SAMPLE: &str = include_str!("../../data/format-1.sql");
+
+fn open(folder: &Path) -> Result<Client> {
+    Ok(Client::new(&Database::open(folder, Options::default())?, Role::Owner))
+}
+
+fn check_sample(client: &mut Client) {
+    let expected = "1 | 2 | 1.5 | 2.5 | 3.25 | a text longer than twelve bytes | 2024-02-29 | 2024-02-29T10:00:00 \
+        | 2024-02-29T08:00:00Z | 10:11:12 | 3 days | 00ff | true";
+    assert_eq!(client.row("SELECT * FROM every_type"), expected);
+    assert_eq!(client.rows("SELECT * FROM settled ORDER BY id"), ["1 | Ann | PER", "3 | said | NULL"]);
+    assert_eq!(client.row("SELECT * FROM weights.bias"), "PER | 0.5");
+    // The factors add 1 + 0.5 for PER, and the assertion rules out ORG.
+    let (probability, _) = client.probabilities("SELECT * FROM people")["3"];
+    assert!((probability - 1.0 / (1.0 + (-1.5f64).exp())).abs() < 0.08, "{probability}");
+    assert_eq!(client.error("INSERT INTO token (string) VALUES ('Ann')").code, Code::UNIQUE_VIOLATION);
+    assert_eq!(client.row("INSERT INTO token DEFAULT VALUES RETURNING id, string"), "4 | ?");
+}
+
+#[test]
+fn format_version_1_still_opens() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut packed = flate2::read::GzDecoder::new(&include_bytes!("../../data/format-1.redb.gz")[..]);
+    std::io::copy(&mut packed, &mut fs::File::create(folder.path().join(DATA_FILE)).unwrap()).unwrap();
+    check_sample(&mut open(folder.path()).unwrap());
+}
+
+#[test]
+fn a_newer_format_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    drop(open(folder.path()).unwrap());
+    let file = redb::Database::open(folder.path().join(DATA_FILE)).unwrap();
+    let transaction = file.begin_write().unwrap();
+    transaction.open_table(redb::TableDefinition::<&str, u64>::new("header")).unwrap().insert("format", 2).unwrap();
+    transaction.commit().unwrap();
+    drop(file);
+    assert!(open(folder.path()).err().unwrap().message.contains("format version 2"));
+}
+
+#[test]
+fn a_backup_holds_the_last_commit_and_opens_as_a_data_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let (data, backup) = (folder.path().join("data"), folder.path().join("backups/today"));
+    let mut client = open(&data).unwrap();
+    client.run(SAMPLE);
+    client.run("BEGIN; DROP TABLE every_type");
+    client.database.backup(&backup, &Control::default()).unwrap();
+    client.run("COMMIT");
+    assert_eq!(client.database.backup(&backup, &Control::default()).unwrap_err().code, Code::DUPLICATE_OBJECT);
+    check_sample(&mut open(&backup).unwrap());
+}
+
+#[test]
+fn a_folder_serves_one_database_at_a_time() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut first = open(folder.path()).unwrap();
+    assert_eq!(open(folder.path()).err().unwrap().code, Code::OBJECT_IN_USE);
+    first.database.stop();
+    assert_eq!(first.error("CREATE TABLE late (a INT)").code, Code::ADMIN_SHUTDOWN);
+    assert_eq!(open(folder.path()).unwrap().error("SELECT * FROM late").code, Code::UNDEFINED_TABLE);
+}
+
+#[test]
+fn damage_is_an_error_and_never_wrong_rows() {
+    const CONTENTS: &str = "SELECT count(*), sum(n), max(word) FROM t";
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join(DATA_FILE);
+    let mut client = open(folder.path()).unwrap();
+    client.run("CREATE TABLE t AS SELECT n, 'word ' || n AS word FROM generate_series(1, 3000) AS s(n)");
+    client.run("UPDATE t SET n = -n WHERE n < 100");
+    // A copy of the open file is what a crash leaves, with the commit before the last still in it.
+    let (expected, crashed) = (client.row(CONTENTS), fs::read(&path).unwrap());
+    drop(client);
+    for whole in [crashed, fs::read(&path).unwrap()] {
+        let used = |&at: &usize| whole[at] != 0 || at < 320;
+        let places = (0..320).step_by(3).chain((320..whole.len()).step_by(1021)).filter(used);
+        let flipped = places.map(|at| (at, [&whole[..at], &[whole[at] ^ 0x11], &whole[at + 1..]].concat()));
+        let cut = [0, 100, 4096, whole.len() / 2].map(|length| (length, whole[..length].to_vec()));
+        let mut refusals = 0;
+        for (at, bytes) in flipped.chain(cut) {
+            fs::write(&path, bytes).unwrap();
+            match open(folder.path()) {
+                Ok(mut client) => assert_eq!(client.row(CONTENTS), expected, "damage at {at}"),
+                Err(error) => {
+                    assert_eq!(error.code, Code::DATA_CORRUPTED, "damage at {at}: {error}");
+                    refusals += 1;
+                }
+            }
+        }
+        assert!(refusals > 20, "only {refusals} were noticed");
+    }
+}
+
+#[test]
+fn rewritten_and_dropped_rows_give_their_space_back() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut client = open(folder.path()).unwrap();
+    let mut sizes = Vec::new();
+    for _ in 0..12 {
+        client.run("CREATE TABLE t AS SELECT random() AS r FROM generate_series(1, 100000)");
+        client.run("UPDATE t SET r = random()");
+        client.run("DROP TABLE t");
+        sizes.push(fs::metadata(folder.path().join(DATA_FILE)).unwrap().len());
+    }
+    assert!(sizes[11] <= 2 * sizes[..3].iter().max().unwrap(), "{sizes:?}");
+}
+
+#[test]
+fn a_missing_file_is_not_taken_for_a_new_database() {
+    let (folder, backup) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let mut client = open(folder.path()).unwrap();
+    client.run("CREATE TABLE t AS SELECT 1 AS a");
+    let copy = client.database.backup(backup.path(), &Control::default()).unwrap();
+    client.run("UPDATE t SET a = 2");
+    drop(client);
+    fs::remove_file(folder.path().join(DATA_FILE)).unwrap();
+    assert_eq!(open(folder.path()).err().unwrap().code, Code::DATA_CORRUPTED);
+    fs::copy(copy, folder.path().join(DATA_FILE)).unwrap();
+    assert_eq!(open(folder.path()).unwrap().row("SELECT a FROM t"), "1");
+}
