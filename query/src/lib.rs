@@ -22,6 +22,7 @@ mod access;
 mod database;
 mod define;
 mod execution;
+mod pg_catalog;
 mod result_cache;
 mod select;
 mod session;
@@ -36,5 +37,6 @@ pub use marginalia_schema::{self as schema, Code, Control, Error, Event, Progres
 
 pub use crate::access::Role;
 pub use crate::database::{Database, Options};
+pub use crate::pg_catalog::{PostgresType, wire_type};
 pub use crate::session::{Description, Output, Session, Statement, Status};
 pub use crate::write::{Load, Loaded};

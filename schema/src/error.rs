@@ -45,6 +45,7 @@ pub struct Code(pub &'static str);
 
 impl Code {
     pub const FEATURE_NOT_SUPPORTED: Code = Code("0A000");
+    pub const PROTOCOL_VIOLATION: Code = Code("08P01");
     pub const CARDINALITY_VIOLATION: Code = Code("21000");
     pub const DATA_EXCEPTION: Code = Code("22000");
     pub const STRING_DATA_RIGHT_TRUNCATION: Code = Code("22001");
@@ -54,6 +55,7 @@ impl Code {
     pub const CHARACTER_NOT_IN_REPERTOIRE: Code = Code("22021");
     pub const INVALID_PARAMETER_VALUE: Code = Code("22023");
     pub const INVALID_TEXT_REPRESENTATION: Code = Code("22P02");
+    pub const INVALID_BINARY_REPRESENTATION: Code = Code("22P03");
     pub const BAD_COPY_FILE_FORMAT: Code = Code("22P04");
     pub const NOT_NULL_VIOLATION: Code = Code("23502");
     pub const UNIQUE_VIOLATION: Code = Code("23505");
@@ -64,7 +66,10 @@ impl Code {
     pub const IN_FAILED_SQL_TRANSACTION: Code = Code("25P02");
     pub const IDLE_IN_TRANSACTION_SESSION_TIMEOUT: Code = Code("25P03");
     pub const INVALID_SQL_STATEMENT_NAME: Code = Code("26000");
+    pub const INVALID_AUTHORIZATION_SPECIFICATION: Code = Code("28000");
+    pub const INVALID_PASSWORD: Code = Code("28P01");
     pub const DEPENDENT_OBJECTS_STILL_EXIST: Code = Code("2BP01");
+    pub const INVALID_CURSOR_NAME: Code = Code("34000");
     pub const INVALID_SAVEPOINT_SPECIFICATION: Code = Code("3B001");
     pub const INVALID_SCHEMA_NAME: Code = Code("3F000");
     pub const SERIALIZATION_FAILURE: Code = Code("40001");
@@ -83,12 +88,14 @@ impl Code {
     pub const RESERVED_NAME: Code = Code("42939");
     pub const UNDEFINED_TABLE: Code = Code("42P01");
     pub const UNDEFINED_PARAMETER: Code = Code("42P02");
+    pub const DUPLICATE_PREPARED_STATEMENT: Code = Code("42P05");
     pub const DUPLICATE_TABLE: Code = Code("42P07");
     pub const INVALID_COLUMN_REFERENCE: Code = Code("42P10");
     pub const INVALID_TABLE_DEFINITION: Code = Code("42P16");
     pub const INVALID_OBJECT_DEFINITION: Code = Code("42P17");
     pub const DISK_FULL: Code = Code("53100");
     pub const OUT_OF_MEMORY: Code = Code("53200");
+    pub const TOO_MANY_CONNECTIONS: Code = Code("53300");
     pub const PROGRAM_LIMIT_EXCEEDED: Code = Code("54000");
     pub const STATEMENT_TOO_COMPLEX: Code = Code("54001");
     pub const OBJECT_NOT_IN_PREREQUISITE_STATE: Code = Code("55000");

@@ -12,6 +12,7 @@ use marginalia_schema::{Code, Control, Result};
 use super::parameters::{self, Parameters};
 use super::{Description, Output, Session, Statement, Status};
 use crate::execution::{Execution, Finished};
+use crate::pg_catalog::{CatalogQuery, Objects};
 use crate::result_cache::Versions;
 use crate::{define, write};
 
@@ -25,6 +26,10 @@ impl Session {
         let mut description = Description { schema: None, parameters: declared.to_vec() };
         if let Transaction(_) = statement {
             return Ok(description);
+        }
+        if let Some((query, objects)) = self.catalog_query(statement)? {
+            description.learn(vec![None; query.parameter_count()]);
+            return Ok(Description { schema: Some(query.describe(objects)?), ..description });
         }
         let snapshot = self.permitted(statement)?;
         let mut describe = |query: &dialect::Query| {
@@ -64,6 +69,11 @@ impl Session {
             return self.control_transaction(command, control);
         }
         control.check()?;
+        if let Some((query, objects)) = self.catalog_query(statement.syntax())? {
+            let (schema, batches) = query.run(objects, parameters, control)?;
+            let count: usize = batches.iter().map(RecordBatch::num_rows).sum();
+            return Ok(Output::Rows { tag: format!("SELECT {count}"), rows: Rows::new(schema, batches) });
+        }
         self.permitted(statement.syntax())?;
         match statement.syntax() {
             Transaction(_) => unreachable!("done above"),
@@ -124,10 +134,24 @@ impl Session {
         }
     }
 
-    /// The snapshot in which the statement is allowed. It fixes nothing about the transaction.
-    fn permitted(&mut self, statement: &dialect::Statement) -> Result<Arc<Snapshot>> {
+    /// A query of `pg_catalog` or `information_schema`, with what this session may see there.
+    fn catalog_query<'a>(&mut self, statement: &'a dialect::Statement) -> Result<Option<(CatalogQuery<'a>, Objects)>> {
+        let dialect::Statement::Query(query) = statement else { return Ok(None) };
+        let snapshot = self.visible()?;
+        let Some(query) = CatalogQuery::recognize(query, snapshot.catalog())? else { return Ok(None) };
+        let settings = parameters::names().map(|name| Ok((name.to_owned(), self.parameter(name)?)));
+        Ok(Some((query, Objects::new(&snapshot, self.role, settings.collect::<Result<_>>()?))))
+    }
+
+    /// The transaction's snapshot, or else the last commit. It fixes nothing about the transaction.
+    fn visible(&mut self) -> Result<Arc<Snapshot>> {
         let latest = self.database.snapshot();
-        let snapshot = self.transaction()?.own_snapshot().unwrap_or(latest);
+        Ok(self.transaction()?.own_snapshot().unwrap_or(latest))
+    }
+
+    /// The snapshot in which the statement is allowed.
+    fn permitted(&mut self, statement: &dialect::Statement) -> Result<Arc<Snapshot>> {
+        let snapshot = self.visible()?;
         self.role.permit(statement, snapshot.catalog())?;
         Ok(snapshot)
     }

@@ -1,0 +1,80 @@
+//! Lets a client watch its own request from a second one, under a name that it chose.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Path};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::{Extension, Json};
+use marginalia_query::Role;
+use marginalia_schema::{Code, Progress};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::error::{ErrorBody, Refusal};
+use super::header;
+use crate::app::{Report, Running};
+
+/// Whether the owner chose the name, and the name.
+type Key = (bool, Vec<u8>);
+
+#[derive(Clone, Default)]
+pub struct Statements(Arc<Mutex<HashMap<Key, Arc<Mutex<Report>>>>>);
+
+/// The request's statement, listed for as long as it runs if the request named it.
+pub struct Watched {
+    pub running: Running,
+    listing: Option<(Statements, Key)>,
+}
+
+impl<S: Sync> FromRequestParts<S> for Watched {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        let running = Running::start();
+        let listing = parts.extensions.get::<Statements>().zip(parts.headers.get(header::STATEMENT_ID));
+        let listing = listing.map(|(statements, id)| {
+            let key = (parts.extensions.get() == Some(&Role::Owner), id.as_bytes().to_vec());
+            statements.0.lock().insert(key.clone(), running.report.clone());
+            (statements.clone(), key)
+        });
+        Ok(Watched { running, listing })
+    }
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        if let Some((statements, key)) = &self.listing {
+            statements.0.lock().remove(key);
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ProgressBody {
+    /// What the statement is doing.
+    pub task: String,
+    pub done: u64,
+    /// 0 if it is not known.
+    pub total: u64,
+}
+
+/// The progress of the request that was sent with this `X-Statement-Id`
+#[utoipa::path(get, path = "/statements/{id}", params(("id" = String, Path)), responses(
+    (status = 200, description = "It is running", body = ProgressBody),
+    (status = 404, description = "It has not begun, or it has ended", body = ErrorBody),
+))]
+pub async fn report(
+    Extension(statements): Extension<Statements>,
+    Extension(role): Extension<Role>,
+    Path(id): Path<String>,
+) -> Result<Json<ProgressBody>, Refusal> {
+    let report = statements.0.lock().get(&(role == Role::Owner, id.into_bytes())).cloned();
+    let missing = || Refusal(StatusCode::NOT_FOUND, Code::UNDEFINED_OBJECT.error("no such statement is running"));
+    let progress = report.ok_or_else(missing)?.lock().progress;
+    let Progress { task, done, total } = progress.unwrap_or(Progress { task: "running", done: 0, total: 0 });
+    Ok(Json(ProgressBody { task: task.to_owned(), done, total }))
+}

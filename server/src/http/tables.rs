@@ -1,0 +1,178 @@
+//! `POST /tables/{name}/rows`: one file as the body, or several as a multipart form. The body is never held whole.
+
+use std::time::Instant;
+
+use axum::body::{Body, Bytes};
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::{Path, Query, State};
+use axum::http::HeaderMap;
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use axum::{Extension, Json};
+use futures::{Stream, StreamExt, TryStreamExt};
+use marginalia_query::{Load, Role, Session};
+use marginalia_schema::formats::Format;
+use marginalia_schema::{Code, Control, Error, Result};
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+use utoipa::{IntoParams, ToSchema};
+
+use super::error::{ErrorBody, Refusal};
+use super::progress::Watched;
+use crate::app::{App, blocking};
+use crate::{metrics, upload};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Choices {
+    /// `csv`, `tsv`, `jsonl`, `parquet`, `conll` or `text`. Without it, a file's name tells.
+    format: Option<String>,
+    /// The file's name, for messages and for a token table's `file` column.
+    file: Option<String>,
+    /// Creates the table if it is missing.
+    create: Option<bool>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct LoadedBody {
+    pub rows: u64,
+    /// How many cells of uncertain columns were given a value.
+    pub evidence: u64,
+    /// Whether the table was created.
+    pub created: bool,
+    pub notices: Vec<String>,
+    pub elapsed_ms: f64,
+}
+
+type File = (Load, upload::Reader);
+
+/// Appends rows to a table, all or nothing
+#[utoipa::path(post, path = "/tables/{name}/rows",
+    params(("name" = String, Path), Choices),
+    request_body(description = "A file, which may be gzipped, or a form of files",
+        content(("application/octet-stream"), ("multipart/form-data"))),
+    responses(
+        (status = 200, description = "The rows are stored", body = LoadedBody),
+        (status = "default", description = "An error; nothing was loaded", body = ErrorBody),
+    ),
+)]
+pub async fn append(
+    State(app): State<App>,
+    Extension(role): Extension<Role>,
+    table: Result<Path<String>, PathRejection>,
+    choices: Result<Query<Choices>, QueryRejection>,
+    headers: HeaderMap,
+    watched: Watched,
+    body: Body,
+) -> Result<Json<LoadedBody>, Refusal> {
+    let started = Instant::now();
+    let (Path(table), Query(choices)) = (table?, choices?);
+    let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    upload::check_size(text(CONTENT_LENGTH).parse().unwrap_or(0), app.max_upload_bytes).map_err(Refusal::too_large)?;
+    let mut body = Box::pin(chunks(body, app.max_upload_bytes));
+
+    let (files, queue) = mpsc::channel(1);
+    let (session, control) = (app.database.session(role), watched.running.control.clone());
+    let loading = blocking(move || load(session, queue, &control));
+    let receiver = Receiver { table, choices, files };
+    let received = match multer::parse_boundary(text(CONTENT_TYPE)) {
+        Ok(boundary) => receiver.form(multer::Multipart::new(&mut body, boundary)).await,
+        Err(_) => receiver.file(None, text(CONTENT_TYPE), &mut body).await,
+    };
+    if received.is_ok() {
+        receiver.files.send(None).await.ok();
+    }
+    drop(receiver);
+    // Many clients read no answer until they have sent everything.
+    while let Some(Ok(_)) = body.next().await {}
+
+    received.map_err(|error| match error.code {
+        Code::PROGRAM_LIMIT_EXCEEDED => Refusal::too_large(error),
+        _ => error.into(),
+    })?;
+    let mut loaded = loading.await.map_err(Refusal::or_not_found)?;
+    app.metrics.answered(metrics::HTTP, started, None);
+    loaded.notices = watched.running.take_notices().into_iter().map(|notice| notice.message).collect();
+    loaded.elapsed_ms = started.elapsed().as_micros() as f64 / 1000.0;
+    Ok(Json(loaded))
+}
+
+/// Loads files until `None` says that they were all. If the queue closes without that, it commits nothing.
+fn load(mut session: Session, mut queue: mpsc::Receiver<Option<File>>, control: &Control) -> Result<LoadedBody> {
+    let mut total = LoadedBody::default();
+    while let Some((load, reader)) = queue.blocking_recv().ok_or_else(upload::incomplete)? {
+        let loaded = session.load(&load, reader, control)?;
+        total.rows += loaded.rows;
+        total.evidence += loaded.evidence;
+        total.created |= loaded.created;
+    }
+    session.finish(control)?;
+    Ok(total)
+}
+
+/// The body's chunks, within the limits. It ends after its first error.
+fn chunks(body: Body, max_bytes: u64) -> impl Stream<Item = Result<Bytes>> {
+    let chunks = futures::stream::try_unfold((body.into_data_stream(), 0), move |(mut body, bytes)| async move {
+        let Some(chunk) = upload::patiently(body.next()).await? else { return Ok(None) };
+        let chunk = chunk.map_err(|_| upload::incomplete())?;
+        let bytes = bytes + chunk.len() as u64;
+        upload::check_size(bytes, max_bytes)?;
+        Ok(Some((chunk, (body, bytes))))
+    });
+    chunks.fuse()
+}
+
+struct Receiver {
+    table: String,
+    choices: Choices,
+    files: mpsc::Sender<Option<File>>,
+}
+
+impl Receiver {
+    async fn form(&self, mut form: multer::Multipart<'_>) -> Result<()> {
+        while !self.files.is_closed()
+            && let Some(part) = form.next_field().await.map_err(malformed)?
+        {
+            let name = part.file_name().map(str::to_owned);
+            let kind = part.content_type().map(ToString::to_string).unwrap_or_default();
+            self.file(name, &kind, part.map_err(malformed)).await?;
+        }
+        Ok(())
+    }
+
+    /// Stops early, and without an error of its own, if the loader does.
+    async fn file(
+        &self,
+        name: Option<String>,
+        kind: &str,
+        mut chunks: impl Stream<Item = Result<Bytes>> + Unpin,
+    ) -> Result<()> {
+        let file = name.or_else(|| self.choices.file.clone());
+        let format = match &self.choices.format {
+            Some(format) => Some(format.parse()?),
+            None => file.as_deref().and_then(Format::of_file).or(kind.starts_with("text/csv").then_some(Format::Csv)),
+        };
+        let format = format.ok_or_else(|| {
+            let error = Code::INVALID_PARAMETER_VALUE
+                .error(format!("the format of {} is not known", file.as_deref().unwrap_or("the upload")));
+            error.with_hint("Add ?format= with csv, tsv, jsonl, parquet, conll or text.")
+        })?;
+        let load = Load { file, create: self.choices.create == Some(true), ..Load::new(&self.table, format) };
+        let (sender, reader) = upload::channel();
+        self.files.send(Some((load, reader))).await.ok();
+        while let Some(chunk) = chunks.try_next().await? {
+            if !sender.send(chunk).await {
+                return Ok(());
+            }
+        }
+        sender.finish().await;
+        Ok(())
+    }
+}
+
+fn malformed(error: multer::Error) -> Error {
+    match error {
+        multer::Error::StreamReadFailed(cause) => cause.downcast().map_or_else(|_| upload::incomplete(), |ours| *ours),
+        other => Code::BAD_COPY_FILE_FORMAT.error(format!("the multipart form is malformed: {other}")),
+    }
+}

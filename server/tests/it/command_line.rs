@@ -1,0 +1,89 @@
+use std::fs;
+use std::io::Write;
+use std::process::Command;
+
+use flate2::write::GzEncoder;
+use serde_json::json;
+
+use crate::harness::{COINS, Server};
+
+/// The exit status, the output and the messages.
+fn run(mut command: Command) -> (i32, String, String) {
+    let output = command.output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+#[test]
+fn sql_prints_csv_in_a_pipe_and_a_table_with_bars_on_request() {
+    let server = Server::start();
+    fs::write(server.path("coins.sql"), format!("\u{feff}{COINS}; UPDATE coin SET side = 'H'")).unwrap();
+    assert_eq!(run(server.command(&["sql", "-f", "coins.sql", "--format", "table"])).1, "UPDATE 2\n");
+    let query = ["sql", "SELECT name, id FROM coin WHERE id = $1", "--param", "2"];
+    assert_eq!(run(server.command(&query)), (0, "name,id\nnickel,2\n".into(), String::new()));
+    let table =
+        run(server.command(&["sql", "--format", "table", "SELECT name, probability FROM heads ORDER BY name"])).1;
+    let lines: Vec<_> = table.lines().collect();
+    assert_eq!(
+        lines[..3],
+        [" name   │ probability", "────────┼─────────────────────", " dime   │ 1.0000 ████████████"]
+    );
+    assert!(lines[4].starts_with("(2 rows"), "{table}");
+}
+
+#[test]
+fn data_cannot_send_commands_to_the_terminal() {
+    let table = run(Server::start().command(&["sql", "--format", "table", "SELECT chr(27) || '[2J' AS text"])).1;
+    assert!(table.contains(r"\u{1b}[2J"), "{table}");
+}
+
+#[test]
+fn errors_point_into_the_query_and_set_the_exit_status() {
+    let mut server = Server::start();
+    let (status, output, messages) = run(server.command(&["sql", "SELECT 1;\n  SELEC 2"]));
+    assert_eq!((status, output.as_str()), (1, ""));
+    assert!(messages.contains("[42601]\n 2 |   SELEC 2\n   |   ^"), "{messages}");
+    assert_eq!(run(server.command(&["sql", "--set", "tolerance", "SELECT 1"])).0, 2);
+    server.kill();
+    let (status, _, messages) = run(server.command(&["sql", "SELECT 1"]));
+    assert!(status == 3 && messages.contains("marginalia serve"), "{messages}");
+}
+
+#[test]
+fn a_folder_loads_whole_or_not_at_all() {
+    let server = Server::start();
+    fs::create_dir_all(server.path("cities/more")).unwrap();
+    fs::write(server.path("cities/a.csv"), "name,people\nOslo,700000\n").unwrap();
+    let mut zipped =
+        GzEncoder::new(fs::File::create(server.path("cities/more/b.jsonl.gz")).unwrap(), Default::default());
+    zipped.write_all(br#"{"name": "Bergen", "people": 290000}"#).unwrap();
+    zipped.finish().unwrap();
+    fs::write(server.path("cities/.hidden.csv"), "\0").unwrap();
+    fs::write(server.path("cities/map.png"), "\0").unwrap();
+    fs::write(server.path("cities/z.csv"), "name,people\nBodø,many\n").unwrap();
+
+    let (status, _, messages) = run(server.command(&["load", "city", "cities"]));
+    assert!(status == 1 && messages.contains("z.csv") && messages.contains("many"), "{messages}");
+    assert_eq!(server.rows("SELECT table_name FROM information_schema.tables"), json!([]));
+
+    fs::remove_file(server.path("cities/z.csv")).unwrap();
+    let (status, output, messages) = run(server.command(&["load", "city", "cities"]));
+    assert!(status == 0 && output.starts_with("Loaded 2 rows from 2 files"), "{output}{messages}");
+    assert!(messages.contains("skipping cities/map.png"), "{messages}");
+    assert_eq!(server.rows("SELECT * FROM city"), json!([["Oslo", 700_000], ["Bergen", 290_000]]));
+}
+
+#[test]
+fn a_backup_can_be_served_and_never_overwrites() {
+    let server = Server::start();
+    server.sql(COINS);
+    server.sql("UPDATE coin SET side = CASE id WHEN 1 THEN 'H' ELSE 'T' END");
+    assert_eq!(run(server.command(&["backup", "copy"])).0, 0);
+    server.sql("DELETE FROM coin");
+    assert_eq!(run(server.command(&["backup", "copy"])).0, 1);
+    let restored = Server::with(&["serve", "--data", server.path("copy").to_str().unwrap()]);
+    assert_eq!(restored.rows("SELECT * FROM heads"), json!([["dime", 1.0, 0.0]]));
+}
