@@ -77,7 +77,7 @@ def test_copy(connection: Connection) -> None:
 def test_an_answer_that_has_not_converged_comes_with_a_warning(connection: Connection) -> None:
     severities: list[str | None] = []
     connection.add_notice_handler(lambda notice: severities.append(notice.severity))
-    connection.execute("SET proposal = 'metropolis'; SET tolerance = 0.00001; SET time_budget = 0.1")
+    connection.execute("SET proposal = 'metropolis'; SET tolerance = 0.0001; SET time_budget = 0.1")
     connection.execute("SELECT count(*) FROM coin WHERE side = 'H'")
     assert "WARNING" in severities
 
