@@ -8,6 +8,7 @@ mod access;
 mod app;
 mod cli;
 mod cursor;
+mod demo;
 mod encode;
 mod follow;
 mod http;
@@ -30,6 +31,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(name = "marginalia", version)]
 enum Command {
+    /// Serve a sample corpus with a model and live views, keeping nothing
+    Demo(serve::ServeOptions),
     /// Serve a data folder over HTTP and the PostgreSQL protocol
     Serve(serve::FolderOptions),
     /// Run SQL on a server
@@ -42,6 +45,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Demo(options) => demo::run(&options).map_err(Into::into),
         Command::Serve(options) => serve::folder(&options).map_err(Into::into),
         Command::Sql(options) => cli::sql::run(options),
         Command::Load(options) => cli::load::run(options),

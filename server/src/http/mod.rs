@@ -1,5 +1,6 @@
 //! The HTTP door.
 
+mod console;
 mod error;
 mod guard;
 mod progress;
@@ -51,6 +52,7 @@ pub async fn serve(app: &App, listener: TcpListener) -> Result<()> {
         .route("/backup", post(service::backup))
         .route("/metrics", get(service::metrics))
         .route("/openapi.json", get(service::openapi))
+        .merge(console::routes())
         .fallback(error::no_such_path)
         .method_not_allowed_fallback(error::wrong_method)
         .layer(middleware::from_fn_with_state(app.clone(), guard::admit))

@@ -1,0 +1,57 @@
+// What the database holds, and how to name it in SQL.
+
+import { records } from "./api.js";
+
+/**
+ * @typedef {{name: string, type: string, values: string[] | null}} Column `values` is null unless it is uncertain.
+ * @typedef {{name: string, kind: "table" | "view" | "live view", definition: string | null, columns: Column[], key: string[]}} Relation
+ * @typedef {{table: Relation, column: Column}} Subject An uncertain column.
+ */
+
+const COLUMNS = `
+  SELECT c.table_name, c.column_name, c.data_type, c.uncertain_values, v.view_definition, m.matviewname, k.place
+  FROM information_schema.columns c
+  LEFT JOIN information_schema.views v ON v.table_name = c.table_name AND v.table_schema = c.table_schema
+  LEFT JOIN pg_catalog.pg_matviews m ON m.matviewname = c.table_name
+  LEFT JOIN (SELECT u.table_name, u.column_name, u.ordinal_position AS place
+             FROM information_schema.key_column_usage u
+             JOIN information_schema.table_constraints t
+               ON t.constraint_name = u.constraint_name AND t.table_name = u.table_name
+             WHERE t.constraint_type = 'PRIMARY KEY' AND t.table_schema = 'public') k
+    ON k.table_name = c.table_name AND k.column_name = c.column_name
+  WHERE c.table_schema = 'public'
+  ORDER BY c.table_name, c.ordinal_position`;
+
+/** @type {(signal: AbortSignal) => Promise<Relation[]>} */
+export async function readCatalog(signal) {
+  const byRelation = Map.groupBy(await records(COLUMNS, [], { signal }), (row) => row.table_name);
+  return Array.from(byRelation, ([name, rows]) => ({
+    name,
+    kind: rows[0].matviewname ? "live view" : rows[0].view_definition ? "view" : "table",
+    definition: rows[0].view_definition,
+    columns: rows.map((row) => ({ name: row.column_name, type: row.data_type, values: row.uncertain_values })),
+    key: rows.filter((row) => row.place).sort((a, b) => a.place - b.place).map((row) => row.column_name),
+  }));
+}
+
+/** @type {(catalog: Relation[]) => Subject[]} */
+export const subjectsOf = (catalog) =>
+  catalog
+    .filter((table) => table.kind === "table")
+    .flatMap((table) => table.columns.filter((column) => column.values).map((column) => ({ table, column })));
+
+/** @type {(table: Relation, name: string) => boolean} */
+export const hasColumn = (table, name) => table.columns.some((column) => column.name === name && !column.values);
+
+/** Whether a table's rows are the tokens of documents, in key order. @param {Relation} table */
+export const holdsTokens = (table) =>
+  hasColumn(table, "doc_id") &&
+  hasColumn(table, "string") &&
+  table.key.length === 1 &&
+  table.columns.some((column) => column.name === table.key[0] && /^(smallint|integer|bigint)$/.test(column.type));
+
+/** @param {string} name */
+export const identifier = (name) => `"${name.replaceAll('"', '""')}"`;
+
+/** For SQL that the user will read and edit. The console's own statements pass values as parameters. @param {string} value */
+export const literal = (value) => `'${value.replaceAll("'", "''")}'`;

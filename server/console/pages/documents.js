@@ -1,0 +1,148 @@
+// A document, with its labels shaded by doubt.
+
+import { records, run } from "../api.js";
+import { hasColumn, holdsTokens, identifier, subjectsOf } from "../catalog.js";
+import { addressOf, card, element, field, fill } from "../dom.js";
+import { percent } from "../format.js";
+import { answerView } from "../parts/answer.js";
+import { createInspector } from "../parts/inspector.js";
+import { note, nothingYet } from "../parts/messages.js";
+import { chooseSubject, hueOf, kindOf, namesOf, valueChip } from "../parts/subject.js";
+import { taskIn } from "../parts/task.js";
+
+const TOKENS_PER_PAGE = 1500;
+/** A token whose best label is less likely than this is marked as doubtful. */
+const DOUBTFUL = 0.9;
+
+/** @param {import("../main.js").Context} context */
+export async function documentsPage({ catalog, address, signal }) {
+  const subjects = subjectsOf(catalog).filter(({ table }) => holdsTokens(table));
+  const advice = "This page shows a table of tokens: one with an integer key, doc_id, string and an uncertain column.";
+  if (subjects.length === 0) return nothingYet("No documents yet", advice, "#load", "Load some text");
+  const { subject, chooser } = chooseSubject("documents", subjects, address);
+  const place = await locate(subject, address, signal);
+  if (place.document === null) return nothingYet("No documents yet", "The table has no rows.", "#load", "Load some text");
+
+  const [text, names] = [element("div"), element("div")];
+  const [readText, readNames] = [taskIn(text, signal), taskIn(names, signal)];
+  const inspector = createInspector(subject, signal, refresh);
+  let [tokens, nodes, selected, previous] = [[], []];
+
+  function select(index, shouldFocus = true) {
+    if (!tokens[index]) return;
+    nodes[selected]?.setAttribute("tabindex", -1);
+    nodes[(selected = index)].setAttribute("tabindex", 0);
+    if (shouldFocus) nodes[index].focus();
+    inspector.show({ key: [tokens[index].key], title: tokens[index].string, observed: tokens[index].observed });
+  }
+
+  function onkeydown(event) {
+    const doubtful = tokens.flatMap((token, index) => (token.probability < DOUBTFUL ? [index] : []));
+    const next = {
+      ArrowLeft: selected - 1,
+      ArrowRight: selected + 1,
+      ArrowUp: doubtful.findLast((index) => index < selected),
+      ArrowDown: doubtful.find((index) => index > selected),
+    };
+    if (!Object.hasOwn(next, event.key) || event.altKey) return;
+    event.preventDefault();
+    select(next[event.key]);
+  }
+
+  async function refresh() {
+    await readText("Sampling", async (watch) => {
+      tokens = await readTokens(subject, place, watch);
+      nodes = tokens.map((token, index) => tokenView(subject, token, tokens[index + 1], () => select(index)));
+      const sentences = Map.groupBy(nodes, (_, index) => tokens[index].sentence);
+      const paragraphs = Array.from(sentences.values(), (words) => element("p", {}, words.map((word) => [word, " "])));
+      return tokens.length > 0 ? element("div", { class: "prose", onkeydown }, paragraphs) : note("This document has no tokens.");
+    });
+    const doubts = tokens.map((token) => token.probability);
+    select(selected ?? doubts.indexOf(Math.min(...doubts)), !document.activeElement.matches("input, select"));
+    if (!hasColumn(subject.table, "sent_id") || tokens.length === 0) return;
+    readNames("Sampling", async (watch) => {
+      const answer = await readSpans(subject, tokens, watch);
+      const view = answerView(answer, { previous });
+      previous = answer;
+      return card("Names in this text", element("small", {}, "A correction moves these"), view);
+    });
+  }
+
+  fill(inspector.node, note("Select a token to see why it has its label."));
+  refresh();
+  const kinds = [...new Set(subject.column.values.map(kindOf))].filter((kind) => kind !== "O").slice(0, 8);
+  const legend = element("span", { class: "legend" }, kinds.map((kind) => valueChip(subject, kind)));
+  const keys = "Paler means less sure, and a wavy line marks doubt. ← → move, ↑ ↓ jump between doubts, digits set a label.";
+  return element(
+    "div",
+    { class: "stack" },
+    element("div", { class: "toolbar" }, chooser, navigation(subject, place)),
+    element(
+      "div",
+      { class: "inspecting" },
+      element("div", { class: "stack" }, card(`Document ${place.document}`, legend, text, element("footer", {}, element("small", {}, keys))), names),
+      inspector.node,
+    ),
+  );
+}
+
+/** The document that the address names, or else the first, and the part of it to show. */
+async function locate({ table }, address, signal) {
+  const from = `FROM ${identifier(table.name)}`;
+  const document = address.get("document") ?? (await run(`SELECT min(doc_id) ${from}`, [], { signal })).rows[0][0];
+  const [around] = await records(
+    `SELECT max(doc_id) FILTER (WHERE doc_id < $1) AS before, min(doc_id) FILTER (WHERE doc_id > $1) AS after,
+            count(*) FILTER (WHERE doc_id = $1) AS length ${from}`,
+    [document],
+    { signal },
+  );
+  return { document, offset: Math.max(0, Number.parseInt(address.get("offset")) || 0), ...around };
+}
+
+function navigation(subject, { document, offset, before, after, length }) {
+  const to = (document, offset = 0) => addressOf("documents", { ...namesOf(subject), document, offset });
+  const link = (label, href) => element("a", { class: "button", href, "aria-disabled": !href && "true" }, label);
+  const earlier = offset > 0 ? to(document, Math.max(0, offset - TOKENS_PER_PAGE)) : before !== null && to(before);
+  const later = offset + TOKENS_PER_PAGE < length ? to(document, offset + TOKENS_PER_PAGE) : after !== null && to(after);
+  const onchange = (event) => event.target.value && (location.hash = to(event.target.value));
+  return [field("Document", element("input", { value: document, size: 6, onchange })), link("‹ Previous", earlier), link("Next ›", later)];
+}
+
+function readTokens({ table, column }, { document, offset }, watch) {
+  const key = identifier(table.key[0]);
+  return records(
+    `SELECT t.${key} AS key, ${hasColumn(table, "sent_id") ? "t.sent_id" : 0} AS sentence, t.string,
+            m.best, m.probability, m.observed
+     FROM ${identifier(table.name)} t JOIN marginals($1, $2) m ON m.${key} = t.${key}
+     WHERE t.doc_id = $3 ORDER BY 1 LIMIT ${TOKENS_PER_PAGE} OFFSET ${offset}`,
+    [table.name, column.name, document],
+    watch,
+  );
+}
+
+const readSpans = ({ table, column }, tokens, watch) =>
+  run(
+    `SELECT text, kind, probability, std_error FROM spans($1, $2)
+     WHERE first_tok BETWEEN $3 AND $4 AND probability > 0.1 ORDER BY text, probability DESC`,
+    [table.name, column.name, tokens[0].key, tokens.at(-1).key],
+    watch,
+  );
+
+function tokenView(subject, { string, best, probability, observed }, next, onclick) {
+  const hue = hueOf(subject, best);
+  const marks = [hue && "labelled", probability < DOUBTFUL && "doubtful", observed !== null && "evidence"];
+  const goesOn = next && kindOf(next.best) === kindOf(best) && !String(next.best).startsWith("B-");
+  return element(
+    "span",
+    {
+      class: ["token", ...marks, /^([.,;:!?)]|['’]s)$/.test(string) && "clings"].filter(Boolean).join(" "),
+      style: { "--hue": hue ?? 0, "--sureness": probability },
+      role: "button",
+      tabindex: -1,
+      title: observed === null ? `${best}, ${percent(probability)}` : `${best}, evidence`,
+      "data-label": hue && !goesOn ? kindOf(best) : null,
+      onclick,
+    },
+    string,
+  );
+}

@@ -1,0 +1,63 @@
+//! `marginalia demo`: a sample corpus, a model of its names and live views, in memory.
+//!
+//! The corpus is invented, and its labels were written by a language model. In `labelled.txt` a line is a sentence, an
+//! empty line ends a document, and a name is written `Miriam_Okafor/PER`. `unlabelled.txt` is plain prose.
+
+use marginalia_query::formats::Format;
+use marginalia_query::{Control, Database, Load, Options, Result, Role};
+
+use crate::serve::{ServeOptions, serve};
+
+const TABLE: &str =
+    "CREATE TABLE token (tok_id BIGINT PRIMARY KEY, doc_id BIGINT, sent_id BIGINT, string TEXT, truth TEXT,
+                                         label TEXT UNCERTAIN ('O', 'PER', 'ORG', 'LOC', 'MISC'))";
+const FIRST_QUERY: &str = "SELECT string, probability FROM token WHERE label = 'PER' AND doc_id = 0";
+
+pub fn run(options: &ServeOptions) -> Result<()> {
+    serve(open, options, |addresses| {
+        let (url, postgres_url) = (addresses.url(), addresses.postgres_url());
+        println!(
+            "Marginalia is serving a small corpus of invented, model-labelled news. Nothing is kept when it stops.
+
+Open the console:
+
+  {url}
+
+Or ask who is mentioned in the first story:
+
+  psql {postgres_url} -c \"{FIRST_QUERY}\"
+  curl {url}/sql -d \"{FIRST_QUERY}\"
+
+The live views are people, people_count, balanced_documents and near_washington:
+
+  curl {url}/views/people_count
+"
+        );
+    })
+}
+
+fn open(options: Options) -> Result<Database> {
+    let database = Database::in_memory_with(options);
+    let (mut session, control) = (database.session(Role::Owner), Control::default());
+    session.execute_script(TABLE, &[], &control)?;
+    // The documents with real doubt come first, since they are the ones to look at.
+    for document in include_str!("unlabelled.txt").split("\n\n") {
+        session.load(&Load::new("token", Format::Text), document.as_bytes(), &control)?;
+    }
+    session.load(&Load::new("token", Format::Conll), conll(include_str!("labelled.txt")).as_bytes(), &control)?;
+    session.execute_script(include_str!("model.sql"), &[], &control)?;
+    session.execute_script(include_str!("views.sql"), &[], &control)?;
+    Ok(database)
+}
+
+fn conll(labelled: &str) -> String {
+    let mut conll = String::new();
+    for line in labelled.lines() {
+        for name in line.split_whitespace() {
+            let (words, label) = name.split_once('/').unwrap_or((name, "O"));
+            conll.extend(words.split('_').map(|word| format!("{word}\t{label}\n")));
+        }
+        conll.push_str(if line.is_empty() { "-DOCSTART-\n" } else { "\n" });
+    }
+    conll
+}

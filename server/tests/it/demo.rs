@@ -1,0 +1,42 @@
+//! The demo, and the files of the console.
+
+use serde_json::json;
+
+use crate::harness::{Server, json, response};
+
+#[test]
+fn the_demo_is_sure_of_plain_names_and_doubts_ambiguous_ones() {
+    let demo = Server::with(&["demo"]);
+    let chance = |string: &str, label: &str| {
+        let sql =
+            format!("SELECT probability FROM token WHERE doc_id = 0 AND string = '{string}' AND label = '{label}'");
+        demo.rows(&sql)[0][0].as_f64().unwrap_or_default()
+    };
+    assert!(chance("Quinn", "PER") > 0.9);
+    assert!(chance("Geneva", "LOC") > 0.9);
+    assert!(chance("money", "PER") < 0.05);
+    assert!(chance("Washington", "PER") > 0.1 && chance("Washington", "LOC") > 0.1);
+
+    for view in ["people", "people_count", "balanced_documents", "near_washington"] {
+        let (status, answer) = json(demo.get(&format!("/views/{view}")).call());
+        assert_eq!((status, &answer["converged"]), (200, &json!(true)), "{view}");
+        assert!(answer["rows"].as_array().unwrap().len() > 1, "{view}");
+    }
+    assert!(!demo.path("marginalia-data").exists());
+}
+
+#[test]
+fn every_file_of_the_console_is_served_under_its_policy() {
+    let server = Server::start();
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/console");
+    for file in walkdir::WalkDir::new(folder).into_iter().map(|file| file.unwrap().into_path()) {
+        let path = match file.extension().and_then(|extension| extension.to_str()) {
+            Some("html") => "/".to_owned(),
+            Some("js" | "css" | "svg") => format!("/console/{}", file.strip_prefix(folder).unwrap().display()),
+            _ => continue,
+        };
+        let served = response(server.get(&path).call());
+        assert!(served.header("content-security-policy").is_some_and(|it| it.contains("script-src 'self';")), "{path}");
+        assert_eq!(served.into_string().unwrap(), std::fs::read_to_string(file).unwrap());
+    }
+}
