@@ -51,40 +51,48 @@ pub struct ServeOptions {
     #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = "Security")]
     tls_key: Option<PathBuf>,
 
+    #[command(flatten)]
+    limits: LimitOptions,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits")]
+struct LimitOptions {
     /// Open connections on each port
-    #[arg(long, value_name = "N", default_value_t = 256, help_heading = "Limits", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]
     max_connections: u32,
     /// The size of one upload or COPY
-    #[arg(long, value_name = "MIB", default_value_t = 4096, help_heading = "Limits")]
+    #[arg(long, value_name = "MIB", default_value_t = 4096)]
     max_upload_mib: u32,
     /// The size of one result
-    #[arg(long, value_name = "MIB", default_value_t = mib(Options::default().result_bytes), help_heading = "Limits")]
+    #[arg(long, value_name = "MIB", default_value_t = mib(Options::default().result_bytes))]
     max_result_mib: u32,
     /// Memory for running queries
-    #[arg(long, value_name = "MIB", default_value_t = mib(Limits::default().query_memory_bytes), help_heading = "Limits")]
+    #[arg(long, value_name = "MIB", default_value_t = mib(Limits::default().query_memory_bytes))]
     query_memory_mib: u32,
     /// Memory for sampled worlds that are kept for later queries
-    #[arg(long, value_name = "MIB", default_value_t = mib(Limits::default().kept_worlds_bytes), help_heading = "Limits")]
+    #[arg(long, value_name = "MIB", default_value_t = mib(Limits::default().kept_worlds_bytes))]
     kept_worlds_mib: u32,
     /// The rows that one factor may ground to
-    #[arg(long, value_name = "N", default_value_t = Limits::default().factor_rows, help_heading = "Limits")]
+    #[arg(long, value_name = "N", default_value_t = Limits::default().factor_rows)]
     max_factor_rows: usize,
     /// How long an idle transaction may keep other writers waiting
-    #[arg(long, value_name = "SECONDS", default_value_t = Options::default().idle_writer_timeout.as_secs(), help_heading = "Limits")]
+    #[arg(long, value_name = "SECONDS", default_value_t = Options::default().idle_writer_timeout.as_secs())]
     idle_writer_timeout: u64,
 }
 
 impl ServeOptions {
-    pub fn database(&self) -> Options {
+    fn database(&self) -> Options {
+        let limits = &self.limits;
         let bytes = |mib: u32| (mib as usize) << 20;
         Options {
             limits: Limits {
-                query_memory_bytes: bytes(self.query_memory_mib),
-                kept_worlds_bytes: bytes(self.kept_worlds_mib),
-                factor_rows: self.max_factor_rows,
+                query_memory_bytes: bytes(limits.query_memory_mib),
+                kept_worlds_bytes: bytes(limits.kept_worlds_mib),
+                factor_rows: limits.max_factor_rows,
             },
-            result_bytes: bytes(self.max_result_mib),
-            idle_writer_timeout: Duration::from_secs(self.idle_writer_timeout),
+            result_bytes: bytes(limits.max_result_mib),
+            idle_writer_timeout: Duration::from_secs(limits.idle_writer_timeout),
         }
     }
 
@@ -156,7 +164,7 @@ pub fn serve(
         .enable_all()
         .thread_stack_size(STACK_BYTES)
         // A thread for every connection, so that no statement waits for another to end.
-        .max_blocking_threads(4 * options.max_connections as usize)
+        .max_blocking_threads(4 * options.limits.max_connections as usize)
         .build()
         .map_err(failed)?;
     let http = runtime.block_on(listener::bind(options.http, "--http"))?;
@@ -170,8 +178,8 @@ pub fn serve(
         database: open(options.database())?,
         passwords,
         tls,
-        max_upload_bytes: u64::from(options.max_upload_mib) << 20,
-        max_connections: options.max_connections,
+        max_upload_bytes: u64::from(options.limits.max_upload_mib) << 20,
+        max_connections: options.limits.max_connections,
         metrics: Metrics::new(),
         stopping: Default::default(),
     });

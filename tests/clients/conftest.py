@@ -22,15 +22,22 @@ CREATE MATERIALIZED VIEW heads AS SELECT name FROM coin WHERE side = 'H';
 """
 
 
+@pytest.fixture
+def server_options() -> list[str]:
+    return []
+
+
 @pytest.fixture(autouse=True)
-def server(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
+def server(tmp_path: Path, server_options: list[str], monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
     addresses = ["--http", "127.0.0.1:0", "--pg", "127.0.0.1:0"]
-    command = [os.environ["MARGINALIA"], "serve", "--data", str(tmp_path / "data"), *addresses]
+    command = [os.environ["MARGINALIA"], "serve", "--data", str(tmp_path / "data"), *addresses, *server_options]
     monkeypatch.setenv("MARGINALIA_PASSWORD", PASSWORD)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout
-            url = urlsplit(next(word for line in process.stdout for word in line.split() if word.startswith("postgresql:")))
+            urls = (word for line in process.stdout for word in line.split() if "://" in word)
+            monkeypatch.setenv("MARGINALIA_URL", next(urls))
+            url = urlsplit(next(urls))
             login = {"HOST": url.hostname, "PORT": url.port, "USER": url.username, "DATABASE": url.path[1:]}
             for name, value in (login | {"PASSWORD": PASSWORD}).items():
                 monkeypatch.setenv(f"PG{name}", str(value))

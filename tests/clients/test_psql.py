@@ -35,7 +35,7 @@ def test_lists(command: str, names: list[str]) -> None:
     assert [line.split("|")[1] for line in psql(command).splitlines() if line.startswith("public|")] == names
 
 
-@pytest.mark.parametrize(("command", "name"), [(r"\l", "marginalia"), (r"\dn", "public"), (r"\du", "reader")])
+@pytest.mark.parametrize(("command", "name"), [(r"\l+", "marginalia"), (r"\dn", "public"), (r"\du", "reader")])
 def test_lists_of_the_server(command: str, name: str) -> None:
     assert name in [line.split("|")[0] for line in psql(command).splitlines()]
 

@@ -44,7 +44,9 @@ def test_read_sql(engine: sa.Engine) -> None:
 
 def test_to_sql_and_back(engine: sa.Engine) -> None:
     seen = pd.to_datetime(["2024-05-01 12:00", None]).as_unit("us")
-    frame = pd.DataFrame({"n": [1, 2], "Mixed Case": ["x", None], "score": [0.5, None], "ok": [True, False], "seen": seen})
+    frame = pd.DataFrame(
+        {"n": [1, 2], "Mixed Case": ["x", None], "score": [0.5, None], "ok": [True, False], "seen": seen}
+    )
     for if_exists in ("fail", "replace", "append"):
         frame.to_sql("frame", engine, if_exists=if_exists)
     back = pd.read_sql("frame", engine, index_col="index").rename_axis(None)

@@ -60,6 +60,7 @@ const FUNCTIONS: &[(&str, DataType, Compute)] = &[
     // Nothing has a comment, and no size on disk is known.
     ("obj_description", Utf8, |_, _, _| None),
     ("shobj_description", Utf8, |_, _, _| None),
+    ("pg_database_size", Int64, |_, _, _| None),
     ("pg_table_size", Int64, |_, _, _| None),
     ("pg_relation_size", Int64, |_, _, _| None),
     ("pg_total_relation_size", Int64, |_, _, _| None),

@@ -34,7 +34,7 @@ use marginalia_plan::from_datafusion;
 use marginalia_schema::{Catalog, Code, Control, Result};
 
 pub use self::objects::Objects;
-use self::rewrite::{Rewriter, distinguish_columns, last_name, parameter_number};
+use self::rewrite::{Rewriter, distinguish_columns, is_object_type, last_name, parameter_number};
 pub use self::types::{PostgresType, wire_type};
 
 const DATABASE: &str = "marginalia";
@@ -196,6 +196,7 @@ fn reads_nothing(query: &Query) -> bool {
 fn calls_system_function(query: &Query) -> bool {
     let call = ast::visit_expressions(&query.body, |expression| match expression {
         ast::Expr::Function(call) if functions::is_function(&last_name(&call.name)) => ControlFlow::Break(()),
+        ast::Expr::Cast { data_type, .. } if is_object_type(data_type) => ControlFlow::Break(()),
         ast::Expr::Identifier(name) if normalize(name) == "current_schema" => ControlFlow::Break(()),
         _ => ControlFlow::Continue(()),
     });

@@ -9,8 +9,9 @@ use datafusion::sql::sqlparser::ast::{
     JoinOperator, ObjectName, Select, SelectItem, SetExpr, TableAlias, TableFactor, Value, VisitMut, VisitorMut,
 };
 use datafusion_pg_catalog::sql::rules::{
-    CurrentUserVariableToSessionUserFunctionCall, FixArrayLiteral, RewriteArrayAnyAllOperation,
-    RewritePgCatalogOperator, SqlStatementRewriteRule, StripCallableQualifier, StripCollate,
+    AliasDuplicatedProjectionRewrite, CurrentUserVariableToSessionUserFunctionCall, FixArrayLiteral,
+    ResolveUnqualifiedIdentifier, RewriteArrayAnyAllOperation, RewritePgCatalogOperator, SqlStatementRewriteRule,
+    StripCallableQualifier, StripCollate,
 };
 use marginalia_plan::dialect::{normalize, parse_expression};
 
@@ -27,7 +28,9 @@ impl Rewriter<'_> {
     /// The library's rule that answers a subquery with NULL is left out.
     pub fn rewrite(&mut self, mut query: Box<ast::Query>) -> ast::Statement {
         let _ = query.visit(self);
-        let rules: [&dyn SqlStatementRewriteRule; 6] = [
+        let rules: [&dyn SqlStatementRewriteRule; 8] = [
+            &AliasDuplicatedProjectionRewrite,
+            &ResolveUnqualifiedIdentifier,
             &RewriteArrayAnyAllOperation,
             &StripCallableQualifier,
             &FixArrayLiteral,
@@ -163,10 +166,10 @@ impl VisitorMut for Rewriter<'_> {
                 template(&format!("$1 {not} LIKE {backslashed}"), [expr, pattern])
             }
             Expr::Cast { expr: operand, data_type, .. } => match (&**operand, type_name(data_type).as_str()) {
-                (Expr::Cast { expr: inner, data_type, .. }, "text") if is_object_type(&type_name(data_type)) => {
+                (Expr::Cast { expr: inner, data_type, .. }, "text") if is_object_type(data_type) => {
                     template(&format!("{0}_name(to_{0}($1))", type_name(data_type)), [inner])
                 }
-                (_, name) if is_object_type(name) => template(&format!("to_{name}($1)"), [operand]),
+                (_, name) if is_object_type(data_type) => template(&format!("to_{name}($1)"), [operand]),
                 (_, "name" | "\"char\"") => template("CAST($1 AS text)", [operand]),
                 _ => return ControlFlow::Continue(()),
             },
@@ -239,8 +242,8 @@ fn is_ungrouped(select: &Select) -> bool {
     matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty())
 }
 
-fn is_object_type(name: &str) -> bool {
-    ["regclass", "regtype", "regnamespace"].contains(&name)
+pub fn is_object_type(data_type: &ast::DataType) -> bool {
+    ["regclass", "regtype", "regnamespace"].contains(&&*type_name(data_type))
 }
 
 fn type_name(data_type: &ast::DataType) -> String {

@@ -64,6 +64,13 @@ pub async fn serve(app: &App, listener: TcpListener) -> Result<()> {
     Ok(())
 }
 
+/// A path has no quotes, so a name in it is folded to lower case as in SQL, unless something is named just so.
+fn catalog_name(app: &App, name: String) -> String {
+    let snapshot = app.database.snapshot();
+    let is_taken = snapshot.catalog().tables.contains_key(&name) || snapshot.catalog().views.contains_key(&name);
+    if is_taken { name } else { name.to_ascii_lowercase() }
+}
+
 async fn connection(app: App, router: Router, stream: TcpStream, address: SocketAddr) -> io::Result<()> {
     let peer = Arc::new(Peer { address, place: Place::take(&app, metrics::HTTP) });
     stream.set_nodelay(true)?;

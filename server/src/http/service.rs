@@ -28,7 +28,9 @@ use crate::app::{App, blocking};
 struct Interface;
 
 /// This description
-#[utoipa::path(get, path = "/openapi.json", responses((status = 200, description = "OpenAPI", content_type = "application/json")))]
+#[utoipa::path(get, path = "/openapi.json", responses(
+    (status = 200, description = "OpenAPI", content_type = "application/json"),
+))]
 pub async fn openapi() -> impl IntoResponse {
     let mut interface = Interface::openapi();
     let schemes = [("basic", HttpAuthScheme::Basic), ("bearer", HttpAuthScheme::Bearer)];
@@ -38,13 +40,17 @@ pub async fn openapi() -> impl IntoResponse {
 }
 
 /// Whether the server is ready; it needs no password
-#[utoipa::path(get, path = "/health", security(()), responses((status = 200, description = "Ready", content_type = "application/json")))]
+#[utoipa::path(get, path = "/health", security(()), responses(
+    (status = 200, description = "Ready", content_type = "application/json"),
+))]
 pub async fn health() -> impl IntoResponse {
     Json(json!({"status": "ready"}))
 }
 
 /// Metrics for Prometheus
-#[utoipa::path(get, path = "/metrics", responses((status = 200, description = "Metrics", content_type = "application/openmetrics-text")))]
+#[utoipa::path(get, path = "/metrics", responses(
+    (status = 200, description = "Metrics", content_type = "application/openmetrics-text"),
+))]
 pub async fn metrics(State(app): State<App>) -> impl IntoResponse {
     (
         [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],

@@ -55,7 +55,8 @@ pub struct Choice {
     params(Choice, ("X-Statement-Id" = Option<String>, Header, description = "A name for `/statements/{id}`")),
     request_body(content((String = "text/plain"), (SqlRequest = "application/json"))),
     responses(
-        (status = 200, description = "The result", content((AnswerBody = "application/json"), ("text/csv"), ("application/vnd.apache.arrow.stream"))),
+        (status = 200, description = "The result",
+            content((AnswerBody = "application/json"), ("text/csv"), ("application/vnd.apache.arrow.stream"))),
         (status = "default", description = "An error; nothing was changed", body = ErrorBody),
     ),
 )]

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use utoipa::{IntoParams, ToSchema};
 
+use super::catalog_name;
 use super::error::{ErrorBody, Refusal};
 use super::progress::Watched;
 use crate::app::{App, blocking};
@@ -74,7 +75,7 @@ pub async fn append(
     let (files, queue) = mpsc::channel(1);
     let (session, control) = (app.database.session(role), watched.running.control.clone());
     let loading = blocking(move || load(session, queue, &control));
-    let receiver = Receiver { table, choices, files };
+    let receiver = Receiver { table: catalog_name(&app, table), choices, files };
     let received = match multer::parse_boundary(text(CONTENT_TYPE)) {
         Ok(boundary) => receiver.form(multer::Multipart::new(&mut body, boundary)).await,
         Err(_) => receiver.file(None, text(CONTENT_TYPE), &mut body).await,

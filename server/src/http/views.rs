@@ -21,6 +21,7 @@ use marginalia_schema::{Code, Result};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use super::catalog_name;
 use super::error::{ErrorBody, Refusal};
 use super::reply::{AnswerBody, Format, Reply};
 use crate::app::{App, Running, blocking};
@@ -53,7 +54,8 @@ pub struct Choices {
 
 /// A materialized view's answer
 #[utoipa::path(get, path = "/views/{name}", params(("name" = String, Path), Choices), responses(
-    (status = 200, description = "The answer", content((AnswerBody = "application/json"), ("text/csv"), ("application/vnd.apache.arrow.stream"))),
+    (status = 200, description = "The answer",
+        content((AnswerBody = "application/json"), ("text/csv"), ("application/vnd.apache.arrow.stream"))),
     (status = 304, description = "The answer is still the one whose `ETag` is in `If-None-Match`"),
     (status = "default", description = "An error", body = ErrorBody),
 ))]
@@ -85,7 +87,8 @@ pub async fn answer(
 
 /// A materialized view's answer now and after each change, as server-sent events
 #[utoipa::path(get, path = "/views/{name}/events", params(("name" = String, Path), Choices), responses(
-    (status = 200, description = "Events named `answer`, and at most one named `failure`", content_type = "text/event-stream"),
+    (status = 200, description = "Events named `answer`, and at most one named `failure`",
+        content_type = "text/event-stream"),
     (status = "default", description = "An error", body = ErrorBody),
 ))]
 pub async fn events(
@@ -129,7 +132,7 @@ impl Choices {
         for (name, value) in [("tolerance", self.tolerance), ("time_budget", self.time_budget)] {
             value.map(|value| session.set(name, &value.to_string())).transpose()?;
         }
-        Ok(Follower::new(session, view))
+        Ok(Follower::new(session, catalog_name(app, view)))
     }
 
     fn reply(&self, answer: &Answer, format: Format, started: Instant) -> Result<Reply> {

@@ -70,7 +70,7 @@ fn a_folder_loads_whole_or_not_at_all() {
     assert_eq!(server.rows("SELECT table_name FROM information_schema.tables"), json!([]));
 
     fs::remove_file(server.path("cities/z.csv")).unwrap();
-    let (status, output, messages) = run(server.command(&["load", "city", "cities"]));
+    let (status, output, messages) = run(server.command(&["load", "City", "cities"]));
     assert!(status == 0 && output.starts_with("Loaded 2 rows from 2 files"), "{output}{messages}");
     assert!(messages.contains("skipping cities/map.png"), "{messages}");
     assert_eq!(server.rows("SELECT * FROM city"), json!([["Oslo", 700_000], ["Bergen", 290_000]]));

@@ -130,7 +130,9 @@ fn a_view_is_polled_with_its_tag() {
     let server = Server::start();
     server.sql(COINS);
     server.sql("UPDATE coin SET side = 'H' WHERE id = 2");
-    for (query, expected) in [("", &["nickel", "dime"][..]), ("limit=1", &["nickel"]), ("min_probability=0.9", &["nickel"])] {
+    for (query, expected) in
+        [("", &["nickel", "dime"][..]), ("limit=1", &["nickel"]), ("min_probability=0.9", &["nickel"])]
+    {
         let (_, answer) = json(server.get(&format!("/views/heads?{query}")).call());
         assert_eq!(answer["rows"].as_array().unwrap().iter().map(|row| &row[0]).collect::<Vec<_>>(), expected);
     }

@@ -1,5 +1,7 @@
 //! Tests of the real binary, through its ports and its command line.
 
+#![expect(clippy::result_large_err, reason = "an error of the HTTP client holds a whole response")]
+
 mod command_line;
 mod demo;
 mod docs;

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use postgres::NoTls;
 use postgres::error::SqlState;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{COINS, ENDLESS, Server, eventually, refusal, response};
 use crate::http::raw;
@@ -77,4 +77,19 @@ fn sigterm_cancels_what_runs_and_keeps_what_was_committed() {
     assert!(client.batch_execute("COMMIT").is_err());
     server.restart();
     assert_eq!(server.rows("SELECT count(*) FROM coin"), json!([[2]]));
+}
+
+#[test]
+fn the_grafana_dashboard_finds_rows_in_the_demo() {
+    let dashboard: Value = serde_json::from_str(include_str!("../../../deploy/grafana/dashboards/demo.json")).unwrap();
+    let server = Server::with(&["demo"]);
+    let mut reader = server.postgres_url.parse::<postgres::Config>().unwrap().user("reader").connect(NoTls).unwrap();
+    for panel in dashboard["panels"].as_array().unwrap() {
+        let sql = panel["targets"][0]["rawSql"].as_str().unwrap();
+        let rows = reader.query(sql, &[]).unwrap_or_else(|error| panic!("{sql}: {error:?}"));
+        assert!((0.0..=1.0).contains(&rows[0].get::<_, f64>("probability")), "{sql}");
+        if let Some(label) = panel["options"]["xField"].as_str() {
+            assert!(!rows[0].get::<_, &str>(label).is_empty(), "{sql}");
+        }
+    }
 }
