@@ -59,7 +59,7 @@ pub fn likeliest(graph: &Graph, seed: u64, stop: Stop) -> Result<Vec<u32>, Failu
     with_fallback(graph, 1, stop, |effort| {
         let (reduction, core) = Reduction::new(graph, Some(Combine::Max), effort, stop)?;
         let core = if core.len() > 0 {
-            chains::anneal(core, &mut Random::new(seed, Stream::Tuning), stop)?
+            chains::anneal(core, &mut Random::new(seed, Stream::Search), stop)?
         } else {
             Vec::new()
         };

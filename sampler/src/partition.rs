@@ -19,6 +19,13 @@ impl Partition {
         member
     }
 
+    /// The root of every member.
+    pub fn into_roots(mut self) -> Vec<u32> {
+        // A parent is never larger than its child, so it is settled first.
+        (0..self.0.len()).for_each(|member| self.0[member] = self.0[self.0[member] as usize]);
+        self.0
+    }
+
     #[inline(always)]
     pub fn join(&mut self, first: u32, second: u32) {
         let (first, second) = (self.root(first), self.root(second));

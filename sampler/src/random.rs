@@ -19,7 +19,8 @@ pub(crate) struct Random {
 #[derive(Clone, Copy)]
 pub(crate) enum Stream {
     Batch(u32),
-    Tuning,
+    /// At some effort.
+    Tuning(u32),
     Search,
 }
 
@@ -27,7 +28,7 @@ impl Random {
     pub fn new(seed: u64, stream: Stream) -> Random {
         let stream = match stream {
             Stream::Batch(batch) => u64::from(batch),
-            Stream::Tuning => 1 << 32,
+            Stream::Tuning(effort) => 1 << 32 | u64::from(effort),
             Stream::Search => 2 << 32,
         };
         let mut counter = xxh3_64_with_seed(&stream.to_le_bytes(), seed);

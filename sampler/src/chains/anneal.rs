@@ -6,7 +6,7 @@ use super::moves::blocks::Supply;
 use super::moves::clusters::Clusters;
 use super::moves::local;
 use super::net::Net;
-use super::scatter;
+use super::start::Start;
 use crate::Proposal;
 use crate::lanes::LANES;
 use crate::model::Model;
@@ -22,7 +22,8 @@ const COLDEST: f64 = 100.0;
 pub(crate) fn anneal(model: Model, random: &mut Random, stop: Stop) -> Result<Vec<u32>, Failure> {
     let net = &Net::new(&model);
     let kernel = Kernel::new(net, Proposal::Auto, Clusters::new(net).map_or(Extra::Nothing, Extra::Clusters));
-    let Contender { kernel, mut run, .. } = Contender::new(kernel, scatter(net, random, stop)?, random, stop)?;
+    let Contender { kernel, mut run, .. } =
+        Contender::new(kernel, Start::new(net, 0, random, stop)?.state, random, stop)?;
     let (state, mut supplies) = (&mut run.state, vec![Supply::default(); kernel.blocks.len()]);
     let steps = (COST / kernel.cost()).max(STEPS) as u32;
     for step in 1..=steps {

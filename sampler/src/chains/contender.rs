@@ -20,7 +20,7 @@ const GROWTH: f64 = 4.0;
 const MOST_REPEATS: usize = 8;
 const WARM_UP_WORLDS: usize = 8;
 const WARM_UP_ROUNDS: usize = 10;
-const RESCUES: usize = 3;
+const BURN_IN_WORLDS: usize = 10;
 
 pub(super) struct Contender<'a> {
     pub kernel: Kernel<'a>,
@@ -41,8 +41,8 @@ impl<'a> Contender<'a> {
         let (experience, repeats) = (Experience::default(), vec![1; start.values.len()]);
         let mut contender =
             Contender { kernel, run: Run::new(start.clone()), start, passes: 1, price: None, experience, repeats };
-        for round in 0..WARM_UP_ROUNDS {
-            contender.advance(1, random, stop)?;
+        for round in 0..if contender.kernel.proposal == Proposal::Auto { WARM_UP_ROUNDS } else { 0 } {
+            contender.kernel.advance(&mut contender.run, 1, random, stop)?;
             let record = contender.observe(if round == 0 { 1 } else { WARM_UP_WORLDS }, random, stop)?;
             contender.refit(&record, stop)?;
             if contender.kernel.rescue(&mut contender.run, random) || round == 0 {
@@ -52,6 +52,16 @@ impl<'a> Contender<'a> {
             }
         }
         Ok(contender)
+    }
+
+    /// Steps between kept worlds.
+    pub fn thinning(&self) -> usize {
+        self.passes * self.kernel.steps_per_pass()
+    }
+
+    /// The cost of the next trial, and twice as much for every time that chains stayed apart.
+    pub fn handicap(&self) -> f64 {
+        self.cost() * self.experience.reach() as f64
     }
 
     /// Roughly the nanoseconds of one kept world from each chain.
@@ -64,11 +74,8 @@ impl<'a> Contender<'a> {
         // Only a kernel that can bring scattered chains together can be trusted to take them apart again, as often as
         // the lighter modes deserve. It may not lean on what earlier kernels did.
         self.run.state = self.start.clone();
-        for _ in 0..RESCUES {
-            self.advance(2, random, stop)?;
-            self.kernel.rescue(&mut self.run, random);
-        }
-        self.advance(4, random, stop)?;
+        let steps = BURN_IN_WORLDS * self.thinning();
+        self.kernel.burn_in(&mut self.run, steps, random, stop)?;
         let record = self.observe(CHAIN_WORLDS, random, stop)?;
         let judge = Judge::new(&record, FALSE_ALARMS);
         let mixing @ Mixing { time, agree } = judge.record(&record);
@@ -83,14 +90,10 @@ impl<'a> Contender<'a> {
         Ok(settled)
     }
 
-    fn advance(&mut self, worlds: usize, random: &mut Random, stop: Stop) -> Result<(), Failure> {
-        self.kernel.advance(&mut self.run, worlds * self.passes * self.kernel.steps_per_pass(), random, stop)
-    }
-
     fn observe(&mut self, worlds: usize, random: &mut Random, stop: Stop) -> Result<Record, Failure> {
-        let mut record = Record::new(self.kernel.net);
+        let (mut record, thinning) = (Record::new(self.kernel.net), self.thinning());
         for world in 0..worlds {
-            self.advance(1, random, stop)?;
+            self.kernel.advance(&mut self.run, thinning, random, stop)?;
             record.keep(self.kernel.net, &self.run.state);
             if world % worlds.div_ceil(16) == 0 {
                 self.experience.counts.push(self.run.state.counts.clone());

@@ -68,13 +68,12 @@ impl<'a> Kernel<'a> {
 
     /// Roughly the nanoseconds of a pass.
     pub fn cost(&self) -> f64 {
-        let proposed: usize = self.blocks.iter().map(|block| block.variables.len() * block.repeats).sum();
         let extra = match &self.extra {
             Extra::Nothing => 0.0,
             Extra::Clusters(clusters) => clusters.cost(),
             Extra::Tempering(ladder) => ladder.sweeps() * self.sweep_cost,
         };
-        self.sweep_cost + 100.0 * proposed as f64 + extra
+        self.sweep_cost + self.blocks.iter().map(Block::cost).sum::<f64>() + extra
     }
 
     pub fn advance(&self, run: &mut Run<'a>, mut steps: usize, random: &mut Random, stop: Stop) -> Result<(), Failure> {
@@ -113,6 +112,15 @@ impl<'a> Kernel<'a> {
             rescued |= block.climb(&mut run.state, self.net, margin, supply, random);
         }
         rescued
+    }
+
+    /// Runs from a scattered start, with a few rescues on the way.
+    pub fn burn_in(&self, run: &mut Run<'a>, steps: usize, random: &mut Random, stop: Stop) -> Result<(), Failure> {
+        for _ in 0..3 {
+            self.advance(run, steps / 5, random, stop)?;
+            self.rescue(run, random);
+        }
+        self.advance(run, steps - steps / 5 * 3, random, stop)
     }
 
     fn step(&self, run: &mut Run<'a>, random: &mut Random) {

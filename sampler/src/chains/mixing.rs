@@ -72,6 +72,13 @@ impl Judge {
         )
     }
 
+    /// Whether two batches, with this autocorrelation time, could be estimates of the same share.
+    pub fn alike(&self, first: &Mask, second: &Mask, time: f64) -> bool {
+        let [first, second] = [first, second].map(|worlds| f64::from(worlds.count()) / WORLDS);
+        let variance = first * (1.0 - first) + second * (1.0 - second) + VARIANCE_FLOOR;
+        (first - second).abs() <= self.correlation * (variance * time).sqrt()
+    }
+
     #[inline(always)]
     fn one(&self, worlds: &Mask) -> Mixing {
         let (mut changes, mut run_squares, mut chain_squares) = (0, 0, 0);

@@ -1,7 +1,6 @@
 //! A model, indexed by variable so that a move finds the factors that it touches.
 
-use std::collections::HashMap;
-
+use foldhash::{HashMap, HashMapExt};
 use itertools::Itertools;
 
 use crate::lanes::{Indices, LANES, Lanes, each};
@@ -183,14 +182,14 @@ impl<'a> Net<'a> {
 impl Classes {
     fn new(weights: &[f64]) -> Classes {
         let rows = weights.chunks(weights.len().isqrt()).collect_vec();
-        let mut leaders: Vec<usize> = Vec::new();
-        let mut class_of = |value: usize| {
-            leaders.iter().position(|&leader| rows[leader] == rows[value]).unwrap_or_else(|| {
+        let (mut leaders, mut known) = (Vec::new(), HashMap::new());
+        let class_of = |value: usize| {
+            *known.entry(rows[value].iter().map(|weight| weight.to_bits()).collect_vec()).or_insert_with(|| {
                 leaders.push(value);
-                leaders.len() - 1
-            }) as u32
+                leaders.len() as u32 - 1
+            })
         };
-        let of_value = (0..rows.len()).map(&mut class_of).collect();
+        let of_value = (0..rows.len()).map(class_of).collect();
         let mut dense = Ragged::from_rows(leaders.iter().map(|&a| leaders.iter().map(|&b| rows[a][b]).collect_vec()));
         // Adding a constant to every pair changes nothing, so the median weight may as well be 0.
         let finite =

@@ -1,12 +1,17 @@
 //! Every move on its own leaves the distribution as it is.
 
+use itertools::Itertools;
+
+use super::contender::Contender;
 use super::kernel::{Extra, Kernel};
 use super::moves::blocks::Supply;
 use super::moves::clusters::Clusters;
 use super::moves::local;
 use super::moves::tempering::{Ladder, Replicas};
+use super::state::State;
 use super::*;
 use crate::Proposal;
+use crate::lanes::LANES;
 use crate::tests::{Example, assert_binomial, errors, log_weight};
 
 const ROUNDS: usize = 250;
@@ -17,7 +22,7 @@ fn assert_invariant(
     prepare: impl for<'a> Fn(&'a Net<'a>, &mut Random) -> Box<dyn FnMut(&mut State<'a>, &mut Random) + 'a>,
 ) {
     let (mut all, mut moved, mut tried) = (Vec::new(), 0, 0);
-    let random = &mut Random::new(0, Stream::Tuning);
+    let random = &mut Random::new(0, Stream::Search);
     for example in examples {
         let exact = example.enumerate();
         if exact.is_empty() {
@@ -64,7 +69,7 @@ fn metropolis_is_invariant() {
 #[test]
 fn blocks_are_invariant() {
     assert_invariant(random_examples(), |net, random| {
-        let start = scatter(net, random, &|| false).unwrap();
+        let start = Start::new(net, 0, random, &|| false).unwrap().state;
         let kernel = Kernel::new(net, Proposal::Auto, Extra::Nothing);
         let blocks = Contender::new(kernel, start, random, &|| false).unwrap().kernel.blocks;
         let mut supplies = vec![Supply::default(); blocks.len()];
@@ -96,7 +101,7 @@ fn clusters_are_invariant() {
 fn trades_with_hot_chains_are_invariant() {
     assert_invariant(random_examples(), |net, random| {
         let (mut ladder, mut replicas) = (Ladder::new(net), Replicas::default());
-        let mut state = scatter(net, random, &|| false).unwrap();
+        let mut state = Start::new(net, 0, random, &|| false).unwrap().state;
         for round in 0..100 {
             ladder.step(&mut state, net, &mut replicas, random);
             if round == 50 {
@@ -112,7 +117,7 @@ fn annealing_finds_the_heaviest_world() {
     for example in random_examples() {
         let graph = example.graph();
         if let Some((best, _)) = example.enumerate().into_iter().max_by(|a, b| a.1.total_cmp(&b.1)) {
-            let found = anneal(Model::new(&graph), &mut Random::new(0, Stream::Tuning), &|| false).unwrap();
+            let found = anneal(Model::new(&graph), &mut Random::new(0, Stream::Search), &|| false).unwrap();
             assert!((log_weight(&graph, &found) - log_weight(&graph, &best)).abs() < 1e-9);
         }
     }

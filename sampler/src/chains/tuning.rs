@@ -39,7 +39,7 @@ pub(super) fn tune<'a>(
     let sweep = net.sweep_cost();
     let allowed = (SWEEPS_ALLOWED * sweep).max(COST_ALLOWED) * 4f64.powi(effort as i32);
     let entrants: [Entrant; 2] = [
-        (10.0, |net| Clusters::new(net).map(Extra::Clusters)),
+        (8.0, |net| Clusters::new(net).map(Extra::Clusters)),
         (48.0, |net| Some(Extra::Tempering(Ladder::new(net).into()))),
     ];
     let mut entrants = entrants.into_iter().filter(|_| options.proposal == Proposal::Auto).peekable();
@@ -47,15 +47,18 @@ pub(super) fn tune<'a>(
     let (mut leader, mut others) = (plain, Vec::new());
     while !leader.trial(random, stop)? {
         others.push(leader);
-        let cheapest = |others: &[Contender]| others.iter().map(Contender::cost).fold(allowed, f64::min);
-        while let Some((_, extra)) = entrants.next_if(|entrant| entrant.0 * sweep <= cheapest(&others)) {
+        let handicap =
+            |contender: &Contender| if contender.cost() < allowed { contender.handicap() } else { f64::INFINITY };
+        while let Some((_, extra)) =
+            entrants.next_if(|x| x.0 * sweep <= others.iter().map(handicap).fold(allowed, f64::min))
+        {
             others.extend(extra(net).map(|extra| enter(extra, random)).transpose()?);
         }
-        if cheapest(&others) == allowed {
+        if others.iter().all(|contender| contender.cost() >= allowed) {
             leader = take_least(&mut others, |contender| contender.price.unwrap_or(f64::INFINITY));
             break;
         }
-        leader = take_least(&mut others, Contender::cost);
+        leader = take_least(&mut others, handicap);
     }
     leader.passes = leader.passes.min((allowed / leader.kernel.cost()).ceil() as usize);
     Ok(leader)

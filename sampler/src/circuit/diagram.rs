@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Node, Residue};
+use super::{Node, Residue, enclose};
 
 /// A decision diagram: reading the variables in order leads from state 0 of the first layer to a weight.
 pub(crate) struct Diagram {
@@ -29,19 +29,29 @@ impl Diagram {
             }
         }
 
+        let possible =
+            |&sum: &i128| Some(score.at(sum)).filter(|weight| weight.is_possible()).map(|weight| weight.finite);
+
+        // Partial sums that are too high or too low to end well are dropped, so "exactly 3" takes linear time.
+        let ranges = addends.iter().map(|addends| enclose(addends.iter().copied())).collect_vec();
+        let (least, most) =
+            ranges.iter().fold((*constant, *constant), |a, b| (a.0.saturating_add(b.0), a.1.saturating_add(b.1)));
+        let narrow = most.saturating_sub(least) < limit as i128;
+        let (low, high) =
+            if narrow { enclose((least..=most).filter(|sum| possible(sum).is_some())) } else { (least, most) };
+        let (mut low, mut high) = (low.saturating_sub(most - constant), high.saturating_sub(least - constant));
         let mut sums = vec![vec![*constant]];
-        for addends in &addends {
+        for (addends, range) in addends.iter().zip(ranges) {
             let before = sums.last()?;
             limit = limit.checked_sub(before.len() * addends.len())?;
+            (low, high) = (low.saturating_add(range.1), high.saturating_add(range.0));
             let shifted =
                 addends.iter().unique().map(|addend| before.iter().map(move |sum| sum.saturating_add(*addend)));
-            sums.push(shifted.kmerge().dedup().collect());
+            sums.push(shifted.kmerge().dedup().filter(|sum| (low..=high).contains(sum)).collect());
         }
 
         // From the end backwards, partial sums with the same future become one state: "at least 3" needs only four.
         let mut after = sums.pop()?;
-        let possible =
-            |&sum: &i128| Some(score.at(sum)).filter(|weight| weight.is_possible()).map(|weight| weight.finite);
         let (mut states, weights) = merge(after.iter().map(possible));
         let mut layers = Vec::new();
         for (before, addends) in sums.into_iter().zip(&addends).rev() {

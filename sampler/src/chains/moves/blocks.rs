@@ -96,7 +96,7 @@ impl<'a> Block<'a> {
         let mut replaced = Terms { priors: Default::default(), ..net.terms(variables.iter().copied()) };
         let inside = replaced.tallies.iter().copied().filter(|&tally| local(members(tally)).is_some()).collect_vec();
         let hubs = groups::bundle(net, &experience.links, &inside, &replaced.potentials, shared);
-        let hubs = hubs.into_iter().map(|tallies| Hub::fit(net, tallies, &experience.counts)).collect_vec();
+        let hubs = hubs.into_iter().map(|tallies| Hub::fit(net, tallies, experience)).collect_vec();
 
         let priors = variables.iter().map(|&variable| net.model.priors[variable].to_vec());
         let offsets = hubs.iter().map(|hub| hub.planes.iter().map(|plane| plane.offset).collect());
@@ -131,6 +131,12 @@ impl<'a> Block<'a> {
         let Some(order) = order::complete(&model, budget, 1, stop)? else { return Ok(None) };
         let (proposal, _) = Elimination::new(model, &order, Combine::Sum, stop)?;
         Ok(Some(Block { variables: variables.to_vec(), repeats: 1, proposal, replaced, fields, hubs }))
+    }
+
+    /// Roughly the nanoseconds of its proposals in one step.
+    pub fn cost(&self) -> f64 {
+        let planes = self.hubs.iter().flat_map(|hub| &hub.planes).map(|plane| plane.fields.items.len());
+        (self.repeats * (10 * self.fields.items.len() + 2 * planes.sum::<usize>())) as f64
     }
 
     /// Proposes new values for the block in every chain.

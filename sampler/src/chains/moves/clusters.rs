@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use crate::chains::net::Net;
 use crate::chains::state::State;
-use crate::lanes::{LANES, each};
+use crate::lanes::{LANES, each, vectorized};
 use crate::partition::Partition;
 use crate::ragged::Ragged;
 use crate::random::Random;
@@ -57,32 +57,56 @@ impl Clusters {
     }
 
     pub fn step(&self, state: &mut State, random: &mut Random) {
-        let bonded = self.bonds.iter().map(|bond| {
-            let ([a, b], draws) = (bond.ends.map(|end| state.values[end as usize]), random.uniforms());
-            each(|lane| ((a[lane] == b[lane]) == bond.agreeing) & (draws.0[lane] < bond.chance))
-        });
-        let bonded = bonded.collect_vec();
-        let (mut scores, mut shifts) = (self.fields.clone(), vec![0; state.values.len()]);
-        for lane in 0..LANES {
-            let mut clusters = Partition::new(state.values.len());
-            for (bond, _) in self.bonds.iter().zip(&bonded).filter(|bond| bond.1[lane]) {
-                clusters.join(bond.ends[0], bond.ends[1]);
-            }
-            scores.items.fill(0.0);
-            for (variable, values) in (0..).zip(&state.values) {
-                let (below, from) = self.fields[variable].split_at(values[lane] as usize);
-                let sums = scores[clusters.root(variable)].iter_mut();
-                sums.zip(from.iter().chain(below)).for_each(|(sum, weight)| *sum += weight);
-            }
-            self.anchors.iter().for_each(|&anchor| scores[clusters.root(anchor)][1..].fill(f64::NEG_INFINITY));
-            // A root is its cluster's first variable.
-            for (variable, values) in (0..).zip(&mut state.values) {
-                let root = clusters.root(variable);
-                if root == variable {
-                    shifts[root as usize] = choose(&mut scores[root], random);
+        let count = state.values.len();
+        // The bonds that hold in each chain, and its world, each in a row of its own.
+        let (mut bonded, mut lengths) = (vec![0; LANES * self.bonds.len()], [0; LANES]);
+        vectorized(
+            #[inline(always)]
+            || {
+                for (index, bond) in (0u32..).zip(&self.bonds) {
+                    let (a, b) = (state.values[bond.ends[0] as usize], state.values[bond.ends[1] as usize]);
+                    let draws = random.uniforms();
+                    let holds = each(|lane| {
+                        u32::from((a[lane] == b[lane]) == bond.agreeing) & u32::from(draws.0[lane] < bond.chance)
+                    });
+                    for (lane, length) in lengths.iter_mut().enumerate() {
+                        bonded[lane * self.bonds.len() + *length] = index;
+                        *length += holds[lane] as usize;
+                    }
                 }
-                values[lane] = (values[lane] + shifts[root as usize]) % scores[root].len() as u32;
-            }
+            },
+        );
+        let mut worlds = vec![0; LANES * count];
+        for (variable, values) in state.values.iter().enumerate() {
+            (0..LANES).for_each(|lane| worlds[lane * count + variable] = values[lane]);
+        }
+        for (lane, world) in worlds.chunks_mut(count).enumerate() {
+            self.shift(world, &bonded[lane * self.bonds.len()..][..lengths[lane]], random);
+        }
+        for (variable, values) in state.values.iter_mut().enumerate() {
+            *values = each(|lane| worlds[lane * count + variable]);
+        }
+    }
+
+    /// Adds a random amount to all the values of each cluster, modulo their number.
+    fn shift(&self, world: &mut [u32], bonded: &[u32], random: &mut Random) {
+        let mut clusters = Partition::new(world.len());
+        bonded.iter().map(|&bond| self.bonds[bond as usize].ends).for_each(|[a, b]| clusters.join(a, b));
+        let (roots, mut scores) = (clusters.into_roots(), self.fields.like(0.0));
+        let wrap = |value: u32, size: usize| if value >= size as u32 { value - size as u32 } else { value };
+        for (variable, (&value, &root)) in (0..).zip(world.iter().zip(&roots)) {
+            let field = &self.fields[variable];
+            (0..)
+                .zip(&mut scores[root])
+                .for_each(|(shift, sum)| *sum += field[wrap(value + shift, field.len()) as usize]);
+        }
+        self.anchors.iter().for_each(|&anchor| scores[roots[anchor as usize]][1..].fill(f64::NEG_INFINITY));
+        let mut shifts = vec![0; world.len()];
+        for (root, _) in (0..).zip(&roots).filter(|(variable, root)| variable == *root) {
+            shifts[root as usize] = choose(&mut scores[root], random);
+        }
+        for (variable, (value, &root)) in (0..).zip(world.iter_mut().zip(&roots)) {
+            *value = wrap(*value + shifts[root as usize], self.fields[variable].len());
         }
     }
 }

@@ -10,12 +10,14 @@
 use itertools::Itertools;
 use smallvec::SmallVec;
 
+use super::experience::Experience;
 use crate::chains::net::{Classes, Net};
 use crate::lanes::{Lanes, vectorized};
 use crate::ragged::Ragged;
 
 /// Counts whose weight the planes underrate by more than this many nats get a plane of their own.
 const TOLERANCE: f64 = 1.0;
+const MOST_CORNERS: usize = 32;
 /// The most planes that are added for each tally, and for a hub.
 const ADDED_PER_TALLY: usize = 4;
 const MOST_ADDED: usize = 24;
@@ -35,11 +37,10 @@ pub struct Hub {
 }
 
 impl Hub {
-    /// Starts from the corners where all members agree, and adds planes at the worst of the counts that were `seen`.
-    pub fn fit(net: &Net, tallies: Vec<u32>, seen: &[Ragged<Lanes>]) -> Hub {
+    /// Starts from the corners where all members agree, and adds planes at the worst of the counts that chains have met.
+    pub fn fit(net: &Net, tallies: Vec<u32>, experience: &Experience) -> Hub {
         let mut hub = Hub { tallies, planes: Vec::new() };
-        let classes = hub.tallies.iter().map(|&tally| net.classes(tally));
-        for class in 0..classes.map(|classes| if classes.repels { 1 } else { classes.len() }).max().unwrap_or(0) {
+        for class in hub.likeliest_classes(net, MOST_CORNERS * experience.reach()) {
             hub.add_plane(net, |tally| {
                 let (classes, members) = (net.classes(tally), net.model.tallies[tally as usize].members.len() as f64);
                 let share =
@@ -48,10 +49,26 @@ impl Hub {
             });
         }
         for _ in 0..MOST_ADDED.min(ADDED_PER_TALLY * hub.tallies.len()) {
-            let Some((counts, lane)) = hub.most_underrated(net, seen) else { break };
+            let Some((counts, lane)) = hub.most_underrated(net, &experience.counts) else { break };
             hub.add_plane(net, |tally| counts[tally].iter().map(|count| count.0[lane]).collect());
         }
         hub
+    }
+
+    /// Where there are too many classes for a corner each, those that the members' priors favour.
+    fn likeliest_classes(&self, net: &Net, most: usize) -> Vec<usize> {
+        let counts = self.tallies.iter().map(|&tally| net.classes(tally)).map(|x| if x.repels { 1 } else { x.len() });
+        let mut favour = vec![0.0; counts.max().unwrap_or(0)];
+        for &tally in self.tallies.iter().filter(|_| favour.len() > most).collect_vec() {
+            for &member in &net.model.tallies[tally as usize].members {
+                let mut best = vec![f64::NEG_INFINITY; favour.len()];
+                for (&class, &weight) in net.classes(tally).of_value.iter().zip(&net.model.priors[member]) {
+                    best.get_mut(class as usize).into_iter().for_each(|best| *best = best.max(weight));
+                }
+                favour.iter_mut().zip(best).for_each(|(sum, weight)| *sum += weight);
+            }
+        }
+        (0..favour.len()).sorted_by(|&a, &b| favour[b].total_cmp(&favour[a])).take(most).collect()
     }
 
     /// Adds the plane that touches the tallies' weight at these counts.
