@@ -1,18 +1,22 @@
 //! Random bits, a mask's worth at a time.
 
-use std::hint::black_box;
-
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Mask;
 use crate::lanes::{LANES, Lanes, each};
 
-/// Sixteen xoshiro256++ generators side by side.
-#[repr(C, align(64))]
+/// SplitMix64: each word is a hash of a counter, so sixteen are as quick to make as one.
 pub(crate) struct Random {
-    state: [[u64; LANES]; 4],
-    spare: [u64; LANES],
-    spent: usize,
+    counter: u64,
+}
+
+const INCREMENT: u64 = 0x9e37_79b9_7f4a_7c15;
+
+#[inline(always)]
+fn mix(counter: u64) -> u64 {
+    let mixed = (counter ^ counter >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    mixed ^ mixed >> 31
 }
 
 /// The uses of one seed, which share no random numbers.
@@ -31,37 +35,20 @@ impl Random {
             Stream::Tuning(effort) => 1 << 32 | u64::from(effort),
             Stream::Search => 2 << 32,
         };
-        let mut counter = xxh3_64_with_seed(&stream.to_le_bytes(), seed);
-        let mut split_mix = |_| {
-            counter = counter.wrapping_add(0x9e37_79b9_7f4a_7c15);
-            let mixed = (counter ^ counter >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-            let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-            mixed ^ mixed >> 31
-        };
-        Random { state: [(); 4].map(|()| each(&mut split_mix)), spare: [0; LANES], spent: LANES }
+        Random { counter: xxh3_64_with_seed(&stream.to_le_bytes(), seed) }
     }
 
     #[inline(always)]
     fn words(&mut self) -> [u64; LANES] {
-        let [a, b, c, d] = black_box(&mut self.state);
-        let words = each(|lane| a[lane].wrapping_add(d[lane]).rotate_left(23).wrapping_add(a[lane]));
-        let shifted = each(|lane| b[lane] << 17);
-        *c = each(|lane| c[lane] ^ a[lane]);
-        *d = each(|lane| d[lane] ^ b[lane]);
-        *b = each(|lane| b[lane] ^ c[lane]);
-        *a = each(|lane| a[lane] ^ d[lane]);
-        *c = each(|lane| c[lane] ^ shifted[lane]);
-        *d = each(|lane| d[lane].rotate_left(45));
-        words
+        let first = self.counter.wrapping_add(INCREMENT);
+        self.counter = self.counter.wrapping_add(INCREMENT.wrapping_mul(LANES as u64));
+        each(|lane| mix(first.wrapping_add(INCREMENT.wrapping_mul(lane as u64))))
     }
 
     #[inline(always)]
     pub fn word(&mut self) -> u64 {
-        if self.spent >= LANES {
-            (self.spare, self.spent) = (self.words(), 0);
-        }
-        self.spent += 1;
-        self.spare[self.spent - 1]
+        self.counter = self.counter.wrapping_add(INCREMENT);
+        mix(self.counter)
     }
 
     #[inline(always)]
