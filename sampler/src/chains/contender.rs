@@ -18,6 +18,8 @@ const PREDICTABLE: f64 = 3.0;
 const GROWTH: f64 = 4.0;
 /// A block that is still slow after this many proposals a step needs the rest of the graph to move too.
 const MOST_REPEATS: usize = 8;
+/// So does one that is accepted less often than this.
+const LEAST_ACCEPTANCE: f64 = 0.05;
 const WARM_UP_WORLDS: usize = 8;
 const WARM_UP_ROUNDS: usize = 10;
 const BURN_IN_WORLDS: usize = 10;
@@ -31,7 +33,7 @@ pub(super) struct Contender<'a> {
     pub price: Option<f64>,
     experience: Experience,
     start: State<'a>,
-    /// For each variable, how often its block should be proposed in a step.
+    /// For each variable, how often its smallest block should be proposed in a step.
     repeats: Vec<usize>,
 }
 
@@ -84,6 +86,7 @@ impl<'a> Contender<'a> {
         self.passes = grow(self.passes, shortfall);
         let settled = agree && time <= PREDICTABLE;
         if !settled {
+            self.experience.disappointed = true;
             self.experience.disagreements += u32::from(!agree);
             self.refit(&record, stop)?;
         }
@@ -115,22 +118,26 @@ impl<'a> Contender<'a> {
     /// Spends steps where the autocorrelation is. If any block gets more, returns the shortfall of all other variables.
     fn repeat_slow_blocks(&mut self, record: &Record, judge: &Judge) -> Option<f64> {
         let mut shortfalls: Vec<f64> = record.worlds.rows().map(|worlds| judge.all(worlds).shortfall()).collect();
-        let mut helped = false;
-        for block in self.kernel.blocks.iter().filter(|block| block.repeats < MOST_REPEATS) {
+        let (mut helped, mut rest) = (false, 1.0);
+        for (block, supply) in self.kernel.blocks.iter().zip(&self.run.supplies) {
             for &variable in &block.variables {
                 let shortfall = std::mem::replace(&mut shortfalls[variable as usize], 1.0);
-                if shortfall > 1.0 {
+                if block.repeats >= MOST_REPEATS || supply.acceptance() < LEAST_ACCEPTANCE {
+                    rest = shortfall.max(rest);
+                } else if shortfall > 1.0 {
                     (self.repeats[variable as usize], helped) = (grow(block.repeats, shortfall), true);
                 }
             }
         }
         self.assign_repeats();
-        helped.then(|| shortfalls.into_iter().fold(1.0, f64::max))
+        helped.then(|| shortfalls.into_iter().fold(rest, f64::max))
     }
 
     fn assign_repeats(&mut self) {
+        let mut unserved = self.repeats.clone();
         for block in &mut self.kernel.blocks {
-            block.repeats = block.variables.iter().map(|&variable| self.repeats[variable as usize]).max().unwrap_or(1);
+            let wishes = block.variables.iter().map(|&variable| std::mem::replace(&mut unserved[variable as usize], 1));
+            block.repeats = wishes.max().unwrap_or(1);
         }
     }
 }

@@ -7,9 +7,9 @@ use crate::random::Random;
 use crate::request::{Failure, Stop};
 use crate::search::{Domains, Search};
 
-/// The work that may be wasted in the search for a first world, and at effort 0 for each of the others.
-const FIRST_WORK: usize = 1 << 28;
-const LATER_WORK: usize = 1 << 22;
+/// The work that may be wasted at effort 0 in the search for a world. The first gets more, as nothing works without it.
+const WORK: usize = 1 << 22;
+const FIRST_SHARE: usize = 16;
 const CORNERS: usize = LANES / 2;
 
 pub(super) struct Start<'a> {
@@ -22,11 +22,12 @@ impl<'a> Start<'a> {
     /// Possible worlds that lie far apart: half of them random, and half with every variable near the same value.
     pub fn new(net: &Net<'a>, effort: u32, random: &mut Random, stop: Stop) -> Result<Start<'a>, Failure> {
         let mut search = Search::new(Domains::of_model(net.model))?;
-        let mut worlds = vec![search.world(|_| None, FIRST_WORK, random, stop)?];
+        let work = WORK << (2 * effort.min(4));
+        let mut worlds = vec![search.world(|_| None, FIRST_SHARE * work, random, stop)?];
         for lane in 1..LANES {
             let corner = |size: usize| if size > CORNERS { lane / 2 * size / CORNERS } else { lane / 2 % size };
             let wanted = |variable| (lane % 2 == 1).then(|| corner(net.model.size(variable)));
-            match search.world(wanted, LATER_WORK << (2 * effort.min(8)), random, stop) {
+            match search.world(wanted, work, random, stop) {
                 Err(Failure::NotFound { .. }) => break,
                 world => worlds.push(world?),
             }

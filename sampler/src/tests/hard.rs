@@ -10,13 +10,35 @@ fn exactly(count: i128, among: u32) -> Example {
 }
 
 #[test]
-fn an_exact_count_mixes() {
-    for (count, among) in [(3, 100), (150, 300)] {
-        let sample = exactly(count, among).converge(Proposal::Auto, 1, 1);
+fn an_exact_count_is_eliminated_or_mixes() {
+    for ((count, among), method) in
+        [(3, 100), (100, 200)].into_iter().cartesian_product([Method::Exact, Method::Blocks])
+    {
+        let mut example = exactly(count, among);
+        if method == Method::Blocks {
+            // With the count fixed, this weighs all worlds alike, but it bars elimination.
+            example.tally(&(0..among).collect_vec(), |a, b| 0.01 * f64::from(a == b));
+        }
+        let sample = example.converge(Proposal::Auto, 1, 1);
+        assert_eq!(sample.diagnoses[0].method, method);
         assert_eq!(sample.share(|world| i128::from(world.iter().sum::<u32>()) == count), 1.0);
         let odds = 3.0 * count as f64 / (f64::from(among) - count as f64);
         sample.assert_near(odds / (1.0 + odds), |world| world[0] == 1);
     }
+}
+
+#[test]
+fn partial_sums_match_enumeration() {
+    let mut all = Vec::new();
+    for seed in 0..20 {
+        let (random, mut example) = (&mut Random::new(seed, Stream::Search), Example::new(9, 3));
+        (1..9).for_each(|next| example.table(&[next - 1, next], |_| random.uniform()));
+        // Runs of equal weights make partial sums merge.
+        let weights = [(); 5].map(|()| [NEVER, 0.0, 0.0, 2.0][random.below(4)]);
+        example.count(&(0..9).collect_vec(), |ones| if ones == 2 { 1.0 } else { weights[ones as usize / 2] });
+        all.extend(errors(&example.enumerate(), &example.converge(Proposal::Auto, 0, 2).worlds));
+    }
+    assert_binomial(&all);
 }
 
 #[test]

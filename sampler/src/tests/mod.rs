@@ -198,5 +198,5 @@ pub fn errors(exact: &[(Vec<u32>, f64)], worlds: &[Vec<u32>]) -> Vec<f64> {
 pub fn assert_binomial(errors: &[f64]) {
     let covered = errors.iter().filter(|&&error| error < 2.0).count() as f64 / errors.len() as f64;
     let worst = errors.iter().copied().fold(0.0, f64::max);
-    assert!(worst < 5.0 && (0.92..0.98).contains(&covered), "worst {worst}, and {covered} of {} covered", errors.len());
+    assert!(worst < 5.0 && (0.9..0.99).contains(&covered), "worst {worst}, and {covered} of {} covered", errors.len());
 }

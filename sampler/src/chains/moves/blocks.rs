@@ -55,18 +55,33 @@ pub struct Block<'a> {
     hubs: Vec<Hub>,
 }
 
-/// Proposals that one block has drawn ahead.
+/// Proposals that one block has drawn ahead, and how the earlier ones fared.
 #[derive(Clone, Default)]
 pub struct Supply {
     /// For each variable, the binary digits of its value in each world.
     digits: Ragged<Mask>,
     left: usize,
     proposed: Vec<Indices>,
+    offers: usize,
+    accepted: usize,
+}
+
+impl Supply {
+    /// The share of the proposals so far that chains took.
+    pub fn acceptance(&self) -> f64 {
+        self.accepted as f64 / self.offers as f64
+    }
 }
 
 impl<'a> Block<'a> {
+    /// The smallest come first.
     pub fn fit_all(net: &Net<'a>, experience: &Experience, stop: Stop) -> Result<Vec<Block<'a>>, Failure> {
-        let (mut blocks, mut groups) = (Vec::new(), groups::partition(net, experience));
+        let (mut blocks, mut groups) = (Vec::new(), groups::partition(net, experience, |link| link.strength));
+        // Remembered ties make blocks that reach every mode. Present ones make smaller blocks, which are accepted more often.
+        if experience.disappointed {
+            groups.extend(groups::partition(net, experience, |link| link.present));
+            groups = groups.into_iter().sorted().dedup().collect();
+        }
         while let Some(variables) = groups.pop() {
             poll(stop)?;
             let fits = COMPROMISES.iter().map(|&compromise| Block::fit(net, &variables, compromise, experience, stop));
@@ -78,6 +93,7 @@ impl<'a> Block<'a> {
             groups.extend(members.filter(|members| members.len() < variables.len()));
             blocks.push(block);
         }
+        blocks.sort_by_key(|block| block.variables.len());
         Ok(blocks)
     }
 
@@ -145,7 +161,7 @@ impl<'a> Block<'a> {
             #[inline(always)]
             || {
                 self.propose(supply, random);
-                state.attempt(
+                let accepted = state.attempt(
                     net,
                     &self.variables,
                     &mut supply.proposed,
@@ -154,6 +170,8 @@ impl<'a> Block<'a> {
                     #[inline(always)]
                     |change| random.accept(change),
                 );
+                supply.offers += LANES;
+                supply.accepted += accepted.iter().filter(|&&accepted| accepted).count();
             },
         )
     }

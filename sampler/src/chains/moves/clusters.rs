@@ -5,13 +5,17 @@
 //! table of two booleans has this form, if the reward may be for disagreeing.
 
 use itertools::Itertools;
+use rayon::prelude::*;
 
 use crate::chains::net::Net;
 use crate::chains::state::State;
 use crate::lanes::{LANES, each, vectorized};
 use crate::partition::Partition;
 use crate::ragged::Ragged;
-use crate::random::Random;
+use crate::random::{Random, Stream};
+
+/// From this size on, the chains find their clusters on several threads.
+const PARALLEL_VARIABLES: usize = 10_000;
 
 struct Bond {
     ends: [u32; 2],
@@ -80,8 +84,18 @@ impl Clusters {
         for (variable, values) in state.values.iter().enumerate() {
             (0..LANES).for_each(|lane| worlds[lane * count + variable] = values[lane]);
         }
-        for (lane, world) in worlds.chunks_mut(count).enumerate() {
-            self.shift(world, &bonded[lane * self.bonds.len()..][..lengths[lane]], random);
+        let seed = random.word();
+        let shift = |(lane, world): (usize, &mut [u32])| {
+            self.shift(
+                world,
+                &bonded[lane * self.bonds.len()..][..lengths[lane]],
+                &mut Random::new(seed, Stream::Batch(lane as u32)),
+            )
+        };
+        if count < PARALLEL_VARIABLES {
+            worlds.chunks_mut(count).enumerate().for_each(shift);
+        } else {
+            worlds.par_chunks_mut(count).enumerate().for_each(shift);
         }
         for (variable, values) in state.values.iter_mut().enumerate() {
             *values = each(|lane| worlds[lane * count + variable]);

@@ -24,6 +24,8 @@ pub struct Experience {
     pub counts: Vec<Ragged<Lanes>>,
     /// The trials that ended with chains apart.
     pub disagreements: u32,
+    /// Whether any trial has failed.
+    pub disappointed: bool,
 }
 
 impl Experience {
@@ -48,6 +50,8 @@ impl Experience {
 /// One table, as it acts where the chains are.
 pub struct Link {
     /// The mutual information of its variables.
+    pub present: f64,
+    /// The same, or what is left of an earlier, larger one.
     pub strength: f64,
     /// For each of its variables, the log weights that stand in for the table when the others are not looked at.
     pub fields: Ragged<f64>,
@@ -79,7 +83,7 @@ impl Link {
             fields[axis].iter_mut().zip(&beliefs[variable]).for_each(|(scale, belief)| *scale = (belief / *scale).ln());
             strength += entropy(&beliefs[variable]);
         }
-        Link { strength: strength.max(0.0), fields }
+        Link { present: strength, strength, fields }
     }
 }
 

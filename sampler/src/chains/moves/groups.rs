@@ -32,7 +32,7 @@ struct Group {
 }
 
 /// The variables of each block, sorted. Starting from tallies and lone variables, groups merge by their strongest ties.
-pub fn partition(net: &Net, experience: &Experience) -> Vec<Vec<u32>> {
+pub fn partition(net: &Net, experience: &Experience, strength: fn(&Link) -> f64) -> Vec<Vec<u32>> {
     let (model, beliefs) = (net.model, &experience.beliefs);
     let mut homes = (0..model.len()).collect_vec();
     let mut groups = (0..model.len()).map(|x| Group { members: vec![x], bulk: 1, ..Group::default() }).collect_vec();
@@ -56,7 +56,7 @@ pub fn partition(net: &Net, experience: &Experience) -> Vec<Vec<u32>> {
     for (potential, link) in model.potentials.iter().zip(&experience.links) {
         let ends = potential.scope.iter().map(|&variable| homes[variable as usize]).sorted().dedup().collect_vec();
         for [&a, &b] in ends.iter().array_combinations() {
-            *ties.entry((a, b)).or_insert(0.0) += link.strength / (ends.len() - 1) as f64;
+            *ties.entry((a, b)).or_insert(0.0) += strength(link) / (ends.len() - 1) as f64;
         }
     }
     for (&(a, b), &strength) in &ties {
