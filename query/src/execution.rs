@@ -1,6 +1,7 @@
 //! What a running statement works with, and the one way in which it evaluates anything: as a query.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_empty_array};
 use datafusion::arrow::compute::concat;
@@ -10,6 +11,8 @@ use marginalia_answer::{Description, Rows, Sampling, Settings, Snapshot};
 use marginalia_plan::dialect::Query;
 use marginalia_schema::{Catalog, Code, Control, Result, Table};
 
+use crate::select::with_time;
+
 #[derive(Clone)]
 pub struct Execution<'a> {
     pub snapshot: Arc<Snapshot>,
@@ -17,6 +20,8 @@ pub struct Execution<'a> {
     pub settings: &'a Settings,
     pub control: &'a Control,
     pub result_bytes: usize,
+    /// When the transaction began.
+    pub now: SystemTime,
 }
 
 impl Execution<'_> {
@@ -46,7 +51,7 @@ impl Execution<'_> {
 
     /// The same for rows that will be stored, where nothing else would tell that they are imprecise.
     pub fn query_to_store(&self, query: &Query) -> Result<Finished> {
-        let result = self.query(query)?;
+        let result = self.query(&with_time(query, self.now)?)?;
         if let Some(Sampling { worlds, converged: false, .. }) = result.sampling {
             self.control
                 .warning(format!("the stored rows come from an answer that had not converged in {worlds} worlds"));

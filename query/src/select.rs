@@ -1,9 +1,10 @@
 //! Composes the queries on which other statements run. A user's expressions go in as trees, never as text.
 
 use std::ops::ControlFlow;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use marginalia_plan::dialect::ast::{self, Expr, Ident, SelectItem, SetExpr, VisitMut, VisitorMut};
-use marginalia_plan::dialect::{Query, normalize, parse_query};
+use marginalia_plan::dialect::{Query, normalize, parse_expression, parse_query};
 use marginalia_schema::Result;
 
 /// A query of one block.
@@ -41,6 +42,21 @@ impl Select {
         self.0.body.with = with.cloned();
         self.0
     }
+}
+
+/// The query with `now()` fixed, since one write may take several queries and should store one time.
+pub fn with_time(query: &Query, now: SystemTime) -> Result<Query> {
+    let microseconds = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+    let (mut query, time) = (query.clone(), parse_expression(&format!("to_timestamp_micros({microseconds})"))?);
+    let _ = ast::visit_expressions_mut(&mut query.body, |expression| {
+        if let Expr::Function(call) = expression
+            && matches!(&*call.name.to_string().to_lowercase(), "now" | "current_timestamp")
+        {
+            *expression = time.clone();
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    Ok(query)
 }
 
 /// The argument of `observed(...)`, if this is such a call.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Field;
 use marginalia_answer::{Description, Snapshot};
-use marginalia_plan::dialect::{ObjectKind, parse_query};
-use marginalia_schema::{Catalog, Code, Error, FactorKind, Result, View};
+use marginalia_plan::dialect::{ObjectKind, parse_expression, parse_query};
+use marginalia_schema::{Catalog, Code, FactorKind, Result, View};
 
-use super::drop;
+use super::{drop, rebinding};
 use crate::execution::Execution;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,7 +75,7 @@ pub fn revalidate(execution: &Execution, catalog: &mut Catalog, changed: &str, c
     let (after, mut broken) = (execution.snapshot.with_catalog(catalog.clone()), Vec::new());
     for reader in readers {
         execution.control.check()?;
-        match still_reads(&reader, &execution.snapshot, &after) {
+        match still_reads(&reader, changed, &execution.snapshot, &after) {
             Ok(reads) if reader.is_factor() => {
                 Arc::make_mut(catalog.factors.get_mut(&reader.name).expect("found")).reads = reads
             }
@@ -92,7 +92,12 @@ pub fn revalidate(execution: &Execution, catalog: &mut Catalog, changed: &str, c
     drop::objects(execution, catalog, broken, true)
 }
 
-fn still_reads(reader: &Object, before: &Arc<Snapshot>, after: &Arc<Snapshot>) -> Result<BTreeSet<String>> {
+fn still_reads(
+    reader: &Object,
+    changed: &str,
+    before: &Arc<Snapshot>,
+    after: &Arc<Snapshot>,
+) -> Result<BTreeSet<String>> {
     let (old, new) = (reader.describe(before)?, reader.describe(after)?);
     let (old_fields, new_fields) = (old.schema.fields(), new.schema.fields());
     let stays =
@@ -101,17 +106,15 @@ fn still_reads(reader: &Object, before: &Arc<Snapshot>, after: &Arc<Snapshot>) -
     if !old_fields.iter().all(|field| stays(field)) || (reader.is_factor() && old_fields.len() != new_fields.len()) {
         return Err(Code::INVALID_OBJECT_DEFINITION.error("its columns would change"));
     }
-    Ok(new.reads)
-}
-
-pub fn check_no_parameters(described: &Description) -> Result<()> {
-    match described.parameters.is_empty() {
-        true => Ok(()),
-        false => Err(Code::UNDEFINED_PARAMETER.error("a query that is kept cannot have parameters")),
+    if let (Some(old), Some(new)) = (before.catalog().tables.get(changed), after.catalog().tables.get(changed)) {
+        let Catalog { views, factors, .. } = after.catalog();
+        let sql = if reader.is_factor() { &factors[&reader.name].sql } else { &views[&reader.name].sql };
+        if reader.kind == ObjectKind::Assertion {
+            rebinding::check(&parse_expression(sql)?, old, new)?;
+        } else {
+            let query = parse_query(sql)?;
+            rebinding::check(&query.body, old, new).and(rebinding::check(&query.given, old, new))?;
+        }
     }
-}
-
-/// A place in a definition's own text would point at the wrong part of the statement.
-pub fn unplaced(error: Error) -> Error {
-    Error { position: None, ..error }
+    Ok(new.reads)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use marginalia_schema::{Catalog, Code, Column, Factor, FactorKind, Result, Table};
 
-use super::dependents::{self, Object, factor_kind};
+use super::dependents::{Object, factor_kind};
 use super::{columns_of, drop};
 use crate::execution::Execution;
 
@@ -25,9 +25,7 @@ pub fn create(
         drop::objects(execution, catalog, vec![Object { kind: existing, name: name.to_owned() }], false)?;
     }
     let mut factor = Factor { sql: sql.to_owned(), kind: kind.clone(), reads: BTreeSet::new() };
-    let described =
-        execution.with_catalog(catalog.clone()).snapshot.describe_factor(&factor).map_err(dependents::unplaced)?;
-    dependents::check_no_parameters(&described)?;
+    let described = execution.with_catalog(catalog.clone()).snapshot.describe_factor(&factor)?;
     factor.reads = described.reads;
     if let FactorKind::Learned { times } = kind {
         catalog.put_table(weights(name, &described.schema, times.as_deref())?);

@@ -4,11 +4,12 @@ mod alter;
 mod dependents;
 mod drop;
 mod factors;
+mod rebinding;
 mod tables;
 mod views;
 
 use marginalia_plan::dialect::Definition;
-use marginalia_schema::{Catalog, Code, Result};
+use marginalia_schema::{Catalog, Code, Error, Result};
 
 pub use self::tables::columns_of;
 use crate::execution::Execution;
@@ -42,14 +43,15 @@ pub fn execute(execution: &Execution, definition: &Definition) -> Result<(Catalo
             tables.iter().try_for_each(|name| tables::truncate(&mut catalog, name, *restart_identity))?;
             "TRUNCATE TABLE".into()
         }
-        Definition::CreateView { name, or_replace, if_not_exists, materialized, sql } => {
+        Definition::CreateView { name, or_replace, if_not_exists, materialized, sql, start } => {
             if !is_taken(name, if_not_exists) {
-                views::create(execution, &mut catalog, name, sql, *materialized, *or_replace)?;
+                views::create(execution, &mut catalog, name, sql, *materialized, *or_replace)
+                    .map_err(placed_from(*start))?;
             }
             if materialized.is_some() { "CREATE MATERIALIZED VIEW".into() } else { "CREATE VIEW".into() }
         }
-        Definition::CreateFactor { name, or_replace, kind, sql } => {
-            factors::create(execution, &mut catalog, name, sql, kind, *or_replace)?;
+        Definition::CreateFactor { name, or_replace, kind, sql, start } => {
+            factors::create(execution, &mut catalog, name, sql, kind, *or_replace).map_err(placed_from(*start))?;
             format!("CREATE {}", dependents::factor_kind(kind)).to_uppercase()
         }
         Definition::Drop { kind, names, if_exists, cascade } => {
@@ -60,6 +62,15 @@ pub fn execute(execution: &Execution, definition: &Definition) -> Result<(Catalo
         Definition::Train { .. } => return Err(Code::FEATURE_NOT_SUPPORTED.error("TRAIN is not supported")),
     };
     Ok((catalog, tag))
+}
+
+/// Turns a place in a definition's own text, which starts at this line and column, into a place in the statement.
+fn placed_from((first_line, first_column): (u64, u64)) -> impl Fn(Error) -> Error {
+    move |error| match error.position {
+        Some((1, column)) => error.at(first_line, first_column + column - 1),
+        Some((line, column)) => error.at(first_line + line - 1, column),
+        None => error,
+    }
 }
 
 /// Tables and views share one set of names.

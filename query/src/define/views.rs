@@ -26,8 +26,15 @@ pub fn create(
     if !replaces {
         check_name_is_free(catalog, name)?;
     }
-    let described = execution.snapshot.describe(&parse_query(sql)?, &[]).map_err(dependents::unplaced)?;
-    dependents::check_no_parameters(&described)?;
+    let query = parse_query(sql)?;
+    if query.given.is_some() && materialized.is_none() {
+        let error = Code::FEATURE_NOT_SUPPORTED.error("a plain view cannot have GIVEN, which applies to a whole query");
+        return Err(error.with_hint("Materialize the view, or write GIVEN in the query that reads it."));
+    }
+    let described = execution.snapshot.describe(&query, &[])?;
+    if !described.parameters.is_empty() {
+        return Err(Code::UNDEFINED_PARAMETER.error("a view cannot have parameters"));
+    }
     if let Some(column) = described.schema.fields().iter().map(|field| field.name()).duplicates().next() {
         let error = Code::DUPLICATE_COLUMN.error(format!("the view would have two columns named \"{column}\""));
         return Err(error.with_hint("Rename one with AS."));

@@ -1,6 +1,7 @@
 //! What each kind of statement returns, and who carries it out.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
@@ -163,7 +164,8 @@ impl Session {
         control: &'a Control,
     ) -> Execution<'a> {
         let (settings, result_bytes) = (self.parameters.sampler(), self.database.shared.result_bytes);
-        Execution { snapshot, parameters, settings, control, result_bytes }
+        let now = self.transaction.as_ref().map_or_else(SystemTime::now, |transaction| transaction.began);
+        Execution { snapshot, parameters, settings, control, result_bytes, now }
     }
 
     pub(super) fn query(

@@ -5,6 +5,7 @@
 //! if anything was committed since. Either way, those that write run one after another.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use marginalia_answer::Snapshot;
 use marginalia_plan::dialect::{ISOLATION_LEVELS, Modes, TransactionCommand};
@@ -16,6 +17,7 @@ use crate::writer::Lease;
 
 pub struct Transaction {
     explicit: bool,
+    pub began: SystemTime,
     /// What each statement is told, once the transaction can only be rolled back.
     failure: Option<Error>,
     pub isolation: &'static str,
@@ -115,6 +117,7 @@ impl Session {
     pub(super) fn transaction(&mut self) -> Result<&mut Transaction> {
         let transaction = self.transaction.get_or_insert_with(|| Transaction {
             explicit: false,
+            began: SystemTime::now(),
             failure: None,
             isolation: self.parameters.default_isolation(),
             read_only: self.parameters.default_read_only(),

@@ -36,15 +36,20 @@ pub fn query_from(
     select.block().from.extend(filter.from.iter().cloned());
     select.block().selection = filter.condition.clone();
     let block = select.block();
-    let mut own_expressions = (block.projection[1..].to_vec(), block.selection.clone());
-    check_reads_evidence_only(&mut own_expressions.0, write, table)?;
-    check_reads_evidence_only(&mut own_expressions.1, write, table)?;
+    check_reads_evidence_only(&mut block.projection[1..].to_vec(), write, table, filter)?;
+    check_reads_evidence_only(&mut block.selection.clone(), write, table, filter)?;
     Ok(select.query(write.with.as_ref()))
 }
 
-/// Refuses the table's uncertain columns outside `observed` and outside subqueries. It erases what it has passed.
-fn check_reads_evidence_only(tree: &mut impl ast::VisitMut, write: &Write, table: &Table) -> Result<()> {
-    let mut read = None;
+/// Refuses the table's uncertain columns outside `observed`, and `probability`, unless they are in a subquery.
+/// It erases what it has passed.
+fn check_reads_evidence_only(
+    tree: &mut impl ast::VisitMut,
+    write: &Write,
+    table: &Table,
+    filter: &Filter,
+) -> Result<()> {
+    let (mut read, mut sums_out) = (None, false);
     visit_outside_subqueries(tree, |expression| {
         let name = match &*expression {
             Expr::Identifier(name) => normalize(name),
@@ -54,9 +59,11 @@ fn check_reads_evidence_only(tree: &mut impl ast::VisitMut, write: &Write, table
             _ if observed_argument(expression).is_some() => return *expression = Expr::value(ast::Value::Null),
             _ => return,
         };
+        sums_out |=
+            matches!(&*name, "probability" | "std_error") && filter.from.is_empty() && table.position(&name).is_err();
         read = read.or(table.columns.iter().find(|column| column.name == name && column.domain.is_some()));
     });
-    let Some(column) = read else { return Ok(()) };
+    let Some(column) = read else { return if sums_out { Err(reads_uncertain_value()) } else { Ok(()) } };
     let key = table.primary_key.iter().map(|&key| quote_identifier(&table.columns[key].name)).join(", ");
     let (name, table) = (quote_identifier(&column.name), quote_table(&table.name));
     Err(reads_uncertain(&format!("column \"{}\"", column.name)).with_hint(format!(
@@ -68,10 +75,14 @@ fn check_reads_evidence_only(tree: &mut impl ast::VisitMut, write: &Write, table
 /// Refuses a query whose rows would differ from world to world.
 pub fn check_certain(execution: &Execution, query: &Query) -> Result<()> {
     if execution.catalog().tables.values().any(|table| table.is_uncertain()) && execution.describe(query)?.uncertain {
-        let hint = "Read it as observed(column), or in a subquery with a condition such as probability > 0.9.";
-        return Err(reads_uncertain("a value").with_hint(hint));
+        return Err(reads_uncertain_value());
     }
     Ok(())
+}
+
+fn reads_uncertain_value() -> Error {
+    let hint = "Read it as observed(column), or in a subquery with a condition such as probability > 0.9.";
+    reads_uncertain("a value").with_hint(hint)
 }
 
 fn reads_uncertain(what: &str) -> Error {

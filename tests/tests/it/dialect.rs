@@ -92,6 +92,14 @@ fn a_syntax_error_names_its_place() {
 }
 
 #[test]
+fn a_mistake_in_a_definition_is_placed_in_the_statement() {
+    let mut client = Client::in_memory();
+    client.run("CREATE TABLE t (a INT)");
+    assert_eq!(client.error("SELECT 1;\nCREATE VIEW v AS SELECT b FROM t").position, Some((2, 25)));
+    assert_eq!(client.error("SELECT 1;\nCREATE FACTOR f AS SELECT\n  b FROM t").position, Some((3, 3)));
+}
+
+#[test]
 fn deep_statements_work_or_are_refused_by_name() {
     let mut client = Client::in_memory();
     client.run("CREATE TABLE t (a BIGINT); INSERT INTO t VALUES (1), (2999)");

@@ -28,8 +28,8 @@ impl Parser<'_> {
         } else if self.eat("ASSERTION") {
             let name = self.name()?;
             self.expect("CHECK")?;
-            let sql = self.parenthesized(|parser| parser.text(Self::expression))?;
-            Definition::CreateFactor { name, or_replace, kind: FactorKind::Assertion, sql }
+            let (start, sql) = self.parenthesized(|parser| parser.placed_text(Self::expression))?;
+            Definition::CreateFactor { name, or_replace, kind: FactorKind::Assertion, sql, start }
         } else if or_replace {
             return Err(self.expected("VIEW, MATERIALIZED VIEW, FACTOR, LEARNED FACTOR or ASSERTION"));
         } else {
@@ -57,12 +57,12 @@ impl Parser<'_> {
             materialized = Some(tolerance.ok_or_else(|| refuse(format!("tolerance {value} is not between 0 and 1")))?);
         }
         self.expect("AS")?;
-        let sql = self.text(Self::query)?;
+        let (start, sql) = self.placed_text(Self::query)?;
         self.eat("WITH DATA");
         if self.at("WITH (") {
             return Err(self.expected("the end of the statement").with_hint("A view's options go before AS."));
         }
-        Ok(Definition::CreateView { name, or_replace, if_not_exists, materialized, sql })
+        Ok(Definition::CreateView { name, or_replace, if_not_exists, materialized, sql, start })
     }
 
     fn factor(&mut self, or_replace: bool) -> Result<Definition> {
@@ -74,9 +74,14 @@ impl Parser<'_> {
         self.expect("AS")?;
         // The query leaves a pending GIVEN untaken, which refuses it.
         let given = self.given.take();
-        let sql = self.text(Self::query)?;
+        let (start, sql) = self.placed_text(Self::query)?;
         self.given = given;
-        Ok(Definition::CreateFactor { name, or_replace, kind, sql })
+        Ok(Definition::CreateFactor { name, or_replace, kind, sql, start })
+    }
+
+    fn placed_text<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<((u64, u64), String)> {
+        let start = self.location();
+        Ok(((start.line, start.column), self.text(read)?))
     }
 
     fn model(&mut self) -> Result<CreateModel> {

@@ -179,6 +179,8 @@ pub enum Definition {
         if_not_exists: bool,
         materialized: Option<f64>,
         sql: String,
+        /// The line and column of `sql` in the statement.
+        start: (u64, u64),
     },
     /// An assertion too.
     CreateFactor {
@@ -186,6 +188,7 @@ pub enum Definition {
         or_replace: bool,
         kind: FactorKind,
         sql: String,
+        start: (u64, u64),
     },
     CreateModel(CreateModel),
     Train {
