@@ -31,7 +31,10 @@ pub struct Server {
 
 /// The binary, whatever the environment of whoever runs the tests.
 pub fn marginalia() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_marginalia"));
+    without_variables(Command::new(env!("CARGO_BIN_EXE_marginalia")))
+}
+
+fn without_variables(mut command: Command) -> Command {
     for variable in ["MARGINALIA_PASSWORD", "MARGINALIA_READER_PASSWORD", "MARGINALIA_URL"] {
         command.env_remove(variable);
     }
@@ -50,14 +53,21 @@ impl Server {
 
     pub fn in_folder(folder: TempDir, arguments: &[&str]) -> Self {
         let arguments: Vec<_> = arguments.iter().map(ToString::to_string).collect();
-        let (process, url, postgres_url) = launch(&folder, &arguments);
+        let (process, url, postgres_url) = launch(marginalia(), &folder, &arguments);
+        Server { process, folder, url, postgres_url, arguments }
+    }
+
+    /// Serves by way of a command that ends by running the binary with its own arguments. A restart does without it.
+    pub fn through(command: Command) -> Self {
+        let (folder, arguments) = (tempfile::tempdir().unwrap(), vec!["serve".to_owned()]);
+        let (process, url, postgres_url) = launch(without_variables(command), &folder, &arguments);
         Server { process, folder, url, postgres_url, arguments }
     }
 
     /// Kills it as `kill -9` does, and starts it again on the same data.
     pub fn restart(&mut self) {
         self.kill();
-        (self.process, self.url, self.postgres_url) = launch(&self.folder, &self.arguments);
+        (self.process, self.url, self.postgres_url) = launch(marginalia(), &self.folder, &self.arguments);
     }
 
     pub fn kill(&mut self) {
@@ -110,9 +120,8 @@ impl Drop for Server {
     }
 }
 
-fn launch(folder: &TempDir, arguments: &[String]) -> (Child, String, String) {
+fn launch(mut command: Command, folder: &TempDir, arguments: &[String]) -> (Child, String, String) {
     let log = folder.path().join("log");
-    let mut command = marginalia();
     command.args(arguments).args(["--http", "127.0.0.1:0", "--pg", "127.0.0.1:0"]).current_dir(folder.path());
     command
         .env("MARGINALIA_LOG", "marginalia=trace")
@@ -142,6 +151,11 @@ pub fn json(sent: Result<Response, ureq::Error>) -> (u16, Value) {
 pub fn refusal(sent: Result<Response, ureq::Error>) -> String {
     let (status, body) = json(sent);
     format!("{status} {}", body["error"]["code"].as_str().unwrap_or("is no error"))
+}
+
+/// A number from the environment, by which a test can be made longer.
+pub fn setting(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |number| number.parse().expect(variable))
 }
 
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {

@@ -3,6 +3,7 @@
 #![expect(clippy::result_large_err, reason = "an error of the HTTP client holds a whole response")]
 
 mod command_line;
+mod crash;
 mod demo;
 mod docs;
 mod harness;
@@ -10,3 +11,4 @@ mod http;
 mod operations;
 mod protocol;
 mod security;
+mod soak;

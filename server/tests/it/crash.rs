@@ -1,0 +1,133 @@
+//! Kills the server in the middle of writes, and fills its disk. `CRASH_ROUNDS` and `CRASH_SEED` set how often and when.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::process::Command;
+use std::thread;
+use std::time::Duration;
+
+use rand::{RngExt, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
+use serde_json::{Value, json};
+
+use crate::harness::{Server, refusal, setting};
+
+const SCHEMA: &str = "
+    CREATE TABLE item (id BIGINT PRIMARY KEY, amount BIGINT, flag BOOLEAN UNCERTAIN);
+    CREATE TABLE version AS SELECT 0::bigint AS number;
+    CREATE FACTOR bias AS SELECT 1.0 FROM item WHERE flag;
+    CREATE MATERIALIZED VIEW flagged AS SELECT id FROM item WHERE flag AND id % 100 = 0";
+
+/// What the database should hold.
+#[derive(Clone, Default)]
+struct Model {
+    items: BTreeMap<i64, (i64, Option<bool>)>,
+    version: i64,
+}
+
+impl Model {
+    /// Makes one random transaction, and returns its request's path and body.
+    fn write(&mut self, random: &mut Xoshiro256PlusPlus) -> (&'static str, String) {
+        let next = self.items.last_key_value().map_or(0, |(id, _)| id + 1);
+        let (low, amount) = (random.random_range(0..=next), random.random_range(1..1000));
+        let high = low + [0, 50, 10_000][random.random_range(0..3)];
+        let range = format!("id BETWEEN {low} AND {high}");
+        let sql = match if self.items.len() > 40_000 { 4 } else { random.random_range(0..4) } {
+            0 => {
+                let mut csv = "id,amount\n".to_owned();
+                for id in next..=next + high - low {
+                    self.items.insert(id, (amount, None));
+                    writeln!(csv, "{id},{amount}").unwrap();
+                }
+                return ("/tables/item/rows?format=csv", csv);
+            }
+            1 => {
+                self.items.range_mut(low..=high).for_each(|(_, item)| item.0 += amount);
+                format!("UPDATE item SET amount = amount + {amount} WHERE {range}")
+            }
+            2 => {
+                self.items.range_mut(low..=high).for_each(|(_, item)| item.1 = Some(amount % 2 == 0));
+                format!("UPDATE item SET flag = {} WHERE {range}", amount % 2 == 0)
+            }
+            3 => {
+                self.items.retain(|id, _| !(low..=high).contains(id));
+                format!("DELETE FROM item WHERE {range}")
+            }
+            _ => {
+                self.items.retain(|id, _| *id < 1000);
+                "DELETE FROM item WHERE id >= 1000".to_owned()
+            }
+        };
+        self.version += 1;
+        (
+            "/sql",
+            format!("{sql}; DROP TABLE version; CREATE TABLE version AS SELECT {}::bigint AS number", self.version),
+        )
+    }
+
+    fn rows(&self) -> Value {
+        let items: Vec<Value> = self.items.iter().map(|(id, (amount, flag))| json!([id, amount, flag])).collect();
+        json!([items, [[self.version]]])
+    }
+}
+
+#[test]
+fn kill_9_loses_nothing_acknowledged_and_leaves_nothing_half_done() {
+    let seed = setting("CRASH_SEED", 1);
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+    let (mut server, mut acknowledged) = (Server::start(), Model::default());
+    server.sql(SCHEMA);
+    for round in 0..setting("CRASH_ROUNDS", 5) {
+        let (url, lifetime) = (server.url.clone(), Duration::from_micros(random.random_range(0..600_000)));
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(random.random());
+        let in_flight = thread::scope(|scope| {
+            let writer = scope.spawn(|| {
+                loop {
+                    let mut next = acknowledged.clone();
+                    let (path, body) = next.write(&mut random);
+                    match ureq::post(&format!("{url}{path}")).send_string(&body) {
+                        Ok(_) => acknowledged = next,
+                        Err(ureq::Error::Transport(_)) => return next,
+                        Err(ureq::Error::Status(_, reply)) => panic!("{body:.200}: {:?}", reply.into_string()),
+                    }
+                }
+            });
+            thread::sleep(lifetime);
+            server.kill();
+            writer.join().unwrap()
+        });
+        server.restart();
+        let items = server.rows("SELECT id, amount, observed(flag) FROM item ORDER BY id");
+        let found = json!([items, server.rows("SELECT * FROM version")]);
+        if found != acknowledged.rows() {
+            assert!(found == in_flight.rows(), "seed {seed}, round {round}: the rows are those of no commit");
+            acknowledged = in_flight;
+        }
+        // The factor and the view came through too: an open flag is true with probability e / (1 + e).
+        let answer: Vec<(i64, f64)> =
+            serde_json::from_value(server.rows("SELECT id, probability FROM flagged")).unwrap();
+        let answer = BTreeMap::from_iter(answer);
+        for (id, (_, flag)) in acknowledged.items.iter().filter(|(id, _)| *id % 100 == 0) {
+            let (got, wanted) = (answer.get(id).unwrap_or(&0.0), flag.map_or(0.731, f64::from));
+            assert!((got - wanted).abs() < 0.12, "seed {seed}, round {round}: item {id} has {got}, not {wanted}");
+        }
+    }
+}
+
+/// A limit on the size of the server's files fails its writes as a full disk does.
+#[test]
+fn a_full_disk_fails_one_commit_and_loses_nothing() {
+    let mut limited = Command::new("sh");
+    limited.args(["-c", "trap '' XFSZ; ulimit -f 16384; exec \"$0\" \"$@\"", env!("CARGO_BIN_EXE_marginalia")]);
+    let mut server = Server::through(limited);
+    server.sql("CREATE TABLE t AS SELECT 1.0::float8 AS r");
+    for _ in 0..2 {
+        let too_much =
+            server.post("/sql").send_string("INSERT INTO t SELECT random() FROM generate_series(1, 3000000)");
+        assert!(refusal(too_much).ends_with("53100"));
+        server.sql("INSERT INTO t VALUES (1)");
+    }
+    assert_eq!(server.rows("SELECT count(*) FROM t"), json!([[3]]));
+    server.restart();
+    assert_eq!(server.rows("SELECT count(*) FROM t"), json!([[3]]));
+}
