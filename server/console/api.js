@@ -30,7 +30,10 @@ async function post(path, init, { signal, onProgress }) {
   const id = crypto.getRandomValues(new Uint32Array(4)).join("-");
   let timer = onProgress && setTimeout(poll, PROGRESS_MILLISECONDS);
   async function poll() {
-    const progress = await fetch(`statements/${id}`).then((it) => it.ok && it.json(), () => false);
+    const progress = await fetch(`statements/${id}`).then(
+      (it) => it.ok && it.json(),
+      () => false,
+    );
     if (timer && progress) onProgress(progress);
     timer &&= setTimeout(poll, PROGRESS_MILLISECONDS);
   }
@@ -60,7 +63,8 @@ export async function records(sql, params, watch) {
 }
 
 /** CSV in which no text can run as a formula. @type {(sql: string, watch: Watch) => Promise<Blob>} */
-export const spreadsheet = async (sql, watch) => (await post("sql?format=spreadsheet", statement(sql, []), watch)).blob();
+export const spreadsheet = async (sql, watch) =>
+  (await post("sql?format=spreadsheet", statement(sql, []), watch)).blob();
 
 /**
  * Loads all of the files or none, into a table that is made if it is missing.

@@ -30,7 +30,10 @@ export async function readCatalog(signal) {
     kind: rows[0].matviewname ? "live view" : rows[0].view_definition ? "view" : "table",
     definition: rows[0].view_definition,
     columns: rows.map((row) => ({ name: row.column_name, type: row.data_type, values: row.uncertain_values })),
-    key: rows.filter((row) => row.place).sort((a, b) => a.place - b.place).map((row) => row.column_name),
+    key: rows
+      .filter((row) => row.place)
+      .sort((a, b) => a.place - b.place)
+      .map((row) => row.column_name),
   }));
 }
 
@@ -53,5 +56,8 @@ export const holdsTokens = (table) =>
 /** @param {string} name */
 export const identifier = (name) => `"${name.replaceAll('"', '""')}"`;
 
-/** For SQL that the user will read and edit. The console's own statements pass values as parameters. @param {string} value */
+/** For names that SQL takes as strings, and for SQL that the user will edit. Values go as parameters. @param {string} value */
 export const literal = (value) => `'${value.replaceAll("'", "''")}'`;
+
+/** How `marginals`, `why` and `spans` name a column. It decides their result's types, so it is no parameter. @param {Subject} subject */
+export const columnArguments = ({ table, column }) => `${literal(table.name)}, ${literal(column.name)}`;

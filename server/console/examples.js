@@ -1,6 +1,6 @@
 // Queries to start from, written for the tables at hand.
 
-import { holdsTokens, hasColumn, identifier, literal, subjectsOf } from "./catalog.js";
+import { columnArguments, hasColumn, holdsTokens, identifier, literal, subjectsOf } from "./catalog.js";
 import { isKeyword } from "./parts/editor.js";
 
 const FIRST_MODEL = `CREATE TABLE person (name TEXT PRIMARY KEY, smokes BOOLEAN UNCERTAIN, cancer BOOLEAN UNCERTAIN);
@@ -25,20 +25,24 @@ function examplesOn({ table, column }) {
   const value = column.values.find((value) => /^(B-)?PER$|^true$/.test(value)) ?? column.values.at(-1);
   const written = column.type === "text" || !/^(true|false|-?\d+)$/.test(value) ? literal(value) : value;
   const rows = `FROM ${readable(table.name)}\nWHERE ${readable(column.name)} = ${written}`;
-  const cells = `${literal(table.name)}, ${literal(column.name)}`;
+  const cells = columnArguments({ table, column });
   const hasTokens = holdsTokens(table);
   const shown = hasTokens ? "string" : table.key.map(readable).join(", ");
   return [
-    { title: `Which are ${value}?`, sql: `SELECT ${shown}, probability, std_error\n${rows}\nORDER BY probability DESC LIMIT 100` },
+    {
+      title: `Which are ${value}?`,
+      sql: `SELECT ${shown}, probability, std_error\n${rows}\nORDER BY probability DESC LIMIT 100`,
+    },
     { title: "How many?", sql: `SELECT count(*)\n${rows}` },
     hasTokens && {
       title: "By document, with intervals",
       sql: `SELECT doc_id, expected(count(*)) AS mean,\n       credible(count(*), 0.05) AS low, credible(count(*), 0.95) AS high\n${rows}\nGROUP BY doc_id ORDER BY doc_id LIMIT 100`,
     },
-    hasTokens && hasColumn(table, "sent_id") && {
-      title: "Doubtful names",
-      sql: `SELECT text, kind, probability, std_error\nFROM spans(${cells})\nWHERE doc_id < 3 AND probability BETWEEN 0.2 AND 0.9\nORDER BY text, probability DESC`,
-    },
+    hasTokens &&
+      hasColumn(table, "sent_id") && {
+        title: "Doubtful names",
+        sql: `SELECT text, kind, probability, std_error\nFROM spans(${cells})\nWHERE doc_id < 3 AND probability BETWEEN 0.2 AND 0.9\nORDER BY text, probability DESC`,
+      },
     { title: "Most doubtful cells", sql: `SELECT *\nFROM marginals(${cells})\nORDER BY entropy DESC LIMIT 20` },
   ].filter(Boolean);
 }

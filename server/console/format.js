@@ -1,8 +1,8 @@
 // Values as the console shows them.
 
-/** Never rounds doubt away. @param {number} probability */
-export function percent(probability) {
-  if (probability === 0 || probability === 1) return `${100 * probability}%`;
+/** Never rounds doubt away. @type {(probability: number, error?: number) => string} */
+export function percent(probability, error = 0) {
+  if (probability === 0 || probability === 1) return `${error > 0 ? "≈" : ""}${100 * probability}%`;
   if (probability < 0.0005) return "<0.1%";
   return probability >= 0.9995 ? ">99.9%" : `${(100 * probability).toFixed(1)}%`;
 }
@@ -18,3 +18,6 @@ export function text(value) {
 
 /** @param {string} type A column's SQL type. */
 export const isNumeric = (type) => /^(smallint|integer|bigint|real|double precision|numeric)[^[]*$/.test(type);
+
+/** What goes between two tokens of running text. @type {(token: string, next: string | undefined) => string} */
+export const gap = (token, next) => (/^[(“‘]$/.test(token) || /^([.,;:!?)”’]|['’]s)$/.test(next) ? "" : " ");

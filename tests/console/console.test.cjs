@@ -11,6 +11,7 @@ const faults = [];
 before(async () => {
   [demo, browser] = [await startDemo(), await startBrowser()];
   page = await browser.newPage({ viewport: { width: 1280, height: 860 } });
+  page.setDefaultTimeout(20_000);
   page.on("pageerror", (error) => faults.push(error.message));
   page.on("dialog", (dialog) => faults.push(`a dialog: ${dialog.message()}`) && dialog.dismiss());
   page.on("console", (message) => /Content.Security.Policy/i.test(message.text()) && faults.push(message.text()));
@@ -39,13 +40,19 @@ async function ask(text) {
 }
 
 const card = (title) => page.locator(".card", { has: page.getByRole("heading", { name: title, exact: true }) });
-const inspected = (title) => page.locator('.inspector[aria-busy="false"]').getByRole("heading", { name: title, exact: true }).waitFor();
+const inspected = (title) =>
+  page.locator('.inspector[aria-busy="false"]').getByRole("heading", { name: title, exact: true }).waitFor();
 const row = (scope, ...cells) =>
-  cells.reduce((rows, name) => rows.filter({ has: page.getByRole("cell", { name, exact: true }) }), scope.getByRole("row"));
+  cells.reduce(
+    (rows, name) => rows.filter({ has: page.getByRole("cell", { name, exact: true }) }),
+    scope.getByRole("row"),
+  );
 
 test("an answer shows as bars with whiskers, and a count as a histogram", async () => {
-  await ask("SELECT string, probability, std_error\nFROM token\nWHERE label = 'PER' AND doc_id = 0 AND probability > 0.02");
-  await row(card("Answer"), "Washington").locator(".whisker").waitFor();
+  await ask(
+    "SELECT string, probability, std_error\nFROM token\nWHERE label = 'PER' AND doc_id = 0 AND probability > 0.02",
+  );
+  await row(card("Answer"), "Madsen").locator(".whisker").waitFor();
   await card("Answer").getByText("Converged").waitFor();
   await screenshot(page, "query");
   await page.getByRole("button", { name: "How many?" }).click();
@@ -74,17 +81,22 @@ test("a mistake is named, and long integers keep their digits", async () => {
 test("a live view moves when evidence arrives", async () => {
   await open("Live views");
   await page.getByText("Converged").nth(3).waitFor();
-  assert.equal(await row(card("near_washington"), "bid", "100%").count(), 0);
+  assert.equal(await row(card("near_washington"), "bid", /100%/).count(), 0);
   await screenshot(page, "views");
-  await sql("UPDATE token SET label = 'PER' WHERE doc_id = 0 AND string = 'bid'; UPDATE token SET label = 'LOC' WHERE tok_id = 0");
-  await row(card("near_washington"), "bid", "100%").waitFor();
+  await sql(
+    "UPDATE token SET label = 'PER' WHERE doc_id = 0 AND string = 'bid'; UPDATE token SET label = 'LOC' WHERE tok_id = 0",
+  );
+  await row(card("near_washington"), "bid", /100%/).waitFor();
   await sql("UPDATE token SET label = NULL WHERE doc_id = 0");
-  await row(card("near_washington"), "bid", "100%").waitFor({ state: "detached" });
+  await row(card("near_washington"), "bid", /100%/).waitFor({ state: "detached" });
 });
 
 test("correcting a label changes the answer, and withdrawing it changes it back", async () => {
   await open("Documents");
-  await page.getByRole("button", { name: /^Washington/ }).first().click();
+  await page
+    .getByRole("button", { name: /^Washington/ })
+    .first()
+    .click();
   await inspected("Washington");
   await page.getByRole("rowheader", { name: "skip_edge" }).waitFor();
   const names = card("Names in this text");
@@ -92,11 +104,11 @@ test("correcting a label changes the answer, and withdrawing it changes it back"
   await screenshot(page, "documents");
 
   await page.locator(".choice", { hasText: "MISC" }).click();
-  await row(names, "Washington", "MISC", "100%").waitFor();
+  await row(names, "Washington", "MISC", /100%/).waitFor();
   assert.deepEqual(await sql("SELECT observed(label) FROM token WHERE tok_id = 0"), [["MISC"]]);
   await page.getByRole("button", { name: "Withdraw evidence" }).waitFor();
   await page.keyboard.press("0");
-  await row(names, "Washington", "MISC", "100%").waitFor({ state: "detached" });
+  await row(names, "Washington", "MISC", /100%/).waitFor({ state: "detached" });
   await page.locator(".token:focus").waitFor();
   await page.keyboard.press("ArrowRight");
   await inspected("weighs");
@@ -110,7 +122,10 @@ test("the queue is worked by keyboard, in the dark", async () => {
   const second = await page.locator(".queued mark").nth(1).textContent();
   await inspected(second);
   await screenshot(page, "review");
-  await Promise.all([page.waitForResponse((it) => it.request().postData()?.includes("UPDATE")), page.keyboard.press("3")]);
+  await Promise.all([
+    page.waitForResponse((it) => it.request().postData()?.includes("UPDATE")),
+    page.keyboard.press("3"),
+  ]);
   const corrected = "SELECT string, observed(label) FROM token WHERE observed(label) IS NOT NULL";
   assert.deepEqual(await sql(corrected), [[second, "ORG"]]);
   await page.getByRole("button", { name: "Light theme" }).click();

@@ -22,6 +22,7 @@ const startBrowser = () =>
 
 /** @type {(page: import("playwright-core").Page, name: string) => Promise<unknown>} */
 const screenshot = async (page, name) =>
-  process.env.SCREENSHOTS && page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}.png`, animations: "disabled" });
+  process.env.SCREENSHOTS &&
+  page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}.png`, animations: "disabled" });
 
 module.exports = { screenshot, startBrowser, startDemo };

@@ -1,9 +1,9 @@
 // A document, with its labels shaded by doubt.
 
 import { records, run } from "../api.js";
-import { hasColumn, holdsTokens, identifier, subjectsOf } from "../catalog.js";
+import { columnArguments, hasColumn, holdsTokens, identifier, subjectsOf } from "../catalog.js";
 import { addressOf, card, element, field, fill } from "../dom.js";
-import { percent } from "../format.js";
+import { gap, percent } from "../format.js";
 import { answerView } from "../parts/answer.js";
 import { createInspector } from "../parts/inspector.js";
 import { note, nothingYet } from "../parts/messages.js";
@@ -21,7 +21,8 @@ export async function documentsPage({ catalog, address, signal }) {
   if (subjects.length === 0) return nothingYet("No documents yet", advice, "#load", "Load some text");
   const { subject, chooser } = chooseSubject("documents", subjects, address);
   const place = await locate(subject, address, signal);
-  if (place.document === null) return nothingYet("No documents yet", "The table has no rows.", "#load", "Load some text");
+  if (place.document === null)
+    return nothingYet("No documents yet", "The table has no rows.", "#load", "Load some text");
 
   const [text, names] = [element("div"), element("div")];
   const [readText, readNames] = [taskIn(text, signal), taskIn(names, signal)];
@@ -53,9 +54,12 @@ export async function documentsPage({ catalog, address, signal }) {
     await readText("Sampling", async (watch) => {
       tokens = await readTokens(subject, place, watch);
       nodes = tokens.map((token, index) => tokenView(subject, token, tokens[index + 1], () => select(index)));
-      const sentences = Map.groupBy(nodes, (_, index) => tokens[index].sentence);
-      const paragraphs = Array.from(sentences.values(), (words) => element("p", {}, words.map((word) => [word, " "])));
-      return tokens.length > 0 ? element("div", { class: "prose", onkeydown }, paragraphs) : note("This document has no tokens.");
+      const sentences = Map.groupBy(tokens.keys(), (index) => tokens[index].sentence);
+      const word = (index) => [nodes[index], gap(tokens[index].string, tokens[index + 1]?.string)];
+      const paragraphs = Array.from(sentences.values(), (indices) => element("p", {}, indices.map(word)));
+      return tokens.length > 0
+        ? element("div", { class: "prose", onkeydown }, paragraphs)
+        : note("This document has no tokens.");
     });
     const doubts = tokens.map((token) => token.probability);
     select(selected ?? doubts.indexOf(Math.min(...doubts)), !document.activeElement.matches("input, select"));
@@ -71,8 +75,13 @@ export async function documentsPage({ catalog, address, signal }) {
   fill(inspector.node, note("Select a token to see why it has its label."));
   refresh();
   const kinds = [...new Set(subject.column.values.map(kindOf))].filter((kind) => kind !== "O").slice(0, 8);
-  const legend = element("span", { class: "legend" }, kinds.map((kind) => valueChip(subject, kind)));
-  const keys = "Paler means less sure, and a wavy line marks doubt. ← → move, ↑ ↓ jump between doubts, digits set a label.";
+  const legend = element(
+    "span",
+    { class: "legend" },
+    kinds.map((kind) => valueChip(subject, kind)),
+  );
+  const keys =
+    "Paler means less sure, and a wavy line marks doubt. ← → move, ↑ ↓ jump between doubts, digits set a label.";
   return element(
     "div",
     { class: "stack" },
@@ -80,7 +89,12 @@ export async function documentsPage({ catalog, address, signal }) {
     element(
       "div",
       { class: "inspecting" },
-      element("div", { class: "stack" }, card(`Document ${place.document}`, legend, text, element("footer", {}, element("small", {}, keys))), names),
+      element(
+        "div",
+        { class: "stack" },
+        card(`Document ${place.document}`, legend, text, element("footer", {}, element("small", {}, keys))),
+        names,
+      ),
       inspector.node,
     ),
   );
@@ -103,9 +117,14 @@ function navigation(subject, { document, offset, before, after, length }) {
   const to = (document, offset = 0) => addressOf("documents", { ...namesOf(subject), document, offset });
   const link = (label, href) => element("a", { class: "button", href, "aria-disabled": !href && "true" }, label);
   const earlier = offset > 0 ? to(document, Math.max(0, offset - TOKENS_PER_PAGE)) : before !== null && to(before);
-  const later = offset + TOKENS_PER_PAGE < length ? to(document, offset + TOKENS_PER_PAGE) : after !== null && to(after);
+  const later =
+    offset + TOKENS_PER_PAGE < length ? to(document, offset + TOKENS_PER_PAGE) : after !== null && to(after);
   const onchange = (event) => event.target.value && (location.hash = to(event.target.value));
-  return [field("Document", element("input", { value: document, size: 6, onchange })), link("‹ Previous", earlier), link("Next ›", later)];
+  return [
+    field("Document", element("input", { value: document, size: 6, onchange })),
+    link("‹ Previous", earlier),
+    link("Next ›", later),
+  ];
 }
 
 function readTokens({ table, column }, { document, offset }, watch) {
@@ -113,29 +132,30 @@ function readTokens({ table, column }, { document, offset }, watch) {
   return records(
     `SELECT t.${key} AS key, ${hasColumn(table, "sent_id") ? "t.sent_id" : 0} AS sentence, t.string,
             m.best, m.probability, m.observed
-     FROM ${identifier(table.name)} t JOIN marginals($1, $2) m ON m.${key} = t.${key}
-     WHERE t.doc_id = $3 ORDER BY 1 LIMIT ${TOKENS_PER_PAGE} OFFSET ${offset}`,
-    [table.name, column.name, document],
+     FROM ${identifier(table.name)} t JOIN marginals(${columnArguments({ table, column })}) m ON m.${key} = t.${key}
+     WHERE t.doc_id = $1 ORDER BY 1 LIMIT ${TOKENS_PER_PAGE} OFFSET ${offset}`,
+    [document],
     watch,
   );
 }
 
-const readSpans = ({ table, column }, tokens, watch) =>
+const readSpans = (subject, tokens, watch) =>
   run(
-    `SELECT text, kind, probability, std_error FROM spans($1, $2)
-     WHERE first_tok BETWEEN $3 AND $4 AND probability > 0.1 ORDER BY text, probability DESC`,
-    [table.name, column.name, tokens[0].key, tokens.at(-1).key],
+    `SELECT text, kind, probability, std_error FROM spans(${columnArguments(subject)})
+     WHERE first_tok BETWEEN $1 AND $2 AND probability > 0.1 ORDER BY text, probability DESC`,
+    [tokens[0].key, tokens.at(-1).key],
     watch,
   );
 
-function tokenView(subject, { string, best, probability, observed }, next, onclick) {
+function tokenView(subject, { string, sentence, best, probability, observed }, next, onclick) {
   const hue = hueOf(subject, best);
   const marks = [hue && "labelled", probability < DOUBTFUL && "doubtful", observed !== null && "evidence"];
-  const goesOn = next && kindOf(next.best) === kindOf(best) && !String(next.best).startsWith("B-");
+  const goesOn =
+    next?.sentence === sentence && kindOf(next.best) === kindOf(best) && !String(next.best).startsWith("B-");
   return element(
     "span",
     {
-      class: ["token", ...marks, /^([.,;:!?)]|['’]s)$/.test(string) && "clings"].filter(Boolean).join(" "),
+      class: ["token", ...marks].filter(Boolean).join(" "),
       style: { "--hue": hue ?? 0, "--sureness": probability },
       role: "button",
       tabindex: -1,

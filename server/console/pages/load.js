@@ -17,7 +17,12 @@ export function loadPage({ catalog, signal }) {
   const task = taskIn(outcome, signal);
   const files = element("input", { type: "file", multiple: true, required: true, onchange: showFiles });
   const chosen = element("strong", {}, "Drop files here, or choose them");
-  const table = element("input", { list: "tables", required: true, placeholder: "new or existing", autocomplete: "off" });
+  const table = element("input", {
+    list: "tables",
+    required: true,
+    placeholder: "new or existing",
+    autocomplete: "off",
+  });
   const format = select(FORMATS);
 
   function showFiles() {
@@ -33,9 +38,17 @@ export function loadPage({ catalog, signal }) {
     event.preventDefault();
     const name = table.value.trim();
     task("Loading", async (watch) => {
-      const { rows, evidence } = await upload(name, [...files.files], format.value === BY_EXTENSION ? "" : format.value, watch);
+      const { rows, evidence } = await upload(
+        name,
+        [...files.files],
+        format.value === BY_EXTENSION ? "" : format.value,
+        watch,
+      );
       showCatalog(await readCatalog(signal));
-      return note(`Loaded ${counted(rows, "row")} into ${name}.`, evidence > 0 && ` ${counted(evidence, "cell")} became evidence.`);
+      return note(
+        `Loaded ${counted(rows, "row")} into ${name}.`,
+        evidence > 0 && ` ${counted(evidence, "cell")} became evidence.`,
+      );
     });
   }
 
@@ -45,8 +58,19 @@ export function loadPage({ catalog, signal }) {
     "form",
     { onsubmit },
     element("label", { class: "drop" }, files, chosen, kinds),
-    element("div", { class: "toolbar" }, field("Table", table), field("Format", format), element("button", { class: "primary" }, "Load")),
+    element(
+      "div",
+      { class: "toolbar" },
+      field("Table", table),
+      field("Format", format),
+      element("button", { class: "primary" }, "Load"),
+    ),
     tableNames,
   );
-  return element("div", { class: "load-page" }, card("Load files", element("small", {}, "All or nothing"), form, outcome), training);
+  return element(
+    "div",
+    { class: "load-page" },
+    card("Load files", element("small", {}, "All or nothing"), form, outcome),
+    training,
+  );
 }

@@ -29,7 +29,12 @@ export function queryPage({ catalog, signal }) {
         throw error;
       });
       if (!isPlainQuery(sql)) showCatalog(await readCatalog(signal));
-      return card("Answer", summary(sql, answer), answer.notices?.map((notice) => note(notice)), answerView(answer));
+      return card(
+        "Answer",
+        summary(sql, answer),
+        answer.notices?.map((notice) => note(notice)),
+        answerView(answer),
+      );
     });
   }
 
@@ -41,7 +46,10 @@ export function queryPage({ catalog, signal }) {
   function summary(sql, answer) {
     const download = element("span");
     const save = () => taskIn(download, signal)("Saving", (watch) => spreadsheet(sql, watch).then(saveFile));
-    const figures = [answer.columns.length > 0 && counted(answer.rows.length, "row"), `${Math.ceil(answer.elapsed_ms)} ms`];
+    const figures = [
+      answer.columns.length > 0 && counted(answer.rows.length, "row"),
+      `${Math.ceil(answer.elapsed_ms)} ms`,
+    ];
     return [
       element("small", {}, figures.filter(Boolean).join(" · ")),
       convergence(answer, "Not converged"),
@@ -50,9 +58,18 @@ export function queryPage({ catalog, signal }) {
   }
 
   function showCatalog(relations) {
-    fill(examples, examplesFor(relations).map(({ title, sql }) => button(title, () => open(sql), { class: "example" })));
-    const ordered = ["table", "live view", "view"].flatMap((kind) => relations.filter((it) => it.kind === kind));
-    fill(schema, ordered.map((relation) => relationView(relation, open)), relations.length === 0 && note("No tables yet."));
+    fill(
+      examples,
+      examplesFor(relations).map(({ title, sql }) => button(title, () => open(sql), { class: "example" })),
+    );
+    const rank = (it) =>
+      it.columns.some(({ values }) => values) ? -1 : ["live view", "table", "view"].indexOf(it.kind);
+    const ordered = relations.toSorted((a, b) => rank(a) - rank(b));
+    fill(
+      schema,
+      ordered.map((relation) => relationView(relation, open)),
+      relations.length === 0 && note("No tables yet."),
+    );
   }
 
   showCatalog(catalog);
@@ -60,7 +77,12 @@ export function queryPage({ catalog, signal }) {
   return element(
     "div",
     { class: "query-page" },
-    element("div", { class: "stack" }, element("section", { class: "card" }, editor.node, element("footer", {}, examples, runButton)), output),
+    element(
+      "div",
+      { class: "stack" },
+      element("section", { class: "card" }, editor.node, element("footer", {}, examples, runButton)),
+      output,
+    ),
     card("Schema", null, schema),
   );
 }
@@ -76,7 +98,9 @@ function saveFile(blob) {
 
 function relationView({ name, kind, columns, key }, open) {
   const column = ({ name, type, values }) => {
-    const remark = values ? element("small", { class: "uncertain", title: values.join(", ") }, "uncertain") : element("small", {}, key.includes(name) ? `${type}, key` : type);
+    const remark = values
+      ? element("small", { class: "uncertain", title: values.join(", ") }, "uncertain")
+      : element("small", {}, key.includes(name) ? `${type}, key` : type);
     return element("li", {}, element("span", {}, name), remark);
   };
   // An uncertain column would multiply the rows, and LIMIT would then choose among all of them.

@@ -19,12 +19,17 @@ export function viewsPage({ catalog, address, signal }) {
   }
   const pages = Map.groupBy(views, (_, index) => String(1 + Math.floor(index / VIEWS_PER_PAGE)));
   const current = pages.has(address.get("page")) ? address.get("page") : "1";
-  const link = (page) => element("a", { href: addressOf("views", { page }), "aria-current": page === current && "page" }, page);
+  const link = (page) =>
+    element("a", { href: addressOf("views", { page }), "aria-current": page === current && "page" }, page);
   return element(
     "div",
     { class: "stack" },
     pages.size > 1 && element("nav", { "aria-label": "More views" }, [...pages.keys()].map(link)),
-    element("div", { class: "views-page" }, pages.get(current).map((view) => liveView(view, signal))),
+    element(
+      "div",
+      { class: "views-page" },
+      pages.get(current).map((view) => liveView(view, signal)),
+    ),
   );
 }
 
@@ -36,7 +41,8 @@ function liveView({ name, definition }, signal) {
     if (latest?.converged) settled = latest;
     latest = answer;
     const error = Math.max(0, ...outcomesOf(answer).outcomes.map((outcome) => outcome.error));
-    const precision = error > 0 && element("small", { title: "The largest standard error" }, `± ${(100 * error).toFixed(2)}%`);
+    const precision =
+      error > 0 && element("small", { title: "The largest standard error" }, `± ${(100 * error).toFixed(2)}%`);
     fill(status, precision, convergence(answer, "Sampling"));
     const [scrolled, hadFocus] = [body.firstChild.scrollTop, body.contains(document.activeElement)];
     fill(body, answerView(answer, { previous: settled, mostRows: MOST_ROWS - 1 }));

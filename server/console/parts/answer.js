@@ -9,13 +9,14 @@ import { note } from "./messages.js";
 /** @typedef {import("../api.js").Answer} Answer */
 
 const MOST_ROWS = 1000;
-/** A smaller move is sampling noise, or not worth the eye's while. */
+/** A move is marked if it is this large, and beyond sampling noise. */
 const NOTABLE_CHANGE = 0.03;
 
 /** Splits each row into its values, its probability and that probability's error. @param {Answer} answer */
 export function outcomesOf({ columns, rows }) {
   const isShare = (value) => typeof value === "number" && value >= 0 && value <= 1;
-  const find = (name) => columns.findLastIndex((it, index) => it.name === name && rows.every((row) => isShare(row[index])));
+  const find = (name) =>
+    columns.findLastIndex((it, index) => it.name === name && rows.every((row) => isShare(row[index])));
   const probability = find("probability");
   const error = probability < 0 ? -1 : find("std_error");
   const plain = (list) => list.filter((_, index) => index !== probability && index !== error);
@@ -25,23 +26,32 @@ export function outcomesOf({ columns, rows }) {
 
 /**
  * @param {Answer} answer
- * @param {{previous?: Answer, mostRows?: number}} options With the `previous` answer, the rows that moved are marked.
+ * @param {{previous?: Answer, mostRows?: number}} options With the `previous` answer, the rows that moved come first.
  */
 export function answerView(answer, { previous, mostRows = MOST_ROWS } = {}) {
   if (answer.columns.length === 0) return note(answer.command || "Done.");
   const { columns, outcomes, isUncertain } = outcomesOf(answer);
   if (isUncertain && answer.worlds !== null && isDistribution(columns, outcomes)) {
-    return histogram(columns[0].name, outcomes.map((outcome) => ({ ...outcome, value: outcome.values[0] })));
+    return histogram(
+      columns[0].name,
+      outcomes.map((outcome) => ({ ...outcome, value: outcome.values[0] })),
+    );
   }
-  const before = new Map(previous && outcomesOf(previous).outcomes.map((it) => [text(it.values), it.probability]));
+  const before = new Map(previous && outcomesOf(previous).outcomes.map((it) => [text(it.values), it]));
   const alignment = (column) => ({ class: isNumeric(column.type) && "number" });
   const cell = (value, index) =>
     element("td", alignment(columns[index]), value === null ? element("span", { class: "null" }, "NULL") : text(value));
-  const row = ({ values, probability, error }) => {
-    const earlier = before.get(text(values)) ?? probability;
-    const change = probability - earlier;
-    const mark = Math.abs(change) >= NOTABLE_CHANGE && `${change > 0 ? "▲" : "▼"} ${Math.round(100 * Math.abs(change))}`;
-    const chance = isUncertain && element("td", { class: "chance" }, probabilityBar(probability, error, earlier));
+  const changeOf = ({ values, probability, error }) => {
+    const earlier = before.get(text(values));
+    const change = earlier ? probability - earlier.probability : 0;
+    return earlier && Math.abs(change) >= Math.max(NOTABLE_CHANGE, 3 * Math.hypot(error, earlier.error)) ? change : 0;
+  };
+  const moves = outcomes.map((outcome) => ({ ...outcome, change: changeOf(outcome) }));
+  moves.sort((a, b) => Math.abs(b.change) - Math.abs(a.change));
+  const row = ({ values, probability, error, change }) => {
+    const mark = change !== 0 && `${change > 0 ? "▲" : "▼"} ${Math.round(100 * Math.abs(change))}`;
+    const chance =
+      isUncertain && element("td", { class: "chance" }, probabilityBar(probability, error, probability - change));
     return element("tr", {}, values.map(cell), chance, isUncertain && element("td", { class: "change" }, mark));
   };
   const headings = columns.map((column) => element("th", { ...alignment(column), title: column.type }, column.name));
@@ -52,7 +62,7 @@ export function answerView(answer, { previous, mostRows = MOST_ROWS } = {}) {
       "table",
       {},
       element("thead", {}, element("tr", {}, headings, isUncertain && element("th", { colspan: 2 }, "probability"))),
-      element("tbody", {}, outcomes.slice(0, mostRows).map(row)),
+      element("tbody", {}, moves.slice(0, mostRows).map(row)),
     ),
     outcomes.length === 0 && note("No rows."),
     outcomes.length > mostRows && note(`Only the first ${counted(mostRows, "row")} are shown.`),
@@ -63,10 +73,20 @@ export function answerView(answer, { previous, mostRows = MOST_ROWS } = {}) {
 function isDistribution(columns, outcomes) {
   const total = outcomes.reduce((sum, outcome) => sum + outcome.probability, 0);
   const areNumbers = outcomes.every(({ values }) => typeof values[0] === "number");
-  return columns.length === 1 && !/(^|_)id$/.test(columns[0].name) && outcomes.length > 1 && areNumbers && Math.abs(total - 1) < 1e-6;
+  return (
+    columns.length === 1 &&
+    !/(^|_)id$/.test(columns[0].name) &&
+    outcomes.length > 1 &&
+    areNumbers &&
+    Math.abs(total - 1) < 1e-6
+  );
 }
 
 /** How far to trust an answer. @type {(answer: Answer, unsettled: string) => HTMLElement | false} */
 export const convergence = ({ worlds, converged }, unsettled) =>
   Boolean(worlds) &&
-  element("span", { class: converged ? "badge settled" : "badge unsettled" }, `${converged ? "Converged" : unsettled} · ${counted(worlds, "world")}`);
+  element(
+    "span",
+    { class: converged ? "badge settled" : "badge unsettled" },
+    `${converged ? "Converged" : unsettled} · ${counted(worlds, "world")}`,
+  );

@@ -20,6 +20,6 @@ export function probabilityBar(probability, error = 0, previous = probability) {
       element("span", { class: "filled", style: { "--share": probability, "--previous": previous } }),
       error > 0 && element("span", { class: "whisker", style: whiskerStyle(probability, error) }),
     ),
-    element("span", { class: "figure" }, percent(probability)),
+    element("span", { class: "figure" }, percent(probability, error)),
   );
 }

@@ -42,6 +42,12 @@ export function createEditor(onRun) {
   });
   // Tab is left to move the focus, so that the keyboard is never trapped here.
   const jar = CodeJar(node, () => fill(node, coloured(node.textContent)), { catchTab: false, addClosing: false });
+  // Lines that are dropped or dictated arrive as blocks. CodeJar would join them, and a comment could swallow the next.
+  node.addEventListener("input", () => {
+    if (!node.querySelector("div")) return;
+    jar.updateCode(node.innerText);
+    getSelection().collapse(node, node.childNodes.length);
+  });
   return {
     node,
     get: () => jar.toString(),
@@ -49,7 +55,11 @@ export function createEditor(onRun) {
     set: (sql) => jar.updateCode(sql),
     /** @type {(line: number, column: number) => void} */
     moveTo(line, column) {
-      const start = jar.toString().split("\n").slice(0, line - 1).reduce((sum, text) => sum + text.length + 1, column - 1);
+      const start = jar
+        .toString()
+        .split("\n")
+        .slice(0, line - 1)
+        .reduce((sum, text) => sum + text.length + 1, column - 1);
       node.focus();
       jar.restore({ start, end: start + (/^\w*/.exec(jar.toString().slice(start))[0].length || 1) });
     },

@@ -28,7 +28,11 @@ export function histogram(name, outcomes) {
     "figure",
     { class: "histogram" },
     element("figcaption", {}, element("strong", {}, text(Number(mean.toFixed(2)))), ` expected ${name} · ${summary}`),
-    element("div", { class: "bins", role: "img", "aria-label": `Distribution of ${name}: ${summary}` }, bins.map(column)),
+    element(
+      "div",
+      { class: "bins", role: "img", "aria-label": `Distribution of ${name}: ${summary}` },
+      bins.map(column),
+    ),
   );
 }
 

@@ -5,7 +5,8 @@ import { element } from "../dom.js";
 /** @param {Error & {code?: string, hint?: string, line?: number, column?: number}} error */
 export function failure(error) {
   if (error.name === "AbortError") return note("Cancelled.");
-  const message = error instanceof TypeError && /fetch|load/i.test(error.message) ? "The server does not answer." : error.message;
+  const message =
+    error instanceof TypeError && /fetch|load/i.test(error.message) ? "The server does not answer." : error.message;
   const details = [error.line && `Line ${error.line}, column ${error.column}`, error.code && `SQLSTATE ${error.code}`];
   return element(
     "div",
@@ -21,4 +22,10 @@ export const note = (...content) => element("p", { class: "note", role: "status"
 
 /** @type {(title: string, advice: string, href: string, action: string) => HTMLElement} */
 export const nothingYet = (title, advice, href, action) =>
-  element("section", { class: "nothing" }, element("h2", {}, title), element("p", {}, advice), element("a", { href }, action));
+  element(
+    "section",
+    { class: "nothing" },
+    element("h2", {}, title),
+    element("p", {}, advice),
+    element("a", { href }, action),
+  );

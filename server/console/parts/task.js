@@ -22,7 +22,13 @@ export function taskIn(node, pageSignal) {
       else bar.removeAttribute("value");
     };
     // A quick answer replaces the old one without a flicker.
-    const waiting = element("div", { class: "task" }, bar, status, button("Cancel", () => mine.abort()));
+    const waiting = element(
+      "div",
+      { class: "task" },
+      bar,
+      status,
+      button("Cancel", () => mine.abort()),
+    );
     const timer = setTimeout(() => node.prepend(waiting), PATIENCE_MILLISECONDS);
     node.ariaBusy = "true";
     const content = await work({ signal: AbortSignal.any([pageSignal, mine.signal]), onProgress }).catch(failure);

@@ -13,7 +13,8 @@ const METHODS = ["likelihood", "samplerank"];
 /** @type {(catalog: import("../catalog.js").Relation[], signal: AbortSignal) => HTMLElement} */
 export function trainingCard(catalog, signal) {
   const lessons = lessonsOf(catalog);
-  if (lessons.length === 0) return card("Train", null, note("Load labelled tokens, or declare an uncertain column, to train a model."));
+  if (lessons.length === 0)
+    return card("Train", null, note("Load labelled tokens, or declare an uncertain column, to train a model."));
 
   const [outcome, preview] = [element("div"), element("pre", { class: "definition" })];
   const task = taskIn(outcome, signal);
@@ -31,7 +32,10 @@ export function trainingCard(catalog, signal) {
       const { notices = [], elapsed_ms } = await run(sql, [], watch);
       chosen.model = "";
       onchange();
-      return [note(`Trained in ${(elapsed_ms / 1000).toFixed(2)} s. Every answer now uses the new weights.`), notices.map((it) => note(it))];
+      return [
+        note(`Trained in ${(elapsed_ms / 1000).toFixed(2)} s. Every answer now uses the new weights.`),
+        notices.map((it) => note(it)),
+      ];
     });
   }
 
@@ -49,12 +53,21 @@ function lessonsOf(catalog) {
     model,
   });
   const declared = subjectsOf(catalog).flatMap(({ table, column }) => {
-    const sources = table.columns.filter(({ name, type, values }) => !values && type === column.type && !table.key.includes(name));
+    const sources = table.columns.filter(
+      ({ name, type, values }) => !values && type === column.type && !table.key.includes(name),
+    );
     const names = sources.map(({ name }) => name).sort((a, b) => (b === "truth") - (a === "truth"));
     const fromEvidence = lesson(table, column.name, "its evidence", `observed(${readable(column.name)})`);
     return [...names.map((name) => lesson(table, column.name, name, readable(name))), fromEvidence];
   });
-  const isBare = (table) => holdsTokens(table) && hasColumn(table, "truth") && table.columns.every(({ name, values }) => !values && name !== "label");
-  const model = ({ name }) => `CREATE MODEL ${readable(`${name}_names`)} ON ${readable(name)} (label) USING named_entities;\n`;
-  return [...catalog.filter(isBare).map((table) => lesson(table, "label", "truth", "truth", model(table))), ...declared];
+  const isBare = (table) =>
+    holdsTokens(table) &&
+    hasColumn(table, "truth") &&
+    table.columns.every(({ name, values }) => !values && name !== "label");
+  const model = ({ name }) =>
+    `CREATE MODEL ${readable(`${name}_names`)} ON ${readable(name)} (label) USING named_entities;\n`;
+  return [
+    ...catalog.filter(isBare).map((table) => lesson(table, "label", "truth", "truth", model(table))),
+    ...declared,
+  ];
 }

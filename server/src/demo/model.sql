@@ -7,7 +7,7 @@ WITH word AS (SELECT tok_id, string, string ~ '^[[:upper:]]' AS is_capitalised,
               FROM token)
 SELECT tok_id, 'word ' || string AS name FROM word
 UNION ALL SELECT tok_id, CASE WHEN NOT is_capitalised THEN 'lower case'
-                              WHEN before IS NULL OR before = '"' THEN 'opens a sentence'
+                              WHEN before IS NULL OR before = '“' THEN 'opens a sentence'
                               ELSE 'capitalised' END FROM word
 UNION ALL SELECT tok_id, 'after ' || before FROM word WHERE is_capitalised AND before IS NOT NULL
 UNION ALL SELECT tok_id, 'before ' || after FROM word WHERE is_capitalised AND after IS NOT NULL;
