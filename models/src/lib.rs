@@ -1,1 +1,64 @@
-//! Ready-made models.
+//! Ready-made models. Each kind writes the SQL of ordinary factors, and names the tables to derive for them.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use marginalia_query::{Database, Options};
+//!
+//! let models = Arc::new(marginalia_models::Models::default());
+//! let database = Database::in_memory_with(Options { models: Some(models), ..Options::default() });
+//! ```
+
+mod named_entities;
+mod request;
+mod scores;
+mod tagger;
+mod tokens;
+
+use std::path::PathBuf;
+
+use marginalia_neural::Classifiers;
+use marginalia_query::Rows;
+use marginalia_query::dialect::CreateModel;
+use marginalia_query::model::{Context, Library, Step};
+use marginalia_schema::{Code, Model, Result};
+
+use crate::request::Request;
+
+const KINDS: [&str; 3] = ["named_entities", "scores", "tagger"];
+
+#[derive(Default)]
+pub struct Models {
+    classifiers: Classifiers,
+}
+
+impl Models {
+    /// `pretrained` may name a folder inside this one, and no other.
+    pub fn new(folder: Option<PathBuf>) -> Self {
+        Models { classifiers: Classifiers::new(folder) }
+    }
+}
+
+impl Library for Models {
+    fn steps(&self, statement: &CreateModel, context: &Context) -> Result<Vec<Step>> {
+        let request = |options: &[&str]| Request::new(statement, options, context);
+        match statement.using.as_str() {
+            "named_entities" => named_entities::steps(&request(&named_entities::OPTIONS)?, &self.classifiers),
+            "scores" => scores::steps(&request(&scores::OPTIONS)?),
+            "tagger" => tagger::steps(&request(&tagger::OPTIONS)?, &self.classifiers),
+            other => {
+                let error =
+                    Code::FEATURE_NOT_SUPPORTED.error(format!("the kind of model \"{other}\" is not available"));
+                Err(error.with_hint(format!("The kinds are {}.", KINDS.join(", "))).suggest(other, KINDS))
+            }
+        }
+    }
+
+    fn derive(&self, model: &Model, rows: Rows, context: &Context) -> Result<Rows> {
+        match model.using.as_str() {
+            "scores" => scores::check(model, rows, context),
+            "tagger" => tagger::tag(model, rows, context, &self.classifiers),
+            _ => tokens::check(model, rows),
+        }
+    }
+}

@@ -9,6 +9,7 @@ use marginalia_answer::{Engine, Limits, Snapshot};
 use marginalia_schema::{Catalog, Code, Control, Result, Storage};
 use parking_lot::Mutex;
 
+use crate::model::Library;
 use crate::result_cache::ResultCache;
 use crate::writer::Writer;
 use crate::{Role, Session};
@@ -19,11 +20,13 @@ pub struct Options {
     pub result_bytes: usize,
     /// How long a transaction that has written may sit idle while another waits to write.
     pub idle_writer_timeout: Duration,
+    /// The kinds of model that `CREATE MODEL` knows.
+    pub models: Option<Arc<dyn Library>>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Options { limits: Limits::default(), result_bytes: 1 << 30, idle_writer_timeout: Duration::from_secs(30) }
+        Options { limits: Limits::default(), result_bytes: 1 << 30, idle_writer_timeout: Duration::from_secs(30), models: None }
     }
 }
 
@@ -40,6 +43,7 @@ pub(crate) struct Shared {
     pub writer: Arc<Writer>,
     pub results: ResultCache,
     pub result_bytes: usize,
+    pub models: Option<Arc<dyn Library>>,
 }
 
 enum Durability {
@@ -74,6 +78,7 @@ impl Database {
             writer: Writer::new(options.idle_writer_timeout),
             results: ResultCache::default(),
             result_bytes: options.result_bytes,
+ models: options.models,
         };
         Database { shared: Arc::new(shared) }
     }

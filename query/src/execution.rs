@@ -12,6 +12,7 @@ use marginalia_plan::dialect::Query;
 use marginalia_schema::{Catalog, Code, Control, Result, Table};
 
 use crate::select::with_time;
+use crate::model::Library;
 
 #[derive(Clone)]
 pub struct Execution<'a> {
@@ -22,6 +23,7 @@ pub struct Execution<'a> {
     pub result_bytes: usize,
     /// When the transaction began.
     pub now: SystemTime,
+    pub models: Option<&'a dyn Library>,
 }
 
 impl Execution<'_> {

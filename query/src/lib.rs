@@ -23,6 +23,7 @@ mod database;
 mod define;
 mod execution;
 mod pg_catalog;
+pub mod model;
 mod result_cache;
 mod select;
 mod session;

@@ -15,6 +15,7 @@ pub struct Catalog {
     pub views: BTreeMap<String, Arc<View>>,
     /// Assertions too: they are factors that forbid worlds.
     pub factors: BTreeMap<String, Arc<Factor>>,
+    pub models: BTreeMap<String, Arc<Model>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +41,33 @@ pub enum FactorKind {
     Given,
     Learned { times: Option<String> },
     Assertion,
+}
+
+/// A named set of ordinary factors, and of tables that are derived for them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Model {
+    /// Its kind, the table and column that it is on, and its options, as `CREATE MODEL` gave them.
+    pub using: String,
+    pub on: (String, String),
+    pub options: Vec<(String, String)>,
+    /// Statements that can be run in its place.
+    pub sql: String,
+    /// Its parts, which go when it does.
+    pub factors: BTreeSet<String>,
+    pub models: BTreeSet<String>,
+    pub derived: BTreeMap<String, Derivation>,
+}
+
+/// How a derived table follows from the rows of one other table.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Derivation {
+    pub source: String,
+    /// The certain columns of the source that it reads.
+    pub columns: Vec<String>,
+    /// Columns of both tables. Rows that differ in them do not affect each other.
+    pub partition: Vec<String>,
+    /// A query of the source alone.
+    pub sql: String,
 }
 
 impl Catalog {

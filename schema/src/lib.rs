@@ -10,7 +10,7 @@ mod storage;
 mod table;
 mod types;
 
-pub use catalog::{Catalog, Factor, FactorKind, View};
+pub use catalog::{Catalog, Derivation, Factor, FactorKind, Model, View};
 pub use column::{Column, Identity, MAX_DOMAIN_VALUES};
 pub use control::{Control, Event, Progress};
 pub use error::{Code, Error, Result};

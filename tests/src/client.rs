@@ -1,13 +1,19 @@
 //! A session that answers in text, and panics where a test would unwrap.
 
 use std::collections::BTreeMap;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use arrow::array::RecordBatch;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use marginalia_models::Models;
 use marginalia_query::{
-    Control, Database, Error, Event, Load, Loaded, Output, Result, Role, Sampling, ScalarValue, Session,
+    Control, Database, Error, Event, Load, Loaded, Options, Output, Result, Role, Sampling, ScalarValue, Session,
 };
+
+/// The defaults, with the ready-made models.
+pub fn options() -> Options {
+    Options { models: Some(Arc::new(Models::default())), ..Options::default() }
+}
 
 pub struct Client {
     pub database: Database,
@@ -33,7 +39,7 @@ impl Client {
 
     /// The owner of a new database.
     pub fn in_memory() -> Self {
-        Client::new(&Database::in_memory(), Role::Owner)
+        Client::new(&Database::in_memory_with(options()), Role::Owner)
     }
 
     /// Another session of the same database.

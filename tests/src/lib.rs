@@ -3,4 +3,4 @@
 mod client;
 pub mod script;
 
-pub use client::{Client, Reply};
+pub use client::{Client, Reply, options};

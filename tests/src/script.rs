@@ -15,9 +15,9 @@
 
 use std::collections::BTreeMap;
 
-use marginalia_query::{Database, Options, Result, Role};
+use marginalia_query::{Database, Result, Role};
 
-use crate::{Client, Reply};
+use crate::{Client, Reply, options};
 
 /// Five times the standard error that a query has by default.
 const TOLERANCE: f64 = 0.1;
@@ -25,7 +25,7 @@ const TOLERANCE: f64 = 0.1;
 /// Runs a script on a new data folder, and returns what went wrong, each fault after its line's number.
 pub fn run(script: &str) -> Vec<String> {
     let folder = tempfile::tempdir().expect("a temporary folder");
-    let open = || Database::open(folder.path(), Options::default()).expect("the folder opens");
+    let open = || Database::open(folder.path(), options()).expect("the folder opens");
     let (mut database, mut clients, mut connection) = (open(), BTreeMap::new(), "");
     let mut faults = Vec::new();
     let lines: Vec<(usize, &str)> = (1..).zip(script.lines()).filter(|(_, line)| !line.starts_with('#')).collect();

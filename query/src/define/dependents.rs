@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Field;
+use itertools::Itertools;
 use marginalia_answer::{Description, Snapshot};
 use marginalia_plan::dialect::{ObjectKind, parse_expression, parse_query};
 use marginalia_schema::{Catalog, Code, FactorKind, Result, View};
@@ -12,7 +13,7 @@ use marginalia_schema::{Catalog, Code, FactorKind, Result, View};
 use super::{drop, rebinding};
 use crate::execution::Execution;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Object {
     pub kind: ObjectKind,
     pub name: String,
@@ -63,6 +64,33 @@ pub fn of(catalog: &Catalog, objects: &[Object]) -> Vec<Object> {
         next += 1;
     }
     found.split_off(objects.len())
+}
+
+/// What cannot stay without these objects: the parts of the models that go, and whatever else depends on any of it.
+pub fn fall_with(catalog: &Catalog, doomed: &[Object]) -> (Vec<Object>, Vec<Object>) {
+    let object = |kind, name: &String| Object { kind, name: name.clone() };
+    let (mut all, mut parts) = (doomed.to_vec(), Vec::new());
+    loop {
+        let count = all.len();
+        for (name, model) in &catalog.models {
+            let factors = model.factors.iter().map(|name| object(factor_kind(&catalog.factors[name].kind), name));
+            let tables = model.derived.keys().map(|name| object(ObjectKind::Table, name));
+            let models = model.models.iter().map(|name| object(ObjectKind::Model, name));
+            let own: Vec<Object> = factors.chain(tables).chain(models).collect();
+            let sources = model.derived.values().map(|derivation| &derivation.source).chain([&model.on.0]);
+            let mut needed = sources.map(|name| object(ObjectKind::Table, name)).chain(own.clone());
+            let model = object(ObjectKind::Model, name);
+            if all.contains(&model) || needed.any(|needed| all.contains(&needed)) {
+                parts.extend(own.clone());
+                all = all.into_iter().chain([model]).chain(own).unique().collect();
+            }
+        }
+        let relations: Vec<Object> = all.iter().filter(|object| object.kind != ObjectKind::Model).cloned().collect();
+        all.extend(of(catalog, &relations));
+        if all.len() == count {
+            return all.into_iter().skip(doomed.len()).partition(|object| parts.contains(object));
+        }
+    }
 }
 
 /// Plans again whatever reads a table or view that changed. What no longer works, or no longer gives its columns,

@@ -52,21 +52,23 @@ fn actual_kind(catalog: &Catalog, Object { kind, name }: &Object) -> Option<Obje
         }
         ObjectKind::Factor | ObjectKind::Assertion => catalog.factors.get(name).map(|it| factor_kind(&it.kind)),
         ObjectKind::Index => tables::owner_of_key(catalog, name).map(|_| ObjectKind::Index),
-        ObjectKind::Model => None,
+        ObjectKind::Model => catalog.models.get(name).map(|_| ObjectKind::Model),
     }
 }
 
 /// Removes objects, and under `cascade` whatever reads them.
 pub fn objects(execution: &Execution, catalog: &mut Catalog, doomed: Vec<Object>, cascade: bool) -> Result<()> {
-    let readers = dependents::of(catalog, &doomed);
+    let (parts, readers) = dependents::fall_with(catalog, &doomed);
     if !readers.is_empty() && !cascade {
         let (doomed, readers) = (doomed.iter().join(", "), readers.iter().join(", "));
         let error = Code::DEPENDENT_OBJECTS_STILL_EXIST.error(format!("cannot drop {doomed}: it is read by {readers}"));
         return Err(error.with_hint("Use DROP ... CASCADE to drop those too."));
     }
     readers.iter().for_each(|reader| execution.control.notice(format!("drop cascades to {reader}")));
-    for object in doomed.iter().chain(&readers) {
-        if object.is_factor() {
+    for object in doomed.iter().chain(&parts).chain(&readers) {
+        if object.kind == ObjectKind::Model {
+            catalog.models.remove(&object.name);
+        } else if object.is_factor() {
             catalog.factors.remove(&object.name);
             catalog.tables.remove(&Catalog::weights_table(&object.name));
         } else {

@@ -13,6 +13,7 @@ use marginalia_schema::{Catalog, Code, Error, Result};
 
 pub use self::tables::columns_of;
 use crate::execution::Execution;
+use crate::model;
 
 /// Returns the new catalog and the command's tag.
 pub fn execute(execution: &Execution, definition: &Definition) -> Result<(Catalog, String)> {
@@ -58,7 +59,10 @@ pub fn execute(execution: &Execution, definition: &Definition) -> Result<(Catalo
             drop::execute(execution, &mut catalog, *kind, names, *if_exists, *cascade)?;
             format!("DROP {kind}").to_uppercase()
         }
-        Definition::CreateModel(_) => return Err(Code::FEATURE_NOT_SUPPORTED.error("CREATE MODEL is not supported")),
+        Definition::CreateModel(request) => {
+            catalog = model::create(execution, request)?;
+            "CREATE MODEL".into()
+        }
         Definition::Train { .. } => return Err(Code::FEATURE_NOT_SUPPORTED.error("TRAIN is not supported")),
     };
     Ok((catalog, tag))

@@ -45,7 +45,7 @@ impl Session {
         let received = load.receive(before.catalog(), FromClient { source, lease }, control)?;
         let snapshot = self.snapshot_to_write(control)?;
         let (catalog, loaded) = load.append(received, &self.execution(snapshot, &[], control))?;
-        self.apply(catalog).map(|()| loaded)
+        self.apply(catalog, control).map(|()| loaded)
     }
 }
 

@@ -15,7 +15,7 @@ use super::{Description, Output, Session, Statement, Status};
 use crate::execution::{Execution, Finished};
 use crate::pg_catalog::{CatalogQuery, Objects};
 use crate::result_cache::Versions;
-use crate::{define, write};
+use crate::{define, model, write};
 
 impl Session {
     pub(super) fn describe_statement(
@@ -53,6 +53,7 @@ impl Session {
             },
             Write(write) => return write::describe(&snapshot, write, description),
             Show { name } => Some(self.show(Some(name))?.schema()),
+            ShowCreateModel { .. } => Some(model::shown_schema()),
             ShowAll => Some(self.show(None)?.schema()),
             _ => None,
         };
@@ -102,14 +103,14 @@ impl Session {
                 let last_read = self.transaction()?.last_read.clone();
                 let (catalog, output) =
                     write::execute(&self.execution(snapshot, parameters, control), write, last_read.as_deref())?;
-                catalog.map_or(Ok(()), |catalog| self.apply(catalog)).map(|()| output)
+                catalog.map_or(Ok(()), |catalog| self.apply(catalog, control)).map(|()| output)
             }
             Define(definition) => {
                 let snapshot = self.snapshot_to_write(control)?;
                 let (catalog, tag) = define::execute(&self.execution(snapshot, parameters, control), definition)?;
-                self.apply(catalog).map(|()| Output::done(tag))
+                self.apply(catalog, control).map(|()| Output::done(tag))
             }
-            ShowCreateModel { name } => Err(Code::UNDEFINED_OBJECT.error(format!("model \"{name}\" does not exist"))),
+            ShowCreateModel { name } => model::show(self.snapshot()?.catalog(), name).map(shown),
             Set { name, value, local } => {
                 self.set_parameter(name, value.as_deref(), *local)?;
                 Ok(Output::done(if value.is_some() { "SET" } else { "RESET" }))
@@ -165,7 +166,7 @@ impl Session {
     ) -> Execution<'a> {
         let (settings, result_bytes) = (self.parameters.sampler(), self.database.shared.result_bytes);
         let now = self.transaction.as_ref().map_or_else(SystemTime::now, |transaction| transaction.began);
-        Execution { snapshot, parameters, settings, control, result_bytes, now }
+        Execution { snapshot, parameters, settings, control, result_bytes, now, models: self.database.shared.models.as_deref() }
     }
 
     pub(super) fn query(

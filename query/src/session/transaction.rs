@@ -13,6 +13,7 @@ use marginalia_schema::{Catalog, Code, Control, Error, Result};
 
 use super::parameters::Parameters;
 use super::{Output, Session, Status};
+use crate::model;
 use crate::writer::Lease;
 
 pub struct Transaction {
@@ -175,8 +176,10 @@ impl Session {
     }
 
     /// Keeps the result of a write that read [`Session::snapshot_to_write`].
-    pub(super) fn apply(&mut self, catalog: Catalog) -> Result<()> {
-        let changed = self.snapshot()?.with_catalog(catalog);
+    pub(super) fn apply(&mut self, mut catalog: Catalog, control: &Control) -> Result<()> {
+        let before = self.snapshot()?;
+        model::maintain(&self.execution(before.clone(), &[], control), &mut catalog)?;
+        let changed = before.with_catalog(catalog);
         self.transaction()?.changed = Some(changed);
         Ok(())
     }

@@ -29,6 +29,7 @@ const HEADER: TableDefinition<&str, u64> = TableDefinition::new("header");
 const TABLES: Declarations = TableDefinition::new("tables");
 const VIEWS: Declarations = TableDefinition::new("views");
 const FACTORS: Declarations = TableDefinition::new("factors");
+const MODELS: Declarations = TableDefinition::new("models");
 const DOMAINS: Arrays = TableDefinition::new("domains");
 const SEGMENTS: Arrays = TableDefinition::new("segments");
 
@@ -68,7 +69,7 @@ pub fn read(file: &redb::Database) -> Result<Catalog, Fault> {
         read_arrays(&transaction, Arc::make_mut(table))?;
     }
     let (views, factors) = (read_declarations(&transaction, VIEWS)?, read_declarations(&transaction, FACTORS)?);
-    Ok(Catalog { tables, views, factors })
+    Ok(Catalog { tables, views, factors, models: read_declarations(&transaction, MODELS)? })
 }
 
 fn read_declarations<T: DeserializeOwned>(
@@ -116,6 +117,7 @@ pub fn write(
     write_declarations(&transaction, TABLES, &old.tables, &new.tables)?;
     write_declarations(&transaction, VIEWS, &old.views, &new.views)?;
     write_declarations(&transaction, FACTORS, &old.factors, &new.factors)?;
+    write_declarations(&transaction, MODELS, &old.models, &new.models)?;
     write_arrays(&transaction, old, new, control)?;
     Ok(transaction.commit()?)
 }

@@ -67,6 +67,11 @@ pub fn quote_identifier(name: &str) -> String {
     if plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }
 
+/// Text as an SQL literal.
+pub fn quote_literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
 /// A name in the catalog as SQL text.
 pub fn quote_table(name: &str) -> String {
     name.strip_prefix("weights.")

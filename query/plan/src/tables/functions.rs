@@ -8,15 +8,16 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use marginalia_schema::{Code, Result};
 
-use super::{Computation, Computed, Stored, spans};
+use super::{Computation, Computed, Stored, evaluate, spans};
 use crate::{Planner, from_datafusion};
 
-const USAGES: [(&str, &str); 6] = [
+const USAGES: [(&str, &str); 7] = [
     ("spans", "spans('table', 'column')"),
     ("marginals", "marginals('table', 'column')"),
     ("why", "why('table', 'column', key)"),
     ("current_world", "current_world('table')"),
     ("likeliest_world", "likeliest_world('table')"),
+    ("evaluate", "evaluate('table', 'column', 'true column'), or add a condition such as 'doc_id >= 400'"),
     ("diagnostics", "diagnostics()"),
 ];
 
@@ -38,6 +39,10 @@ pub fn table_function(planner: &Planner, name: &str, arguments: &[ScalarValue]) 
 
     let (fields, computation) = match (name, arguments.len()) {
         ("spans", 2) => return spans::plan(planner, &table()?, text(1)?).map(Some),
+        ("evaluate", count @ (3 | 4)) => {
+            let (stored, condition) = (table()?, if count == 4 { text(3)? } else { "true" });
+            return evaluate::plan(planner, &stored.table, uncertain_column(&stored)?, text(2)?, condition).map(Some);
+        }
         ("current_world" | "likeliest_world", 1) => {
             let stored = table()?;
             let world = if name == "current_world" { Computation::CurrentWorld } else { Computation::LikeliestWorld };

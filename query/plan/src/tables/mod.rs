@@ -1,6 +1,7 @@
 //! What a plan can scan: stored tables, and tables that the engine computes from sampled worlds.
 
 mod computed;
+mod evaluate;
 mod functions;
 mod row_set;
 mod select;

@@ -12,16 +12,32 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, Int64Type};
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNodeCore, ident};
-use datafusion::sql::sqlparser::ast::Ident;
 use marginalia_schema::{Code, Result, Table};
 
 use super::Stored;
+use crate::dialect::{quote_identifier, quote_table};
 use crate::{Planner, from_datafusion};
 
 const COLUMNS: [&str; 6] = ["doc_id", "sent_id", "first_tok", "last_tok", "kind", "text"];
 
 pub fn plan(planner: &Planner, stored: &Stored, column: &str) -> Result<LogicalPlan> {
     let table = &stored.table;
+    let tokens = tokens(table, &quote_table(&table.name), column)?;
+    let runs = if stored.is_uncertain(table.position(column)?) {
+        LogicalPlan::Extension(Extension {
+            node: Arc::new(Spans::new(planner.plan_sql(&tokens)?).map_err(from_datafusion)?),
+        })
+    } else {
+        planner.plan_sql(&certain_runs(&tokens))?
+    };
+    LogicalPlanBuilder::from(runs)
+        .project(COLUMNS.map(ident))
+        .and_then(LogicalPlanBuilder::build)
+        .map_err(from_datafusion)
+}
+
+/// A query of the tokens that are inside a run. `rows` is the table, or a subquery of some of its rows.
+pub(super) fn tokens(table: &Table, rows: &str, column: &str) -> Result<String> {
     for needed in ["doc_id", "sent_id", "string"] {
         table.position(needed)?;
     }
@@ -29,9 +45,10 @@ pub fn plan(planner: &Planner, stored: &Stored, column: &str) -> Result<LogicalP
         let message = format!("spans needs a primary key of one column, which orders the tokens of \"{}\"", table.name);
         return Err(Code::INVALID_TABLE_DEFINITION.error(message));
     };
-    let quoted = |name: &str| Ident::with_quote('"', name);
-    let (name, key_name, label) = (quoted(&table.name), quoted(&table.columns[key].name), quoted(column));
+    let (name, key_name, label) =
+        (quote_table(&table.name), quote_identifier(&table.columns[key].name), quote_identifier(column));
     let label = format!("CAST(t.{label} AS TEXT)");
+    let kind = kind(&label);
     let (position, numbering) = if is_consecutive(table, key) {
         (format!("t.{key_name}"), String::new())
     } else {
@@ -39,30 +56,27 @@ pub fn plan(planner: &Planner, stored: &Stored, column: &str) -> Result<LogicalP
         let numbered = format!("SELECT {key_name} AS key, doc_id, {position} AS position FROM {name}");
         ("n.position".to_string(), format!("JOIN ({numbered}) n ON n.key = t.{key_name}"))
     };
-    let tokens = format!(
-        "SELECT t.doc_id, t.sent_id, CASE WHEN left({label}, 2) IN ('B-', 'I-') THEN substr({label}, 3) ELSE {label} END AS kind,
+    Ok(format!(
+        "SELECT t.doc_id, t.sent_id, {kind} AS kind,
                 CAST({position} AS BIGINT) AS position, t.{key_name} AS key, CAST(coalesce(t.string, '') AS TEXT) AS word,
                 starts_with({label}, 'B-') AS begins
-         FROM {name} t {numbering} WHERE {label} <> 'O'"
-    );
-    let runs = if stored.is_uncertain(table.position(column)?) {
-        LogicalPlan::Extension(Extension {
-            node: Arc::new(Spans::new(planner.plan_sql(&tokens)?).map_err(from_datafusion)?),
-        })
-    } else {
-        let in_order = "OVER (PARTITION BY doc_id, sent_id, kind ORDER BY position)";
-        planner.plan_sql(&format!(
+         FROM {rows} t {numbering} WHERE {label} <> 'O'"
+    ))
+}
+
+pub(super) fn kind(label: &str) -> String {
+    format!("CASE WHEN left({label}, 2) IN ('B-', 'I-') THEN substr({label}, 3) ELSE {label} END")
+}
+
+pub(super) fn certain_runs(tokens: &str) -> String {
+    let in_order = "OVER (PARTITION BY doc_id, sent_id, kind ORDER BY position)";
+    format!(
             "SELECT doc_id, sent_id, kind, min(key) AS first_tok, max(key) AS last_tok, string_agg(word, ' ' ORDER BY position) AS text
              FROM (SELECT *, sum(starts) {in_order} AS run
                    FROM (SELECT *, CASE WHEN NOT begins AND lag(position) {in_order} = position - 1 THEN 0 ELSE 1 END AS starts
                          FROM ({tokens}) tokens) marked) numbered
              GROUP BY doc_id, sent_id, kind, run"
-        ))?
-    };
-    LogicalPlanBuilder::from(runs)
-        .project(COLUMNS.map(ident))
-        .and_then(LogicalPlanBuilder::build)
-        .map_err(from_datafusion)
+    )
 }
 
 /// Whether the keys are integers without a gap, so that neighbours differ by one.

@@ -1,0 +1,40 @@
+//! Sentences as inputs that fit the network, in batches of like length so that little is padding.
+
+use std::ops::Range;
+
+use crate::pieces::Pieces;
+
+/// Enough for the matrix products to be efficient, and few enough for a cancel to be noticed soon.
+const BATCH_PIECES: usize = 512;
+
+pub struct Window {
+    /// What the network reads.
+    pub pieces: Range<usize>,
+    /// The words that take their probabilities from here.
+    pub words: Range<usize>,
+}
+
+/// A sentence of more than `capacity` pieces is read in overlapping windows. Each answers for its middle half, so a
+/// word has a quarter of a window on either side, or as much as its sentence has.
+pub fn batches(pieces: &Pieces, capacity: usize) -> Vec<Vec<Window>> {
+    let word_from = |position: usize| pieces.firsts.partition_point(|&first| first < position);
+    let mut windows = Vec::new();
+    for sentence in &pieces.sentences {
+        let (margin, width) = (capacity / 4, capacity.min(sentence.len()));
+        let stride = if sentence.len() > capacity { capacity - 2 * margin } else { capacity };
+        for middle in sentence.clone().step_by(stride) {
+            let start = middle.saturating_sub(margin).clamp(sentence.start, sentence.end - width);
+            let words = word_from(middle)..word_from(sentence.end.min(middle + stride));
+            windows.extend((!words.is_empty()).then_some(Window { pieces: start..start + width, words }));
+        }
+    }
+    windows.sort_by_key(|window| window.pieces.len());
+    let mut batches: Vec<Vec<Window>> = Vec::new();
+    for window in windows {
+        match batches.last_mut() {
+            Some(batch) if (batch.len() + 1) * window.pieces.len() <= BATCH_PIECES => batch.push(window),
+            _ => batches.push(vec![window]),
+        }
+    }
+    batches
+}

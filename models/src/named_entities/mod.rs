@@ -1,0 +1,93 @@
+//! `named_entities`: a skip-chain conditional random field over the labels of tokens, with or without a tagger.
+
+mod features;
+
+use marginalia_neural::Classifiers;
+use marginalia_query::dialect::{CreateModel, quote_identifier};
+use marginalia_query::model::{Step, statement};
+use marginalia_schema::{Code, Result};
+
+use crate::request::{Request, certain, preset};
+use crate::tokens::{self, Tokens};
+use crate::{scores, tagger};
+
+pub const OPTIONS: [&str; 6] = ["skip_edges", "pretrained", "doc_id", "sent_id", "string", "truth"];
+/// A transition is a table of pairs of labels, for each token.
+const MAX_LABELS: usize = 256;
+
+pub fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
+    let (tokens, skip_edges) = (Tokens::new(request)?, request.flag("skip_edges", true)?);
+    let is_pretrained = request.option("pretrained").is_some();
+    let found = || if is_pretrained { tagger::labels(request, classifiers) } else { true_labels(request, &tokens) };
+    let (labels, add_column) = tokens::labels(request, found)?;
+    if labels.len() > MAX_LABELS {
+        let message = format!("there are more labels than the limit of {MAX_LABELS}");
+        return Err(Code::PROGRAM_LIMIT_EXCEEDED.error(message));
+    }
+    let context = quote_identifier(&request.part("context"));
+    let mut steps = Vec::from_iter(add_column);
+    steps.push(Step::Derive(request.part("context"), tokens.by_sentence(features::context(&tokens))));
+    if is_bio(&labels)? {
+        steps.push(legal_sequences(&request.part("bio"), &tokens, &context));
+    }
+    for (suffix, query) in features::factors(&tokens, &context, skip_edges) {
+        let name = request.part(suffix);
+        steps.push(Step::Run(format!("CREATE LEARNED FACTOR {} AS\n{query}", quote_identifier(&name))));
+        steps.extend(is_pretrained.then(|| preset(&name, 0)));
+    }
+    if is_pretrained {
+        let options = request.statement.options.iter().filter(|(name, _)| tagger::OPTIONS.contains(&name.as_str()));
+        let (name, using, options) = (request.part("scores"), "tagger".to_owned(), options.cloned().collect());
+        steps.push(Step::Run(statement(&CreateModel { name, using, options, on: request.statement.on.clone() })));
+        steps.extend(scores::factor(request, &[(tokens.key.clone(), format!("s.{}", tokens.key))]));
+    }
+    Ok(steps)
+}
+
+/// The labels of the column of true labels, in its own scheme.
+fn true_labels(request: &Request, Tokens { table, .. }: &Tokens) -> Result<Vec<String>> {
+    let name = request.option("truth").unwrap_or("truth");
+    let mut labels = Vec::new();
+    if request.option("truth").is_some() || request.table.position(name).is_ok() {
+        let truth = quote_identifier(&certain(request.table, name)?.name);
+        labels = request.texts(&format!("SELECT DISTINCT {truth} FROM {table} ORDER BY 1 LIMIT {}", MAX_LABELS + 2))?;
+    }
+    if labels.iter().all(|label| label == tokens::OUTSIDE) {
+        let message = format!("the labels of \"{}\" are unknown, since \"{name}\" marks no name", request.column);
+        let hint = "Load labelled files, declare the column, or add WITH (pretrained = 'dslim/distilbert-NER').";
+        return Err(Code::OBJECT_NOT_IN_PREREQUISITE_STATE.error(message).with_hint(hint));
+    }
+    if labels.iter().any(|label| label.starts_with("B-")) {
+        if let Some(odd) = labels.iter().find(|label| *label != tokens::OUTSIDE && tokens::kind(label) == *label) {
+            let message = format!("\"{name}\" mixes labels in BIO with others, such as '{odd}'");
+            return Err(Code::DATA_EXCEPTION.error(message).with_hint("Rewrite them as B-, I- and O with UPDATE."));
+        }
+        return Ok(tokens::bio(labels.iter().map(|label| tokens::kind(label))));
+    }
+    labels.sort_by_key(|label| label != tokens::OUTSIDE);
+    Ok(labels)
+}
+
+fn is_bio(labels: &[String]) -> Result<bool> {
+    let is_bio = labels.iter().any(|label| label.starts_with("B-"));
+    let cannot_begin = |kind: &&str| is_bio && !labels.contains(&format!("B-{kind}"));
+    match labels.iter().filter_map(|label| label.strip_prefix("I-")).find(cannot_begin) {
+        Some(kind) => Err(Code::INVALID_TABLE_DEFINITION.error(format!("the labels have I-{kind} but no B-{kind}"))),
+        None => Ok(is_bio),
+    }
+}
+
+/// `I-X` comes only after `B-X` or `I-X`.
+fn legal_sequences(name: &str, tokens: &Tokens, context: &str) -> Step {
+    let (label, name) = (&tokens.label, quote_identifier(name));
+    let (each, pairs) = (features::each_token(tokens, context), features::neighbours(tokens, context));
+    Step::Run(format!(
+        "CREATE ASSERTION {name} CHECK (NOT EXISTS (
+  SELECT 1 FROM {each}
+  WHERE c.previous IS NULL AND t.{label} LIKE 'I-%'
+) AND NOT EXISTS (
+  SELECT 1 FROM {pairs}
+  WHERE t.{label} LIKE 'I-%' AND p.{label} <> t.{label} AND p.{label} <> 'B' || substr(t.{label}, 2)
+))"
+    ))
+}

@@ -1,0 +1,88 @@
+//! A `CREATE MODEL` statement, checked against the catalog.
+
+use arrow::array::AsArray;
+use marginalia_query::dialect::{CreateModel, quote_identifier, quote_table};
+use marginalia_query::model::{Context, Step};
+use marginalia_schema::{Code, Column, Result, Table, assign, parse_boolean};
+
+pub struct Request<'a> {
+    pub statement: &'a CreateModel,
+    pub context: &'a Context<'a>,
+    pub table: &'a Table,
+    pub column: &'a str,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(statement: &'a CreateModel, options: &[&str], context: &'a Context) -> Result<Self> {
+        let CreateModel { using, on, .. } = statement;
+        let [(table, column)] = &on[..] else {
+            return Err(Code::INVALID_OBJECT_DEFINITION.error(format!("a model of {using} is on one column")));
+        };
+        if let Some((unknown, _)) = statement.options.iter().find(|(name, _)| !options.contains(&name.as_str())) {
+            let error = Code::INVALID_PARAMETER_VALUE.error(format!("{using} has no option \"{unknown}\""));
+            return Err(error.with_hint(format!("Its options are {}.", options.join(", "))).suggest(unknown, options));
+        }
+        let request = Request { statement, context, table: context.catalog().table(table)?, column };
+        if request.declared().is_some_and(|column| column.domain.is_none()) {
+            let error = Code::WRONG_OBJECT_TYPE.error(format!("column \"{column}\" is not uncertain"));
+            return Err(error.with_hint("Name a new column, and the model will add it."));
+        }
+        Ok(request)
+    }
+
+    pub fn option(&self, name: &str) -> Option<&'a str> {
+        option(&self.statement.options, name)
+    }
+
+    pub fn flag(&self, name: &str, default: bool) -> Result<bool> {
+        let invalid = || Code::INVALID_PARAMETER_VALUE.error(format!("option \"{name}\" must be true or false"));
+        self.option(name).map_or(Some(default), parse_boolean).ok_or_else(invalid)
+    }
+
+    /// The name of a factor or a table of this model.
+    pub fn part(&self, suffix: &str) -> String {
+        format!("{}_{suffix}", self.statement.name)
+    }
+
+    /// The model's column, if the table has it yet.
+    pub fn declared(&self) -> Option<&'a Column> {
+        self.table.columns.iter().find(|column| column.name == self.column)
+    }
+
+    /// Adds the missing column. `values` is a list or a query.
+    pub fn add_column(&self, type_name: &str, values: &str) -> Step {
+        let (table, column) = (quote_table(&self.table.name), quote_identifier(self.column));
+        Step::Run(format!("ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {column} {type_name} UNCERTAIN ({values})"))
+    }
+
+    /// The values of a query's one column, as text, without NULLs.
+    pub fn texts(&self, sql: &str) -> Result<Vec<String>> {
+        let mut all = Vec::new();
+        for batch in self.context.query(sql)? {
+            all.extend(texts(batch?.column(0))?);
+        }
+        Ok(all)
+    }
+}
+
+pub fn option<'a>(options: &'a [(String, String)], name: &str) -> Option<&'a str> {
+    options.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_str())
+}
+
+/// Without NULLs.
+pub fn texts(values: &arrow::array::ArrayRef) -> Result<Vec<String>> {
+    let values = assign(values, &arrow::datatypes::DataType::Utf8View)?;
+    Ok(values.as_string_view().iter().flatten().map(str::to_owned).collect())
+}
+
+/// A column that a model reads as its input.
+pub fn certain<'a>(table: &'a Table, name: &str) -> Result<&'a Column> {
+    let column = &table.columns[table.position(name)?];
+    let uncertain = || Code::WRONG_OBJECT_TYPE.error(format!("column \"{name}\" is an input, so it must be certain"));
+    column.domain.is_none().then_some(column).ok_or_else(uncertain)
+}
+
+/// Gives a learned factor a weight, so that it answers before it is trained. Its other columns are NULL.
+pub fn preset(factor: &str, weight: u8) -> Step {
+    Step::Run(format!("INSERT INTO weights.{} (weight) VALUES ({weight})", quote_identifier(factor)))
+}

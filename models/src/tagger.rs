@@ -1,0 +1,134 @@
+//! `tagger`: a table of the probability that a pretrained classifier gives each label of each token. It has no factor.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, partition, take};
+use itertools::Itertools;
+use marginalia_neural::{Classifier, Classifiers};
+use marginalia_query::Rows;
+use marginalia_query::model::{Context, Step};
+use marginalia_schema::{Code, Model, Result};
+
+use crate::request::{Request, option, texts};
+use crate::scores::LEAST_PROBABILITY;
+use crate::tokens::{self, OUTSIDE, Tokens};
+
+pub const OPTIONS: [&str; 4] = ["pretrained", "doc_id", "sent_id", "string"];
+
+pub fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
+    let tokens = Tokens::new(request)?;
+    let (labels, add_column) = tokens::labels(request, || labels(request, classifiers))?;
+    let classifier = load(&request.statement.options, request.context, classifiers)?;
+    let ignored = ignored_kinds(classifier.labels(), &labels)?;
+    if !ignored.is_empty() {
+        let message = format!("the tagger's {} count as O, since the column has no such label", ignored.join(", "));
+        request.context.control().notice(message);
+    }
+    let (Tokens { table, key, doc_id, sent_id, string, .. }, places) = (&tokens, tokens.places().join(", "));
+    let sql = format!(
+        "SELECT {places}, CAST({string} AS TEXT) AS \"#word\" FROM {table} ORDER BY {doc_id}, {sent_id}, {key}"
+    );
+    Ok(add_column.into_iter().chain([Step::Compute(request.statement.name.clone(), tokens.by_sentence(sql))]).collect())
+}
+
+/// The classifier's kinds of name, in BIO.
+pub fn labels(request: &Request, classifiers: &Classifiers) -> Result<Vec<String>> {
+    let classifier = load(&request.statement.options, request.context, classifiers)?;
+    Ok(tokens::bio(classifier.labels().iter().map(|tag| split(tag).1)))
+}
+
+fn load(options: &[(String, String)], context: &Context, classifiers: &Classifiers) -> Result<Arc<Classifier>> {
+    let missing = || Code::INVALID_PARAMETER_VALUE.error("a tagger needs the option pretrained = 'name'");
+    classifiers.load(option(options, "pretrained").ok_or_else(missing)?, context.control())
+}
+
+/// Whether a classifier's tag, in any scheme, begins a name, and that name's kind.
+fn split(tag: &str) -> (bool, &str) {
+    match tag.split_once('-') {
+        Some(("B" | "S" | "U", kind)) => (true, kind),
+        Some(("I" | "M" | "E" | "L", kind)) => (false, kind),
+        _ => (false, tag),
+    }
+}
+
+/// The classifier's kinds that the column lacks. If the column has kinds of its own too, they may be other names for them.
+fn ignored_kinds<'a>(tags: &'a [String], labels: &[String]) -> Result<Vec<&'a str>> {
+    let theirs = tags.iter().map(|tag| split(tag).1).unique().collect_vec();
+    let ours = labels.iter().map(|label| tokens::kind(label)).unique().collect_vec();
+    let ignored = theirs.iter().copied().filter(|kind| !ours.contains(kind)).collect_vec();
+    if !ignored.is_empty() && (!ours.contains(&OUTSIDE) || ours.iter().any(|kind| !theirs.contains(kind))) {
+        let message = format!("the tagger gives {}, but the column holds {}", theirs.join(", "), ours.join(", "));
+        let hint = "Name a new column, and the model will add it with the tagger's labels.";
+        return Err(Code::DATATYPE_MISMATCH.error(message).with_hint(hint));
+    }
+    Ok(ignored)
+}
+
+/// For each token of these sentences and each label: the token's places, `value`, `probability` and `score`.
+pub fn tag(model: &Model, rows: Rows, context: &Context, classifiers: &Classifiers) -> Result<Rows> {
+    let table = context.catalog().table(&model.on.0)?;
+    let domain = table.columns[table.position(&model.on.1)?].domain.as_ref().expect("the column is uncertain");
+    let (labels, schema) = (texts(domain)?, rows.schema.clone());
+    let tokens = concat_batches(&schema, &tokens::check(model, rows)?.collect::<Result<Vec<_>>>()?)?;
+    let (words, places) = tokens.columns().split_last().expect("there is a column of words");
+    let words = marginalia_schema::assign(words, &arrow::datatypes::DataType::Utf8View)?;
+    let words = words.as_string_view().iter().map(Option::unwrap_or_default).collect_vec();
+    let sentence = model.derived.values().flat_map(|derivation| &derivation.partition);
+    let sentences: Vec<Range<usize>> = partition(&sentence.map(|name| tokens[name].clone()).collect_vec())?.ranges();
+
+    let mut probabilities = vec![0.0; words.len() * labels.len()];
+    if !words.is_empty() {
+        let classifier = load(&model.options, context, classifiers)?;
+        ignored_kinds(classifier.labels(), &labels)?;
+        let targets = classifier.labels().iter().map(|tag| label_of(tag, &labels)).collect_vec();
+        let sentences = sentences.iter().map(|sentence| &words[sentence.clone()]).collect_vec();
+        let given = classifier.classify(&sentences, context.control())?;
+        for (own, given) in probabilities.chunks_mut(labels.len()).zip(given.chunks(targets.len())) {
+            std::iter::zip(&targets, given).for_each(|(&label, &probability)| own[label] += f64::from(probability));
+        }
+    }
+    let mut legal = probabilities.clone();
+    for Range { start, end } in sentences {
+        begin_names(&mut legal[start * labels.len()..end * labels.len()], &labels);
+    }
+    let scores = legal.into_iter().map(|probability| probability.max(LEAST_PROBABILITY).ln());
+
+    let (token_count, label_count) = (words.len() as u32, labels.len() as u32);
+    let (token, label): (Vec<u32>, Vec<u32>) = (0..token_count).cartesian_product(0..label_count).unzip();
+    let (token, label) = (UInt32Array::from(token), UInt32Array::from(label));
+    let mut columns: Vec<(&str, ArrayRef)> = Vec::new();
+    for (field, place) in schema.fields().iter().zip(places) {
+        columns.push((field.name(), take(place, &token, None)?));
+    }
+    columns.push(("value", take(domain, &label, None)?));
+    columns.push(("probability", Arc::new(Float64Array::from(probabilities))));
+    columns.push(("score", Arc::new(Float64Array::from_iter_values(scores))));
+    let batch = RecordBatch::try_from_iter(columns)?;
+    Ok(Rows::new(batch.schema(), vec![batch]))
+}
+
+/// The position among the column's labels of the one that a classifier's tag stands for.
+fn label_of(tag: &str, labels: &[String]) -> usize {
+    let (begins, kind) = split(tag);
+    let prefixes = if begins { ["B-", "", "I-"] } else { ["I-", "", "B-"] };
+    let mut names = prefixes.map(|prefix| format!("{prefix}{kind}")).into_iter().chain([OUTSIDE.to_owned()]);
+    names.find_map(|name| labels.iter().position(|label| *label == name)).expect("the kinds were checked")
+}
+
+/// In BIO, a token is `I-X` no more often than the one before it is of kind `X`. This moves any excess to `B-X`, so
+/// that a classifier that begins its names with `I-` does not lose them all to the rule.
+fn begin_names(sentence: &mut [f64], labels: &[String]) {
+    for (inside, label) in labels.iter().enumerate() {
+        let begin =
+            label.strip_prefix("I-").and_then(|kind| labels.iter().position(|it| it.strip_prefix("B-") == Some(kind)));
+        let Some(begin) = begin else { continue };
+        let mut open = 0.0;
+        for token in sentence.chunks_mut(labels.len()) {
+            let excess = (token[inside] - open).max(0.0);
+            (token[inside], token[begin]) = (token[inside] - excess, token[begin] + excess);
+            open = token[inside] + token[begin];
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! A table of tokens, and the labels of its names.
+
+use arrow::array::{Array, RecordBatch};
+use itertools::Itertools;
+use marginalia_query::Rows;
+use marginalia_query::dialect::{quote_identifier, quote_literal, quote_table};
+use marginalia_query::model::Step;
+use marginalia_schema::{Code, Derivation, Error, Model, Result, show_value};
+
+use crate::request::{Request, certain, texts};
+
+pub const OUTSIDE: &str = "O";
+
+/// The names of the table and of its columns, as SQL.
+pub struct Tokens {
+    pub table: String,
+    pub key: String,
+    pub doc_id: String,
+    pub sent_id: String,
+    pub string: String,
+    pub label: String,
+    source: String,
+    /// The key, the document, the sentence and the string, as the catalog spells them.
+    columns: [String; 4],
+}
+
+impl Tokens {
+    pub fn new(request: &Request) -> Result<Self> {
+        let table = request.table;
+        let &[key] = &table.primary_key[..] else {
+            let message =
+                format!("table \"{}\" needs a primary key of one column, which orders its tokens", table.name);
+            let hint = format!("Run ALTER TABLE {} ADD PRIMARY KEY (tok_id).", quote_table(&table.name));
+            return Err(Code::INVALID_TABLE_DEFINITION.error(message).with_hint(hint));
+        };
+        let column = |role: &str| {
+            let column = certain(table, request.option(role).unwrap_or(role));
+            let hinted = |error: Error| error.with_hint(format!("Name the column with WITH ({role} = '...')."));
+            column.map(|column| column.name.clone()).map_err(hinted)
+        };
+        let columns = [table.columns[key].name.clone(), column("doc_id")?, column("sent_id")?, column("string")?];
+        let [key, doc_id, sent_id, string] = columns.each_ref().map(|name| quote_identifier(name));
+        let (label, source) = (quote_identifier(request.column), table.name.clone());
+        Ok(Tokens { table: quote_table(&source), key, doc_id, sent_id, string, label, source, columns })
+    }
+
+    /// The key, the document and the sentence, each once: a document may be its own sentence.
+    pub fn places(&self) -> impl Iterator<Item = &String> {
+        [&self.key, &self.doc_id, &self.sent_id].into_iter().unique()
+    }
+
+    /// A query that looks at one sentence at a time. Its first columns are [`Tokens::places`].
+    pub fn by_sentence(&self, sql: String) -> Derivation {
+        let (columns, partition) = (self.columns.iter().unique(), self.columns[1..3].iter().unique());
+        Derivation {
+            source: self.source.clone(),
+            columns: columns.cloned().collect(),
+            partition: partition.cloned().collect(),
+            sql,
+        }
+    }
+}
+
+/// Refuses a token that is in no sentence, since it would silently have no neighbours.
+pub fn check(model: &Model, rows: Rows) -> Result<Rows> {
+    let schema = rows.schema.clone();
+    let batches: Vec<RecordBatch> = rows.try_collect()?;
+    for name in model.derived.values().flat_map(|derivation| &derivation.partition) {
+        for (batch, places) in batches.iter().filter_map(|batch| Some((batch, batch.column_by_name(name)?))) {
+            if let Some(row) = places.nulls().and_then(|nulls| nulls.iter().position(|is_valid| !is_valid)) {
+                let message = format!("token {} has no \"{name}\"", show_value(batch.column(0), row));
+                return Err(Code::NOT_NULL_VIOLATION
+                    .error(message)
+                    .with_hint("Every token needs its document and sentence."));
+            }
+        }
+    }
+    Ok(Rows::new(schema, batches))
+}
+
+/// The values of the model's column, and the step that adds it, with the labels that are `found`, if it is missing.
+pub fn labels(request: &Request, found: impl FnOnce() -> Result<Vec<String>>) -> Result<(Vec<String>, Option<Step>)> {
+    if let Some(domain) = request.declared().and_then(|column| column.domain.as_ref()) {
+        return Ok((texts(domain)?, None));
+    }
+    let labels = found()?;
+    let step = request.add_column("TEXT", &labels.iter().map(|label| quote_literal(label)).join(", "));
+    Ok((labels, Some(step)))
+}
+
+/// The kind of name that a label, in BIO or plain, stands for.
+pub fn kind(label: &str) -> &str {
+    label.strip_prefix("B-").or(label.strip_prefix("I-")).unwrap_or(label)
+}
+
+/// `O`, and then `B-` and `I-` for each kind.
+pub fn bio<'a>(kinds: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let kinds = kinds.filter(|kind| *kind != OUTSIDE).sorted().dedup();
+    [OUTSIDE.to_owned()].into_iter().chain(kinds.flat_map(|kind| [format!("B-{kind}"), format!("I-{kind}")])).collect()
+}
