@@ -26,7 +26,12 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Options { limits: Limits::default(), result_bytes: 1 << 30, idle_writer_timeout: Duration::from_secs(30), models: None }
+        Options {
+            limits: Limits::default(),
+            result_bytes: 1 << 30,
+            idle_writer_timeout: Duration::from_secs(30),
+            models: None,
+        }
     }
 }
 
@@ -78,7 +83,7 @@ impl Database {
             writer: Writer::new(options.idle_writer_timeout),
             results: ResultCache::default(),
             result_bytes: options.result_bytes,
- models: options.models,
+            models: options.models,
         };
         Database { shared: Arc::new(shared) }
     }

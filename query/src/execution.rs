@@ -11,8 +11,8 @@ use marginalia_answer::{Description, Rows, Sampling, Settings, Snapshot};
 use marginalia_plan::dialect::Query;
 use marginalia_schema::{Catalog, Code, Control, Result, Table};
 
-use crate::select::with_time;
 use crate::model::Library;
+use crate::select::with_time;
 
 #[derive(Clone)]
 pub struct Execution<'a> {

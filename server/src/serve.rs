@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use marginalia_models::Models;
 use marginalia_query::{Database, Limits, Options, STACK_BYTES};
 use marginalia_schema::{Code, Error, Result};
 use tokio::signal::unix::{SignalKind, signal};
@@ -37,6 +38,9 @@ pub struct ServeOptions {
     /// Where to serve the PostgreSQL protocol
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5433", value_parser = address)]
     pg: SocketAddr,
+    /// The folder whose subfolders CREATE MODEL may name as `pretrained`
+    #[arg(long, value_name = "DIR")]
+    model_dir: Option<PathBuf>,
 
     /// The owner's password, needed to listen beyond loopback [default: the variable MARGINALIA_PASSWORD]
     #[arg(long, value_name = "FILE", help_heading = "Security")]
@@ -93,6 +97,7 @@ impl ServeOptions {
             },
             result_bytes: bytes(limits.max_result_mib),
             idle_writer_timeout: Duration::from_secs(limits.idle_writer_timeout),
+            models: Some(Arc::new(Models::new(self.model_dir.clone()))),
         }
     }
 

@@ -29,7 +29,8 @@ pub fn create(execution: &Execution, model: &Model, name: &str) -> Result<Catalo
 /// Completes the catalog that a statement made of the execution's own.
 pub fn maintain(execution: &Execution, catalog: &mut Catalog) -> Result<()> {
     let before = execution.catalog();
-    for (model_name, model) in before.models.iter().filter(|(name, _)| catalog.models.contains_key(*name)).collect_vec() {
+    for (model_name, model) in before.models.iter().filter(|(name, _)| catalog.models.contains_key(*name)).collect_vec()
+    {
         let refuse = |what: String| {
             let error = Code::DEPENDENT_OBJECTS_STILL_EXIST.error(format!("model \"{model_name}\" {what}"));
             error.with_hint("Drop the model first.")
@@ -55,7 +56,8 @@ pub fn maintain(execution: &Execution, catalog: &mut Catalog) -> Result<()> {
             let (old, new) = (before.table(&derivation.source)?, catalog.table(&derivation.source)?);
             if let Some(conditions) = changed_partitions(derivation, old, new)? {
                 let blamed = |error: Error| Error { position: None, ..error };
-                let table = refresh(&execution.with_catalog(catalog.clone()), model, name, &conditions).map_err(blamed)?;
+                let table =
+                    refresh(&execution.with_catalog(catalog.clone()), model, name, &conditions).map_err(blamed)?;
                 catalog.put_table(table);
             }
         }
@@ -66,7 +68,8 @@ pub fn maintain(execution: &Execution, catalog: &mut Catalog) -> Result<()> {
 /// The derived table, with the partitions that meet the conditions derived anew.
 fn refresh(execution: &Execution, model: &Model, name: &str, conditions: &[Expr]) -> Result<Table> {
     let (catalog, derivation) = (execution.catalog(), &model.derived[name]);
-    let select = |table: &Arc<Table>| Ok::<_, Error>(Stored::new(table.clone()).select(conditions)?.rows().collect_vec());
+    let select =
+        |table: &Arc<Table>| Ok::<_, Error>(Stored::new(table.clone()).select(conditions)?.rows().collect_vec());
     let source = catalog.table(&derivation.source)?;
     let read = source.positions(&derivation.columns)?;
     let mut part = Table::new(&source.name, read.iter().map(|&column| source.columns[column].clone()).collect())?;

@@ -107,7 +107,9 @@ fn script(request: &CreateModel, steps: &[Step]) -> String {
         Some(match step {
             Step::Run(sql) => format!("{sql};\n"),
             Step::Prepare(sql) => format!("-- Already done: {};\n", sql.replace(['\n', '\r'], " ")),
-            Step::Derive(name, derivation) => format!("CREATE VIEW {} AS\n{};\n", quote_identifier(name), derivation.sql),
+            Step::Derive(name, derivation) => {
+                format!("CREATE VIEW {} AS\n{};\n", quote_identifier(name), derivation.sql)
+            }
             Step::Compute(..) => return None,
         })
     };
@@ -118,8 +120,10 @@ fn script(request: &CreateModel, steps: &[Step]) -> String {
 /// The request as SQL.
 pub fn statement(CreateModel { name, on, using, options }: &CreateModel) -> String {
     let on = on.iter().map(|(table, column)| format!("{} ({})", dialect::quote_table(table), quote_identifier(column)));
-    let option = |(name, value): &(String, String)| format!("{} = {}", quote_identifier(name), dialect::quote_literal(value));
-    let with = if options.is_empty() { String::new() } else { format!(" WITH ({})", options.iter().map(option).join(", ")) };
+    let option =
+        |(name, value): &(String, String)| format!("{} = {}", quote_identifier(name), dialect::quote_literal(value));
+    let with =
+        if options.is_empty() { String::new() } else { format!(" WITH ({})", options.iter().map(option).join(", ")) };
     format!("CREATE MODEL {} ON {} USING {}{with}", quote_identifier(name), on.format(", "), quote_identifier(using))
 }
 
@@ -129,8 +133,9 @@ pub(crate) fn shown_schema() -> SchemaRef {
 
 /// `SHOW CREATE MODEL`.
 pub(crate) fn show(catalog: &Catalog, name: &str) -> Result<RecordBatch> {
-    let missing =
-        || Code::UNDEFINED_OBJECT.error(format!("model \"{name}\" does not exist")).suggest(name, catalog.models.keys());
+    let missing = || {
+        Code::UNDEFINED_OBJECT.error(format!("model \"{name}\" does not exist")).suggest(name, catalog.models.keys())
+    };
     let sql = StringViewArray::from_iter_values([&catalog.models.get(name).ok_or_else(missing)?.sql]);
     Ok(RecordBatch::try_new(shown_schema(), vec![Arc::new(sql)])?)
 }

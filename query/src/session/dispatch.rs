@@ -166,7 +166,15 @@ impl Session {
     ) -> Execution<'a> {
         let (settings, result_bytes) = (self.parameters.sampler(), self.database.shared.result_bytes);
         let now = self.transaction.as_ref().map_or_else(SystemTime::now, |transaction| transaction.began);
-        Execution { snapshot, parameters, settings, control, result_bytes, now, models: self.database.shared.models.as_deref() }
+        Execution {
+            snapshot,
+            parameters,
+            settings,
+            control,
+            result_bytes,
+            now,
+            models: self.database.shared.models.as_deref(),
+        }
     }
 
     pub(super) fn query(

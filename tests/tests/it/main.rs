@@ -2,6 +2,7 @@
 
 mod dialect;
 mod loads;
+mod pretrained;
 mod scripts;
 mod sessions;
 mod storage;

@@ -1,0 +1,191 @@
+//! Pretrained taggers, on tiny models that are built here.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+use std::sync::{Arc, OnceLock, mpsc};
+
+use candle_core::{Device, Tensor};
+use marginalia_models::Models;
+use marginalia_query::{Code, Control, Database, Event, Options, Role};
+use marginalia_tests::Client;
+use rand::{RngExt, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
+use serde_json::json;
+use tempfile::TempDir;
+
+const TAGS: [&str; 3] = ["O", "I-PER", "I-LOC"];
+/// Each piece, and the tag that it leans to.
+const PIECES: [(&str, usize); 10] = [
+    ("[PAD]", 0),
+    ("[UNK]", 0),
+    ("[CLS]", 0),
+    ("[SEP]", 0),
+    ("left", 0),
+    ("Ada", 1),
+    ("By", 1),
+    ("##ron", 2),
+    ("Oslo", 2),
+    ("##s", 0),
+];
+const WIDTH: usize = 8;
+const POSITIONS: usize = 12;
+
+/// A one-layer BERT, random but for this: a piece's embedding points along its tag, and the head reads that off.
+fn write_model(folder: &Path) {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(3);
+    let mut tensors = HashMap::new();
+    let mut add = |name: &str, shape: &[usize], lean: &dyn Fn(usize, usize) -> f32| {
+        let values =
+            (0..shape.iter().product()).map(|at| lean(at / WIDTH, at % WIDTH) + random.random_range(-0.1..0.1));
+        tensors.insert(name.to_owned(), Tensor::from_vec(values.collect(), shape, &Device::Cpu).unwrap());
+    };
+    add("bert.embeddings.word_embeddings.weight", &[PIECES.len(), WIDTH], &|piece, at| {
+        f32::from(PIECES[piece].1 == at)
+    });
+    add("bert.embeddings.position_embeddings.weight", &[POSITIONS, WIDTH], &|_, _| 0.0);
+    add("bert.embeddings.token_type_embeddings.weight", &[2, WIDTH], &|_, _| 0.0);
+    add("classifier.weight", &[TAGS.len(), WIDTH], &|tag, at| 2.0 * f32::from(tag == at));
+    add("classifier.bias", &[TAGS.len()], &|_, _| 0.0);
+    let attention = ["self.query", "self.key", "self.value", "output.dense"].map(|part| format!("attention.{part}"));
+    for linear in attention.iter().map(String::as_str).chain(["intermediate.dense", "output.dense"]) {
+        add(&format!("bert.encoder.layer.0.{linear}.weight"), &[WIDTH, WIDTH], &|_, _| 0.0);
+        add(&format!("bert.encoder.layer.0.{linear}.bias"), &[WIDTH], &|_, _| 0.0);
+    }
+    for norm in ["embeddings", "encoder.layer.0.attention.output", "encoder.layer.0.output"] {
+        add(&format!("bert.{norm}.LayerNorm.weight"), &[WIDTH], &|_, _| 1.0);
+        add(&format!("bert.{norm}.LayerNorm.bias"), &[WIDTH], &|_, _| 0.0);
+    }
+    let config = json!({
+        "architectures": ["BertForTokenClassification"], "vocab_size": PIECES.len(), "hidden_size": WIDTH,
+        "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": WIDTH, "hidden_act": "gelu",
+        "max_position_embeddings": POSITIONS, "id2label": {"0": TAGS[0], "1": TAGS[1], "2": TAGS[2]},
+    });
+    fs::create_dir_all(folder).unwrap();
+    candle_core::safetensors::save(&tensors, folder.join("model.safetensors")).unwrap();
+    fs::write(folder.join("config.json"), config.to_string()).unwrap();
+    fs::write(folder.join("tokenizer_config.json"), r#"{"do_lower_case": false}"#).unwrap();
+    fs::write(folder.join("vocab.txt"), PIECES.map(|(piece, _)| piece).join("\n")).unwrap();
+}
+
+/// A table of these sentences, in a database whose folder of models is `models`, which holds `tiny`.
+fn with_sentences(sentences: &[&str]) -> (TempDir, Client) {
+    let folder = tempfile::tempdir().unwrap();
+    write_model(&folder.path().join("models/tiny"));
+    let models = Arc::new(Models::new(Some(folder.path().join("models"))));
+    let database = Database::in_memory_with(Options { models: Some(models), ..Options::default() });
+    let mut client = Client::new(&database, Role::Owner);
+    client.run("CREATE TABLE token (tok_id BIGINT PRIMARY KEY, doc_id BIGINT, sent_id BIGINT, string TEXT)");
+    for (number, sentence) in sentences.iter().enumerate() {
+        client.run(&insert(number, sentence));
+    }
+    (folder, client)
+}
+
+fn insert(number: usize, sentence: &str) -> String {
+    let row = |(at, word)| format!("({}, 0, {number}, '{word}')", 100 * number + at);
+    format!("INSERT INTO token VALUES {}", sentence.split(' ').enumerate().map(row).collect::<Vec<_>>().join(", "))
+}
+
+fn create(name: &str) -> String {
+    format!("CREATE MODEL ner ON token (label) USING named_entities WITH (pretrained = '{name}')")
+}
+
+const NAMES: &str =
+    "SELECT first_tok, text, kind FROM spans('token', 'label') WHERE probability > 0.5 ORDER BY first_tok";
+
+#[test]
+fn a_word_takes_the_tag_of_its_first_piece_in_any_window() {
+    // This tagger begins its names with I-. The second sentence has four times the pieces that it can read at once.
+    let (_folder, mut client) = with_sentences(&["Ada Byron left  Oslos [SEP]", &["Byrons left Oslo"; 8].join(" ")]);
+    client.run(&create("tiny"));
+    let mut expected = vec!["0 | Ada Byron | PER".to_owned(), "4 | Oslos | LOC".to_owned()];
+    expected.extend(
+        (100..124).step_by(3).flat_map(|at| [format!("{at} | Byrons | PER"), format!("{} | Oslo | LOC", at + 2)]),
+    );
+    assert_eq!(client.rows(NAMES), expected);
+
+    let script = client.row("SHOW CREATE MODEL ner");
+    client.run(&format!("DROP MODEL ner; {script}"));
+    assert_eq!(client.rows(NAMES), expected);
+}
+
+#[test]
+fn scores_do_not_depend_on_the_other_sentences_of_a_batch() {
+    let scores = |sentences: &[&str]| -> Vec<f64> {
+        let (_folder, mut client) = with_sentences(sentences);
+        client.run(&create("tiny"));
+        let rows = client.rows("SELECT probability FROM ner_scores WHERE sent_id = 0 ORDER BY tok_id, value");
+        rows.iter().map(|number| number.parse().unwrap()).collect()
+    };
+    let (alone, padded) = (scores(&["Ada left"]), scores(&["Ada left", "Oslo left Oslo left Oslo left Ada"]));
+    assert_eq!(alone.len(), 10);
+    assert!(std::iter::zip(&alone, &padded).all(|(a, b)| (a - b).abs() < 1e-6), "{alone:?} and {padded:?}");
+}
+
+#[test]
+fn only_new_and_changed_sentences_are_tagged() {
+    let (_folder, mut client) = with_sentences(&["Ada left Oslo", "Byron left"]);
+    let mut tagged = |sql: &str| {
+        let (sender, events) = mpsc::channel();
+        client.session.execute_script(sql, &[], &Control::new(move |event| drop(sender.send(event)))).unwrap();
+        events.try_iter().find_map(|event| match event {
+            Event::Progress(progress) if progress.task == "tagging" => Some(progress.total),
+            _ => None,
+        })
+    };
+    assert_eq!(tagged(&create("tiny")), Some(5));
+    assert_eq!(tagged(&insert(2, "left left left Ada")), Some(4));
+    assert_eq!(tagged("UPDATE token SET string = 'Oslo' WHERE tok_id = 100"), Some(2));
+    assert_eq!(tagged("UPDATE token SET label = 'O' WHERE tok_id = 0"), None);
+    assert_eq!(tagged("DELETE FROM token WHERE sent_id = 0"), None);
+    assert_eq!(tagged("ALTER TABLE token ADD COLUMN note TEXT"), None);
+    assert_eq!(client.rows(NAMES), ["100 | Oslo | LOC", "203 | Ada | PER"]);
+}
+
+#[test]
+fn a_cancel_while_tagging_leaves_nothing_behind() {
+    let (_folder, mut client) = with_sentences(&[["Byrons left Oslo"; 33].join(" ").as_str(); 4]);
+    let own: Arc<OnceLock<Control>> = Arc::default();
+    let listener = own.clone();
+    let control = own.get_or_init(|| {
+        Control::new(move |event| {
+            if matches!(event, Event::Progress(progress) if progress.task == "tagging") {
+                listener.get().unwrap().cancel();
+            }
+        })
+    });
+    let error = client.session.execute_script(&create("tiny"), &[], control).err().unwrap();
+    assert_eq!(error.code, Code::QUERY_CANCELED);
+    assert_eq!(client.error("SELECT label FROM token").code, Code::UNDEFINED_COLUMN);
+}
+
+#[test]
+fn tags_are_mapped_to_the_labels_of_the_column() {
+    let (_folder, mut client) = with_sentences(&["Ada left Oslo"]);
+    client.run("ALTER TABLE token ADD COLUMN label TEXT UNCERTAIN ('O', 'person', 'LOC')");
+    assert!(client.error(&create("tiny")).message.contains("the tagger gives O, PER, LOC"));
+    client.run("ALTER TABLE token DROP COLUMN label, ADD COLUMN label TEXT UNCERTAIN ('PER', 'O')");
+    assert!(client.run(&create("tiny")).notices[0].contains("LOC count as O"));
+    assert_eq!(client.rows(NAMES), ["0 | Ada | PER"]);
+}
+
+#[test]
+fn only_sound_models_inside_the_folder_are_read() {
+    let (folder, mut client) = with_sentences(&["Ada"]);
+    let (outside, inside) = (folder.path().join("outside"), folder.path().join("models"));
+    write_model(&outside);
+    std::os::unix::fs::symlink(&outside, inside.join("link")).unwrap();
+    let mut refusal = |name: &str| client.error(&create(name)).message;
+    for name in ["../outside", "tiny/../../outside", outside.to_str().unwrap(), "", "missing"] {
+        assert!(refusal(name).contains("neither a folder inside"), "{name}");
+    }
+    assert!(refusal("link").contains("leads outside"));
+
+    fs::remove_file(inside.join("tiny/vocab.txt")).unwrap();
+    assert!(refusal("tiny").contains("found no tokenizer.json or vocab.txt"));
+    fs::write(inside.join("tiny/model.safetensors"), "cut short").unwrap();
+    assert!(refusal("tiny").starts_with("cannot use the pretrained model \"tiny\""));
+    fs::write(inside.join("tiny/config.json"), r#"{"architectures": ["GPT2Model"]}"#).unwrap();
+    assert!(refusal("tiny").contains("it is GPT2Model, not a BERT"));
+}
