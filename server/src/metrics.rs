@@ -35,6 +35,8 @@ impl Metrics {
 
     pub fn answered(&self, door: Door, started: Instant, sampling: Option<&Sampling>) {
         self.seconds.get_or_create(&door).observe(started.elapsed().as_secs_f64());
+        // A counter is reported from 0, so that a rate over it sees its first step.
+        self.errors.get_or_create(&door).inc_by(0);
         self.unconverged.get_or_create(&door).inc_by(sampling.is_some_and(|sampling| !sampling.converged).into());
     }
 

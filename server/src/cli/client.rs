@@ -101,8 +101,8 @@ impl Client {
             _ => "{spinner} {msg} [{bar:30}] {percent}% {elapsed}",
         };
         self.bar.set_style(ProgressStyle::with_template(template).expect("a valid template").progress_chars("=> "));
-        self.bar.set_length(total);
         self.bar.set_message(task.to_owned());
+        self.bar.set_length(total);
     }
 
     fn show_progress(&self) {
