@@ -32,7 +32,7 @@ mod writer;
 
 pub use datafusion::arrow;
 pub use datafusion::scalar::ScalarValue;
-pub use marginalia_answer::{Answer, Engine, Limits, Rows, STACK_BYTES, Sampling, Settings, Snapshot};
+pub use marginalia_answer::{Answer, Engine, Limits, Rows, STACK_BYTES, Sampling, Settings, Snapshot, Statistics};
 pub use marginalia_plan::dialect;
 pub use marginalia_schema::{self as schema, Code, Control, Error, Event, Progress, Result, formats};
 

@@ -309,7 +309,7 @@ fn branches<'a>(node: &'a Node, leaves: &[Leaf]) -> Vec<&'a Node> {
     let varying: Vec<&Node> = node.inputs.iter().filter(|input| varies(input, leaves)).collect();
     let below = match &node.operator {
         Operator::Union => return node.inputs.iter().flat_map(|input| branches(input, leaves)).collect(),
-        Operator::Filter(_) | Operator::Project(_) => branches(&node.inputs[0], leaves),
+        Operator::Filter(_) | Operator::Project(_) | Operator::Unnest(_) => branches(&node.inputs[0], leaves),
         Operator::Join(join) if join.kind == JoinKind::Inner && varying.len() == 1 => branches(varying[0], leaves),
         _ => Vec::new(),
     };
@@ -336,7 +336,7 @@ fn keys(node: &Node, leaves: &[Leaf]) -> Vec<Key> {
             };
             certain.chain(stored.position(StoredColumn::RowNumber)).unique().map(key).collect()
         }),
-        Operator::Filter(_) | Operator::Project(_) => alone(0).collect(),
+        Operator::Filter(_) | Operator::Project(_) | Operator::Unnest(_) => alone(0).collect(),
         Operator::Union => {
             let common = |(a, b): (Key, Key)| {
                 both(&a, &b, a.outputs.iter().copied().filter(|column| b.outputs.contains(column)).collect())

@@ -19,11 +19,11 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
-use marginalia_schema::{Control, Result};
+use marginalia_schema::{Control, Result, UTC};
 use marginalia_views::Expression;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::rewrite::null_safe_joins;
+use crate::rewrite::{arithmetic, null_safe_joins};
 use crate::{from_datafusion, tables};
 
 /// Below this many input rows, splitting a plan among threads costs more than it saves.
@@ -51,6 +51,7 @@ impl Executor {
     pub fn new(memory_bytes: usize) -> Self {
         let mut config = SessionConfig::new();
         let options = config.options_mut();
+        options.execution.time_zone = Some(UTC.into());
         options.sql_parser.collect_spans = true;
         options.sql_parser.enable_subquery_sort_elimination = false;
         options.optimizer.enable_dynamic_filter_pushdown = false;
@@ -65,7 +66,9 @@ impl Executor {
             .expect("it opens no file");
         let state = |config| {
             let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(environment.clone());
-            builder.with_default_features().build()
+            let mut builder = builder.with_default_features();
+            builder.expr_planners().get_or_insert_default().insert(0, Arc::new(arithmetic::ExactLiterals));
+            builder.build()
         };
         let (serial, parallel) = (state(config.clone().with_target_partitions(1)), state(config));
         Executor { task: parallel.task_ctx(), serial, parallel, memory_bytes }
@@ -83,7 +86,8 @@ impl Executor {
     pub fn optimize(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let options = self.serial.config_options();
         let optimized = || {
-            let plan = self.serial.analyzer().execute_and_check(plan, options, |_, _| {})?;
+            let plan =
+                arithmetic::check_overflow(self.serial.analyzer().execute_and_check(plan, options, |_, _| {})?)?;
             let context = OptimizerContext::new_with_config_options(options.clone());
             null_safe_joins::around(plan, |plan| self.serial.optimizer().optimize(plan, &context, |_, _| {}))
         };

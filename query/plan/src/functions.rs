@@ -3,11 +3,13 @@
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::AsArray;
+use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+use datafusion::physical_expr_common::datum::apply;
 use marginalia_schema::Code;
 
 use crate::to_datafusion;
@@ -22,15 +24,28 @@ pub enum Builtin {
     OnlyRow,
     /// `IS NOT DISTINCT FROM`, hidden from the optimiser.
     Same,
+    /// Integer arithmetic that fails on overflow.
+    Add,
+    Subtract,
+    Multiply,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Function(Builtin, Signature);
 
-static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; 4]> = LazyLock::new(|| {
-    [(Builtin::Observed, 1), (Builtin::StoredRow, 1), (Builtin::OnlyRow, 2), (Builtin::Same, 2)].map(
-        |(builtin, arity)| Arc::new(ScalarUDF::from(Function(builtin, Signature::any(arity, Volatility::Immutable)))),
-    )
+/// In the order of the enum, each with its name and its number of arguments.
+const BUILTINS: [(Builtin, &str, usize); 7] = [
+    (Builtin::Observed, "observed", 1),
+    (Builtin::StoredRow, "stored_row", 1),
+    (Builtin::OnlyRow, "only_row", 2),
+    (Builtin::Same, "same", 2),
+    (Builtin::Add, "add", 2),
+    (Builtin::Subtract, "subtract", 2),
+    (Builtin::Multiply, "multiply", 2),
+];
+
+static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; BUILTINS.len()]> = LazyLock::new(|| {
+    BUILTINS.map(|(builtin, _, arity)| Arc::new(Function(builtin, Signature::any(arity, Volatility::Immutable)).into()))
 });
 
 impl Builtin {
@@ -54,7 +69,7 @@ impl Builtin {
 
 impl ScalarUDFImpl for Function {
     fn name(&self) -> &str {
-        ["observed", "stored_row", "only_row", "same"][self.0 as usize]
+        BUILTINS[self.0 as usize].1
     }
 
     fn signature(&self) -> &Signature {
@@ -63,21 +78,25 @@ impl ScalarUDFImpl for Function {
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
         Ok(match self.0 {
-            Builtin::Observed | Builtin::OnlyRow => arguments[0].clone(),
             Builtin::StoredRow => DataType::UInt32,
             Builtin::Same => DataType::Boolean,
+            _ => arguments[0].clone(),
         })
     }
 
-    fn invoke_with_args(&self, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        if self.0 != Builtin::OnlyRow {
-            return plan_err!("{} takes a column of a table", self.name());
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        match (self.0, &call.args[..]) {
+            (Builtin::Add, [left, right]) => apply(left, right, numeric::add),
+            (Builtin::Subtract, [left, right]) => apply(left, right, numeric::sub),
+            (Builtin::Multiply, [left, right]) => apply(left, right, numeric::mul),
+            (Builtin::OnlyRow, [value, rows]) => {
+                if rows.to_array(1)?.as_primitive::<Int64Type>().iter().any(|rows| rows > Some(1)) {
+                    let message = "more than one row returned by a subquery used as an expression";
+                    return Err(to_datafusion(Code::CARDINALITY_VIOLATION.error(message)));
+                }
+                Ok(value.clone())
+            }
+            _ => plan_err!("{} takes a column of a table", self.name()),
         }
-        let rows = call.args[1].to_array(1)?;
-        if rows.as_primitive::<Int64Type>().iter().any(|rows| rows > Some(1)) {
-            let message = "more than one row returned by a subquery used as an expression";
-            return Err(to_datafusion(Code::CARDINALITY_VIOLATION.error(message)));
-        }
-        Ok(call.args.swap_remove(0))
     }
 }

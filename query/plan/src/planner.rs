@@ -8,10 +8,13 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::TableFunctionArgs;
 use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue, TableReference};
 use datafusion::datasource::{ViewTable, provider_as_source};
+use datafusion::logical_expr::ExprSchemable;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF, lit,
 };
@@ -143,6 +146,7 @@ impl<'a> Planner<'a> {
             match self.parameters {
                 Parameters::Values(values) => plan = plan.with_param_values(values.to_vec())?,
                 Parameters::Types(_) => {
+                    self.note_array_parameters(&plan)?;
                     plan.get_parameter_types()?.into_iter().for_each(|(name, found)| self.note_parameter(&name, found));
                 }
             }
@@ -192,9 +196,24 @@ impl<'a> Planner<'a> {
         types[index] = types[index].take().or(found.filter(|found| !found.is_null()));
     }
 
+    /// DataFusion infers no type for the parameter of `id = ANY($1)`.
+    fn note_array_parameters(&self, plan: &LogicalPlan) -> Found<TreeNodeRecursion> {
+        plan.apply_with_subqueries(|plan| {
+            let note = |part: &Expr| {
+                if let Expr::ScalarFunction(call) = part
+                    && let ("array_has", [Expr::Placeholder(array), element]) = (call.name(), &call.args[..])
+                    && let Ok(element) = element.get_type(&merge_schema(&plan.inputs()))
+                {
+                    self.note_parameter(&array.id, Some(DataType::new_list(element, true)));
+                }
+                Ok(TreeNodeRecursion::Continue)
+            };
+            plan.apply_expressions(|expression| expression.apply(note))
+        })
+    }
+
     /// The value of an argument that must be known when planning.
     fn fold(&self, argument: Expr) -> Result<ScalarValue> {
-        use datafusion::common::tree_node::{Transformed, TreeNode};
         let bound = argument.transform_up(|part| {
             let Expr::Placeholder(placeholder) = &part else { return Ok(Transformed::no(part)) };
             self.note_parameter(&placeholder.id, None);

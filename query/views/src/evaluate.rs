@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use marginalia_schema::{Code, Control, Result};
 
 use crate::operators::{aggregate, each_world, join, spans};
@@ -128,7 +128,7 @@ pub(crate) fn stream<'a, W: Weight + 'a>(
     };
     let rows = match &node.operator {
         Operator::Leaf(leaf) => context.counted(leaves.scan(*leaf, keys)?),
-        Operator::Filter(_) | Operator::Project(_) | Operator::Union => {
+        Operator::Filter(_) | Operator::Project(_) | Operator::Union | Operator::Unnest(_) => {
             linear(node, (0..node.inputs.len()).map(|index| input(index, multiplicity)).collect::<Result<_>>()?)
         }
         Operator::Join(on) => {
@@ -158,7 +158,6 @@ pub(crate) fn stream<'a, W: Weight + 'a>(
     }))
 }
 
-/// The operators that work row by row, and so take changes as they take rows: `Q(R + Δ) = Q(R) + Q(Δ)`.
 pub(crate) fn linear<'a, W: Weight + 'a>(node: &'a Node, inputs: Vec<Stream<'a, W>>) -> Stream<'a, W> {
     let rows = Stream::concat(inputs);
     match &node.operator {
@@ -172,6 +171,20 @@ pub(crate) fn linear<'a, W: Weight + 'a>(node: &'a Node, inputs: Vec<Stream<'a, 
                 Output::Computed(expression) => expression(&chunk.columns, chunk.len()),
             };
             Ok(Chunk { columns: outputs.iter().map(column).collect::<Result<_>>()?, weights: chunk.weights })
+        }),
+        Operator::Unnest(list) => rows.map(move |chunk| {
+            let lists = chunk.columns[*list].as_list::<i32>();
+            let elements = |row: usize| {
+                (lists.value_offsets()[row]..lists.value_offsets()[row + 1])
+                    .map(move |element| (row as u32, element as u32))
+            };
+            let (rows, elements): (Vec<u32>, Vec<u32>) =
+                (0..chunk.len()).filter(|&row| lists.is_valid(row)).flat_map(elements).unzip();
+            let weights = rows.iter().map(|&row| chunk.weights[row as usize].clone()).collect();
+            let others = [&chunk.columns[..*list], &chunk.columns[list + 1..]].concat();
+            let mut columns = take_columns(&others, rows)?;
+            columns.insert(*list, take_columns(std::slice::from_ref(lists.values()), elements)?.remove(0));
+            Ok(Chunk { columns, weights })
         }),
         _ => rows,
     }

@@ -104,9 +104,7 @@ impl<'a> Update<'_, 'a> {
                 self.context.counted(Stream::concat(vec![before.negated(), after]))
             }
             _ if inputs.iter().all(Chunk::is_empty) => Stream::concat(Vec::new()),
-            Operator::Filter(_) | Operator::Project(_) | Operator::Union => {
-                linear(node, inputs.into_iter().map(Stream::of).collect())
-            }
+            operator if operator.is_linear() => linear(node, inputs.into_iter().map(Stream::of).collect()),
             Operator::Join(join) => {
                 let keys = join.keys.iter().map(|&(left, right)| {
                     let sides: [&dyn Array; 2] = [&inputs[0].columns[left], &inputs[1].columns[right]];

@@ -27,6 +27,8 @@ pub enum Operator {
     Project(Vec<Output>),
     /// `UNION ALL`.
     Union,
+    /// A row for each element of a column of lists.
+    Unnest(usize),
     Join(Join),
     Aggregate(Aggregate),
     /// Runs of labelled tokens. It reads (document, sentence, kind, position, key, word, begins a run), and gives
@@ -84,6 +86,13 @@ pub enum Function {
     Max,
 }
 
+impl Operator {
+    /// Whether it works row by row, and so takes changes as it takes rows: `Q(R + Δ) = Q(R) + Q(Δ)`.
+    pub fn is_linear(&self) -> bool {
+        matches!(self, Operator::Filter(_) | Operator::Project(_) | Operator::Union | Operator::Unnest(_))
+    }
+}
+
 impl Node {
     /// The leading columns within whose groups the operator works, if it is neither row by row nor a join.
     pub fn group_columns(&self) -> usize {
@@ -99,6 +108,7 @@ impl Node {
     pub fn sources(&self, column: usize) -> Vec<(usize, usize)> {
         match &self.operator {
             Operator::Filter(_) | Operator::Union => (0..self.inputs.len()).map(|input| (input, column)).collect(),
+            Operator::Unnest(list) => Vec::from_iter((column != *list).then_some((0, column))),
             Operator::Project(outputs) => match outputs[column] {
                 Output::Column(source) => vec![(0, source)],
                 Output::Computed(_) => Vec::new(),

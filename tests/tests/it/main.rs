@@ -1,9 +1,13 @@
 //! The tests that go through SQL, in one binary because linking is slow.
 
 mod dialect;
+mod enumeration;
+mod examples;
 mod loads;
 mod pretrained;
+mod maintenance;
 mod scripts;
 mod sessions;
 mod storage;
+mod trust;
 mod writes;

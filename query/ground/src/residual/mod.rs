@@ -50,7 +50,16 @@ pub fn ground(plan: &LogicalPlan, restriction: &Restriction, grounder: &Grounder
         }
     }
     let (constant, residues) = compiler.circuit.into_residues(&outputs);
-    terms.add_constant(constant, &[])?;
+    if !constant.is_finite() {
+        // The fault lies in no one cell, so the message names those that the factor reads.
+        let read = bound.inputs.iter().filter_map(|input| match input {
+            Input::Scan(scan, rows) => Some(
+                rows.rows().map(terms.cells.numbering(ColumnId::new(&scan.stored.table, scan.uncertain.as_ref()?.0))),
+            ),
+            Input::Certain(_) => None,
+        });
+        terms.add_constant(constant, &read.flatten().collect::<Vec<_>>())?;
+    }
     residues.into_iter().try_for_each(|(cells, residue)| terms.add_residue(residue, &cells))
 }
 

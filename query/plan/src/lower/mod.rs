@@ -12,9 +12,9 @@ mod scan;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, NullHandling};
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Unnest};
 use itertools::Itertools;
 use marginalia_schema::{Control, Result};
 use marginalia_views::{Node, Operator, Output};
@@ -85,6 +85,15 @@ impl Lowering<'_> {
                 let inputs = union.inputs.iter().map(|input| self.lower(input)).collect::<Result<_>>()?;
                 Some(Node { operator: Operator::Union, inputs, types: types(plan.schema()), label: "Union".into() })
             }
+            LogicalPlan::Unnest(unnest) if let Some(list) = only_list(unnest) => {
+                let inputs = vec![self.lower(&unnest.input)?];
+                Some(Node {
+                    operator: Operator::Unnest(list),
+                    inputs,
+                    types: types(plan.schema()),
+                    label: "Unnest".into(),
+                })
+            }
             LogicalPlan::Join(join) => Some(self.join(join)?),
             LogicalPlan::Aggregate(aggregate) => self.try_aggregate(aggregate)?,
             LogicalPlan::Extension(extension) if extension.node.as_any().is::<Spans>() => {
@@ -122,6 +131,14 @@ fn only_scans(plan: &LogicalPlan) -> bool {
     }
 }
 
+/// The column, if all that the node does is to give a row for each element of one list.
+fn only_list(unnest: &Unnest) -> Option<usize> {
+    let [(column, list)] = &unnest.list_type_columns[..] else { return None };
+    let is_plain =
+        list.depth == 1 && unnest.struct_type_columns.is_empty() && unnest.options.null_handling == NullHandling::Drop;
+    (is_plain && matches!(unnest.input.schema().field(*column).data_type(), DataType::List(_))).then_some(*column)
+}
+
 fn types(schema: &DFSchema) -> Vec<DataType> {
     schema.fields().iter().map(|field| field.data_type().clone()).collect()
 }
@@ -146,11 +163,10 @@ fn filtered(input: Node, schema: &DFSchema, conditions: &[&Expr]) -> Result<Node
 
 /// A bare NULL is a condition too.
 fn boolean(condition: Expr, schema: &DFSchema) -> Result<Expr> {
-    datafusion::logical_expr::ExprSchemable::cast_to(condition, &DataType::Boolean, schema).map_err(from_datafusion)
+    condition.cast_to(&DataType::Boolean, schema).map_err(from_datafusion)
 }
 
 fn projected(input: Node, schema: &DFSchema, expressions: &[Expr]) -> Result<Node> {
-    use datafusion::logical_expr::ExprSchemable;
     let output = |expression: &Expr| match expression.clone().unalias_nested().data {
         Expr::Column(column) => Ok(Output::Column(schema.index_of_column(&column).map_err(from_datafusion)?)),
         computed => compile(&computed, schema).map(Output::Computed),

@@ -6,7 +6,6 @@
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result, not_impl_err};
 use datafusion::functions_window::expr_fn::row_number;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{
     Aggregate, Distinct, Expr, ExprFunctionExt, ExprSchemable, FetchType, Join, JoinType, Limit, LogicalPlan,
@@ -14,7 +13,7 @@ use datafusion::logical_expr::{
 };
 
 use super::null_safe_joins::same;
-use super::{FreshNames, project, with_inputs};
+use super::{FreshNames, project, replace_in_place, with_inputs};
 
 pub struct Correlation<'a> {
     outer: &'a LogicalPlan,
@@ -149,17 +148,7 @@ impl<'a> Correlation<'a> {
     }
 
     fn substitute(&self, plan: LogicalPlan, domain: &[Column]) -> Result<LogicalPlan> {
-        let names = NamePreserver::new(&plan);
-        let substituted = plan.map_expressions(|expression| {
-            let name = names.save(&expression);
-            let substituted = expression.transform_up(|part| {
-                Ok(self
-                    .reference(&part)
-                    .map_or(Transformed::no(part), |index| Transformed::yes(domain[index].clone().into())))
-            });
-            Ok(substituted?.update_data(|expression| name.restore(expression)))
-        });
-        Ok(substituted?.data)
+        Ok(replace_in_place(plan, |part| Some(domain[self.reference(part)?].clone().into()))?.data)
     }
 
     /// An aggregate without `GROUP BY` has a row for every value of the domain, even one that no row matches.

@@ -1,5 +1,6 @@
 //! Rewrites of a logical plan, each named for what it removes or mends. They apply to certain SQL too.
 
+pub mod arithmetic;
 mod correlation;
 mod domain_literals;
 mod hidden_columns;
@@ -54,6 +55,27 @@ pub fn project<E: Into<Expr>>(plan: LogicalPlan, outputs: impl IntoIterator<Item
     LogicalPlanBuilder::from(plan).project(outputs.into_iter().map(Into::<Expr>::into))?.build()
 }
 
+/// Replaces expressions of one node by others of the same type. Its columns keep their names.
+fn replace_in_place(
+    plan: LogicalPlan,
+    mut replace: impl FnMut(&Expr) -> Option<Expr>,
+) -> Result<Transformed<LogicalPlan>> {
+    try_replace_in_place(plan, |expression| Ok(replace(expression)))
+}
+
+fn try_replace_in_place(
+    plan: LogicalPlan,
+    mut replace: impl FnMut(&Expr) -> Result<Option<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let names = NamePreserver::new(&plan);
+    plan.map_expressions(|expression| {
+        let name = names.save(&expression);
+        let replaced =
+            expression.transform_up(|part| Ok(replace(&part)?.map_or(Transformed::no(part), Transformed::yes)));
+        Ok(replaced?.update_data(|expression| name.restore(expression)))
+    })
+}
+
 /// Replaces expressions of one node. `replace` may add columns to the node's inputs; the node's own stay as they were.
 fn replace_expressions(
     plan: LogicalPlan,
@@ -61,14 +83,7 @@ fn replace_expressions(
 ) -> Result<Transformed<LogicalPlan>> {
     let outputs: Vec<Column> = plan.schema().columns();
     let mut inputs: Vec<LogicalPlan> = plan.inputs().into_iter().cloned().collect();
-    let names = NamePreserver::new(&plan);
-    let replaced = plan.map_expressions(|expression| {
-        let name = names.save(&expression);
-        let replaced = expression.transform_up(|expression| {
-            Ok(replace(&expression, &mut inputs)?.map_or(Transformed::no(expression), Transformed::yes))
-        });
-        Ok(replaced?.update_data(|expression| name.restore(expression)))
-    })?;
+    let replaced = try_replace_in_place(plan, |expression| replace(expression, &mut inputs))?;
     if !replaced.transformed {
         return Ok(replaced);
     }

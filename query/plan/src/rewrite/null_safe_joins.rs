@@ -5,15 +5,15 @@
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{NullEquality, Result};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, find_valid_equijoin_key_pair, split_conjunction_owned};
 use datafusion::logical_expr::{BinaryExpr, Expr, Join, LogicalPlan, Operator, binary_expr};
 
+use super::replace_in_place;
 use crate::functions::Builtin;
 
 pub fn around(plan: LogicalPlan, optimize: impl FnOnce(LogicalPlan) -> Result<LogicalPlan>) -> Result<LogicalPlan> {
     let hide = |plan: LogicalPlan| match plan {
-        LogicalPlan::Filter(_) | LogicalPlan::Join(_) => replace(plan, |expression| match expression {
+        LogicalPlan::Filter(_) | LogicalPlan::Join(_) => replace_in_place(plan, |expression| match expression {
             Expr::BinaryExpr(BinaryExpr { left, op: Operator::IsNotDistinctFrom, right })
                 if left.any_column_refs() && right.any_column_refs() =>
             {
@@ -30,7 +30,7 @@ pub fn around(plan: LogicalPlan, optimize: impl FnOnce(LogicalPlan) -> Result<Lo
     }
     let reveal = |plan| {
         let plan = if let LogicalPlan::Join(join) = plan { LogicalPlan::Join(with_keys(join)?) } else { plan };
-        replace(plan, |expression| {
+        replace_in_place(plan, |expression| {
             Builtin::Same.arguments(expression).map(|sides| same(sides[0].clone(), sides[1].clone()))
         })
     };
@@ -58,14 +58,4 @@ fn with_keys(mut join: Join) -> Result<Join> {
     }
     join.on.extend(keys);
     Ok(Join { filter: conjunction(conditions), ..join })
-}
-
-fn replace(plan: LogicalPlan, replace: impl Fn(&Expr) -> Option<Expr>) -> Result<Transformed<LogicalPlan>> {
-    let names = NamePreserver::new(&plan);
-    plan.map_expressions(|expression| {
-        let name = names.save(&expression);
-        let replaced =
-            expression.transform_up(|part| Ok(replace(&part).map_or(Transformed::no(part), Transformed::yes)));
-        Ok(replaced?.update_data(|expression| name.restore(expression)))
-    })
 }

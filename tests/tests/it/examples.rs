@@ -1,0 +1,47 @@
+//! The scripts of `examples/`, against their exact answers.
+
+use itertools::iproduct;
+use marginalia_tests::Client;
+
+#[track_caller]
+fn assert_answer(script: &str, exact: &[(&str, f64)]) {
+    let answer = Client::in_memory().probabilities(&format!("SET tolerance = 0.002; {script}"));
+    assert_eq!(answer.len(), exact.len(), "{answer:?}");
+    for (row, truth) in exact {
+        let (estimate, error) = answer[*row];
+        assert!((estimate - truth).abs() < 4.0 * error, "{row}: {estimate} ± {error}, and exactly {truth}");
+    }
+}
+
+#[test]
+fn smokers() {
+    let (mut total, mut anna, mut bob) = (0.0, 0.0, 0.0);
+    for (anna_smokes, chris_smokes, anna_ill, bob_ill) in
+        iproduct!([false, true], [false, true], [false, true], [false, true])
+    {
+        let cancer = [!anna_smokes || anna_ill, bob_ill, !chris_smokes];
+        let friends = [anna_smokes, true, !chris_smokes || anna_smokes, !anna_smokes || chris_smokes];
+        let holding = |rules: &[bool]| rules.iter().filter(|&&holds| holds).count() as f64;
+        let weight = (5.0 * holding(&cancer) + 2.0 * holding(&friends)).exp();
+        total += weight;
+        anna += weight * f64::from(anna_ill);
+        bob += weight * f64::from(bob_ill);
+    }
+    assert_answer(include_str!("../../../examples/smokers.sql"), &[("Anna", anna / total), ("Bob", bob / total)]);
+}
+
+#[test]
+fn sprinkler() {
+    let (both, rain_alone, sprinkler_alone) = (0.2 * 0.01 * 0.99, 0.2 * 0.99 * 0.8, 0.8 * 0.4 * 0.9);
+    let monday = (both + rain_alone) / (both + rain_alone + sprinkler_alone);
+    let exact = [("Monday", monday), ("Tuesday", both / (both + sprinkler_alone)), ("Wednesday", 0.2)];
+    assert_answer(include_str!("../../../examples/sprinkler.sql"), &exact);
+}
+
+#[test]
+fn cleaning() {
+    assert_answer(
+        include_str!("../../../examples/cleaning.sql"),
+        &[("1", 0.2), ("2", 0.2), ("3", 0.8), ("4", 0.5), ("5", 0.5)],
+    );
+}

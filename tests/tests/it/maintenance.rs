@@ -1,0 +1,174 @@
+//! What is kept across writes and batches against computing it afresh, and what keeping it saves.
+
+use itertools::Itertools;
+use marginalia_query::Statistics;
+use marginalia_tests::Client;
+use rand::RngExt;
+
+use crate::enumeration::{RandomSql, random_sql};
+
+fn random_write(random: &mut RandomSql, next_key: &mut u32) -> String {
+    let (key, document) = (random.0.random_range(0..*next_key), random.0.random_range(0..60));
+    match random.0.random_range(0..10) {
+        0 | 1 => format!("UPDATE token SET label = {} WHERE tok_id = {key}", random.label()),
+        2 => format!("UPDATE token SET label = NULL WHERE doc_id = {document}"),
+        3 => format!("UPDATE token SET string = {}, size = NULL WHERE tok_id = {key}", random.string()),
+        4 => format!("UPDATE token SET doc_id = {document} WHERE tok_id = {key}"),
+        5 => format!("DELETE FROM token WHERE tok_id = {key}"),
+        6 => format!(
+            "UPDATE doc SET spam = {}, topic = {} WHERE doc_id = {document}",
+            random.pick(&["true", "NULL"]),
+            random.string()
+        ),
+        7 => format!(
+            "INSERT INTO score VALUES ({}, {}, 0.25); UPDATE token SET size = 2 WHERE tok_id = {key}",
+            random.string(),
+            random.label()
+        ),
+        _ => {
+            *next_key += 1;
+            format!("INSERT INTO token VALUES {}", random.token(*next_key - 1, document, "NULL"))
+        }
+    }
+}
+
+/// A component's worlds depend only on its content, so the answers must be equal, and not merely close.
+#[test]
+fn views_after_random_writes_equal_those_of_a_database_built_afresh() {
+    for seed in 0..std::env::var("MARGINALIA_CASES").map_or(10, |cases| cases.parse().unwrap()) {
+        let mut random = random_sql(seed);
+        let mut next_key = 150;
+        let tokens = (0..next_key).map(|key| random.token(key, key / 3, "NULL")).join(", ");
+        let data = format!(
+            "{}; INSERT INTO token VALUES {tokens}; INSERT INTO doc SELECT value, 'Ford', NULL, NULL FROM generate_series(0, 54)",
+            RandomSql::SCHEMA
+        );
+        let sliced = "SELECT 0.3 * count(t.tok_id) * count(t.tok_id) FROM doc d
+                      LEFT JOIN token t ON t.doc_id = d.doc_id AND t.label = 'ORG' GROUP BY d.doc_id";
+        let factors = [
+            random.table_factor(1.0),
+            random.table_factor(1.0),
+            random.pick(&[sliced, "SELECT 1 FROM doc WHERE spam"]).into(),
+        ];
+        let factors = factors
+            .iter()
+            .enumerate()
+            .map(|(number, factor)| format!("CREATE FACTOR f{number} AS {factor}"))
+            .join("; ");
+        let queries: Vec<String> =
+            (0..4).map(|_| random.relation(1)).filter(|query| !query.contains("rank()")).collect();
+
+        let (mut live, mut writes) = (Client::in_memory(), Vec::new());
+        live.run(&format!("{data}; {factors}"));
+        for (number, query) in queries.iter().enumerate() {
+            live.run(&format!(
+                "CREATE MATERIALIZED VIEW v{number} WITH (tolerance = 0.02) AS SELECT *, probability FROM ({query}) q"
+            ));
+        }
+        for _ in 0..4 {
+            for _ in 0..3 {
+                writes.push(random_write(&mut random, &mut next_key));
+                live.run(writes.last().unwrap());
+                (0..queries.len()).for_each(|number| drop(live.run(&format!("SELECT count(*) FROM v{number}"))));
+            }
+            let mut fresh = Client::in_memory();
+            fresh.run(&format!("{data}; {}; {factors}", writes.join("; ")));
+            for (number, query) in queries.iter().enumerate() {
+                let kept = live.rows(&format!("SELECT * FROM v{number}")).into_iter().sorted().collect_vec();
+                let afresh =
+                    fresh.rows(&format!("SELECT *, probability FROM ({query}) q")).into_iter().sorted().collect_vec();
+                assert!(kept == afresh, "seed {seed}: {query}\nunder {factors}\nafter {writes:#?}");
+            }
+        }
+    }
+}
+
+/// Documents of ten tokens, each a chain. Those past `unlabelled` hold evidence throughout.
+fn corpus(documents: u32, unlabelled: u32) -> Client {
+    let mut client = Client::in_memory();
+    client.run(&format!(
+        "{}; INSERT INTO token SELECT value, value / 10, 'w' || value % 7, 1, CASE WHEN value / 10 >= {unlabelled} THEN 'PER' END
+             FROM generate_series(0, {documents} * 10 - 1);
+         CREATE FACTOR chain AS SELECT 1.0 FROM token a JOIN token b ON b.tok_id = a.tok_id + 1 AND b.doc_id = a.doc_id WHERE a.label = b.label",
+        RandomSql::SCHEMA
+    ));
+    client
+}
+
+fn work(client: &mut Client, sql: &[&str]) -> Statistics {
+    let before = client.database.engine().statistics();
+    sql.iter().for_each(|sql| drop(client.run(sql)));
+    let after = client.database.engine().statistics();
+    Statistics {
+        cells_grounded: after.cells_grounded - before.cells_grounded,
+        components_sampled: after.components_sampled - before.components_sampled,
+        rows_evaluated: after.rows_evaluated - before.rows_evaluated,
+        ..after
+    }
+}
+
+const PEOPLE: &str = "SELECT string FROM token WHERE label = 'PER'";
+const BALANCED: &str = "SELECT t.doc_id FROM token t
+    WHERE (SELECT count(*) FROM token a WHERE a.label = 'PER' AND a.doc_id = t.doc_id)
+        = (SELECT count(*) FROM token b WHERE b.label = 'ORG' AND b.doc_id = t.doc_id)";
+
+#[test]
+fn a_new_row_grounds_and_samples_only_its_own_document() {
+    let mut client = corpus(2000, 2000);
+    assert_eq!(work(&mut client, &[PEOPLE]).components_sampled, 2000);
+    assert_eq!(work(&mut client, &[BALANCED]).components_sampled, 0);
+    let work = work(&mut client, &["INSERT INTO token VALUES (20000, 1999, 'new', 1, NULL)", PEOPLE]);
+    assert_eq!((work.cells_grounded, work.components_sampled), (11, 1));
+}
+
+#[test]
+fn a_changed_weight_resamples_only_the_components_that_use_it() {
+    let mut client = corpus(100, 100);
+    client.run("UPDATE token SET string = 'rare' WHERE tok_id = 55");
+    client.run("CREATE FACTOR emission AS SELECT weight FROM token JOIN score USING (string, label)");
+    client.run(PEOPLE);
+    assert_eq!(work(&mut client, &["INSERT INTO score VALUES ('rare', 'PER', 2)", PEOPLE]).components_sampled, 1);
+}
+
+#[test]
+fn a_query_samples_only_near_the_cells_that_it_reads() {
+    let sampled = work(&mut corpus(5000, 5000), &["SELECT label FROM token WHERE tok_id = 7"]).components_sampled;
+    assert!((1..1000).contains(&sampled), "{sampled}");
+}
+
+#[test]
+fn a_views_work_after_a_write_does_not_grow_with_the_table() {
+    for query in [PEOPLE, BALANCED, "SELECT count(*) FROM token WHERE label = 'PER'"] {
+        let [small, large] = [100, 3000].map(|documents| {
+            let mut client = corpus(documents, documents);
+            client.run(&format!("CREATE MATERIALIZED VIEW v WITH (tolerance = 0.02) AS {query}"));
+            client.run("SELECT * FROM v");
+            work(&mut client, &["UPDATE token SET label = 'ORG' WHERE tok_id = 42", "SELECT * FROM v"]).rows_evaluated
+        });
+        assert!(small == large && (1..200).contains(&large), "{query}: {small} and {large}");
+    }
+}
+
+#[test]
+fn work_for_further_worlds_follows_the_cells_that_the_sampler_changes() {
+    let [small, large] = [100, 3000].map(|documents| {
+        let mut client = corpus(documents, 3);
+        let mut rows = |worlds: u32| work(&mut client, &[&format!("SET worlds = {worlds}"), PEOPLE]).rows_evaluated;
+        rows(10_240) - rows(2048)
+    });
+    assert_eq!((small, large), (8 * 60, 8 * 60));
+}
+
+#[test]
+fn worlds_that_are_not_kept_are_drawn_again_the_same() {
+    let limits = marginalia_query::Limits { kept_worlds_bytes: 0, ..Default::default() };
+    let database =
+        marginalia_query::Database::in_memory_with(marginalia_query::Options { limits, ..Default::default() });
+    let [forgetful, usual] =
+        [Client::new(&database, marginalia_query::Role::Owner), Client::in_memory()].map(|mut client| {
+            client.run(&format!("{}; {}; SET worlds = 20000", RandomSql::SCHEMA, random_sql(1).data()));
+            [(); 2].map(|()| client.rows("SELECT tok_id, label FROM token"))
+        });
+    assert_eq!(forgetful, usual);
+    assert_eq!(usual[0], usual[1]);
+}
