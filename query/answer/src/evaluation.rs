@@ -41,7 +41,9 @@ pub fn sum_out(statement: &Statement, bound: Arc<Bound>, block: usize) -> Result
         .collect();
     let engine = &statement.snapshot.engine;
     let context = Context::new(statement.control.clone(), engine.limits.query_memory_bytes / ROW_BYTES);
-    let mut run = Run { statement, tallies: Tallies::new(&bound.root.types), bound, block, context, previous: None };
+    let cells_read = reads.iter().map(|(_, rows)| rows.len()).max().unwrap_or(0);
+    let mut run =
+        Run { cells_read, statement, tallies: Tallies::new(&bound.root.types), bound, block, context, previous: None };
     let quality = converge(statement, &reads, &mut run)?;
     engine.rows_evaluated.fetch_add(run.context.rows_read(), Ordering::Relaxed);
     run.tallies.finish(&quality)
@@ -51,6 +53,8 @@ struct Run<'a> {
     statement: &'a Statement<'a>,
     bound: Arc<Bound>,
     block: usize,
+    /// Evidence included.
+    cells_read: usize,
     context: Context,
     tallies: Tallies,
     /// The result in the batch before, if the next can be had from it.
@@ -65,7 +69,7 @@ impl Estimator for Run<'_> {
         let slot = memory.map(|memory| memory.0.lock().entry((self.block, moment.batch.number)).or_default().clone());
         let mut kept = slot.as_ref().map(|slot| lock(slot, control)).transpose()?;
         let is_calm = moment.batch.number > 0
-            && moment.batch.varying_share() < MOST_CHANGED
+            && (moment.batch.varying_cells() as f64) < MOST_CHANGED * self.cells_read as f64
             && settings.evaluation == Evaluation::Incremental;
         if kept.is_some() || is_calm {
             let (columns, counts) =

@@ -75,10 +75,8 @@ impl Batch {
         Batch { number, parts, quality, is_kept }
     }
 
-    pub fn varying_share(&self) -> f64 {
-        let (varying, cells) =
-            self.parts.iter().fold((0, 1), |sum, (shard, draws)| (sum.0 + draws.varying, sum.1 + shard.cells));
-        varying as f64 / cells as f64
+    pub fn varying_cells(&self) -> usize {
+        self.parts.iter().map(|(_, draws)| draws.varying).sum()
     }
 
     /// One row for each wanted value that a cell without evidence takes, with the worlds in which it does.

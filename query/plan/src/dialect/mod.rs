@@ -11,6 +11,7 @@ mod given;
 mod models;
 mod nesting;
 mod parser;
+mod precedence;
 mod session;
 mod statement;
 mod tables;

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Toke
 use marginalia_schema::{Code, Error, Result};
 
 use super::given::Given;
-use super::{Definition, MAX_SQL_BYTES, ObjectKind, Options, Query, Statement, ast, catalog_name, nesting};
+use super::{Definition, MAX_SQL_BYTES, ObjectKind, Options, Query, Statement, ast, catalog_name, nesting, precedence};
 
 /// Statements of PostgreSQL that deserve a better answer than "syntax error".
 const UNSUPPORTED: &str = "ALTER ANALYZE CALL CHECKPOINT CLOSE CLUSTER COMMENT CREATE DECLARE DO DROP EXECUTE FETCH \
@@ -257,6 +257,7 @@ impl<'a> Parser<'a> {
     ) -> Result<T> {
         let start = self.location();
         let mut tree = self.delegate(read)?;
+        precedence::mend(&mut tree);
         nesting::check_tree(&mut tree).map_err(|error| located(error, start))?;
         Ok(tree)
     }

@@ -3,6 +3,7 @@
 mod oracle;
 mod random_sql;
 
+use itertools::Itertools;
 use marginalia_tests::Client;
 use rand::SeedableRng;
 use rand_xoshiro::Xoshiro256PlusPlus;
@@ -64,7 +65,7 @@ fn check(
             }
         }
     }
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert!(faults.is_empty(), "{} faults:\n{}", faults.len(), faults.iter().take(6).join("\n"));
     covered.iter().filter(|&&within| within).count() as f64 / covered.len() as f64
 }
 
