@@ -16,6 +16,7 @@ impl RowSet {
         self.0.iter().map(|(&segment, rows)| (segment, rows))
     }
 
+    #[inline]
     pub fn segment(&self, segment: usize) -> Option<&BooleanBuffer> {
         self.0.get(&segment)
     }
@@ -33,10 +34,12 @@ impl RowSet {
             .flat_map(|(segment, rows)| rows.set_indices().map(move |at| (segment * SEGMENT_ROWS + at) as u32))
     }
 
+    #[inline]
     pub fn contains(&self, row: u32) -> bool {
         self.segment(row as usize / SEGMENT_ROWS).is_some_and(|rows| rows.value(row as usize % SEGMENT_ROWS))
     }
 
+    #[inline]
     pub fn overlaps(&self, rows: Range<u32>) -> bool {
         let (start, end) = (rows.start as usize, rows.end as usize);
         self.0.range(start / SEGMENT_ROWS..end.div_ceil(SEGMENT_ROWS)).any(|(segment, bits)| {
