@@ -178,6 +178,9 @@ pub fn check(model: &Model, rows: Rows, context: &Context) -> Result<Rows> {
             let fault = format!("has the probability {}", show_value(probabilities, row));
             return refuse(row, fault).map_err(|error| error.with_hint(hint));
         }
+        if let Some(row) = (0..values.len()).find(|&row| keys.iter().any(|key| key.is_null(row))) {
+            return refuse(row, "names no row".to_owned());
+        }
         if let Some(row) = (0..values.len()).find(|&row| values.is_null(row)) {
             return refuse(row, "has a probability but no value".to_owned());
         }

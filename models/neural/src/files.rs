@@ -80,6 +80,12 @@ fn download(name: &str, file: &'static str, control: &Control) -> Result<Option<
         return match outcome.recv_timeout(CANCEL_CHECK) {
             Err(RecvTimeoutError::Timeout) => continue,
             Ok(Err(ApiError::RequestError(error))) if matches!(*error, ureq::Error::Status(404, _)) => Ok(None),
+            Ok(Err(cause)) => {
+                let error = Code::IO_ERROR.error(format!("could not download \"{name}\": {cause}"));
+                Err(error
+                    .with_hint(format!("Check the name, or run `hf download {name}` as the server's user."))
+                    .into())
+            }
             outcome => Ok(Some(outcome??)),
         };
     }

@@ -1,20 +1,25 @@
 //! Derived tables. A write derives again only the partitions in which a column that they read has changed.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::concat;
-use datafusion::arrow::row::{Row, RowConverter, SortField};
-use datafusion::logical_expr::{Expr, ident};
-use foldhash::HashSet;
+use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::logical_expr::{Expr, ident, lit};
+use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 use marginalia_answer::Rows;
+use marginalia_plan::from_datafusion;
 use marginalia_plan::tables::{Stored, one_of};
 use marginalia_schema::{Catalog, Code, Column, Derivation, Error, Model, Result, Table};
 
 use super::{Context, library};
 use crate::define::{check_name_is_free, columns_of};
 use crate::execution::Execution;
+
+/// Past this many, all partitions between the least and the greatest are derived again.
+const MAX_LISTED_PARTITIONS: usize = 10_000;
 
 pub fn create(execution: &Execution, model: &Model, name: &str) -> Result<Catalog> {
     check_name_is_free(execution.catalog(), name)?;
@@ -28,41 +33,44 @@ pub fn create(execution: &Execution, model: &Model, name: &str) -> Result<Catalo
 
 /// Completes the catalog that a statement made of the execution's own.
 pub fn maintain(execution: &Execution, catalog: &mut Catalog) -> Result<()> {
-    let before = execution.catalog();
-    for (model_name, model) in before.models.iter().filter(|(name, _)| catalog.models.contains_key(*name)).collect_vec()
-    {
-        let refuse = |what: String| {
-            let error = Code::DEPENDENT_OBJECTS_STILL_EXIST.error(format!("model \"{model_name}\" {what}"));
-            error.with_hint("Drop the model first.")
-        };
-        let kept = |table: &str, column: &String| {
-            let declared = |catalog: &Catalog| {
-                let table = catalog.tables.get(table)?;
-                let Column { data_type, domain, .. } = &table.columns[table.position(column).ok()?];
-                Some((data_type.clone(), domain.clone()))
-            };
-            let changed = || refuse(format!("depends on column \"{column}\" of table \"{table}\""));
-            (declared(before) == declared(catalog)).then_some(()).ok_or_else(changed)
-        };
-        kept(&model.on.0, &model.on.1)?;
-        for (name, Derivation { source, columns, .. }) in &model.derived {
-            if !catalog.tables.get(name).is_some_and(|table| Arc::ptr_eq(table, &before.tables[name])) {
-                let error = refuse(format!("derives table \"{name}\", which nothing else may change"));
-                return Err(error.with_hint(format!("Change table \"{source}\", and it will follow.")));
-            }
-            columns.iter().try_for_each(|column| kept(source, column))?;
-        }
-        for (name, derivation) in &model.derived {
-            let (old, new) = (before.table(&derivation.source)?, catalog.table(&derivation.source)?);
-            if let Some(conditions) = changed_partitions(derivation, old, new)? {
-                let blamed = |error: Error| Error { position: None, ..error };
-                let table =
-                    refresh(&execution.with_catalog(catalog.clone()), model, name, &conditions).map_err(blamed)?;
-                catalog.put_table(table);
-            }
+    let (before, mut derived) = (execution.catalog(), BTreeMap::new());
+    for (name, model) in before.models.iter().filter(|(name, _)| catalog.models.contains_key(*name)) {
+        check_intact(name, model, before, catalog)?;
+        derived.extend(model.derived.iter().map(|(name, derivation)| (name, (model, derivation))));
+    }
+    // One model may read what another derives.
+    let depth = |name: &&String| std::iter::successors(Some(*name), |name| Some(&derived.get(name)?.1.source)).count();
+    for name in derived.keys().copied().sorted_by_key(depth) {
+        let (model, derivation) = derived[name];
+        let (old, new) = (before.table(&derivation.source)?, catalog.table(&derivation.source)?);
+        if let Some(conditions) = changed_partitions(derivation, old, new)? {
+            let table = refresh(&execution.with_catalog(catalog.clone()), model, name, &conditions);
+            catalog.put_table(table.map_err(|error| Error { position: None, ..error })?);
         }
     }
     Ok(())
+}
+
+/// Refuses a change to a model's derived tables, or to the declaration of a column that it depends on.
+fn check_intact(name: &str, model: &Model, before: &Catalog, after: &Catalog) -> Result<()> {
+    let refuse = |what: String| Code::DEPENDENT_OBJECTS_STILL_EXIST.error(format!("model \"{name}\" {what}"));
+    let kept = |table: &str, column: &String| {
+        let declared = |catalog: &Catalog| {
+            let table = catalog.tables.get(table)?;
+            let Column { data_type, domain, .. } = &table.columns[table.position(column).ok()?];
+            Some((data_type.clone(), domain.clone()))
+        };
+        let changed = || refuse(format!("depends on column \"{column}\" of table \"{table}\""));
+        (declared(before) == declared(after)).then_some(()).ok_or_else(|| changed().with_hint("Drop the model first."))
+    };
+    for (name, Derivation { source, columns, .. }) in &model.derived {
+        if !after.tables.get(name).is_some_and(|table| Arc::ptr_eq(table, &before.tables[name])) {
+            let error = refuse(format!("derives table \"{name}\", which nothing else may change"));
+            return Err(error.with_hint(format!("Change table \"{source}\", and it will follow.")));
+        }
+        columns.iter().try_for_each(|column| kept(source, column))?;
+    }
+    kept(&model.on.0, &model.on.1)
 }
 
 /// The derived table, with the partitions that meet the conditions derived anew.
@@ -125,13 +133,20 @@ fn changed_partitions(derivation: &Derivation, old: &Arc<Table>, new: &Arc<Table
     }
     let condition = |column: &String| {
         let values = [old.gather(old.position(column)?, &lone[0])?, new.gather(new.position(column)?, &lone[1])?];
-        one_of(ident(column), &distinct(concat(&[&values[0], &values[1]])?)?)
+        covering(ident(column), concat(&[&values[0], &values[1]])?)
     };
     derivation.partition.iter().map(condition).collect::<Result<_>>().map(Some)
 }
 
-fn distinct(values: ArrayRef) -> Result<ArrayRef> {
+/// A condition that these values meet.
+fn covering(column: Expr, values: ArrayRef) -> Result<Expr> {
     let converter = RowConverter::new(vec![SortField::new(values.data_type().clone())])?;
-    let rows = converter.convert_columns(&[values])?;
-    Ok(converter.convert_rows(rows.iter().collect::<HashSet<Row>>())?.remove(0))
+    let (rows, has_null) = (converter.convert_columns(std::slice::from_ref(&values))?, values.null_count() > 0);
+    let values = converter.convert_rows(rows.iter().sorted_unstable().dedup())?.remove(0);
+    if values.len() <= MAX_LISTED_PARTITIONS {
+        return one_of(column, &values);
+    }
+    let bound = |row| ScalarValue::try_from_array(&values, row).map(lit).map_err(from_datafusion);
+    let within = column.clone().gt_eq(bound(values.null_count())?).and(column.clone().lt_eq(bound(values.len() - 1)?));
+    Ok(if has_null { within.or(column.is_null()) } else { within })
 }

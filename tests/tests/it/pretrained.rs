@@ -144,6 +144,17 @@ fn only_new_and_changed_sentences_are_tagged() {
 }
 
 #[test]
+fn a_model_of_scores_follows_a_tagger() {
+    let (_folder, mut client) = with_sentences(&["left"]);
+    client.run(
+        "CREATE MODEL tags ON token (label) USING tagger WITH (pretrained = 'tiny');
+         CREATE MODEL calibrated ON token (label) USING scores WITH (source = 'tags')",
+    );
+    client.run(&insert(1, "left Oslo"));
+    assert_eq!(client.rows(NAMES), ["101 | Oslo | LOC"]);
+}
+
+#[test]
 fn a_cancel_while_tagging_leaves_nothing_behind() {
     let (_folder, mut client) = with_sentences(&[["Byrons left Oslo"; 33].join(" ").as_str(); 4]);
     let own: Arc<OnceLock<Control>> = Arc::default();
