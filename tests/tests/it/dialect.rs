@@ -2,7 +2,9 @@
 
 use itertools::Itertools;
 use marginalia_query::Code;
-use marginalia_query::dialect::{self, Definition, Statement, TrainingSubject, parse, parse_query};
+use marginalia_query::dialect::{
+    self, Action, Definition, Insert, InsertSource, Statement, TrainingSubject, parse, parse_query,
+};
 use marginalia_tests::Client;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
@@ -97,6 +99,31 @@ fn a_mistake_in_a_definition_is_placed_in_the_statement() {
     client.run("CREATE TABLE t (a INT)");
     assert_eq!(client.error("SELECT 1;\nCREATE VIEW v AS SELECT b FROM t").position, Some((2, 25)));
     assert_eq!(client.error("SELECT 1;\nCREATE FACTOR f AS SELECT\n  b FROM t").position, Some((3, 3)));
+}
+
+#[test]
+fn a_long_text_parses_as_a_short_one_does() {
+    // Commas and semicolons inside strings and comments, so that some window ends in each kind.
+    let row = |id: usize| format!("({id}, 'é,;''{}', /* ,; */ $$,;$$) -- ,;", "x".repeat(id % 7));
+    let rows = (0..20_000).map(row).join("\n,");
+    let long = ",".repeat(200_000);
+    let sql = format!("INSERT INTO t VALUES {rows}\n,(0, '{long}', 1) RETURNING a, b; CREATE VIEW v AS SELECT 1, 2;");
+    let [Statement::Write(write), Statement::Define(view)] = &parse(&sql).unwrap()[..] else { panic!() };
+    let Action::Insert(Insert { source: InsertSource::Values(parsed), .. }) = &write.action else { panic!() };
+    assert_eq!((parsed.len(), write.returning.len()), (20_001, 2));
+    for (id, row) in parsed[..20_000].iter().enumerate() {
+        assert_eq!(
+            format!("{row:?}"),
+            format!(r#"[Number("{id}"), Text("é,;'{}"), {:?}]"#, "x".repeat(id % 7), row[2])
+        );
+    }
+    assert!(matches!(&**view, Definition::CreateView { sql, .. } if sql == "SELECT 1, 2"));
+
+    for (ending, place) in [(",(1, 2)", (20_001, 2)), (",(1, 2, 3 4)", (20_001, 11)), (",(1, 2, 'open", (20_001, 9))] {
+        let error = parse(&format!("INSERT INTO t VALUES {rows}\n{ending}")).unwrap_err();
+        assert_eq!((error.code, error.position), (Code::SYNTAX_ERROR, Some(place)), "{error}");
+    }
+    assert_eq!(parse(&format!("SELECT 1{}", ",1".repeat(600_000))).unwrap_err().code, Code::STATEMENT_TOO_COMPLEX);
 }
 
 #[test]

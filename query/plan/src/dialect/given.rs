@@ -46,19 +46,17 @@ fn misplaced(location: Location) -> Error {
 
 impl Parser<'_> {
     pub fn statement_with_given(&mut self) -> Result<Statement> {
-        let start = self.inner.index();
         let length = (0..).take_while(|&ahead| !matches!(self.peek(ahead), Token::SemiColon | Token::EOF)).count();
         let cuts: Vec<usize> = (1..length).filter(|&at| self.may_start_clause(at)).take(MAX_TRIES).collect();
         // `FROM coin GIVEN (SELECT true)` would also read as an alias with one typed column.
         let certain = |&at: &usize| *self.peek(at + 1) == Token::LParen && is_word(self.peek(at + 2), "SELECT");
         let mut failure = match (cuts.iter().any(certain), self.statement()) {
             (false, Ok(statement)) => return Ok(statement),
-            (true, Ok(_)) => misplaced(self.inner.token_at(start + cuts[0]).span.start),
+            (true, Ok(_)) => misplaced(self.inner.token_at(cuts[0]).span.start),
             (_, Err(error)) => error,
         };
-        self.seek(start + length);
         for cut in cuts {
-            let tokens = (start..start + length).map(|index| self.inner.token_at(index).clone()).collect();
+            let tokens = (0..length).map(|index| self.inner.token_at(index).clone()).collect();
             match self.statement_without(tokens, cut) {
                 Ok(statement) => return Ok(statement),
                 // The reading that got furthest is the likeliest to be what was meant.
@@ -77,7 +75,7 @@ impl Parser<'_> {
     }
 
     fn statement_without(&self, tokens: Vec<TokenWithSpan>, cut: usize) -> Result<Statement> {
-        let mut clause = Parser::new(self.source, tokens);
+        let mut clause = Parser::new(self.source, tokens)?;
         clause.seek(cut + 1);
         let condition = clause.expression()?;
         if !clause.at_end() && !FOLLOWERS.iter().any(|phrase| clause.at(phrase)) {
@@ -93,7 +91,7 @@ impl Parser<'_> {
         ));
         tokens.drain(cut..end);
 
-        let mut rest = Parser::new(self.source, tokens);
+        let mut rest = Parser::new(self.source, tokens)?;
         rest.given = Some(Given { condition, span, enclosure });
         let statement = rest.statement()?;
         if rest.given.is_some() { Err(misplaced(span.start)) } else { Ok(statement) }

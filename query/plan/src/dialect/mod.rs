@@ -12,7 +12,9 @@ mod models;
 mod nesting;
 mod parser;
 mod precedence;
+mod script;
 mod session;
+mod source;
 mod statement;
 mod tables;
 mod types;
@@ -21,8 +23,9 @@ mod writes;
 pub use datafusion::sql::sqlparser::ast;
 use marginalia_schema::{Code, Result};
 
+use self::parser::Parser;
 pub use self::parser::normalize;
-use self::parser::{Parser, Source};
+use self::source::Source;
 pub use self::statement::*;
 
 /// The most SQL text that one request may hold.
@@ -30,13 +33,7 @@ pub const MAX_SQL_BYTES: usize = 32 << 20;
 
 /// Parses statements that are separated by semicolons.
 pub fn parse(sql: &str) -> Result<Vec<Statement>> {
-    let source = Source::new(sql)?;
-    let mut parser = Parser::new(&source, source.tokens()?);
-    let mut statements = Vec::new();
-    while parser.skip_to_statement() {
-        statements.push(parser.statement_with_given()?);
-    }
-    Ok(statements)
+    script::statements(&Source::new(sql)?)
 }
 
 pub fn parse_query(sql: &str) -> Result<Query> {
@@ -48,7 +45,7 @@ pub fn parse_query(sql: &str) -> Result<Query> {
 
 pub fn parse_expression(sql: &str) -> Result<ast::Expr> {
     let source = Source::new(sql)?;
-    let mut parser = Parser::new(&source, source.tokens()?);
+    let mut parser = Parser::new(&source, source.tokens()?)?;
     let expression = parser.expression()?;
     parser.expect_end()?;
     Ok(expression)
@@ -57,7 +54,7 @@ pub fn parse_expression(sql: &str) -> Result<ast::Expr> {
 /// A column's default.
 pub fn parse_value(sql: &str) -> Result<Value> {
     let source = Source::new(sql)?;
-    Parser::new(&source, source.tokens()?).value()
+    Parser::new(&source, source.tokens()?)?.value()
 }
 
 /// A name as SQL text, in quotes unless it is plain.
@@ -77,12 +74,6 @@ pub fn quote_literal(text: &str) -> String {
 pub fn quote_table(name: &str) -> String {
     name.strip_prefix("weights.")
         .map_or_else(|| quote_identifier(name), |it| format!("weights.{}", quote_identifier(it)))
-}
-
-/// A name in the catalog as a name in a query: `weights.f` has two parts.
-pub fn object_name(table: &str) -> ast::ObjectName {
-    let parts = table.strip_prefix("weights.").map_or(vec![table], |factor| vec!["weights", factor]);
-    parts.into_iter().map(|part| ast::Ident::with_quote('"', part)).collect::<Vec<_>>().into()
 }
 
 /// The name in the catalog that a name in a query stands for.

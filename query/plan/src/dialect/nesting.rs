@@ -57,7 +57,6 @@ pub fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
             return Err(located(Code::STATEMENT_TOO_COMPLEX.error(message), token.span.start));
         }
         match &token.token {
-            Token::SemiColon => (level, outer) = Default::default(),
             Token::LParen | Token::LBracket if outer.len() == MAX_NESTING => {
                 return Err(located(too_nested(), token.span.start));
             }

@@ -1,17 +1,16 @@
 //! The cursor over tokens, and the choice of a statement by its first words.
 
-use std::cell::Cell;
-
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::keywords::{
     ALL_KEYWORDS, ALL_KEYWORDS_INDEX, Keyword, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS,
 };
 use datafusion::sql::sqlparser::parser::{self, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 use marginalia_schema::{Code, Error, Result};
 
 use super::given::Given;
-use super::{Definition, MAX_SQL_BYTES, ObjectKind, Options, Query, Statement, ast, catalog_name, nesting, precedence};
+use super::source::{START, Source};
+use super::{Definition, ObjectKind, Options, Query, Statement, ast, catalog_name, nesting, precedence};
 
 /// Statements of PostgreSQL that deserve a better answer than "syntax error".
 const UNSUPPORTED: &str = "ALTER ANALYZE CALL CHECKPOINT CLOSE CLUSTER COMMENT CREATE DECLARE DO DROP EXECUTE FETCH \
@@ -42,49 +41,7 @@ pub(super) fn located(error: Error, location: Location) -> Error {
     error.at(location.line, location.column)
 }
 
-pub(super) struct Source<'a> {
-    text: &'a str,
-    /// The last place looked up, and its offset in bytes. Look-ups mostly move forward.
-    cursor: Cell<(Location, usize)>,
-}
-
-impl<'a> Source<'a> {
-    const START: (Location, usize) = (Location { line: 1, column: 1 }, 0);
-
-    pub fn new(text: &'a str) -> Result<Self> {
-        if text.len() > MAX_SQL_BYTES {
-            let message = format!("the SQL text is longer than the limit of {} MiB", MAX_SQL_BYTES >> 20);
-            return Err(Code::PROGRAM_LIMIT_EXCEEDED.error(message).with_hint("Load rows from a file, or with COPY."));
-        }
-        // Editors on Windows start a file with a byte order mark.
-        Ok(Source { text: text.strip_prefix('\u{feff}').unwrap_or(text), cursor: Cell::new(Self::START) })
-    }
-
-    pub fn tokens(&self) -> Result<Vec<TokenWithSpan>> {
-        let mut tokens = Tokenizer::new(&PostgreSqlDialect {}, self.text)
-            .tokenize_with_location()
-            .map_err(|error| located(syntax_error(&error.message), error.location))?;
-        tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-        tokens.shrink_to_fit();
-        nesting::check_tokens(&tokens)?;
-        Ok(tokens)
-    }
-
-    fn offset(&self, wanted: Location) -> usize {
-        let (mut at, mut offset) = Some(self.cursor.get()).filter(|(at, _)| *at <= wanted).unwrap_or(Self::START);
-        for character in self.text[offset..].chars() {
-            if at >= wanted {
-                break;
-            }
-            at = if character == '\n' { Location::new(at.line + 1, 1) } else { Location::new(at.line, at.column + 1) };
-            offset += character.len_utf8();
-        }
-        self.cursor.set((at, offset));
-        offset
-    }
-}
-
-fn syntax_error(message: &str) -> Error {
+pub(super) fn syntax_error(message: &str) -> Error {
     let message = message.replacen("Expected:", "expected", 1).replacen("found:", "found", 1);
     Code::SYNTAX_ERROR.error(format!("syntax error: {}", message.replace("found EOF", "found the end of the text")))
 }
@@ -98,16 +55,11 @@ pub(super) struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    pub fn new(source: &'a Source<'a>, tokens: Vec<TokenWithSpan>) -> Self {
-        let end = tokens.last().map_or(Source::START.0, |token| token.span.end);
+    pub fn new(source: &'a Source<'a>, tokens: Vec<TokenWithSpan>) -> Result<Self> {
+        nesting::check_tokens(&tokens)?;
+        let end = tokens.last().map_or(START, |token| token.span.end);
         let inner = parser::Parser::new(&PostgreSqlDialect {}).with_recursion_limit(nesting::MAX_NESTING);
-        Parser { source, inner: inner.with_tokens_with_locations(tokens), given: None, end }
-    }
-
-    /// False at the end of the text.
-    pub fn skip_to_statement(&mut self) -> bool {
-        while self.inner.consume_token(&Token::SemiColon) {}
-        *self.peek(0) != Token::EOF
+        Ok(Parser { source, inner: inner.with_tokens_with_locations(tokens), given: None, end })
     }
 
     pub fn statement(&mut self) -> Result<Statement> {
@@ -280,7 +232,7 @@ impl<'a> Parser<'a> {
         read(self)?;
         let end = self.inner.get_current_token().span.end;
         let end = given_end.filter(|_| self.given.is_none()).map_or(end, |given_end| end.max(given_end));
-        Ok(self.source.text[self.source.offset(start)..self.source.offset(end)].to_owned())
+        Ok(self.source.slice(start, end).to_owned())
     }
 
     pub fn name(&mut self) -> Result<String> {

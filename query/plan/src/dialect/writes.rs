@@ -1,8 +1,8 @@
 //! `INSERT`, `UPDATE` and `DELETE`.
 
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::Token;
-use marginalia_schema::{Code, Result};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token};
+use marginalia_schema::{Code, Error, Result};
 
 use super::parser::{Parser, located};
 use super::{
@@ -69,10 +69,11 @@ impl Parser<'_> {
         let mut width = None;
         self.list(|parser| {
             let start = parser.location();
-            let row = parser.values()?;
+            let mut row = parser.values()?;
             if *width.get_or_insert(row.len()) != row.len() {
-                return Err(located(Code::SYNTAX_ERROR.error("VALUES lists must all be the same length"), start));
+                return Err(uneven_rows(start));
             }
+            row.shrink_to_fit();
             Ok(row)
         })
     }
@@ -154,6 +155,10 @@ impl Parser<'_> {
         let from = self.after(introduction, |parser| parser.list(|it| it.tree(|it| it.parse_table_and_joins())))?;
         Ok(Filter { from: from.unwrap_or_default(), condition: self.after("WHERE", Self::expression)? })
     }
+}
+
+pub fn uneven_rows(location: Location) -> Error {
+    located(Code::SYNTAX_ERROR.error("VALUES lists must all be the same length"), location)
 }
 
 /// `$1` is 0. The protocol counts parameters in 16 bits.
