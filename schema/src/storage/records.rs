@@ -77,7 +77,12 @@ fn read_declarations<T: DeserializeOwned>(
     records: Declarations,
 ) -> Result<BTreeMap<String, Arc<T>>, Fault> {
     let mut objects = BTreeMap::new();
-    for record in transaction.open_table(records)?.iter()? {
+    let records = match transaction.open_table(records) {
+        // The file is older than this kind of object.
+        Err(redb::TableError::TableDoesNotExist(_)) => return Ok(objects),
+        opened => opened?,
+    };
+    for record in records.iter()? {
         let (name, json) = record?;
         objects.insert(name.value().to_owned(), serde_json::from_str(json.value()).map_err(damaged)?);
     }
