@@ -10,6 +10,8 @@ use crate::{BATCH_WORLDS, Diagnosis, Factor, Graph, Mask, Method, Proposal, Requ
 
 /// At effort 0, elimination may cost this many bucket entries for each variable: about what chains would.
 const ENTRIES_PER_VARIABLE: usize = 1 << 15;
+/// Or this many times more. A tally's modes are known in advance, but chains may overlook one that tables make.
+const WITHOUT_TALLIES: usize = 8;
 /// The work that [`check`] may waste on dead ends.
 const CHECK_WORK: usize = 1 << 24;
 /// The effort at which elimination reaches its limit of memory, for a graph of any size.
@@ -133,7 +135,10 @@ impl<'a> Reduction<'a> {
         let order = order::thin(&model);
         let mut core = eliminate(model, &order)?;
         let scale = 4usize.pow(effort.min(FULL_EFFORT + 2));
-        let budget = ENTRIES_PER_VARIABLE * (core.len() as usize + 16) * scale;
+        let budget = if core.tallies.is_empty() { WITHOUT_TALLIES } else { 1 }
+            * ENTRIES_PER_VARIABLE
+            * (core.len() as usize + 16)
+            * scale;
         if core.len() > 0
             && let Some(tables) = expand(&core, budget)
             && let Some(order) = order::complete(&tables, budget, scale, stop)?

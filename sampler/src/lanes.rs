@@ -163,6 +163,7 @@ impl AddAssign for Lanes {
     #[inline(always)]
     fn add_assign(&mut self, other: Lanes) {
         *self = *self + other;
+        // A running total that stays in registers gets split among vectors of every width.
         std::hint::black_box(self);
     }
 }

@@ -5,12 +5,12 @@
 //! and drawn from 1,024 worlds at a time. The Metropolis-Hastings rule then corrects for exactly what was replaced: a
 //! poor fit costs rejections, never accuracy.
 
+use foldhash::{HashSet, HashSetExt};
 use itertools::Itertools;
 
-use super::experience::Experience;
-use super::groups::{self, WEAK};
+use super::experience::{Experience, Link};
+use super::groups::{self, Group, WEAK};
 use super::hub::Hub;
-
 use crate::Mask;
 use crate::chains::net::{Net, Terms};
 use crate::chains::record::CHAIN_WORLDS;
@@ -34,13 +34,13 @@ struct Compromise {
     shared: f64,
 }
 
-const COMPROMISES: [Compromise; 6] = [
+/// No strong table is ever given up. Proposals from such a model would gather all chains in that model's best mode,
+/// where they would agree, whether or not it is the true one's.
+const COMPROMISES: [Compromise; 4] = [
     Compromise { weak: WEAK / 8.0, shared: f64::INFINITY },
     Compromise { weak: WEAK / 8.0, shared: 0.4 },
     Compromise { weak: WEAK, shared: 0.1 },
     Compromise { weak: WEAK, shared: 0.0 },
-    Compromise { weak: 0.2, shared: 0.0 },
-    Compromise { weak: f64::INFINITY, shared: 0.0 },
 ];
 
 pub struct Block<'a> {
@@ -76,21 +76,27 @@ impl Supply {
 impl<'a> Block<'a> {
     /// The smallest come first.
     pub fn fit_all(net: &Net<'a>, experience: &Experience, stop: Stop) -> Result<Vec<Block<'a>>, Failure> {
-        let (mut blocks, mut groups) = (Vec::new(), groups::partition(net, experience, |link| link.strength));
-        // Remembered ties make blocks that reach every mode. Present ones make smaller blocks, which are accepted more often.
+        let (mut blocks, mut groups) = (Vec::new(), groups::partition(net, experience, Link::strength));
+        // Those blocks reach every mode. Present ties alone make smaller ones, which are accepted more often.
         if experience.disappointed {
             groups.extend(groups::partition(net, experience, |link| link.present));
-            groups = groups.into_iter().sorted().dedup().collect();
         }
-        while let Some(variables) = groups.pop() {
+        let mut tried = HashSet::new();
+        while let Some(Group { members, parts }) = groups.pop() {
             poll(stop)?;
+            let variables = members.into_iter().sorted_unstable().dedup().collect_vec();
+            if !tried.insert(variables.clone()) {
+                continue;
+            }
             let fits = COMPROMISES.iter().map(|&compromise| Block::fit(net, &variables, compromise, experience, stop));
-            let Some(block) = fits.filter_map(Result::transpose).next().transpose()? else { continue };
+            let Some(block) = fits.filter_map(Result::transpose).next().transpose()? else {
+                groups.extend(parts);
+                continue;
+            };
             // Tallies that share a hub also get a block each, in which to part ways.
             let sharing = block.hubs.iter().filter(|hub| hub.tallies.len() > 1).flat_map(|hub| &hub.tallies);
-            let members =
-                sharing.map(|&tally| net.model.tallies[tally as usize].members.iter().copied().sorted().collect_vec());
-            groups.extend(members.filter(|members| members.len() < variables.len()));
+            let members = sharing.map(|&tally| net.model.tallies[tally as usize].members.clone());
+            groups.extend(members.map(|members| Group { members, parts: Vec::new() }));
             blocks.push(block);
         }
         blocks.sort_by_key(|block| block.variables.len());
@@ -100,7 +106,6 @@ impl<'a> Block<'a> {
     fn fit(
         net: &Net<'a>,
         variables: &[u32],
-
         Compromise { weak, shared }: Compromise,
         experience: &Experience,
         stop: Stop,
@@ -130,7 +135,7 @@ impl<'a> Block<'a> {
         let mut fields = Ragged::filled(net.model.sizes(variables), 0.0);
         for index in std::mem::take(&mut replaced.potentials) {
             let (potential, link) = (&net.model.potentials[index as usize], &experience.links[index as usize]);
-            if let Some(scope) = local(&potential.scope).filter(|_| link.strength > weak) {
+            if let Some(scope) = local(&potential.scope).filter(|_| link.strength() > weak) {
                 model.add(&scope, potential.weights.clone());
                 continue;
             }

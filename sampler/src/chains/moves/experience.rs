@@ -8,9 +8,6 @@ use crate::lanes::{LANES, Lanes};
 use crate::model::{Model, Potential};
 use crate::ragged::Ragged;
 
-/// The share of a table's strength that outlasts a new record. Once all chains are in one mode, the tables that hold
-/// them there look weak, yet a block needs those tables to propose any other mode.
-const MEMORY: f64 = 0.7;
 /// Each variable is believed to have spent this many worlds evenly on all its values.
 const UNSEEN_WORLDS: f64 = 0.5;
 
@@ -34,11 +31,11 @@ impl Experience {
         self.beliefs = Ragged::from_rows(record.worlds.rows().map(|values| {
             values.iter().map(|worlds| (f64::from(worlds.count()) + UNSEEN_WORLDS / values.len() as f64) / total)
         }));
-        let links = net.model.potentials.iter().map(|potential| Link::measure(net.model, potential, &self.beliefs));
-        let former = std::mem::replace(&mut self.links, links.collect());
-        for (link, former) in self.links.iter_mut().zip(former) {
-            link.strength = link.strength.max(MEMORY * former.strength);
-        }
+        let links = net.model.potentials.iter().enumerate().map(|(index, potential)| {
+            let innate = self.links.get(index).map_or_else(|| innate(net.model, potential), |link| link.innate);
+            Link::measure(net.model, potential, &self.beliefs, innate)
+        });
+        self.links = links.collect();
     }
 
     /// Multiplies the limits on a block: chains that stay apart lack a move that is larger than any they have.
@@ -47,44 +44,70 @@ impl Experience {
     }
 }
 
-/// One table, as it acts where the chains are.
+/// How one table ties its variables, as their mutual information.
 pub struct Link {
-    /// The mutual information of its variables.
+    /// Where the chains are.
     pub present: f64,
-    /// The same, or what is left of an earlier, larger one.
-    pub strength: f64,
+    /// If nothing else read the variables but their priors.
+    innate: f64,
     /// For each of its variables, the log weights that stand in for the table when the others are not looked at.
     pub fields: Ragged<f64>,
 }
 
 impl Link {
+    /// Once all chains are in one mode, the tables that hold them there look weak, yet any other mode depends on them.
+    pub fn strength(&self) -> f64 {
+        self.present.max(self.innate)
+    }
+
     /// Scales each axis of the table until its marginals are the `beliefs` (iterative proportional fitting). What the
     /// scale does not explain of a belief is the table's own pull.
-    fn measure(model: &Model, potential: &Potential, beliefs: &Ragged<f64>) -> Link {
+    fn measure(model: &Model, potential: &Potential, beliefs: &Ragged<f64>, innate: f64) -> Link {
         let largest = potential.weights.iter().copied().fold(f64::MIN, f64::max);
         let mut joint = potential.weights.iter().map(|weight| (weight - largest).max(-40.0).exp()).collect_vec();
         let mut fields = Ragged::filled(model.sizes(&potential.scope), 1.0);
         let mut marginal = Vec::new();
         for (_, (axis, &variable)) in (0..4).cartesian_product((0..).zip(&potential.scope)) {
             let (belief, stride) = (&beliefs[variable], model.stride(&potential.scope, variable));
-            marginal.clear();
-            marginal.resize(belief.len(), 0.0);
-            for (slice, value) in joint.chunks(stride).zip((0..belief.len()).cycle()) {
-                marginal[value] += slice.iter().sum::<f64>();
-            }
+            sum_to_axis(&joint, stride, belief.len(), &mut marginal);
             marginal.iter_mut().zip(belief).for_each(|(marginal, belief)| *marginal = belief / *marginal);
             for (slice, ratio) in joint.chunks_mut(stride).zip(marginal.iter().cycle()) {
                 slice.iter_mut().for_each(|entry| *entry *= ratio);
             }
             fields[axis].iter_mut().zip(&marginal).for_each(|(scale, ratio)| *scale *= ratio);
         }
-        let mut strength = -entropy(&joint);
+        let mut present = -entropy(&joint);
         for (axis, &variable) in (0..).zip(&potential.scope) {
             fields[axis].iter_mut().zip(&beliefs[variable]).for_each(|(scale, belief)| *scale = (belief / *scale).ln());
-            strength += entropy(&beliefs[variable]);
+            present += entropy(&beliefs[variable]);
         }
-        Link { present: strength, strength, fields }
+        Link { present, innate, fields }
     }
+}
+
+fn innate(model: &Model, potential: &Potential) -> f64 {
+    let mut joint = potential.weights.to_vec();
+    for &variable in &potential.scope {
+        let slices =
+            joint.chunks_mut(model.stride(&potential.scope, variable)).zip(model.priors[variable].iter().cycle());
+        slices.for_each(|(slice, prior)| slice.iter_mut().for_each(|entry| *entry += prior));
+    }
+    let largest = joint.iter().copied().fold(f64::MIN, f64::max);
+    joint.iter_mut().for_each(|entry| *entry = (*entry - largest).exp());
+    let total: f64 = joint.iter().sum();
+    joint.iter_mut().for_each(|entry| *entry /= total);
+    let mut marginal = Vec::new();
+    let entropies = potential.scope.iter().map(|&variable| {
+        sum_to_axis(&joint, model.stride(&potential.scope, variable), model.size(variable), &mut marginal);
+        entropy(&marginal)
+    });
+    entropies.sum::<f64>() - entropy(&joint)
+}
+
+fn sum_to_axis(joint: &[f64], stride: usize, size: usize, marginal: &mut Vec<f64>) {
+    marginal.clear();
+    marginal.resize(size, 0.0);
+    joint.chunks(stride).zip((0..size).cycle()).for_each(|(slice, value)| marginal[value] += slice.iter().sum::<f64>());
 }
 
 pub fn entropy(probabilities: &[f64]) -> f64 {

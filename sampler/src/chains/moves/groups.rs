@@ -19,23 +19,31 @@ const LOOSE_ENOUGH: f64 = 1.5;
 const MOST_BULK: usize = 96;
 const TALLY_BULK: usize = 6;
 
+/// Variables that should move together.
+#[derive(Default)]
+pub struct Group {
+    pub members: Vec<u32>,
+    /// The smaller groups to make do with, if this one cannot be afforded.
+    pub parts: Vec<Group>,
+}
+
 /// A set of variables on its way to becoming a block.
 #[derive(Default)]
-struct Group {
+struct Growth {
     members: Vec<u32>,
     bulk: usize,
     has_tally: bool,
     /// The largest of its subgroups, perhaps itself, that are loose enough to be blocks.
-    blocks: Vec<Vec<u32>>,
+    blocks: Vec<Group>,
     /// The strength of its ties to each other group.
     ties: BTreeMap<u32, f64>,
 }
 
-/// The variables of each block, sorted. Starting from tallies and lone variables, groups merge by their strongest ties.
-pub fn partition(net: &Net, experience: &Experience, strength: fn(&Link) -> f64) -> Vec<Vec<u32>> {
+/// Starting from tallies and lone variables, groups merge by their strongest ties.
+pub fn partition(net: &Net, experience: &Experience, strength: fn(&Link) -> f64) -> Vec<Group> {
     let (model, beliefs) = (net.model, &experience.beliefs);
     let mut homes = (0..model.len()).collect_vec();
-    let mut groups = (0..model.len()).map(|x| Group { members: vec![x], bulk: 1, ..Group::default() }).collect_vec();
+    let mut groups = (0..model.len()).map(|x| Growth { members: vec![x], bulk: 1, ..Growth::default() }).collect_vec();
     let mut ties = BTreeMap::new();
     for tally in &model.tallies {
         let home = groups.len() as u32;
@@ -45,12 +53,12 @@ pub fn partition(net: &Net, experience: &Experience, strength: fn(&Link) -> f64)
                 ties.insert((former, home), 1e3);
             }
         }
-        groups.push(Group {
+        groups.push(Growth {
             members: tally.members.clone(),
             bulk: TALLY_BULK,
             has_tally: true,
-            blocks: vec![tally.members.clone()],
-            ..Group::default()
+            blocks: vec![Group { members: tally.members.clone(), parts: Vec::new() }],
+            ..Growth::default()
         });
     }
     for (potential, link) in model.potentials.iter().zip(&experience.links) {
@@ -82,11 +90,10 @@ pub fn partition(net: &Net, experience: &Experience, strength: fn(&Link) -> f64)
         other.ties.into_iter().for_each(|(end, strength)| *group.ties.entry(end).or_insert(0.0) += strength);
         group.ties.retain(|&end, _| partition.root(end) != root);
         if group.has_tally || group.ties.values().sum::<f64>() <= LOOSE_ENOUGH {
-            group.blocks = vec![group.members.clone()];
+            group.blocks = vec![Group { members: group.members.clone(), parts: std::mem::take(&mut group.blocks) }];
         }
     }
-    let blocks = groups.into_iter().flat_map(|group| group.blocks);
-    blocks.map(|members| members.into_iter().sorted_unstable().dedup().collect()).collect()
+    groups.into_iter().flat_map(|group| group.blocks).collect()
 }
 
 /// Parts the sorted `tallies` into bundles, joining two if `potentials` tie them by more than `shared` for each member
@@ -94,7 +101,8 @@ pub fn partition(net: &Net, experience: &Experience, strength: fn(&Link) -> f64)
 pub fn bundle(net: &Net, links: &[Link], tallies: &[u32], potentials: &[u32], shared: f64) -> Vec<Vec<u32>> {
     let places = |variable: u32| net.tallies[variable].iter().filter_map(|tally| tallies.binary_search(tally).ok());
     let members = |place: usize| &net.model.tallies[tallies[place] as usize].members;
-    let tables = potentials.iter().map(|&x| (&net.model.potentials[x as usize].scope[..], links[x as usize].strength));
+    let tables =
+        potentials.iter().map(|&x| (&net.model.potentials[x as usize].scope[..], links[x as usize].strength()));
     let overlaps = (0..tallies.len()).flat_map(members).map(|member| (std::slice::from_ref(member), 1.0));
     let mut ties = BTreeMap::new();
     for (scope, strength) in tables.chain(overlaps).filter(|_| shared.is_finite()) {
