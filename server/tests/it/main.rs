@@ -12,3 +12,4 @@ mod operations;
 mod protocol;
 mod security;
 mod soak;
+mod threads;

@@ -85,3 +85,13 @@ fn an_answer_that_runs_out_of_time_is_marked() {
     let reply = coins(3, "SET tolerance = 0.0001; SET time_budget = 0").run("SELECT id FROM coin WHERE heads");
     assert_eq!((reply.rows.len(), reply.converged), (3, Some(false)));
 }
+
+#[test]
+fn explain_tells_what_runs_world_by_world_and_where_the_time_went() {
+    let mut client = coins(3, "");
+    let mut explain = |query: &str| client.rows(query).join("\n");
+    assert!(explain("EXPLAIN SELECT id FROM coin WHERE heads EXCEPT ALL SELECT 1").contains("(incremental)"));
+    assert!(explain("EXPLAIN SELECT rank() OVER (ORDER BY heads) FROM coin").contains("World by world: Window"));
+    let analyzed = explain("EXPLAIN ANALYZE SELECT count(*) FROM coin WHERE heads");
+    assert!(analyzed.contains("Worlds: 1024, converged") && analyzed.contains("Time in sampling"), "{analyzed}");
+}

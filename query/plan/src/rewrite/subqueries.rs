@@ -11,7 +11,7 @@ use datafusion::functions_aggregate::expr_fn::{count, max};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit, not, when,
+    Expr, FetchType, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit, not, when,
 };
 
 use super::correlation::{Correlation, Unnested};
@@ -118,6 +118,7 @@ fn unnest_values(plan: LogicalPlan, names: &FreshNames) -> Result<LogicalPlan> {
 fn scalar(outer: &LogicalPlan, input: &mut LogicalPlan, subquery: &LogicalPlan, names: &FreshNames) -> Result<Expr> {
     let value = Expr::from(subquery.schema().qualified_field(0));
     let single = has_one_row(subquery);
+    let limited = matches!(subquery, LogicalPlan::Limit(limit) if matches!(limit.get_fetch_type()?, FetchType::Literal(Some(..=1))));
     let subquery = match single {
         true => subquery.clone(),
         false => LogicalPlanBuilder::from(subquery.clone())
@@ -127,7 +128,7 @@ fn scalar(outer: &LogicalPlan, input: &mut LogicalPlan, subquery: &LogicalPlan, 
     let rows = Rows::new(outer, &subquery, false, names)?;
     *input = rows.join(input.clone(), JoinType::Inner, None)?;
     let row_count = || Expr::from(rows.plan.schema().qualified_field(1));
-    Ok(if single { rows.value } else { Builtin::OnlyRow.call(vec![rows.value.clone(), row_count()]) })
+    Ok(if single || limited { rows.value } else { Builtin::OnlyRow.call(vec![rows.value.clone(), row_count()]) })
 }
 
 fn has_one_row(plan: &LogicalPlan) -> bool {

@@ -1,0 +1,39 @@
+"""Queries over all worlds, beside DuckDB over one."""
+
+import json
+import statistics
+import tempfile
+
+import duckdb
+from corpus import Corpus
+from server import Server, seconds
+
+OPERATORS = {
+    "anti join": """SELECT DISTINCT sent_id FROM token a WHERE label = 'B-PER' AND doc_id < 100
+        AND NOT EXISTS (SELECT 1 FROM token b WHERE b.sent_id = a.sent_id AND b.label = 'B-ORG')""",
+    "except": "SELECT string FROM token WHERE label = 'B-PER' EXCEPT SELECT string FROM token WHERE label = 'B-ORG'",
+    "count distinct": "SELECT count(DISTINCT string) FROM token WHERE label = 'B-PER'",
+    "sum by group": "SELECT doc_id, sum(length(string)) FROM token WHERE label = 'B-PER' GROUP BY doc_id",
+    "min by group": "SELECT doc_id, min(string) FROM token WHERE label = 'B-PER' GROUP BY doc_id",
+}
+
+
+def run(corpus: Corpus, size: int) -> None:
+    tokens = corpus.tokens(size)
+    with Server() as server, tempfile.NamedTemporaryFile(suffix=".csv") as world:
+        ready = seconds(corpus.set_up, server, tokens)
+        ready += sum(seconds(lambda query=query: server.raw(query, time_budget=1200)) for query in corpus.queries().values())
+        peak = server.peak_gib()
+        world.write(server.request("/sql", b"SELECT * FROM current_world('token')", {"Content-Type": "text/plain", "Accept": "text/csv"}))
+        world.flush()
+        duck = duckdb.connect()
+        load = seconds(duck.execute, f"CREATE TABLE token AS FROM read_csv('{world.name}', quote = '\"', escape = '\"')")
+        print(f"{size:,} tokens: file to first answers {ready:.1f} s, {ready / load:.0f}x DuckDB's load; peak {peak:.2f} GiB\n")
+        print("| Query | All worlds | DuckDB, one world | Ratio | Converged |\n|---|---|---|---|---|")
+        for name, query in (corpus.queries() | OPERATORS).items():
+            # A new constant in each run, so that no answer can be remembered.
+            runs = [f"WITH part AS (SELECT * FROM token WHERE doc_id <> {n}) " + query.replace(" token", " part") for n in range(5)]
+            ours = statistics.median(seconds(server.raw, sql) for sql in runs)
+            theirs = statistics.median(seconds(lambda sql=sql: duck.execute(f"SELECT DISTINCT * FROM ({sql})").fetchall()) for sql in runs)
+            converged = json.loads(server.raw(query))["converged"]
+            print(f"| {name} | {ours * 1e3:.0f} ms | {theirs * 1e3:.0f} ms | {ours / theirs:.1f} | {converged} |", flush=True)
