@@ -27,6 +27,7 @@ mod pg_catalog;
 mod result_cache;
 mod select;
 mod session;
+mod train;
 mod write;
 mod writer;
 

@@ -26,6 +26,7 @@ mod exact;
 mod graph;
 mod ladder;
 mod lanes;
+pub mod learn;
 mod mask;
 mod model;
 mod partition;

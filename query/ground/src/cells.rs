@@ -125,6 +125,11 @@ impl Cells {
         self.states[cell as usize] == FREE
     }
 
+    #[inline]
+    pub fn are_free_and_distinct(&self, cells: &[u32]) -> bool {
+        cells.iter().enumerate().all(|(at, cell)| self.is_free(*cell) && !cells[..at].contains(cell))
+    }
+
     pub fn evidence(&self, cell: u32) -> Option<u32> {
         Some(self.states[cell as usize]).filter(|&state| state < ABSENT)
     }

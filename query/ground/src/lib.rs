@@ -9,6 +9,8 @@
 //!
 //! Evidence is conditioned away, and what stays connected is a [`Component`]. After a write, `slices` finds the
 //! [`Region`] of rows whose factors may have changed, and only that is grounded again.
+//!
+//! For `TRAIN`, `training` grounds learned factors in the same two ways, to features in place of weights.
 
 mod cells;
 mod component;
@@ -18,9 +20,11 @@ mod model;
 mod residual;
 mod slices;
 mod terms;
+mod training;
 
 pub use cells::{ColumnId, Run, describe_cells};
 pub use component::Component;
 pub use factor::{factor_query, given_plan};
 pub use model::{GIVEN, Grounder, Model};
 pub use slices::Region;
+pub use training::{Target, Training};

@@ -52,7 +52,7 @@ pub(crate) struct Planned {
 }
 
 impl Planned {
-    fn columns(&self) -> BTreeSet<ColumnId> {
+    pub fn columns(&self) -> BTreeSet<ColumnId> {
         let mut columns = BTreeSet::new();
         for (scan, stored) in stored_scans(&self.plan) {
             let uncertain = stored.projection(&scan).into_iter().filter(|&column| stored.is_uncertain(column));
@@ -62,7 +62,7 @@ impl Planned {
     }
 
     /// Places in a factor's text would be taken for places in the statement that is running.
-    fn blamed(name: &str, error: Error) -> Error {
+    pub fn blamed(name: &str, error: Error) -> Error {
         let is_named =
             [Code::CHECK_VIOLATION, Code::QUERY_CANCELED].contains(&error.code) || error.message.starts_with("factor ");
         if is_named || name == GIVEN {
@@ -119,7 +119,11 @@ impl<'a> Model<'a> {
 
     pub fn ground(&self, region: &Region) -> Result<Vec<Arc<Component>>> {
         let cells = Cells::new(self.grounder.catalog, region)?;
-        let mut terms = Terms::new(&cells, self.grounder.catalog);
+        Ok(Component::assemble(self.terms(region, &cells)?))
+    }
+
+    pub(crate) fn terms<'b>(&'b self, region: &Region, cells: &'b Cells) -> Result<Terms<'b>> {
+        let mut terms = Terms::new(cells, self.grounder.catalog);
         for (done, factor) in self.factors.iter().enumerate().filter(|(_, factor)| !factor.untrained) {
             let Some(restriction) = region.restriction(&factor.name) else { continue };
             self.grounder.control.progress(Progress {
@@ -136,6 +140,6 @@ impl<'a> Model<'a> {
             };
             grounded.map_err(|error| Planned::blamed(&factor.name, error))?;
         }
-        Ok(Component::assemble(terms))
+        Ok(terms)
     }
 }

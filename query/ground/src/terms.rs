@@ -67,7 +67,7 @@ pub enum Tabulated {
 
 /// What a table's axis is tied to.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Axis {
+pub enum Axis {
     Evidence(u32),
     /// An index among the term's distinct free cells.
     Free(usize),
@@ -109,21 +109,15 @@ impl<'a> Terms<'a> {
     #[inline]
     pub fn add_table(&mut self, table: Tabulated, cells: &[u32]) -> Result<()> {
         let Tabulated::Potential(number) = table else { return Ok(()) };
-        if cells.iter().enumerate().all(|(axis, cell)| self.cells.is_free(*cell) && !cells[..axis].contains(cell)) {
+        if self.cells.are_free_and_distinct(cells) {
             return self.push(number, cells, cells);
         }
-        let mut free = Vec::new();
-        let mut axis = |&cell: &u32| match self.cells.evidence(cell) {
-            Some(value) => Axis::Evidence(value),
-            None => Axis::Free(free.iter().position(|&seen| seen == cell).unwrap_or_else(|| {
-                free.push(cell);
-                free.len() - 1
-            })),
-        };
-        let key = (number, cells.iter().map(&mut axis).collect::<Vec<_>>());
+        let (axes, free) = tie_axes(self.cells, cells);
+        let key = (number, axes);
         let conditioned = self.conditioned.get(&key).copied().unwrap_or_else(|| {
             let Form::Table(table) = &self.potentials[number as usize].form else { unreachable!("it was tabulated") };
-            let (shape, weights) = condition(table, &key.1, free.len());
+            let (shape, entries) = condition(table.shape(), &key.1, free.len());
+            let weights: Vec<f64> = entries.into_iter().map(|entry| table.log_weights()[entry]).collect();
             let conditioned = self.tabulate(&shape, &weights);
             self.conditioned.insert(key, conditioned);
             conditioned
@@ -216,10 +210,23 @@ impl<'a> Terms<'a> {
     }
 }
 
-/// The table over its distinct free cells.
-fn condition(table: &Table, axes: &[Axis], free: usize) -> (Vec<u32>, Vec<f64>) {
+/// What each axis of a table over `scope` is tied to, and the distinct free cells.
+pub fn tie_axes(cells: &Cells, scope: &[u32]) -> (Vec<Axis>, Vec<u32>) {
+    let mut free = Vec::new();
+    let axis = |&cell: &u32| match cells.evidence(cell) {
+        Some(value) => Axis::Evidence(value),
+        None => Axis::Free(free.iter().position(|&seen| seen == cell).unwrap_or_else(|| {
+            free.push(cell);
+            free.len() - 1
+        })),
+    };
+    (scope.iter().map(axis).collect(), free)
+}
+
+/// The shape of a table over its distinct free cells, and the old place of each of its entries.
+pub fn condition(sizes: &[u32], axes: &[Axis], free: usize) -> (Vec<u32>, Vec<usize>) {
     let (mut shape, mut strides, mut offset, mut stride) = (vec![0; free], vec![0; free], 0, 1);
-    for (axis, &size) in axes.iter().zip(table.shape()).rev() {
+    for (axis, &size) in axes.iter().zip(sizes).rev() {
         match *axis {
             Axis::Evidence(value) => offset += value as usize * stride,
             Axis::Free(cell) => (shape[cell], strides[cell]) = (size, strides[cell] + stride),
@@ -229,7 +236,7 @@ fn condition(table: &Table, axes: &[Axis], free: usize) -> (Vec<u32>, Vec<f64>) 
     let entries = shape.iter().zip(strides).fold(vec![offset], |entries, (&size, stride)| {
         entries.iter().flat_map(|entry| (0..size as usize).map(move |value| entry + value * stride)).collect()
     });
-    (shape, entries.into_iter().map(|entry| table.log_weights()[entry]).collect())
+    (shape, entries)
 }
 
 /// How a message names some factors.

@@ -63,7 +63,9 @@ pub fn execute(execution: &Execution, definition: &Definition) -> Result<(Catalo
             catalog = model::create(execution, request)?;
             "CREATE MODEL".into()
         }
-        Definition::Train { .. } => return Err(Code::FEATURE_NOT_SUPPORTED.error("TRAIN is not supported")),
+        Definition::Train { subject, options } => {
+            format!("TRAIN {}", crate::train::execute(execution, &mut catalog, subject, options)?)
+        }
     };
     Ok((catalog, tag))
 }

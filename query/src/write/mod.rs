@@ -16,7 +16,7 @@ use marginalia_schema::{Catalog, Result, Table};
 
 pub use self::load::{Load, Loaded};
 use self::update::Matches;
-pub use self::update::for_each_row;
+pub use self::update::{for_each_row, for_rows};
 use crate::execution::Execution;
 use crate::{Description, Output};
 

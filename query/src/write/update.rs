@@ -159,9 +159,22 @@ impl Matches {
 
 /// An expression's value in each live row of a table, in order.
 pub fn for_each_row(execution: &Execution, table: &Table, expression: &Expr) -> Result<ArrayRef> {
-    let (name, filter) = (&table.name, Filter::default());
+    Ok(for_rows(execution, table, [expression], None)?.1.remove(0))
+}
+
+/// The rows that meet a condition, in order, and the values of some expressions in them.
+pub fn for_rows<'a>(
+    execution: &Execution,
+    table: &Table,
+    expressions: impl IntoIterator<Item = &'a Expr>,
+    condition: Option<&Expr>,
+) -> Result<(Vec<u32>, Vec<ArrayRef>)> {
+    let (name, filter) = (&table.name, Filter { condition: condition.cloned(), ..Filter::default() });
     let action = Action::Delete { filter: filter.clone() };
     let write = Write { with: None, table: name.clone(), alias: name.clone(), action, returning: Vec::new() };
-    let assignment = Assignment { column: String::new(), value: Value::Expression(Box::new(expression.clone())) };
-    Ok(Matches::find(execution, &query(&write, table, &[assignment], &filter)?)?.computed.remove(0))
+    let assignment =
+        |value: &Expr| Assignment { column: String::new(), value: Value::Expression(Box::new(value.clone())) };
+    let assignments = expressions.into_iter().map(assignment).collect_vec();
+    let Matches { rows, computed } = Matches::find(execution, &query(&write, table, &assignments, &filter)?)?;
+    Ok((rows, computed))
 }

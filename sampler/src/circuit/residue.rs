@@ -133,6 +133,16 @@ impl Residue {
         hasher.finish()
     }
 
+    /// The same circuit, with each finite log weight multiplied.
+    pub(crate) fn scaled(&self, times: f64) -> Residue {
+        let mut scaled = self.clone();
+        for Score { slope, cases } in scaled.scores.iter_mut().flatten().map(|score| &mut **score) {
+            let weights = cases.listed.iter_mut().map(|case| &mut case.1).chain([&mut cases.otherwise]);
+            weights.map(|weight| &mut weight.finite).chain([slope]).for_each(|finite| *finite *= times);
+        }
+        scaled
+    }
+
     /// Whether some value of some gate is impossible.
     pub fn forbids(&self) -> bool {
         self.forbids

@@ -9,5 +9,6 @@ mod pretrained;
 mod scripts;
 mod sessions;
 mod storage;
+mod training;
 mod trust;
 mod writes;

@@ -13,7 +13,7 @@
 //! ordinary queries, and DataFusion runs them.
 
 mod flatten;
-mod pairs;
+pub mod pairs;
 mod split;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
@@ -24,7 +24,7 @@ use marginalia_views::Consolidated;
 use rayon::slice::ParallelSliceMut;
 
 pub use self::flatten::{Conjunctive, flatten};
-use self::split::Split;
+pub use self::split::{Split, connected};
 use crate::Grounder;
 use crate::terms::{Tabulated, Terms};
 
@@ -33,10 +33,7 @@ pub fn ground(query: &Conjunctive, grounder: &Grounder, terms: &mut Terms) -> Re
     if pairs::try_ground(&split, grounder, terms)? {
         return Ok(());
     }
-    split.refuse_cross_join(grounder)?;
-    let rows: Vec<Expr> = split.variables.iter().map(|variable| variable.row()).collect();
-    let plan = split.skeleton(&split.leaves, &split.conditions, [rows, split.signature.clone()].concat())?;
-    let skeleton = Skeleton::run(plan, split.variables.len(), grounder)?;
+    let skeleton = Skeleton::of(&split, grounder)?;
     let (shape, mut tables) = (split.shape(), Vec::new());
     for_each_table(&split, &skeleton, grounder, |weights| tables.push(terms.tabulate(&shape, weights)))?;
 
@@ -60,14 +57,22 @@ pub fn ground(query: &Conjunctive, grounder: &Grounder, terms: &mut Terms) -> Re
     Ok(())
 }
 
-struct Skeleton {
+pub struct Skeleton {
     /// The leading columns of the rows, and the number of each row's signature.
-    blocks: Vec<(Vec<ArrayRef>, Vec<u32>)>,
-    signatures: Vec<ArrayRef>,
-    signature_count: usize,
+    pub blocks: Vec<(Vec<ArrayRef>, Vec<u32>)>,
+    pub signatures: Vec<ArrayRef>,
+    pub signature_count: usize,
 }
 
 impl Skeleton {
+    /// Its leading columns are the rows of the variables.
+    pub fn of(split: &Split, grounder: &Grounder) -> Result<Self> {
+        split.refuse_cross_join(grounder)?;
+        let rows: Vec<Expr> = split.variables.iter().map(|variable| variable.row()).collect();
+        let plan = split.skeleton(&split.leaves, &split.conditions, [rows, split.signature.clone()].concat())?;
+        Skeleton::run(plan, split.variables.len(), grounder)
+    }
+
     /// The plan's columns after the `leading` ones are the signature.
     fn run(plan: LogicalPlan, leading: usize, grounder: &Grounder) -> Result<Self> {
         let plan = grounder.executor.optimize(plan)?;

@@ -25,43 +25,56 @@ struct Pairs {
     ordered: bool,
 }
 
+/// The rows of such a factor's groups.
+pub struct Members {
+    /// Its leading columns are the row, and then the group's key.
+    pub skeleton: Skeleton,
+    /// Each pair occurs in both orders.
+    pub ordered: bool,
+}
+
+impl Members {
+    /// `None` if the factor is not of this kind.
+    pub fn of(split: &Split, grounder: &Grounder) -> Result<Option<Members>> {
+        let Some(pairs) = recognize(split) else { return Ok(None) };
+        let variable = &split.variables[0];
+        let outputs = [vec![variable.row()], pairs.groups.clone(), pairs.signature].concat();
+        let plan = split.skeleton(&[variable.leaf].into(), &pairs.filters, outputs)?;
+        Ok(Some(Members { skeleton: Skeleton::run(plan, 1 + pairs.groups.len(), grounder)?, ordered: pairs.ordered }))
+    }
+
+    /// Each group of two or more: its cells in order, and its signature.
+    pub fn groups(&self, number: impl Fn(u32) -> u32) -> Result<Vec<(Vec<u32>, u32)>> {
+        let (mut groups, mut cells) = (RowIndex::default(), Vec::new());
+        for (columns, signatures) in &self.skeleton.blocks {
+            let keys = fingerprints(&columns[1..], signatures.len())?;
+            let rows = keys.into_iter().zip(columns[0].as_primitive::<UInt32Type>().values()).zip(signatures);
+            cells.extend(rows.map(|((key, &row), &signature)| (groups.insert(key).0 as u32, number(row), signature)));
+        }
+        cells.sort_unstable();
+        let groups = cells.chunk_by(|a, b| a.0 == b.0).filter(|group| group.len() > 1);
+        Ok(groups.map(|group| (group.iter().map(|member| member.1).collect(), group[0].2)).collect())
+    }
+}
+
 /// False, with nothing added, if the factor is not of this kind.
 pub fn try_ground(split: &Split, grounder: &Grounder, terms: &mut Terms) -> Result<bool> {
-    let Some(pairs) = recognize(split) else { return Ok(false) };
-    let (variable, size) = (&split.variables[0], split.shape()[0] as usize);
-    let outputs = [vec![variable.row()], pairs.groups.clone(), pairs.signature].concat();
-    let members = Skeleton::run(
-        split.skeleton(&[variable.leaf].into(), &pairs.filters, outputs)?,
-        1 + pairs.groups.len(),
-        grounder,
-    )?;
-    let (mut tables, mut symmetric) = (Vec::new(), true);
-    for_each_table(split, &members, grounder, |weights| {
+    let Some(members) = Members::of(split, grounder)? else { return Ok(false) };
+    let (size, mut tables, mut symmetric) = (split.shape()[0] as usize, Vec::new(), true);
+    for_each_table(split, &members.skeleton, grounder, |weights| {
         let mirrored = |entry: usize| weights[entry % size * size + entry / size];
         let table: Vec<f64> = (0..weights.len())
-            .map(|entry| weights[entry] + if pairs.ordered { mirrored(entry) } else { 0.0 })
+            .map(|entry| weights[entry] + if members.ordered { mirrored(entry) } else { 0.0 })
             .collect();
-        symmetric &= pairs.ordered || (0..weights.len()).all(|entry| weights[entry] == mirrored(entry));
+        symmetric &= members.ordered || (0..weights.len()).all(|entry| weights[entry] == mirrored(entry));
         tables.push(table);
     })?;
-    if !symmetric {
-        return Ok(false);
+    if symmetric {
+        for (cells, signature) in members.groups(terms.cells.numbering(split.variables[0].id))? {
+            terms.add_tally(size, &tables[signature as usize], &cells)?;
+        }
     }
-    let (number, mut groups, mut cells) = (terms.cells.numbering(variable.id), RowIndex::default(), Vec::new());
-    for (columns, signatures) in &members.blocks {
-        let keys = fingerprints(&columns[1..], signatures.len())?;
-        let rows = keys.into_iter().zip(columns[0].as_primitive::<UInt32Type>().values()).zip(signatures);
-        cells.extend(rows.map(|((key, &row), &signature)| (groups.insert(key).0 as u32, number(row), signature)));
-    }
-    cells.sort_unstable();
-    for group in cells.chunk_by(|a, b| a.0 == b.0).filter(|group| group.len() > 1) {
-        terms.add_tally(
-            size,
-            &tables[group[0].2 as usize],
-            &group.iter().map(|member| member.1).collect::<Vec<_>>(),
-        )?;
-    }
-    Ok(true)
+    Ok(symmetric)
 }
 
 fn recognize(split: &Split) -> Option<Pairs> {

@@ -19,6 +19,7 @@ use super::flatten::{Conjunctive, Leaf, substitute};
 use crate::{ColumnId, Grounder};
 
 /// An uncertain column of one leaf.
+#[derive(Clone)]
 pub struct Variable {
     pub id: ColumnId,
     pub leaf: usize,
@@ -34,6 +35,7 @@ impl Variable {
     }
 }
 
+#[derive(Clone)]
 pub struct Split<'a> {
     pub query: &'a Conjunctive,
     pub variables: Vec<Variable>,
@@ -41,7 +43,7 @@ pub struct Split<'a> {
     pub leaves: BTreeSet<usize>,
     pub conditions: Vec<Expr>,
     pub signature: Vec<Expr>,
-    tail_conditions: Vec<Expr>,
+    pub tail_conditions: Vec<Expr>,
 }
 
 impl<'a> Split<'a> {
@@ -168,7 +170,7 @@ impl Conjunctive {
 }
 
 /// All that the links lead to from the leaves.
-fn connected(mut leaves: BTreeSet<usize>, links: &[BTreeSet<usize>]) -> BTreeSet<usize> {
+pub fn connected<T: Ord + Copy>(mut leaves: BTreeSet<T>, links: &[BTreeSet<T>]) -> BTreeSet<T> {
     while let Some(link) = links.iter().find(|link| !link.is_disjoint(&leaves) && !link.is_subset(&leaves)) {
         leaves.extend(link);
     }

@@ -10,12 +10,12 @@ use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::Float64Type;
 use datafusion::logical_expr::LogicalPlan;
 use marginalia_plan::tables::RowSet;
-use marginalia_plan::{Input, Leaf, Scan};
+use marginalia_plan::{Bound, Input, Leaf, Scan};
 use marginalia_sampler::Circuit;
 use marginalia_schema::{Result, SEGMENT_ROWS};
-use marginalia_views::{Context, Keys, Leaves, Multiplicity, Stream, evaluate};
+use marginalia_views::{Chunk, Context, Keys, Leaves, Multiplicity, Stream, evaluate};
 
-use self::lineage::{Compiler, Lineage};
+pub use self::lineage::{Compiler, Lineage};
 use crate::cells::Cells;
 use crate::slices::Restriction;
 use crate::terms::Terms;
@@ -24,7 +24,13 @@ use crate::{ColumnId, Grounder};
 /// A row under a formula takes about ten times the memory of a term.
 const ROW_COST: usize = 10;
 
-pub fn ground(plan: &LogicalPlan, restriction: &Restriction, grounder: &Grounder, terms: &mut Terms) -> Result<()> {
+/// Each row that the plan can give, with a formula for how often it does, and what it read.
+pub fn rows(
+    plan: &LogicalPlan,
+    restriction: &Restriction,
+    grounder: &Grounder,
+    cells: &Cells,
+) -> Result<(Chunk<Lineage>, Bound)> {
     let mut lowered = grounder.lower(plan)?;
     for (number, leaf) in lowered.leaves.iter_mut().enumerate() {
         if let Leaf::Scan(scan) = leaf {
@@ -34,9 +40,12 @@ pub fn ground(plan: &LogicalPlan, restriction: &Restriction, grounder: &Grounder
     let bound = lowered.bind(grounder.executor, grounder.control)?;
     let context = Context::new(grounder.control.clone(), grounder.most_rows / ROW_COST)
         .with_most_pairs(grounder.most_rows / ROW_COST);
-    let rows =
-        evaluate(&bound.root, &AllValues { inputs: &bound.inputs, cells: terms.cells }, Multiplicity::Bag, &context)?;
+    let rows = evaluate(&bound.root, &AllValues { inputs: &bound.inputs, cells }, Multiplicity::Bag, &context)?;
+    Ok((rows, bound))
+}
 
+pub fn ground(plan: &LogicalPlan, restriction: &Restriction, grounder: &Grounder, terms: &mut Terms) -> Result<()> {
+    let (rows, bound) = rows(plan, restriction, grounder, terms.cells)?;
     let (mut compiler, mut outputs) = (Compiler::new(Circuit::default()), Vec::new());
     for (weight, count) in rows.columns[0].as_primitive::<Float64Type>().iter().zip(&rows.weights) {
         match weight {
