@@ -1,6 +1,7 @@
 //! The entry points, which take a graph down the ladder: prune, eliminate what is cheap, and run chains on the rest.
 
 use crate::exact::{Combine, Elimination, Spread, expand, order};
+use crate::graph::forbids;
 use crate::model::Model;
 use crate::ragged::Ragged;
 use crate::random::{Random, Stream};
@@ -12,6 +13,8 @@ use crate::{BATCH_WORLDS, Diagnosis, Factor, Graph, Mask, Method, Proposal, Requ
 const ENTRIES_PER_VARIABLE: usize = 1 << 15;
 /// Or this many times more. A tally's modes are known in advance, but chains may overlook one that tables make.
 const WITHOUT_TALLIES: usize = 8;
+/// Times the scale of the effort, the largest bucket in which a variable is eliminated for the sake of the chains.
+const SOFTENING_BUCKET: usize = 512;
 /// The work that [`check`] may waste on dead ends.
 const CHECK_WORK: usize = 1 << 24;
 /// The effort at which elimination reaches its limit of memory, for a graph of any size.
@@ -135,15 +138,17 @@ impl<'a> Reduction<'a> {
         let order = order::thin(&model);
         let mut core = eliminate(model, &order)?;
         let scale = 4usize.pow(effort.min(FULL_EFFORT + 2));
-        let budget = if core.tallies.is_empty() { WITHOUT_TALLIES } else { 1 }
-            * ENTRIES_PER_VARIABLE
-            * (core.len() as usize + 16)
-            * scale;
+        let caution = if core.tallies.is_empty() { WITHOUT_TALLIES } else { 1 };
+        let budget = caution * scale * ENTRIES_PER_VARIABLE * (core.len() as usize + 16);
         if core.len() > 0
             && let Some(tables) = expand(&core, budget)
             && let Some(order) = order::complete(&tables, budget, scale, stop)?
         {
             core = eliminate(tables, &order)?;
+        } else if effort > 0 && core.potentials.iter().any(|potential| forbids(&potential.weights)) {
+            // Chains can hardly cross a hard table, but summing out some of its variables softens it.
+            let order = order::partial(&core, SOFTENING_BUCKET * scale.min(64), stop)?;
+            core = eliminate(core, &order)?;
         }
         Ok((reduction, core))
     }

@@ -17,6 +17,8 @@ const FALSE_ALARMS: f64 = 1e-6;
 const PARTING_WORLDS: usize = 6;
 /// No more effort is asked for beyond this level, at which a batch takes minutes.
 const LAST_EFFORT: u32 = 8;
+/// Single-site chains that still disagree at this level are taken to be stuck.
+const LAST_STUCK_EFFORT: u32 = 3;
 
 /// For each value of each variable, the worlds that have it.
 pub(super) fn draw(
@@ -71,7 +73,7 @@ pub(super) fn draw(
     }
 
     let method = kernel.method();
-    let last_effort = if method == Method::SingleSite && !mixing.agree { LAST_EFFORT / 2 } else { LAST_EFFORT };
+    let last_effort = if method == Method::SingleSite && !mixing.agree { LAST_STUCK_EFFORT } else { LAST_EFFORT };
     let diagnosis = Diagnosis {
         method,
         chains: chains as u32,

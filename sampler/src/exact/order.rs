@@ -114,12 +114,15 @@ pub(crate) fn thin(model: &Model) -> Vec<u32> {
 /// with noise, for as long as searching costs much less than eliminating.
 pub(crate) fn complete(model: &Model, budget: usize, attempts: usize, stop: Stop) -> Result<Option<Vec<u32>>, Failure> {
     let neighbours = Neighbours::new(model);
-    let mut greedy = Greedy { model, random: Random::new(0, Stream::Search), budget, spent: 0, stop };
+    let mut greedy = Greedy { model, random: Random::new(0, Stream::Search), widest: budget, budget, spent: 0, stop };
     let mut best = None;
     for attempt in 0..attempts {
         let depths = if attempt == 1 { neighbours.depths() } else { vec![0; model.len() as usize] };
         let noise = if attempt < 2 { 0.0 } else { greedy.random.uniform() };
-        best = greedy.attempt(neighbours.clone(), &depths, noise)?.or(best);
+        let (order, cost) = greedy.attempt(neighbours.clone(), &depths, noise)?;
+        if order.len() == depths.len() {
+            (best, greedy.budget, greedy.widest) = (Some(order), cost, cost);
+        }
         if attempt > 0 && greedy.spent > greedy.budget.min(4 * KEPT_ENTRIES) / 8 {
             break;
         }
@@ -127,10 +130,18 @@ pub(crate) fn complete(model: &Model, budget: usize, attempts: usize, stop: Stop
     Ok(best)
 }
 
+/// The variables that can be eliminated in buckets of at most `widest` entries.
+pub(crate) fn partial(model: &Model, widest: usize, stop: Stop) -> Result<Vec<u32>, Failure> {
+    let mut greedy =
+        Greedy { model, random: Random::new(0, Stream::Search), widest, budget: KEPT_ENTRIES, spent: 0, stop };
+    Ok(greedy.attempt(Neighbours::new(model), &vec![0; model.len() as usize], 0.0)?.0)
+}
+
 struct Greedy<'a> {
     model: &'a Model<'a>,
     random: Random,
-    /// Falls to the cost of the best order so far.
+    /// The most entries in one bucket, and in all.
+    widest: usize,
     budget: usize,
     /// Pairs of variables examined.
     spent: usize,
@@ -138,16 +149,25 @@ struct Greedy<'a> {
 }
 
 impl Greedy<'_> {
-    /// Repeatedly eliminates, of the shallowest variables, the one that joins the fewest strangers.
-    fn attempt(&mut self, mut neighbours: Neighbours, depths: &[u32], noise: f64) -> Result<Option<Vec<u32>>, Failure> {
-        let model = self.model;
+    /// Repeatedly eliminates, of the shallowest variables, the one that joins the fewest strangers, for as long as the
+    /// budget lasts. Returns the order and its cost.
+    fn attempt(
+        &mut self,
+        mut neighbours: Neighbours,
+        depths: &[u32],
+        noise: f64,
+    ) -> Result<(Vec<u32>, usize), Failure> {
+        let (model, pinned) = (self.model, self.model.pinned());
         let (mut order, mut cost, mut kept) = (Vec::new(), 0usize, 0usize);
         let (mut queue, mut versions) = (BinaryHeap::new(), vec![0u32; depths.len()]);
         let mut stale = (0..model.len()).collect_vec();
         while order.len() < depths.len() {
             for variable in stale.drain(..).sorted_unstable().dedup() {
                 versions[variable as usize] += 1;
-                if let Some(around) = neighbours.at_most(WIDEST, variable).filter(|x| model.volume(x) <= self.budget) {
+                if let Some(around) = neighbours
+                    .at_most(WIDEST, variable)
+                    .filter(|x| !pinned[variable as usize] && model.volume(x) <= self.widest / model.size(variable))
+                {
                     let strangers = pairs(&around).filter(|pair| !neighbours.edges.contains(pair));
                     let fill = strangers.map(|(a, b)| model.size(a) * model.size(b)).sum::<usize>() as f64;
                     let rank = (fill + 1e-3 * around.len() as f64) * (1.0 + noise * self.random.uniform());
@@ -160,7 +180,7 @@ impl Greedy<'_> {
                     self.spent += 16 + around.len() * around.len() / 2;
                 }
             }
-            let Some(Reverse((_, _, variable, version))) = queue.pop() else { return Ok(None) };
+            let Some(Reverse((_, _, variable, version))) = queue.pop() else { break };
             let Some(around) = neighbours.at_most(WIDEST, variable).filter(|_| version == versions[variable as usize])
             else {
                 continue;
@@ -168,7 +188,7 @@ impl Greedy<'_> {
             kept = kept.saturating_add(model.volume(&around));
             cost = cost.saturating_add(model.volume(&around).saturating_mul(model.size(variable)));
             if cost > self.budget || kept > KEPT_ENTRIES {
-                return Ok(None);
+                break;
             }
             // A new edge lowers the fill of every variable that is next to both of its ends.
             for (a, b) in pairs(&around).filter(|pair| !neighbours.edges.contains(pair)) {
@@ -185,7 +205,6 @@ impl Greedy<'_> {
             }
             order.push(variable);
         }
-        self.budget = cost;
-        Ok(Some(order))
+        Ok((order, cost))
     }
 }

@@ -21,6 +21,27 @@ fn every_proposal_matches_enumeration() {
 }
 
 #[test]
+fn chains_on_the_core_match_enumeration() {
+    let mut all = Vec::new();
+    for seed in 0..60 {
+        let mut example = Example::random(seed, if seed % 3 == 0 { 0.0 } else { 0.06 });
+        let (exact, known) = (example.enumerate(), example.sizes.len());
+        // Bystanders in a large tally bar complete elimination.
+        example.sizes.extend([2; 40]);
+        example.tally(&(known as u32..known as u32 + 40).collect_vec(), |_, _| 0.0);
+        if !exact.is_empty() {
+            let mut samples =
+                (seed as u32 % 2..3).map(|effort| example.draw(Options::default(), effort, &[0, 1]).unwrap());
+            let mut sample = samples.find(Sample::converged).unwrap();
+            assert_ne!(sample.diagnoses[0].method, Method::Exact);
+            sample.worlds.iter_mut().for_each(|world| world.truncate(known));
+            all.extend(errors(&exact, &sample.worlds));
+        }
+    }
+    assert_binomial(&all);
+}
+
+#[test]
 fn impossibility_is_proved_by_the_factors_that_it_names() {
     let mut refused = 0;
     for seed in 0..150 {
