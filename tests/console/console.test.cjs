@@ -100,7 +100,7 @@ test("correcting a label changes the answer, and withdrawing it changes it back"
   await inspected("Washington");
   await page.getByRole("rowheader", { name: "skip_edge" }).waitFor();
   const names = card("Names in this text");
-  await row(names, "Washington", "LOC").waitFor();
+  await row(names, "Washington", "PER").waitFor();
   await screenshot(page, "documents");
 
   await page.locator(".choice", { hasText: "MISC" }).click();

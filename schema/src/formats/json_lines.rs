@@ -31,7 +31,9 @@ fn parse(block: &Block, columns: Columns) -> Result<(Part, Vec<String>)> {
     let mut starts = Vec::new();
     for (start, line) in lines(block.text()?).filter(|(_, line)| !line.trim().is_empty()) {
         let not_json = |error: serde_json::Error| {
-            let cause = error.to_string().replace(" at line 1 column ", " at character ");
+            let rest = &line[line.floor_char_boundary(error.column().saturating_sub(1))..];
+            let reason = error.to_string();
+            let cause = format!("{}, at {}", reason.split(" at line ").next().unwrap_or_default(), shown(rest));
             let hint = "Write one JSON object a line. For an array, jq -c '.[]' does so.";
             block.malformed(start, cause).with_hint(hint)
         };

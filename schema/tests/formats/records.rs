@@ -23,7 +23,8 @@ fn json_keys_name_columns() {
 fn json_errors_name_the_line() {
     let cases = [
         ("{}\n{\"id\": 1.5}", "line 2, column \"id\": \"1.5\" is not a whole number"),
-        ("{\"id\": 1,}", "line 1: trailing comma at character 10"),
+        ("{\"id\": 1,}", "line 1: trailing comma, at \"}\""),
+        ("{\"price\": NaN}", "line 1: expected value, at \"NaN}\""),
         ("[{\"id\": 1}]", "expected a JSON object"),
         ("{\"age\": 1}", "line 1: the table has no column \"age\""),
         ("{\"id\": 1, \"ID\": 2}", "named twice"),

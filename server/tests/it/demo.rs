@@ -15,7 +15,7 @@ fn the_demo_is_sure_of_plain_names_and_doubts_ambiguous_ones() {
     assert!(chance("Quinn", "PER") > 0.9);
     assert!(chance("Geneva", "LOC") > 0.9);
     assert!(chance("money", "PER") < 0.05);
-    assert!(chance("Washington", "PER") > 0.1 && chance("Washington", "LOC") > 0.1);
+    assert!(chance("Washington", "PER") > 0.1 && chance("Washington", "ORG") > 0.1);
 
     for view in ["people", "people_count", "balanced_documents", "near_washington"] {
         let (status, answer) = json(demo.get(&format!("/views/{view}")).call());
