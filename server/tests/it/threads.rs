@@ -19,7 +19,9 @@ fn answers_do_not_depend_on_the_number_of_threads() {
         let server = Server::through(command);
         server.sql(MODEL);
         let ask = |seed: u32| {
-            server.rows(&format!("SET seed = {seed}; SET worlds = 1024; SELECT line % 50, count(*) FROM site WHERE up GROUP BY 1"))
+            server.rows(&format!(
+                "SET seed = {seed}; SET worlds = 1024; SELECT line % 50, count(*) FROM site WHERE up GROUP BY 1"
+            ))
         };
         [ask(7), ask(8)]
     });

@@ -5,6 +5,7 @@ mod enumeration;
 mod examples;
 mod loads;
 mod maintenance;
+mod models;
 mod pretrained;
 mod scripts;
 mod sessions;
