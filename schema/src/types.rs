@@ -124,7 +124,11 @@ fn parse(text: &StringViewArray, to: &DataType) -> Result<ArrayRef> {
     if *to == DataType::Binary {
         return Ok(Arc::new(text.iter().map(|text| parse_bytes(text?)).collect::<BinaryArray>()));
     }
-    let plain = |text| if to.is_decimal() { without_exponent(text) } else { Cow::Borrowed(text) };
+    let plain = |text| match to {
+        DataType::Interval(_) => Cow::Owned(without_clock(text)),
+        _ if to.is_decimal() => without_exponent(text),
+        _ => Cow::Borrowed(text),
+    };
     Ok(cast(&text.iter().map(|text| text.map(str::trim).map(plain)).collect::<StringViewArray>(), to)?)
 }
 
@@ -137,6 +141,19 @@ fn without_exponent(text: &str) -> Cow<'_, str> {
 }
 
 /// PostgreSQL's hexadecimal form, or the bytes of a text that has no escapes.
+/// PostgreSQL ends an interval with a clock time, `2 days -01:30:00`, where Arrow reads only amounts with units.
+fn without_clock(interval: &str) -> String {
+    let spelled = |word: &str| {
+        let sign = if word.starts_with('-') { "-" } else { "" };
+        match word.trim_start_matches(['-', '+']).split(':').collect::<Vec<_>>()[..] {
+            [hours, minutes] => format!("{sign}{hours} hours {sign}{minutes} minutes"),
+            [hours, minutes, seconds] => format!("{sign}{hours} hours {sign}{minutes} minutes {sign}{seconds} seconds"),
+            _ => word.to_string(),
+        }
+    };
+    interval.split_whitespace().map(spelled).collect::<Vec<_>>().join(" ")
+}
+
 fn parse_bytes(text: &str) -> Option<Vec<u8>> {
     let Some(digits) = text.strip_prefix("\\x") else {
         return (!text.contains('\\')).then(|| text.as_bytes().to_vec());

@@ -26,7 +26,7 @@ use crate::statement::Statement;
 const ENOUGH_EFFECTIVE_WORLDS: f32 = 640.0;
 const SHARDS_PER_THREAD: usize = 32;
 /// After this much effort, a search for a first possible world is given up.
-const MOST_SEARCH_EFFORT: u32 = 3;
+const MOST_SEARCH_EFFORT: u32 = 2;
 
 pub struct Sampler<'a> {
     engine: &'a Engine,

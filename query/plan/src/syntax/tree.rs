@@ -1,4 +1,6 @@
 //! Small tools for sqlparser's trees.
+//!
+//! Each type of visitor compiles a walk of the whole grammar, so these take their functions as `dyn`.
 
 use std::ops::ControlFlow;
 use std::sync::LazyLock;
@@ -110,12 +112,8 @@ pub fn arguments(call: &Function) -> Vec<&Expr> {
 /// `template`, an expression, with each `$1` replaced.
 pub fn fill(template: &str, argument: &Expr) -> Expr {
     let mut filled = crate::dialect::parse_expression(template).expect("a template parses");
-    let _ = crate::dialect::ast::visit_expressions_mut(&mut filled, |part| {
-        if matches!(part, Expr::Value(value) if value.to_string() == "$1") {
-            *part = argument.clone();
-        }
-        ControlFlow::<()>::Continue(())
-    });
+    let is_slot = |part: &Expr| matches!(part, Expr::Value(value) if value.to_string() == "$1");
+    replace(&mut filled, |part| Ok(is_slot(part).then(|| argument.clone()))).expect("the replacement does not fail");
     filled
 }
 
@@ -126,8 +124,8 @@ pub fn at(error: Error, expression: &Expr) -> Error {
 
 /// Whether `test` holds for any expression of this block, not counting its subqueries.
 pub fn contains(tree: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
-    struct Search<F>(F, usize);
-    impl<F: Fn(&Expr) -> bool> Visitor for Search<F> {
+    struct Search<'a>(&'a dyn Fn(&Expr) -> bool, usize);
+    impl Visitor for Search<'_> {
         type Break = ();
         fn pre_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
             self.1 += 1;
@@ -141,14 +139,14 @@ pub fn contains(tree: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
             if self.1 == 0 && self.0(expression) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         }
     }
-    tree.visit(&mut Search(test, 0)).is_break()
+    tree.visit(&mut Search(&test, 0)).is_break()
 }
 
 /// Replaces expressions of this block from the top down. What is put in is not looked at again.
-pub fn replace(tree: &mut impl VisitMut, replacement: impl FnMut(&Expr) -> Result<Option<Expr>>) -> Result<()> {
+pub fn replace(tree: &mut impl VisitMut, mut replacement: impl FnMut(&Expr) -> Result<Option<Expr>>) -> Result<()> {
     /// The count is how deep the walk is inside a subquery or a replacement.
-    struct Replace<F>(F, usize);
-    impl<F: FnMut(&Expr) -> Result<Option<Expr>>> VisitorMut for Replace<F> {
+    struct Replace<'a>(&'a mut dyn FnMut(&Expr) -> Result<Option<Expr>>, usize);
+    impl VisitorMut for Replace<'_> {
         type Break = Error;
         fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
             self.1 += 1;
@@ -171,5 +169,5 @@ pub fn replace(tree: &mut impl VisitMut, replacement: impl FnMut(&Expr) -> Resul
             ControlFlow::Continue(())
         }
     }
-    tree.visit(&mut Replace(replacement, 0)).break_value().map_or(Ok(()), Err)
+    tree.visit(&mut Replace(&mut replacement, 0)).break_value().map_or(Ok(()), Err)
 }
