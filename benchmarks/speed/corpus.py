@@ -48,14 +48,19 @@ def generate_sentences() -> Iterator[list[str]]:
     frequencies = list(itertools.accumulate(1 / rank for rank in range(1, 20_001)))
     for _ in range(100_000):
         ranks = rng.choices(range(20_000), cum_weights=frequencies, k=rng.randrange(8, 40))
-        phrases = ([f"Name{rank}{part}" for part in "abc"[: 1 + rank % 3]] if rng.random() < 0.04 else [f"w{rank}"] for rank in ranks)
+        phrases = (
+            [f"Name{rank}{part}" for part in "abc"[: 1 + rank % 3]] if rng.random() < 0.04 else [f"w{rank}"]
+            for rank in ranks
+        )
         yield [word for phrase in phrases for word in phrase]
 
 
 class Corpus:
     def __init__(self, folder: Path | None) -> None:
         self.sentences = list(read_sentences(folder) if folder else generate_sentences())
-        self.names = Counter(word for words in self.sentences for word in words[1:] if word[0].isupper() and len(word) > 1)
+        self.names = Counter(
+            word for words in self.sentences for word in words[1:] if word[0].isupper() and len(word) > 1
+        )
         self.anchor = self.names.most_common(50)[-1][0]
 
     def tokens(self, count: int, document_tokens: int = DOCUMENT_TOKENS, first: int = 0) -> bytes:
@@ -81,7 +86,9 @@ class Corpus:
             "CREATE TABLE string_weight (string TEXT, label TEXT, weight DOUBLE PRECISION)"
         )
         rng = random.Random(2)
-        weights = [(name, f"B-{kind}", round(rng.uniform(0, 4), 2)) for name in self.names for kind in rng.sample(kinds, 2)]
+        weights = [
+            (name, f"B-{kind}", round(rng.uniform(0, 4), 2)) for name in self.names for kind in rng.sample(kinds, 2)
+        ]
         server.load("string_weight", as_csv("string,label,weight", weights))
         server.load("token", tokens)
         server.sql(CHAIN + SKIP)

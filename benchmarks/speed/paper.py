@@ -48,11 +48,26 @@ def run(corpus: Corpus, _: int) -> None:
         truths = {name: ask(server, queries[name], {"worlds": 1 << 18})[1] for name in ("Q1", "Q2", "Q3")}
         for plot, (name, truth) in zip(plots[0], truths.items(), strict=True):
             for algorithm, settings in ALGORITHMS.items():
-                plot.loglog(*zip(*curve(server, queries[name], settings, truth), strict=True), marker="o", label=algorithm)
+                plot.loglog(
+                    *zip(*curve(server, queries[name], settings, truth), strict=True), marker="o", label=algorithm
+                )
             plot.set(title=f"{name}, 2,000 tokens", xlabel="seconds", ylabel="squared error (one world = 1)")
         chains = [1, 2, 4, 8, 16]
-        runs = [[ask(server, queries["Q1"], THINNED | {"thinning": 10, "burn_in": 20_000, "chains": count, "worlds": 1})[1] for _ in range(4)] for count in chains]
-        plots[1][1].loglog(chains, [sum(error(estimate, truths["Q1"]) for estimate in estimates) / 4 for estimates in runs], marker="o", color="gray")
+        runs = [
+            [
+                ask(server, queries["Q1"], THINNED | {"thinning": 10, "burn_in": 20_000, "chains": count, "worlds": 1})[
+                    1
+                ]
+                for _ in range(4)
+            ]
+            for count in chains
+        ]
+        plots[1][1].loglog(
+            chains,
+            [sum(error(estimate, truths["Q1"]) for estimate in estimates) / 4 for estimates in runs],
+            marker="o",
+            color="gray",
+        )
         plots[1][1].set(title="Q1, Metropolis-Hastings, 1,024 worlds", xlabel="chains", ylabel="squared error")
 
     halving: dict[str, list[tuple[int, float]]] = {algorithm: [] for algorithm in ALGORITHMS}
@@ -65,7 +80,10 @@ def run(corpus: Corpus, _: int) -> None:
                 halving[algorithm].extend((size, time) for time in itertools.islice(reached, 1))
     for algorithm, points in halving.items():
         plots[1][0].loglog([size for size, _ in points], [time for _, time in points], marker="o", label=algorithm)
-        print(f"{algorithm}: " + (", ".join(f"{time:.3f} s at {size:,}" for size, time in points) or "never halved the error"))
+        print(
+            f"{algorithm}: "
+            + (", ".join(f"{time:.3f} s at {size:,}" for size, time in points) or "never halved the error")
+        )
     plots[1][0].set(title="Q1, time to halve one world's error", xlabel="tokens", ylabel="seconds")
     plots[1][2].axis("off")
     plots[1][2].legend(*plots[0][0].get_legend_handles_labels(), loc="center", frameon=False)

@@ -22,18 +22,36 @@ def run(corpus: Corpus, size: int) -> None:
     tokens = corpus.tokens(size)
     with Server() as server, tempfile.NamedTemporaryFile(suffix=".csv") as world:
         ready = seconds(corpus.set_up, server, tokens)
-        ready += sum(seconds(lambda query=query: server.raw(query, time_budget=1200)) for query in corpus.queries().values())
+        ready += sum(
+            seconds(lambda query=query: server.raw(query, time_budget=1200)) for query in corpus.queries().values()
+        )
         peak = server.peak_gib()
-        world.write(server.request("/sql", b"SELECT * FROM current_world('token')", {"Content-Type": "text/plain", "Accept": "text/csv"}))
+        world.write(
+            server.request(
+                "/sql", b"SELECT * FROM current_world('token')", {"Content-Type": "text/plain", "Accept": "text/csv"}
+            )
+        )
         world.flush()
         duck = duckdb.connect()
-        load = seconds(duck.execute, f"CREATE TABLE token AS FROM read_csv('{world.name}', quote = '\"', escape = '\"')")
-        print(f"{size:,} tokens: file to first answers {ready:.1f} s, {ready / load:.0f}x DuckDB's load; peak {peak:.2f} GiB\n")
+        load = seconds(
+            duck.execute, f"CREATE TABLE token AS FROM read_csv('{world.name}', quote = '\"', escape = '\"')"
+        )
+        print(
+            f"{size:,} tokens: file to first answers {ready:.1f} s, {ready / load:.0f}x DuckDB's load; peak {peak:.2f} GiB\n"
+        )
         print("| Query | All worlds | DuckDB, one world | Ratio | Converged |\n|---|---|---|---|---|")
         for name, query in (corpus.queries() | OPERATORS).items():
             # A new constant in each run, so that no answer can be remembered.
-            runs = [f"WITH part AS (SELECT * FROM token WHERE doc_id <> {n}) " + query.replace(" token", " part") for n in range(5)]
+            runs = [
+                f"WITH part AS (SELECT * FROM token WHERE doc_id <> {n}) " + query.replace(" token", " part")
+                for n in range(5)
+            ]
             ours = statistics.median(seconds(server.raw, sql) for sql in runs)
-            theirs = statistics.median(seconds(lambda sql=sql: duck.execute(f"SELECT DISTINCT * FROM ({sql})").fetchall()) for sql in runs)
+            theirs = statistics.median(
+                seconds(lambda sql=sql: duck.execute(f"SELECT DISTINCT * FROM ({sql})").fetchall()) for sql in runs
+            )
             converged = json.loads(server.raw(query))["converged"]
-            print(f"| {name} | {ours * 1e3:.0f} ms | {theirs * 1e3:.0f} ms | {ours / theirs:.1f} | {converged} |", flush=True)
+            print(
+                f"| {name} | {ours * 1e3:.0f} ms | {theirs * 1e3:.0f} ms | {ours / theirs:.1f} | {converged} |",
+                flush=True,
+            )

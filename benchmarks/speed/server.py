@@ -61,10 +61,16 @@ class Server:
         return dict(json.loads(self.raw(sql, **settings)))
 
     def load(self, table: str, data: bytes, form: str = "csv") -> None:
-        self.request(f"/tables/{table}/rows?format={form}&create=true", data, {"Content-Type": "application/octet-stream"})
+        self.request(
+            f"/tables/{table}/rows?format={form}&create=true", data, {"Content-Type": "application/octet-stream"}
+        )
 
     def psql(self, sql: str) -> None:
-        subprocess.run(["psql", "-XAtq", "-v", "ON_ERROR_STOP=1", self.postgres_url, "-c", sql], stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(
+            ["psql", "-XAtq", "-v", "ON_ERROR_STOP=1", self.postgres_url, "-c", sql],
+            stdout=subprocess.DEVNULL,
+            check=True,
+        )
 
     def command_line(self, sql: str) -> None:
         subprocess.run([BINARY, "sql", "--url", self.url, sql], stdout=subprocess.DEVNULL, check=True)

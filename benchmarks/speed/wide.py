@@ -54,7 +54,9 @@ def formats(tokens: bytes) -> None:
             if form != "csv":
                 duck.execute(f"COPY duck_csv TO '{path}'")
             theirs = seconds(duck.execute, f"CREATE TABLE duck_{form} AS FROM '{path}'")
-            print(f"| {form} | {seconds(server.load, form, path.read_bytes(), form):.2f} s | {theirs:.2f} s |", flush=True)
+            print(
+                f"| {form} | {seconds(server.load, form, path.read_bytes(), form):.2f} s | {theirs:.2f} s |", flush=True
+            )
 
 
 def features(corpus: Corpus, tokens: bytes) -> None:
@@ -66,20 +68,27 @@ def features(corpus: Corpus, tokens: bytes) -> None:
             times = (seconds(interface, sql) for interface in (server.raw, server.psql, server.command_line))
             print(f"| {name} | {' | '.join(f'{time * 1e3:.0f} ms' for time in times)} |", flush=True)
         server.stop()
-        print(f"\nRestart: {seconds(server.start):.1f} s; then the first lookup: {seconds(server.raw, FEATURES['Lookup by key']):.1f} s")
+        print(
+            f"\nRestart: {seconds(server.start):.1f} s; then the first lookup: {seconds(server.raw, FEATURES['Lookup by key']):.1f} s"
+        )
 
 
 def models(corpus: Corpus, size: int) -> None:
     print("\n| Model | From nothing to a count | Converged |\n|---|---|---|")
     texts = {
         "One document of 200,000 tokens": (corpus.tokens(200_000, 200_000), ["PER", "ORG", "LOC", "MISC"]),
-        f"51 labels, {size // 100:,} tokens": (corpus.tokens(size // 100), ["PER"] + [f"K{kind}" for kind in range(24)]),
+        f"51 labels, {size // 100:,} tokens": (
+            corpus.tokens(size // 100),
+            ["PER"] + [f"K{kind}" for kind in range(24)],
+        ),
     }
     for name in [*texts, *MODELS]:
         with Server() as server:
             replies: list[bytes] = []
             time = seconds(corpus.set_up, server, *texts[name]) if name in texts else 0
-            time += seconds(lambda name=name, replies=replies: replies.append(server.raw(MODELS.get(name, corpus.queries()["Q2"]))))
+            time += seconds(
+                lambda name=name, replies=replies: replies.append(server.raw(MODELS.get(name, corpus.queries()["Q2"])))
+            )
             print(f"| {name} | {time:.1f} s | {json.loads(replies[0])['converged']} |", flush=True)
 
 

@@ -22,7 +22,12 @@ def measure(corpus: Corpus, size: int) -> tuple[float, float, float]:
 
         def build() -> None:
             corpus.set_up(server, tokens)
-            server.sql(";".join(f"CREATE MATERIALIZED VIEW {view} WITH (tolerance = 0.02) AS {corpus.queries()[view]}" for view in VIEWS))
+            server.sql(
+                ";".join(
+                    f"CREATE MATERIALIZED VIEW {view} WITH (tolerance = 0.02) AS {corpus.queries()[view]}"
+                    for view in VIEWS
+                )
+            )
             read_views(server)
 
         def correct(key: int) -> None:

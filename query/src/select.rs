@@ -69,12 +69,12 @@ pub fn observed_argument(expression: &Expr) -> Option<&Expr> {
 }
 
 /// Visits the expressions of a tree from the top down, without entering its subqueries.
-pub fn visit_outside_subqueries(tree: &mut impl VisitMut, visit: impl FnMut(&mut Expr)) {
-    struct Outside<F> {
+pub fn visit_outside_subqueries(tree: &mut impl VisitMut, mut visit: impl FnMut(&mut Expr)) {
+    struct Outside<'a> {
         depth: usize,
-        visit: F,
+        visit: &'a mut dyn FnMut(&mut Expr),
     }
-    impl<F: FnMut(&mut Expr)> VisitorMut for Outside<F> {
+    impl VisitorMut for Outside<'_> {
         type Break = ();
 
         fn pre_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<()> {
@@ -94,5 +94,5 @@ pub fn visit_outside_subqueries(tree: &mut impl VisitMut, visit: impl FnMut(&mut
             ControlFlow::Continue(())
         }
     }
-    let _ = tree.visit(&mut Outside { depth: 0, visit });
+    let _ = tree.visit(&mut Outside { depth: 0, visit: &mut visit });
 }
