@@ -10,13 +10,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from server import Server
+from database import Server
 
 KINDS = ["PER", "ORG", "LOC", "MISC"]
 DOCUMENT_TOKENS = 5600
 CHAIN = """
-CREATE FACTOR emission AS SELECT w.weight FROM token t JOIN string_weight w ON w.string = t.string AND w.label = t.label;
-CREATE FACTOR spelling AS SELECT CASE WHEN label = 'O' AND NOT capital THEN 10.0 WHEN label = 'O' THEN 2.0 END FROM token;
+CREATE FACTOR emission AS SELECT w.weight
+  FROM token t JOIN string_weight w ON w.string = t.string AND w.label = t.label;
+CREATE FACTOR spelling AS
+  SELECT CASE WHEN label = 'O' AND NOT capital THEN 10.0 WHEN label = 'O' THEN 2.0 END FROM token;
 CREATE FACTOR transition AS
   SELECT CASE WHEN substr(a.label, 3) = substr(b.label, 3) THEN 2.0 ELSE -8.0 END
   FROM token a JOIN token b ON b.tok_id = a.tok_id + 1 AND b.sent_id = a.sent_id WHERE b.label LIKE 'I-%';

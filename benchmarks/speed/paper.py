@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import matplotlib.pyplot as pyplot
 from corpus import Corpus
-from server import Server
+from database import Server
 
 Settings = dict[str, float | str]
 Marginals = dict[tuple[object, ...], float]

@@ -6,7 +6,7 @@ import tempfile
 
 import duckdb
 from corpus import Corpus
-from server import Server, seconds
+from database import Server, seconds
 
 OPERATORS = {
     "anti join": """SELECT DISTINCT sent_id FROM token a WHERE label = 'B-PER' AND doc_id < 100

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import duckdb
 from corpus import Corpus
-from server import Server, seconds
+from database import Server, seconds
 
 FEATURES = {
     "Lookup by key": "SELECT label FROM token WHERE tok_id = 4242",
@@ -30,7 +30,8 @@ MODELS = {
     "Friends & Smokers, 100,000 people": """
         CREATE TABLE person (id BIGINT PRIMARY KEY, smokes BOOLEAN UNCERTAIN, cancer BOOLEAN UNCERTAIN);
         INSERT INTO person (id) SELECT * FROM generate_series(0, 99999);
-        CREATE TABLE friend AS SELECT id AS a, (id * 7919 + n * 15485863) % 100000 AS b FROM person, generate_series(1, 3) t (n);
+        CREATE TABLE friend AS SELECT id AS a, (id * 7919 + n * 15485863) % 100000 AS b
+          FROM person, generate_series(1, 3) t (n);
         CREATE FACTOR cancer AS SELECT 1.5 FROM person WHERE NOT smokes OR cancer;
         CREATE FACTOR friends AS SELECT 0.4 FROM friend f JOIN person a ON a.id = f.a JOIN person b ON b.id = f.b
           WHERE NOT b.smokes OR a.smokes;
@@ -68,9 +69,8 @@ def features(corpus: Corpus, tokens: bytes) -> None:
             times = (seconds(interface, sql) for interface in (server.raw, server.psql, server.command_line))
             print(f"| {name} | {' | '.join(f'{time * 1e3:.0f} ms' for time in times)} |", flush=True)
         server.stop()
-        print(
-            f"\nRestart: {seconds(server.start):.1f} s; then the first lookup: {seconds(server.raw, FEATURES['Lookup by key']):.1f} s"
-        )
+        restart, lookup = seconds(server.start), seconds(server.raw, FEATURES["Lookup by key"])
+        print(f"\nRestart: {restart:.1f} s; then the first lookup: {lookup:.1f} s")
 
 
 def models(corpus: Corpus, size: int) -> None:

@@ -4,7 +4,7 @@ import json
 import statistics
 
 from corpus import DOCUMENT_TOKENS, Corpus
-from server import Server, seconds
+from database import Server, seconds
 
 VIEWS = ["Q1", "Q2", "Q3"]
 
