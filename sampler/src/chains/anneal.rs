@@ -29,7 +29,7 @@ pub(crate) fn anneal(model: Model, random: &mut Random, stop: Stop) -> Result<Ve
     for step in 1..=steps {
         poll(stop)?;
         for (block, supply) in kernel.blocks.iter().zip(&mut supplies) {
-            block.climb(state, net, 0.0, supply, random);
+            block.climb(state, net, 0.0, 0.0, supply, random);
         }
         local::sweep(state, net, COLDEST.powf((f64::from(step) / f64::from(steps)).powi(2)), random);
     }

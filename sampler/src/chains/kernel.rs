@@ -13,8 +13,7 @@ use crate::{Method, Proposal};
 /// Roughly the nanoseconds of work between polls of `stop`.
 const POLL_COST: f64 = 1e6;
 
-/// A world is hopeless if a block proposes one that is heavier by this many nats, and a little more for each variable.
-const HOPELESS: f64 = 24.0;
+const SETTLING_SWEEPS: usize = 6;
 
 /// What one step does, besides a sweep and the blocks.
 pub(super) enum Extra<'a> {
@@ -102,20 +101,22 @@ impl<'a> Kernel<'a> {
         }
     }
 
-    /// Far out in the tail a proposal's errors add up, and Metropolis-Hastings can keep a chain in a world of no weight
-    /// at all. This lifts chains out of such worlds, and returns whether there were any. It belongs to burn-in only.
+    /// Lifts chains out of hopeless worlds, and returns whether there were any. It belongs to burn-in only.
     pub fn rescue(&self, run: &mut Run<'a>, random: &mut Random) -> bool {
         run.supplies.resize_with(self.blocks.len(), Supply::default);
         let mut rescued = false;
         for (block, supply) in self.blocks.iter().zip(&mut run.supplies) {
-            let margin = HOPELESS + block.variables.len() as f64 / 8.0;
-            rescued |= block.climb(&mut run.state, self.net, margin, supply, random);
+            rescued |= block.rescue(&mut run.state, self.net, supply, random);
         }
         rescued
     }
 
     /// Runs from a scattered start, with a few rescues on the way.
     pub fn burn_in(&self, run: &mut Run<'a>, steps: usize, random: &mut Random, stop: Stop) -> Result<(), Failure> {
+        // Blocks would take all chains to the same place. First each finds a mode of its own, and if that is heavier, it stays.
+        for _ in 0..if self.blocks.is_empty() { 0 } else { SETTLING_SWEEPS } {
+            local::sweep(&mut run.state, self.net, 1.0, random);
+        }
         for _ in 0..3 {
             self.advance(run, steps / 5, random, stop)?;
             self.rescue(run, random);

@@ -64,6 +64,11 @@ impl Example {
 
     /// Tables, tallies and residues over a few variables; `zeros` is the share of weights that forbid.
     pub fn random(seed: u64, zeros: f64) -> Example {
+        Example::scaled(seed, zeros, 1.0)
+    }
+
+    /// The same, with weights between `-scale` and `scale`.
+    pub fn scaled(seed: u64, zeros: f64, scale: f64) -> Example {
         let random = &mut Random::new(seed, Stream::Search);
         let size = 2 + random.below(2) as u32;
         let mut example = Example::new(if size == 2 { 11 } else { 7 }, size);
@@ -72,12 +77,13 @@ impl Example {
         let pick = |random: &mut Random, count: usize, among: u32| {
             (0..among).sorted_by_cached_key(|_| random.word()).take(count).collect_vec()
         };
-        let weight = |random: &mut Random| if random.uniform() < zeros { NEVER } else { 2.0 * random.uniform() - 1.0 };
+        let weight =
+            |random: &mut Random| if random.uniform() < zeros { NEVER } else { scale * (2.0 * random.uniform() - 1.0) };
         for arity in [1, 1, 1, 2, 2, 2, 2, 2, 2, 2, 2, 3, 3] {
             example.table(&pick(random, arity, alike + 1), |_| weight(random));
         }
         for _ in 0..random.below(3) {
-            let (weights, reward) = ([(); 9].map(|()| weight(random) / 3.0), random.uniform());
+            let (weights, reward) = ([(); 9].map(|()| weight(random) / 3.0), scale * random.uniform());
             // Sometimes the last two values are one class.
             let (members, last) = (2 + random.below(4), 1 + random.below(2) as u32);
             example.tally(&pick(random, members, alike), |a, b| {
@@ -90,6 +96,13 @@ impl Example {
             example.count(&pick(random, members, alike + 1), |_| weight(random));
         }
         example
+    }
+
+    /// Adds unrelated variables in a large tally, so that the graph cannot be eliminated completely.
+    pub fn add_bystanders(&mut self) {
+        let first = self.sizes.len() as u32;
+        self.sizes.extend([2; 40]);
+        self.tally(&(first..first + 40).collect_vec(), |_, _| 0.0);
     }
 
     pub fn graph(&self) -> Graph<'_> {

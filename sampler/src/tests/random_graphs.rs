@@ -26,9 +26,7 @@ fn chains_on_the_core_match_enumeration() {
     for seed in 0..60 {
         let mut example = Example::random(seed, if seed % 3 == 0 { 0.0 } else { 0.06 });
         let (exact, known) = (example.enumerate(), example.sizes.len());
-        // Bystanders in a large tally bar complete elimination.
-        example.sizes.extend([2; 40]);
-        example.tally(&(known as u32..known as u32 + 40).collect_vec(), |_, _| 0.0);
+        example.add_bystanders();
         if !exact.is_empty() {
             let mut samples =
                 (seed as u32 % 2..3).map(|effort| example.draw(Options::default(), effort, &[0, 1]).unwrap());
@@ -39,6 +37,25 @@ fn chains_on_the_core_match_enumeration() {
         }
     }
     assert_binomial(&all);
+}
+
+#[test]
+fn sharp_graphs_are_right_or_flagged() {
+    // In the listed graphs, a block's proposal has its best world in the wrong place.
+    let cases = [(76, 10.0)].into_iter().chain([8, 65, 117, 124, 136, 170].map(|seed| (seed, 1000.0)));
+    let mut converged = 0;
+    for (seed, scale) in cases.chain((0..12).cartesian_product([10.0, 1000.0])) {
+        let mut example = Example::scaled(seed, if seed % 2 == 0 { 0.0 } else { 0.06 }, scale);
+        let (exact, known) = (example.enumerate(), example.sizes.len());
+        example.add_bystanders();
+        let Some(sample) = example.draw(Options::default(), 0, &[0]).ok().filter(Sample::converged) else { continue };
+        for variable in 0..known {
+            let truth: f64 = exact.iter().filter(|world| world.0[variable] == 0).map(|world| world.1).sum();
+            assert!((sample.share(|world| world[variable] == 0) - truth).abs() < 0.07, "seed {seed}, scale {scale}");
+        }
+        converged += 1;
+    }
+    assert!(converged >= 12, "{converged} converged");
 }
 
 #[test]

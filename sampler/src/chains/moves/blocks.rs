@@ -24,6 +24,10 @@ use crate::request::{Failure, Stop, poll};
 
 /// Bucket entries that a block may cost for each of its values.
 const ENTRIES_PER_VALUE: usize = 2048;
+/// A world is hopeless if a block proposes one that is heavier by this many nats, a little more for each variable, and
+/// this many times the proposal's error.
+const HOPELESS: f64 = 24.0;
+const DISTRUST: f64 = 4.0;
 
 /// What a proposal gives up to be affordable.
 #[derive(Clone, Copy)]
@@ -181,13 +185,28 @@ impl<'a> Block<'a> {
         )
     }
 
-    /// Takes a proposal wherever it is heavier by `margin`, and returns whether any chain did. This is no sampler.
-    pub fn climb(&self, state: &mut State, net: &Net, margin: f64, supply: &mut Supply, random: &mut Random) -> bool {
+    /// Far out in the tail a proposal's small errors add up, and Metropolis-Hastings can keep a chain in a world of no
+    /// weight at all. This lifts chains out of such worlds, and returns whether there were any. It leaves a chain where
+    /// the errors are not small beside the gain: such a proposal may as easily be wrong about where to go.
+    pub fn rescue(&self, state: &mut State, net: &Net, supply: &mut Supply, random: &mut Random) -> bool {
+        self.climb(state, net, HOPELESS + self.variables.len() as f64 / 8.0, DISTRUST, supply, random)
+    }
+
+    /// Takes a proposal wherever it is heavier by `margin`, plus `distrust` times its error. This is no sampler.
+    pub fn climb(
+        &self,
+        state: &mut State,
+        net: &Net,
+        margin: f64,
+        distrust: f64,
+        supply: &mut Supply,
+        random: &mut Random,
+    ) -> bool {
         self.propose(supply, random);
         let terms = net.terms(self.variables.iter().copied());
-        let weight = |state: &State| state.score(net, &terms);
-        let heavier = |gain: Lanes| gain.0.map(|gain| gain > margin);
-        state.attempt(net, &self.variables, &mut supply.proposed, weight, heavier).contains(&true)
+        let score = |state: &State| state.score(net, &terms) + self.excess(state, net) * distrust;
+        let better = |gain: Lanes| gain.0.map(|gain| gain > margin);
+        state.attempt(net, &self.variables, &mut supply.proposed, score, better).contains(&true)
     }
 
     /// Each chain takes the next bit of its own word of the supply's masks.
