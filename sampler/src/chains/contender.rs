@@ -82,9 +82,10 @@ impl<'a> Contender<'a> {
         let judge = Judge::new(&record, FALSE_ALARMS);
         let mixing @ Mixing { time, agree } = judge.record(&record);
         self.price = agree.then_some(self.cost() * time);
-        let shortfall = self.repeat_slow_blocks(&record, &judge).unwrap_or(mixing.shortfall());
-        self.passes = grow(self.passes, shortfall);
         let settled = agree && time <= PREDICTABLE;
+        // Other variables are often slow only because a block is, so they wait for the next trial if there is one.
+        let rest = self.repeat_slow_blocks(&record, &judge).map(|rest| if settled { rest } else { 1.0 });
+        self.passes = grow(self.passes, rest.unwrap_or(mixing.shortfall()));
         if !settled {
             self.experience.disappointed = true;
             self.experience.disagreements += u32::from(!agree);
