@@ -49,7 +49,7 @@ impl<'a> Contender<'a> {
             contender.refit(&record, stop)?;
             if contender.kernel.rescue(&mut contender.run, random) || round == 0 {
                 contender.experience.counts.clear();
-            } else if round >= 2 {
+            } else {
                 break;
             }
         }

@@ -202,10 +202,15 @@ impl<'a> Block<'a> {
         supply: &mut Supply,
         random: &mut Random,
     ) -> bool {
-        self.propose(supply, random);
         let terms = net.terms(self.variables.iter().copied());
-        let score = |state: &State| state.score(net, &terms) + self.excess(state, net) * distrust;
+        let score = |state: &State| {
+            vectorized(
+                #[inline(always)]
+                || state.score(net, &terms) + self.excess(state, net) * distrust,
+            )
+        };
         let better = |gain: Lanes| gain.0.map(|gain| gain > margin);
+        self.propose(supply, random);
         state.attempt(net, &self.variables, &mut supply.proposed, score, better).contains(&true)
     }
 
