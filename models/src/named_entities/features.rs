@@ -1,20 +1,55 @@
-//! What the field knows of a token, and the learned factors that weigh it.
+//! What the field knows of a token, and the learned factors that weigh it. Nothing here knows a language.
+//!
+//! A factor is grounded once for each distinct value of the certain columns that it reads. So each word of the window
+//! has one factor, which lists all its features.
+//!
+//! A feature's scale is its prior: the smaller it is, the more evidence the same effect needs.
 
 use itertools::Itertools;
 
 use crate::tokens::Tokens;
 
-/// A row for each token, with the key of the one before it in its sentence, and its features.
+const WORD: f64 = 0.7;
+const AFFIX: f64 = 0.5;
+const FAR_WORD: f64 = 0.55;
+const COMBINATION: f64 = 0.4;
+/// It is small because a name's pairs grow as the square of its mentions, which are far from independent witnesses.
+const SKIP: f64 = 0.05;
+
+/// The window around a token: a suffix of column names, the function that looks there, and how far.
+const WINDOW: [(&str, &str, u8); 4] =
+    [("2_before", "lag", 2), ("before", "lag", 1), ("after", "lead", 1), ("2_after", "lead", 2)];
+
+/// A name, an expression of type text, and a scale.
+type Feature = (String, String, f64);
+
+/// A row for each token, with the key of the one before it in its sentence, and the words and shapes around it.
 pub fn context(tokens: &Tokens) -> String {
     let Tokens { table, key, doc_id, sent_id, string, .. } = tokens;
-    let (places, word) = (tokens.places().join(", "), format!("lower({string})"));
+    let (places, shape) = (tokens.places().map(|column| format!("t.{column}")).join(", "), shape("string", "+"));
+    let around = WINDOW.iter().format_with(",\n", |(place, look, far), write| {
+        let [word, shape] = ["word", "shape"].map(|it| format!("{look}(w.{it}, {far}) OVER sentence AS {it}_{place}"));
+        write(&format_args!("  {word}, {shape}"))
+    });
     format!(
-        r"SELECT {places}, lag({key}) OVER sentence AS previous,
-  {word} AS word, lag({word}) OVER sentence AS word_before, lead({word}) OVER sentence AS word_after,
-  right({word}, 3) AS suffix,
-  regexp_replace(regexp_replace(regexp_replace({string}, '\p{{Lu}}+', 'A', 'g'), '\p{{Ll}}+', 'a', 'g'), '\p{{N}}+', '0', 'g') AS shape
-FROM {table} WINDOW sentence AS (PARTITION BY {doc_id}, {sent_id} ORDER BY {key})"
+        "SELECT {places}, lag(t.{key}) OVER sentence AS previous, w.shape,
+{around},
+  coalesce(starts_with(lag(w.shape, 1) OVER sentence, 'A'), false) AS capital_before,
+  coalesce(starts_with(lead(w.shape, 1) OVER sentence, 'A'), false) AS capital_after
+FROM {table} t LEFT JOIN (
+  SELECT string, lower(string) AS word,
+    {shape} AS shape
+  FROM (SELECT DISTINCT {string} AS string FROM {table}) strings
+) w ON w.string = t.{string}
+WINDOW sentence AS (PARTITION BY t.{doc_id}, t.{sent_id} ORDER BY t.{key})"
     )
+}
+
+/// The start of a word, with `A` for capitals, `a` for other letters and `0` for digits. A `repeat` of + merges runs.
+fn shape(word: &str, repeat: &str) -> String {
+    let classes = [(r"[\p{Lu}\p{Lt}]", 'A'), (r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", 'a'), (r"\p{N}", '0')];
+    let replace = |text, (class, mark)| format!("regexp_replace({text}, '{class}{repeat}', '{mark}', 'g')");
+    format!("left({}, 8)", classes.into_iter().fold(word.to_owned(), replace))
 }
 
 /// A token `t` and its context `c`. Joining on the sentence too lets a write ground only its own.
@@ -31,20 +66,76 @@ pub fn neighbours(tokens: &Tokens, context: &str) -> String {
     )
 }
 
-/// The suffix of each learned factor's name, and its query.
-pub fn factors(tokens: &Tokens, context: &str, skip_edges: bool) -> Vec<(&'static str, String)> {
-    let Tokens { table, key, doc_id, string, label, .. } = tokens;
-    let (each, pairs) = (each_token(tokens, context), neighbours(tokens, context));
-    let mut factors = vec![("transition", format!("SELECT p.{label} AS before, t.{label} FROM {pairs}"))];
-    for feature in ["word", "word_before", "word_after", "suffix", "shape"] {
-        factors.push((feature, format!("SELECT c.{feature}, t.{label} FROM {each}")));
-    }
-    if skip_edges {
-        let query = format!(
-            r"SELECT 1 AS same FROM {table} a JOIN {table} b ON a.{doc_id} = b.{doc_id} AND a.{string} = b.{string} AND a.{key} < b.{key}
-WHERE a.{string} ~ '^\p{{Lu}}' AND b.{string} ~ '^\p{{Lu}}' AND a.{label} = b.{label}"
+/// The suffix of each learned factor's name, and the rest of its definition.
+pub fn factors(tokens: &Tokens, context: &str, skip_edges: bool) -> Vec<(String, String)> {
+    let Tokens { string, label, .. } = tokens;
+    let weigh = |name: &str, features: Vec<Feature>| {
+        let cases = features.iter().map(|(name, value, _)| format!("    WHEN '{name}' THEN {value}\n")).join("");
+        let scales = features.iter().map(|(name, _, scale)| format!("('{name}', {scale:?})")).join(", ");
+        let definition = format!(
+            "TIMES scale AS\nSELECT f.feature, CASE f.feature\n{cases}  END AS value, t.{label} AS label, f.scale
+FROM {}\n  CROSS JOIN (VALUES {scales}) f (feature, scale)",
+            each_token(tokens, context)
         );
-        factors.push(("skip", query));
+        (name.to_owned(), definition)
+    };
+    let transition = format!("AS\nSELECT p.{label} AS before, t.{label} FROM {}", neighbours(tokens, context));
+    let mut factors = vec![("transition".to_owned(), transition)];
+    factors.extend([weigh("word", of_word(&format!("t.{string}"))), weigh("shape", of_shapes())]);
+    for (place, _, far) in WINDOW {
+        let word = format!("c.word_{place}");
+        let features = match far {
+            1 => vec![feature("word", &word, WORD), feature("suffix 3", &format!("right({word}, 3)"), WORD / 2.0)],
+            _ => vec![feature("word", &word, FAR_WORD)],
+        };
+        factors.push(weigh(&format!("word_{place}"), features));
     }
+    factors.extend(skip_edges.then(|| ("skip".to_owned(), skip(tokens))));
     factors
+}
+
+fn feature(name: &str, value: &str, scale: f64) -> Feature {
+    (name.to_owned(), value.to_owned(), scale)
+}
+
+fn of_word(string: &str) -> Vec<Feature> {
+    let word = format!("lower({string})");
+    let mut features =
+        vec![feature("string", string, WORD), feature("word", &word, WORD), feature("shape", &shape(string, ""), 1.0)];
+    for side in ["before", "after"] {
+        let value = format!("concat_ws(' ', {word}, c.capital_{side})");
+        features.push(feature(&format!("word, capital {side}"), &value, COMBINATION));
+    }
+    for (name, end, longest) in [("prefix", "left", 6), ("suffix", "right", 4)] {
+        for length in 1..=longest {
+            let value = format!("CASE WHEN length({string}) > {length} THEN {end}({word}, {length}) END");
+            features.push(feature(&format!("{name} {length}"), &value, AFFIX));
+        }
+    }
+    features
+}
+
+/// Each run of up to three shapes that holds the token's own, and each other shape alone.
+fn of_shapes() -> Vec<Feature> {
+    let shapes = ["shape_2_before", "shape_before", "shape", "shape_after", "shape_2_after"];
+    let runs = (0..5).flat_map(|first| (first..5).map(move |last| (first, last)));
+    let runs = runs.filter(|&(first, last)| first == last || (last - first < 3 && (first..=last).contains(&2)));
+    let runs = runs.map(|(first, last)| {
+        let value = shapes[first..=last].iter().map(|shape| format!("coalesce(c.{shape}, '')")).join(" || ' ' || ");
+        let name = (first..=last).map(|at| at as i8 - 2).join(", ");
+        feature(&format!("at {name}"), &value, if first == last && first.abs_diff(2) < 2 { 1.0 } else { COMBINATION })
+    });
+    runs.chain([feature("bias", "''", 1.0)]).collect()
+}
+
+/// Repeats of a capitalised word in a document tend to be of one kind. It is symmetric, and so grounds to a tally.
+fn skip(Tokens { table, key, doc_id, string, label, .. }: &Tokens) -> String {
+    let [a, b] = ["a", "b"].map(|side| format!("regexp_replace(CAST({side}.{label} AS TEXT), '^[BI]-', '')"));
+    format!(
+        r"TIMES scale AS
+SELECT {SKIP} AS scale
+FROM {table} a JOIN {table} b ON a.{doc_id} = b.{doc_id} AND a.{string} = b.{string} AND a.{key} < b.{key}
+WHERE a.{string} ~ '^\p{{Lu}}' AND b.{string} ~ '^\p{{Lu}}'
+  AND {a} = {b}"
+    )
 }

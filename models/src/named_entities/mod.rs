@@ -30,9 +30,9 @@ pub fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> 
     if is_bio(&labels)? {
         steps.push(legal_sequences(&request.part("bio"), &tokens, &context));
     }
-    for (suffix, query) in features::factors(&tokens, &context, skip_edges) {
-        let name = request.part(suffix);
-        steps.push(Step::Run(format!("CREATE LEARNED FACTOR {} AS\n{query}", quote_identifier(&name))));
+    for (suffix, definition) in features::factors(&tokens, &context, skip_edges) {
+        let name = request.part(&suffix);
+        steps.push(Step::Run(format!("CREATE LEARNED FACTOR {} {definition}", quote_identifier(&name))));
         steps.extend(is_pretrained.then(|| preset(&name, 0)));
     }
     if is_pretrained {

@@ -50,6 +50,14 @@ pub fn execute(
     };
     let fitted = fit(&training.problem, &options, Monitor { progress: &progress, stop: &|| control.check().is_err() });
     let fitted = control.check().and(fitted.map_err(|failure| training.explain(&failure)))?;
+    if !fitted.weights.iter().all(|weight| weight.is_finite()) {
+        return Err(Code::NUMERIC_VALUE_OUT_OF_RANGE
+            .error("the weights overflowed")
+            .with_hint("Train WITH a larger l2."));
+    }
+    if !fitted.mixed {
+        control.warning("the chains that sampled the gradient disagreed, so the weights may be off");
+    }
     if !fitted.converged {
         control.warning(format!(
             "the weights were still improving after {} iterations; train WITH (iterations = ...) for more",

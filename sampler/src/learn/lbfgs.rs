@@ -9,7 +9,7 @@ use crate::Failure;
 /// How many of the latest steps shape the next.
 const MEMORY: usize = 5;
 /// Along one direction, the most points to try.
-const TRIALS: usize = 10;
+const TRIALS: usize = 16;
 /// Convergence is judged by the gain of this many steps.
 const PERIOD: usize = 3;
 /// What a step may lose at worst, as a share of the sum of the squares of the weights.
@@ -59,14 +59,14 @@ impl Minimizer<'_> {
             let Some(end) = found else {
                 // The gradient is down to its noise.
                 sweep(&mut weights, [&direction], |weight, [along]| (weight - distance * along, 0.0));
-                return Ok(Fit { weights, steps, converged: true });
+                return Ok(Fit { weights, steps, converged: true, mixed: true });
             };
             gains.push(-reached * (start + end) / 2.0);
             if gains
                 .last_chunk::<PERIOD>()
                 .is_some_and(|gains| gains.iter().sum::<f64>() < PERIOD as f64 * (self.negligible)(squares))
             {
-                return Ok(Fit { weights, steps: steps + 1, converged: true });
+                return Ok(Fit { weights, steps: steps + 1, converged: true, mixed: true });
             }
 
             let oldest = if history.len() == MEMORY { history.pop_front() } else { None };
@@ -83,7 +83,7 @@ impl Minimizer<'_> {
             size = curvature / norm;
             history.push_back(Pair { step, change, curvature });
         }
-        Ok(Fit { weights, steps: self.most_steps, converged: false })
+        Ok(Fit { weights, steps: self.most_steps, converged: false, mixed: true })
     }
 
     /// The two-loop recursion, with each update and the next product in one pass. Returns the slope along `direction`.

@@ -20,7 +20,11 @@ use crate::request::{Stop, poll};
 const SHARD_VARIABLES: usize = 2048;
 /// Up to this many variables, sampling is quick whatever the weights are.
 const FEW_VARIABLES: usize = 256;
+/// For each weight.
+const FEW_TARGETS: usize = 10;
 const MOST_BATCHES: usize = 16;
+/// A guess at a count's variance under good weights, as a share of its mean under zero weights.
+const VARIANCE: f32 = 0.02;
 /// A gain in log likelihood that no test could tell from none.
 const LEAST_GAIN: f64 = 1e-4;
 
@@ -36,10 +40,12 @@ pub(super) fn maximize(
     let height = problem.targets.iter().flatten().count() as f64;
     let minimizer =
         Minimizer { scales: &scales, height, most_steps: options.most_steps, negligible: &negligible, monitor };
-    minimizer.run(|weights, slopes| gradient.at(weights, slopes))
+    let mut mixed = true;
+    let fit = minimizer.run(|weights, slopes| gradient.at(weights, slopes).map(|agree| mixed = agree))?;
+    Ok(Fit { mixed, ..fit })
 }
 
-pub(super) struct Gradient<'a> {
+struct Gradient<'a> {
     problem: &'a Problem,
     options: &'a Options,
     stop: Stop<'a>,
@@ -55,11 +61,11 @@ pub(super) struct Gradient<'a> {
 }
 
 impl<'a> Gradient<'a> {
-    pub fn new(problem: &'a Problem, components: &'a [Component], options: &'a Options, stop: Stop<'a>) -> Self {
+    fn new(problem: &'a Problem, components: &'a [Component], options: &'a Options, stop: Stop<'a>) -> Self {
         let targets = problem.targets.iter().flatten().count();
         let variables: usize = components.iter().map(|component| component.variables.len()).sum();
         let may_loop = match options.loops {
-            Loops::Auto => problem.weights > targets && variables > FEW_VARIABLES,
+            Loops::Auto => problem.weights * FEW_TARGETS > targets && variables > FEW_VARIABLES,
             loops => loops == Loops::Propagated,
         };
         let (mut shards, mut sampled) = (vec![Shard::default()], Vec::new());
@@ -112,10 +118,11 @@ impl<'a> Gradient<'a> {
             .for_each(|(table, uses)| counts[table.entries.clone()].fill(uses / table.entries.len() as f32));
         problem.count_features(&counts, 2, &mut sums);
         let penalty = 2.0 * self.options.l2 as f32;
-        sums.into_iter().map(|sum| if sum > 0.0 { 1.0 / (penalty + 0.1 * sum) } else { 0.0 }).collect()
+        sums.into_iter().map(|sum| if sum > 0.0 { 1.0 / (penalty + VARIANCE * sum) } else { 0.0 }).collect()
     }
 
-    pub fn at(&mut self, weights: &[f32], slopes: &mut [f32]) -> Result<(), Failure> {
+    /// Fills `slopes`, and says whether all chains agreed.
+    fn at(&mut self, weights: &[f32], slopes: &mut [f32]) -> Result<bool, Failure> {
         let Gradient { problem, stop, .. } = *self;
         problem.score(weights, &mut self.scores);
         let (scores, parts) = (&self.scores, split(&mut self.node_excess, self.shard_ends.iter().copied()));
@@ -137,7 +144,8 @@ impl<'a> Gradient<'a> {
         pairs.into_iter().flatten().for_each(|(entry, count)| self.excess[entry] += count);
         let penalty = 2.0 * self.options.l2 as f32;
         sweep(slopes, [weights], |_, [weight]| (penalty * weight, 0.0));
-        for Excess { tables, weights } in sampled {
+        let agree = sampled.iter().all(|excess| !excess.disagree);
+        for Excess { tables, weights, .. } in sampled {
             for (table, counts) in tables {
                 self.excess[problem.entries(table)]
                     .iter_mut()
@@ -147,7 +155,7 @@ impl<'a> Gradient<'a> {
             weights.into_iter().for_each(|(weight, count)| slopes[weight as usize] += count as f32);
         }
         problem.count_features(&self.excess, 1, slopes);
-        Ok(())
+        Ok(agree)
     }
 
     fn sample(&self, weights: &[f32]) -> Result<Vec<Excess>, Failure> {

@@ -43,7 +43,7 @@ pub enum Method {
 /// How the gradient is found where the factors form loops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loops {
-    /// Sampled, unless there are more weights than targets: then the data, not the gradient, limits what is known.
+    /// Sampled, unless there are few targets for each weight: then the data, not the gradient, limits what is known.
     Auto,
     Sampled,
     /// One round of belief propagation, where the factors allow it.
@@ -74,4 +74,6 @@ pub struct Fit {
     pub steps: u32,
     /// False if the steps ran out while the weights were still improving.
     pub converged: bool,
+    /// False if the last gradient rests on chains that disagreed.
+    pub mixed: bool,
 }

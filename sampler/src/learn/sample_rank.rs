@@ -48,7 +48,7 @@ pub(super) fn train(
         }
     }
     let weights = walk.weights.iter().zip(&walk.lag).map(|(weight, lag)| weight - (lag / walk.moves) as f32).collect();
-    Ok(Fit { weights, steps: options.most_steps, converged: true })
+    Ok(Fit { weights, steps: options.most_steps, converged: true, mixed: true })
 }
 
 /// A possible world that agrees with the targets.

@@ -17,6 +17,7 @@ pub(super) struct Excess {
     pub tables: HashMap<u32, Vec<f64>>,
     /// For the weights of residues.
     pub weights: Vec<(u32, f64)>,
+    pub disagree: bool,
 }
 
 /// Each step draws from the same seed, so that its gradient differs from the last by little but the weights.
@@ -38,10 +39,11 @@ impl Sampler<'_> {
         let request = Request { options: Options::default(), seed, effort: 0, batches: &batches, stop: self.stop };
         let mut count_drawn = |clamped: bool, sign: f64| {
             let mut drawn = vec![masks.clone(); batches.len()];
-            draw(&local.graph(clamped), &request, &mut |batch, variable, value, worlds| {
+            let diagnoses = draw(&local.graph(clamped), &request, &mut |batch, variable, value, worlds| {
                 drawn[batch][variable][value as usize] = *worlds
             })
             .map_err(|failure| local.translate(failure))?;
+            excess.disagree |= diagnoses.iter().any(|diagnosis| !diagnosis.agree);
             drawn.iter().for_each(|masks| self.count(&local, masks, BATCH_WORLDS, sign / batches.len() as f64, excess));
             Ok(())
         };

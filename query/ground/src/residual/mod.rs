@@ -22,7 +22,7 @@ use crate::terms::Terms;
 use crate::{ColumnId, Grounder};
 
 /// A row under a formula takes about ten times the memory of a term.
-const ROW_COST: usize = 10;
+pub const ROW_COST: usize = 10;
 
 /// Each row that the plan can give, with a formula for how often it does, and what it read.
 pub fn rows(

@@ -108,16 +108,18 @@ impl Family {
             }
             None => {
                 let (rows, _) = residual::rows(&factor.plan, &restriction, grounder, cells)?;
+                let mut read = 0;
                 let outputs = family.keys.columns.iter().chain(&times).map(|&column| rows.columns[column].clone());
                 for ((key, scale), count) in
                     family.keys.number(&outputs.collect_vec(), rows.weights.len())?.zip(&rows.weights)
                 {
-                    grounder.control.check()?;
+                    grounder.within_limit(read)?;
                     let mut compiler = Compiler::new(Circuit::default());
                     let gates =
                         compiler.terms(count).into_iter().map(|(times, gate)| (gate, f64::from(scale) * times as f64));
                     let gates = gates.collect_vec();
                     for (scope, residue) in compiler.circuit.into_residues(&gates).1 {
+                        read += scope.len() * residual::ROW_COST;
                         problem.add_residue(residue, Some(first as u32 + key), &scope);
                     }
                 }
