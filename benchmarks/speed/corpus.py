@@ -83,8 +83,8 @@ class Corpus:
     def set_up(self, server: Server, tokens: bytes, kinds: list[str] = KINDS) -> None:
         labels = ["O"] + [f"{place}-{kind}" for kind in kinds for place in "BI"]
         server.sql(
-            "CREATE TABLE token (tok_id BIGINT PRIMARY KEY, doc_id BIGINT, sent_id BIGINT, string TEXT, capital BOOLEAN,"
-            f" label TEXT UNCERTAIN ({', '.join(map(repr, labels))}));"
+            "CREATE TABLE token (tok_id BIGINT PRIMARY KEY, doc_id BIGINT, sent_id BIGINT, string TEXT,"
+            f" capital BOOLEAN, label TEXT UNCERTAIN ({', '.join(map(repr, labels))}));"
             "CREATE TABLE string_weight (string TEXT, label TEXT, weight DOUBLE PRECISION)"
         )
         rng = random.Random(2)

@@ -36,9 +36,8 @@ def run(corpus: Corpus, size: int) -> None:
         load = seconds(
             duck.execute, f"CREATE TABLE token AS FROM read_csv('{world.name}', quote = '\"', escape = '\"')"
         )
-        print(
-            f"{size:,} tokens: file to first answers {ready:.1f} s, {ready / load:.0f}x DuckDB's load; peak {peak:.2f} GiB\n"
-        )
+        print(f"{size:,} tokens: file to first answers {ready:.1f} s, {ready / load:.0f}x DuckDB's load")
+        print(f"Peak memory {peak:.2f} GiB\n")
         print("| Query | All worlds | DuckDB, one world | Ratio | Converged |\n|---|---|---|---|---|")
         for name, query in (corpus.queries() | OPERATORS).items():
             # A new constant in each run, so that no answer can be remembered.

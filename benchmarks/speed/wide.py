@@ -24,7 +24,8 @@ MODELS = {
     "Ising grid, 300 by 300": """
         CREATE TABLE site (id BIGINT PRIMARY KEY, up BOOLEAN UNCERTAIN);
         INSERT INTO site (id) SELECT * FROM generate_series(0, 89999);
-        CREATE FACTOR across AS SELECT 0.6 FROM site a JOIN site b ON b.id = a.id + 1 WHERE b.id % 300 > 0 AND a.up = b.up;
+        CREATE FACTOR across AS SELECT 0.6 FROM site a JOIN site b ON b.id = a.id + 1
+          WHERE b.id % 300 > 0 AND a.up = b.up;
         CREATE FACTOR down AS SELECT 0.6 FROM site a JOIN site b ON b.id = a.id + 300 WHERE a.up = b.up;
         SELECT count(*) FROM site WHERE up""",
     "Friends & Smokers, 100,000 people": """

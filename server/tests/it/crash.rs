@@ -1,4 +1,4 @@
-//! Kills the server in the middle of writes, and fills its disk. `CRASH_ROUNDS` and `CRASH_SEED` set how often and when.
+//! Kills the server in the middle of writes and training, and fills its disk. `CRASH_ROUNDS` and `CRASH_SEED` set how often and when.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -16,6 +16,10 @@ const SCHEMA: &str = "
     CREATE TABLE item (id BIGINT PRIMARY KEY, amount BIGINT, flag BOOLEAN UNCERTAIN);
     CREATE TABLE version AS SELECT 0::bigint AS number;
     CREATE FACTOR bias AS SELECT 1.0 FROM item WHERE flag;
+    CREATE TABLE toss (id BIGINT PRIMARY KEY, heads BOOLEAN UNCERTAIN);
+    INSERT INTO toss (id) SELECT * FROM generate_series(1, 20);
+    CREATE LEARNED FACTOR coin AS SELECT heads FROM toss;
+    TRAIN toss SET heads = true;
     CREATE MATERIALIZED VIEW flagged AS SELECT id FROM item WHERE flag AND id % 100 = 0";
 
 /// What the database should hold.
@@ -59,15 +63,13 @@ impl Model {
             }
         };
         self.version += 1;
-        (
-            "/sql",
-            format!("{sql}; DROP TABLE version; CREATE TABLE version AS SELECT {}::bigint AS number", self.version),
-        )
+        let version = format!("DROP TABLE version; CREATE TABLE version AS SELECT {}::bigint AS number", self.version);
+        ("/sql", format!("{sql}; TRAIN toss SET heads = {}; {version}", self.version % 2 == 0))
     }
 
     fn rows(&self) -> Value {
         let items: Vec<Value> = self.items.iter().map(|(id, (amount, flag))| json!([id, amount, flag])).collect();
-        json!([items, [[self.version]]])
+        json!([items, [[self.version]], [[self.version % 2 == 0]]])
     }
 }
 
@@ -98,7 +100,8 @@ fn kill_9_loses_nothing_acknowledged_and_leaves_nothing_half_done() {
         });
         server.restart();
         let items = server.rows("SELECT id, amount, observed(flag) FROM item ORDER BY id");
-        let found = json!([items, server.rows("SELECT * FROM version")]);
+        let trained = server.rows("SELECT heads FROM weights.coin ORDER BY weight DESC LIMIT 1");
+        let found = json!([items, server.rows("SELECT * FROM version"), trained]);
         if found != acknowledged.rows() {
             assert!(found == in_flight.rows(), "seed {seed}, round {round}: the rows are those of no commit");
             acknowledged = in_flight;
