@@ -7,7 +7,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::ArrayRef;
 use datafusion::logical_expr::ident;
 use itertools::Itertools;
 use marginalia_plan::tables::{RowSet, Stored, StoredColumn, one_of, stored_scans};
@@ -260,12 +259,10 @@ impl Slicing {
         let Some(Scan { stored, .. }) = as_scan(&self.leaves[leaf]) else { return Ok(None) };
         let mut conditions = Vec::new();
         for &key in keys {
-            if let (key, Some(values)) = &mut self.keys[key]
-                && let Some(column) = key.column(leaf)
-            {
-                let values: ArrayRef = values.columns()?.remove(0);
-                conditions.push(one_of(ident(stored.field(column).name()), &values)?);
-            }
+            let (key, values) = &mut self.keys[key];
+            let Some(column) = key.column(leaf) else { continue };
+            let Some(values) = values else { return Ok(Some(Arc::default())) };
+            conditions.push(one_of(ident(stored.field(column).name()), &values.columns()?.remove(0))?);
         }
         Ok(if conditions.is_empty() { None } else { Some(Arc::new(stored.select(&conditions)?)) })
     }

@@ -1,11 +1,11 @@
 //! Grounding a factor made of joins, filters and projections, without trying each value of each cell in each row.
 //!
 //! ```text
-//! SELECT w.weight FROM token t JOIN string_weight w ON w.string = t.string AND w.label = t.label
+//! SELECT w.weight FROM token t JOIN word_weight w ON w.string = t.string AND w.label = t.label
 //!
 //! skeleton:  SELECT cell(t.label), t.string FROM token t                       one row for each term
 //! tail:      SELECT s.number, v.number, w.weight                               one table for each distinct string
-//!            FROM signatures s, values v, string_weight w WHERE w.string = s.string AND w.label = v.value
+//!            FROM signatures s, values v, word_weight w WHERE w.string = s.string AND w.label = v.value
 //! ```
 //!
 //! The *skeleton* says which cells meet, from certain columns alone. The *signature* is what else the weight needs of a
