@@ -13,7 +13,7 @@ use marginalia_plan::tables::Summation;
 use marginalia_plan::{batch, nullable};
 use marginalia_sampler::{BATCH_WORLDS, Mask};
 use marginalia_schema::Result;
-use marginalia_views::{Consolidated, Counts, take_columns};
+use marginalia_views::{Chunk, Consolidated, Counts, Weight, take_columns};
 use multiversion::multiversion;
 
 use crate::statistics;
@@ -34,8 +34,18 @@ struct Tally {
 
 impl Tally {
     fn of(counts: &Counts) -> Self {
-        let (worlds, squares) = count_blocks(&counts.support());
+        let (worlds, squares) = match counts {
+            Counts::Few([_]) => (1, 1),
+            Counts::Borrowed(worlds) => count_blocks(worlds),
+            _ => count_blocks(&counts.support()),
+        };
         Tally { worlds, squares, certain_worlds: if counts.is_certain() { BATCH_WORLDS as u64 } else { 0 } }
+    }
+
+    fn add(&mut self, more: Tally) {
+        self.worlds += more.worlds;
+        self.squares += more.squares;
+        self.certain_worlds += more.certain_worlds;
     }
 
     /// The variance of a block's count as it was seen, and as it would be for independent worlds.
@@ -69,12 +79,26 @@ impl Tallies {
 
     /// The distinct rows of one batch.
     pub fn add(&mut self, columns: &[ArrayRef], counts: &[Counts]) -> Result<()> {
-        let add = |sum: &mut Tally, more: Tally| {
-            sum.worlds += more.worlds;
-            sum.squares += more.squares;
-            sum.certain_worlds += more.certain_worlds;
-        };
-        self.0.merge(columns, counts.iter().map(Tally::of), |first| first, add).map(drop)
+        self.0.merge(columns, counts.iter().map(Tally::of), |first| first, Tally::add).map(drop)
+    }
+
+    /// Notes rows of a batch that may come again, in `open`. Sharing one index among all batches hashes each row once.
+    pub fn gather<'a>(&mut self, rows: Chunk<Counts<'a>>, open: &mut Vec<Counts<'a>>) -> Result<()> {
+        let numbers = self.0.merge(&rows.columns, 0..rows.len(), |_| Tally::default(), |_, _| ())?;
+        open.resize(self.len(), Counts::constant(0));
+        for (number, counts) in numbers.into_iter().zip(rows.weights) {
+            match &mut open[number as usize] {
+                unseen @ Counts::Same { count: 0, .. } => *unseen = counts,
+                seen => seen.unite(&counts),
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the batch.
+    pub fn close(&mut self, open: Vec<Counts>) {
+        let seen = self.0.values.iter_mut().zip(open).filter(|(_, counts)| !counts.is_zero());
+        seen.for_each(|(tally, counts)| tally.add(Tally::of(&counts)));
     }
 
     pub fn estimates(&self, quality: &Quality) -> impl Iterator<Item = Estimate> {

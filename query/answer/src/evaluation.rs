@@ -8,7 +8,7 @@ use marginalia_ground::ColumnId;
 use marginalia_plan::tables::RowSet;
 use marginalia_plan::{Bound, Evaluation, Input};
 use marginalia_schema::Result;
-use marginalia_views::{Changes, Context, Counts, Keys, Leaves, MaintainedView, Multiplicity, Stream, evaluate};
+use marginalia_views::{Changes, Context, Counts, Keys, Leaves, MaintainedView, Stream, evaluate_into};
 use parking_lot::Mutex;
 
 use crate::convergence::{Estimator, converge};
@@ -76,8 +76,11 @@ impl Estimator for Run<'_> {
                 Maintained::advance(kept.as_deref_mut().unwrap_or(&mut self.previous), moment, &self.context)?.rows();
             self.tallies.add(columns, counts)?;
         } else {
-            let rows = evaluate(&moment.bound.root, &&moment, Multiplicity::Set, &self.context)?;
-            self.tallies.add(&rows.columns, &rows.weights)?;
+            let mut open = Vec::with_capacity(self.tallies.len());
+            evaluate_into(&moment.bound.root, &&moment, &self.context, &mut |rows| {
+                self.tallies.gather(rows, &mut open).and_then(|()| self.context.hold(open.len()))
+            })?;
+            self.tallies.close(open);
         }
         self.context.hold(self.tallies.len())
     }

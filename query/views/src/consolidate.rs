@@ -6,7 +6,7 @@ use arrow::datatypes::DataType;
 use marginalia_schema::Result;
 use rayon::prelude::*;
 
-use crate::stream::compact;
+use crate::stream::{Sink, compact};
 use crate::{Chunk, Context, RowIndex, Stream, Weight, fingerprints, take_columns};
 
 /// Fewer pieces than this do not repay the merging of a second thread's rows.
@@ -88,19 +88,30 @@ impl<W: Weight> Consolidated<W> {
 impl<'a, W: Weight + 'a> Stream<'a, W> {
     /// Each distinct row once, with the sum of its weights. A row that is in no world is left out.
     pub fn consolidate(self, types: &[DataType], multiplicity: Multiplicity, context: &Context) -> Result<Chunk<W>> {
+        let mut rows = Consolidated::new(types);
+        self.drain(types, multiplicity, context, &mut |chunk| rows.absorb(chunk, multiplicity, context))?;
+        rows.into_chunk()?.without_zeros()
+    }
+
+    /// Gives all the rows to a sink that merges equal ones. A long stream is first merged in shares, on all threads.
+    pub(crate) fn drain(
+        self,
+        types: &[DataType],
+        multiplicity: Multiplicity,
+        context: &Context,
+        sink: &mut Sink<W>,
+    ) -> Result<()> {
         let threads = (self.pieces / PIECES_PER_THREAD).clamp(1, rayon::current_num_threads());
+        if threads == 1 {
+            return (0..self.pieces).try_for_each(|piece| self.produce(piece, sink));
+        }
         let share = |thread: usize| {
             let mut rows = Consolidated::new(types);
             for piece in self.pieces * thread / threads..self.pieces * (thread + 1) / threads {
                 self.produce(piece, &mut |chunk| rows.absorb(chunk, multiplicity, context))?;
             }
-            Ok(rows)
+            rows.into_chunk()
         };
-        let mut shares = (0..threads).into_par_iter().map(share).collect::<Result<Vec<_>>>()?;
-        let mut rows = shares.remove(0);
-        for share in shares {
-            rows.absorb(share.into_chunk()?, multiplicity, context)?;
-        }
-        rows.into_chunk()?.without_zeros()
+        (0..threads).into_par_iter().map(share).collect::<Result<Vec<_>>>()?.into_iter().try_for_each(sink)
     }
 }

@@ -7,6 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use marginalia_schema::{Code, Control, Result};
 
 use crate::operators::{aggregate, each_world, join, spans};
+use crate::stream::Sink;
 use crate::{Chunk, JoinKind, Multiplicity, Node, Operator, Output, RowIndex, Stream, Weight};
 use crate::{fingerprints, take_columns};
 
@@ -104,6 +105,16 @@ pub fn evaluate<'a, W: Weight + 'a>(
     context: &'a Context,
 ) -> Result<Chunk<W>> {
     stream(root, leaves, multiplicity, &[], context)?.consolidate(&root.types, multiplicity, context)
+}
+
+/// The rows of the plan, for a sink that asks only where each is present. A row may come more than once.
+pub fn evaluate_into<'a, W: Weight + 'a>(
+    root: &'a Node,
+    leaves: &dyn Leaves<'a, W>,
+    context: &'a Context,
+    sink: &mut Sink<W>,
+) -> Result<()> {
+    stream(root, leaves, Multiplicity::Set, &[], context)?.drain(&root.types, Multiplicity::Set, context, sink)
 }
 
 /// Exactly the rows of `node` that match all of `keys`.

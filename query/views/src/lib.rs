@@ -19,7 +19,7 @@ mod weight;
 mod worlds;
 
 pub use consolidate::{Consolidated, Multiplicity};
-pub use evaluate::{Context, Keys, Leaves, evaluate};
+pub use evaluate::{Context, Keys, Leaves, evaluate, evaluate_into};
 pub use fingerprint::{Fingerprint, RowIndex, fingerprints};
 pub use maintain::{Changes, MaintainedView};
 pub use node::{Aggregate, Expression, Function, Join, JoinKind, Measure, Node, Operator, Output, WorldQuery};

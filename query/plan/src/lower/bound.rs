@@ -29,13 +29,24 @@ pub enum Input {
 
 impl Lowered {
     pub fn bind(self, executor: &Executor, control: &Control) -> Result<Bound> {
-        let bind = |leaf| match leaf {
-            Leaf::Scan(scan) => scan.stored.select(&scan.conditions).map(|rows| Input::Scan(scan, Arc::new(rows))),
-            Leaf::Certain(plan) => {
-                collect_within(executor.run(&plan, control)?, executor.memory_bytes()).map(Input::Certain)
-            }
-        };
-        Ok(Bound { root: self.root, inputs: self.leaves.into_iter().map(bind).collect::<Result<_>>()? })
+        let mut inputs = Vec::new();
+        for leaf in self.leaves {
+            inputs.push(match leaf {
+                Leaf::Scan(scan) => {
+                    // A subquery's domain scans its outer table again, under the same conditions.
+                    let selected = inputs.iter().find_map(|input| match input {
+                        Input::Scan(earlier, rows) if earlier.selects_like(&scan) => Some(Ok(rows.clone())),
+                        _ => None,
+                    });
+                    let rows = selected.unwrap_or_else(|| scan.stored.select(&scan.conditions).map(Arc::new))?;
+                    Input::Scan(scan, rows)
+                }
+                Leaf::Certain(plan) => {
+                    Input::Certain(collect_within(executor.run(&plan, control)?, executor.memory_bytes())?)
+                }
+            });
+        }
+        Ok(Bound { root: self.root, inputs })
     }
 }
 
@@ -71,6 +82,11 @@ impl Input {
 }
 
 impl Scan {
+    fn selects_like(&self, other: &Scan) -> bool {
+        let (own, others) = (&self.stored, &other.stored);
+        Arc::ptr_eq(&own.table, &others.table) && own.rows == others.rows && self.conditions == other.conditions
+    }
+
     /// The scan's columns for some offsets of a segment, with these values of the uncertain column.
     pub fn gather<W>(&self, segment: usize, offsets: Vec<u32>, values: Vec<u32>, weights: Vec<W>) -> Result<Chunk<W>> {
         let (offsets, values) = (UInt32Array::from(offsets), UInt32Array::from(values));

@@ -32,6 +32,7 @@ impl WorldSets {
         self.handles.is_empty()
     }
 
+    #[inline]
     pub fn push(&mut self, worlds: &Mask) {
         push(self, worlds);
     }
@@ -50,6 +51,7 @@ impl WorldSets {
     }
 
     /// Whether the set holds every world, so that nothing changed during the batch.
+    #[inline]
     pub fn is_full(&self, index: usize) -> bool {
         self.handles[index] >> KIND_SHIFT == EVERY
     }
