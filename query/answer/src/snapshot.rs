@@ -55,7 +55,8 @@ impl Snapshot {
 
     /// Fails if a factor cannot be grounded, or if no world is possible and a quick search can tell.
     pub fn check(&self, control: &Control) -> Result<()> {
-        self.graph(control).map(drop)
+        // With no factor nothing can fail, and a table that is loaded before its factors is not grounded twice.
+        if self.catalog.factors.is_empty() { Ok(()) } else { self.graph(control).map(drop) }
     }
 
     pub fn describe(&self, query: &Query, parameter_types: &[Option<DataType>]) -> Result<Description> {
