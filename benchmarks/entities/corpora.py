@@ -62,5 +62,4 @@ SETS: dict[str, Callable[[Path], tuple[Corpus, Corpus]]] = {
     "uner-de-pud": lambda at: split(columns(at / "de_pud-ud-test.iob2", 1)),
     "wikigold": lambda at: split(columns(at / "wikigold.conll.txt", separator=" ")),
     "wnut17": lambda at: (columns(at / "wnut17train.conll"), columns(at / "emerging.test.annotated")),
-    "wikineural-en": lambda at: (columns(at / "val.conllu", 1), columns(at / "test.conllu", 1)),
 }
