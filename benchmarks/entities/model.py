@@ -5,7 +5,7 @@ import json
 import os
 from pathlib import Path
 
-from ..speed.database import Server, seconds
+from ..server import Server, seconds
 from .corpora import Corpus
 from .scoring import Tagging
 

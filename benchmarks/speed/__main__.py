@@ -1,6 +1,6 @@
 """Times the release binary. Needs `pip install duckdb matplotlib`, and `psql`.
 
-    python3 benchmarks/speed [queries] [writes] [wide] [paper] [--text FOLDER] [--tokens N]
+    python3 -m benchmarks.speed [queries] [writes] [wide] [paper] [--text FOLDER] [--tokens N]
 
 With no name it runs them all. Without a folder of .txt or .txt.gz files it generates its text.
 """
@@ -8,11 +8,8 @@ With no name it runs them all. Without a folder of .txt or .txt.gz files it gene
 import argparse
 from pathlib import Path
 
-import paper
-import queries
-import wide
-import writes
-from corpus import Corpus
+from . import paper, queries, wide, writes
+from .corpus import Corpus
 
 BENCHMARKS = {"queries": queries.run, "writes": writes.run, "wide": wide.run, "paper": paper.run}
 

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from database import Server
+from ..server import Server
 
 KINDS = ["PER", "ORG", "LOC", "MISC"]
 DOCUMENT_TOKENS = 5600

@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Iterator
 
 import matplotlib.pyplot as pyplot
-from corpus import Corpus
-from database import Server
+
+from ..server import Server
+from .corpus import Corpus
 
 Settings = dict[str, float | str]
 Marginals = dict[tuple[object, ...], float]

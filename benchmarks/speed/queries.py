@@ -5,8 +5,9 @@ import statistics
 import tempfile
 
 import duckdb
-from corpus import Corpus
-from database import Server, seconds
+
+from ..server import Server, seconds
+from .corpus import Corpus
 
 OPERATORS = {
     "anti join": """SELECT DISTINCT sent_id FROM token a WHERE label = 'B-PER' AND doc_id < 100

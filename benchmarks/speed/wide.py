@@ -5,8 +5,9 @@ import tempfile
 from pathlib import Path
 
 import duckdb
-from corpus import Corpus
-from database import Server, seconds
+
+from ..server import Server, seconds
+from .corpus import Corpus
 
 FEATURES = {
     "Lookup by key": "SELECT label FROM token WHERE tok_id = 4242",

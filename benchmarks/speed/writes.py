@@ -3,8 +3,8 @@
 import json
 import statistics
 
-from corpus import DOCUMENT_TOKENS, Corpus
-from database import Server, seconds
+from ..server import Server, seconds
+from .corpus import DOCUMENT_TOKENS, Corpus
 
 VIEWS = ["Q1", "Q2", "Q3"]
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-BINARY = os.environ.get("MARGINALIA", str(Path(__file__).parents[2] / "target/release/marginalia"))
+BINARY = os.environ.get("MARGINALIA", str(Path(__file__).parents[1] / "target/release/marginalia"))
 LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
