@@ -12,8 +12,8 @@ fn the_demo_is_sure_of_plain_names_and_doubts_ambiguous_ones() {
             format!("SELECT probability FROM token WHERE doc_id = 0 AND string = '{string}' AND label = '{label}'");
         demo.rows(&sql)[0][0].as_f64().unwrap_or_default()
     };
-    assert!(chance("Quinn", "PER") > 0.9);
-    assert!(chance("Geneva", "LOC") > 0.9);
+    assert!(chance("Chase", "PER") > 0.9);
+    assert!(chance("Victoria", "LOC") > 0.9);
     assert!(chance("money", "PER") < 0.05);
     assert!(chance("Washington", "PER") > 0.1 && chance("Washington", "ORG") > 0.1);
 

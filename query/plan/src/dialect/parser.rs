@@ -230,7 +230,9 @@ impl<'a> Parser<'a> {
     pub fn text<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<String> {
         let (start, given_end) = (self.location(), self.given.as_ref().map(|given| given.span.end));
         read(self)?;
-        let end = self.inner.get_current_token().span.end;
+        // Some of sqlparser's rules step past the last token.
+        let mut read = (0..self.inner.index()).rev().map(|index| self.inner.token_at(index));
+        let end = read.find(|token| token.token != Token::EOF).map_or(start, |token| token.span.end);
         let end = given_end.filter(|_| self.given.is_none()).map_or(end, |given_end| end.max(given_end));
         Ok(self.source.slice(start, end).to_owned())
     }
