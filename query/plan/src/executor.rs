@@ -13,7 +13,6 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
-use datafusion::optimizer::OptimizerContext;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
@@ -88,7 +87,9 @@ impl Executor {
         let optimized = || {
             let plan =
                 arithmetic::check_overflow(self.serial.analyzer().execute_and_check(plan, options, |_, _| {})?)?;
-            let context = OptimizerContext::new_with_config_options(options.clone());
+            // Each plan has its own `now()`, and numbers its aliases from one.
+            let mut context = self.serial.clone();
+            context.mark_start_execution();
             null_safe_joins::around(plan, |plan| self.serial.optimizer().optimize(plan, &context, |_, _| {}))
         };
         optimized().map_err(from_datafusion)

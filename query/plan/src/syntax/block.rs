@@ -329,11 +329,14 @@ impl<'a> Block<'a> {
         };
         inner.projection = columns.into_iter().map(item).collect();
         inner.distinct = None;
-        let plan = self.planner.plan(tree::standalone(inner, self.scopes)).map_err(|error| match error.hint {
-            None if error.code == Code::UNDEFINED_COLUMN && self.scopes.len() > 1 => error.with_hint(
-                "A block that names probability or expected cannot read the query around it. Group it, and join.",
-            ),
-            _ => error,
+        let plan = self.planner.plan(tree::standalone(inner, self.scopes)).map_err(|error| {
+            if error.code != Code::UNDEFINED_COLUMN || self.scopes.len() == 1 {
+                return error;
+            }
+            let advice =
+                "A block that names probability or expected cannot read the query around it: group it, and join.";
+            let hint = error.hint.as_ref().map_or(advice.to_string(), |hint| format!("{hint} {advice}"));
+            error.with_hint(hint)
         })?;
         let statistics = self.statistics.iter().map(|(statistic, ..)| *statistic).collect();
         Ok(Summation { plan: self.planner.typed(plan)?, keys: self.keys.len(), statistics })
