@@ -104,11 +104,13 @@ test("correcting a label changes the answer, and withdrawing it changes it back"
   await screenshot(page, "documents");
 
   await page.locator(".choice", { hasText: "MISC" }).click();
-  await row(names, "Washington", "MISC", /100%/).waitFor();
+  // Short of certain, since the next word may be part of the name.
+  const corrected = row(names, "Washington", "MISC", /(9\d\.\d|100)%/);
+  await corrected.waitFor();
   assert.deepEqual(await sql("SELECT observed(label) FROM token WHERE tok_id = 0"), [["MISC"]]);
   await page.getByRole("button", { name: "Withdraw evidence" }).waitFor();
   await page.keyboard.press("0");
-  await row(names, "Washington", "MISC", /100%/).waitFor({ state: "detached" });
+  await corrected.waitFor({ state: "detached" });
   await page.locator(".token:focus").waitFor();
   await page.keyboard.press("ArrowRight");
   await inspected("weighs");
