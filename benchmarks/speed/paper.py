@@ -11,14 +11,14 @@ from .corpus import Corpus
 Settings = dict[str, float | str]
 Marginals = dict[tuple[object, ...], float]
 
-THINNED: Settings = {"proposal": "metropolis", "thinning": 1000, "burn_in": 0, "chains": 1}
+THINNED: Settings = {"proposal": "metropolis", "thinning": 20, "burn_in": 0, "chains": 1}
 ALGORITHMS: dict[str, Settings] = {
     "a query on every step": THINNED | {"thinning": 1, "evaluation": "naive"},
     "with thinning": THINNED | {"evaluation": "naive"},
     "with view maintenance": THINNED,
     "default": {},
 }
-LONGEST_RUN_SECONDS = 1.0
+LONGEST_RUN_SECONDS = 0.5
 SEEDS = itertools.count(1)
 
 
