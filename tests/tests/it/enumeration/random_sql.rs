@@ -68,7 +68,7 @@ impl RandomSql {
             "-0.4",
             "0.15 * n",
             "-0.05 * n * n",
-            "CASE WHEN s = 'Ford' THEN 0.8 WHEN n = 1 THEN -0.7 END",
+            "CASE WHEN s > 'B' THEN 0.8 WHEN n = 1 THEN -0.7 END",
         ]);
         format!("SELECT {weight} FROM ({}) f", self.relation(1))
     }
