@@ -99,11 +99,6 @@ impl<'a> Planner<'a> {
         self.parameter_types.borrow().clone()
     }
 
-    /// How many blocks sum out worlds.
-    pub fn answer_count(&self) -> usize {
-        self.answers.borrow().len()
-    }
-
     /// The columns as a client sees them.
     pub fn output_schema(plan: &LogicalPlan) -> SchemaRef {
         let shown = |field: &Arc<Field>| Field::new(FreshNames::stem(field.name()), field.data_type().clone(), true);
