@@ -19,8 +19,8 @@ use std::path::PathBuf;
 
 use marginalia_neural::Classifiers;
 use marginalia_query::Rows;
-use marginalia_query::dialect::CreateModel;
-use marginalia_query::model::{Context, Library, Step};
+use marginalia_query::dialect::{CreateModel, Options};
+use marginalia_query::model::{Context, Library, Step, Trained};
 use marginalia_schema::{Code, Model, Result};
 
 use crate::request::Request;
@@ -60,5 +60,9 @@ impl Library for Models {
             "tagger" => tagger::tag(model, rows, context, &self.classifiers),
             _ => tokens::check(model, rows),
         }
+    }
+
+    fn train(&self, _: &str, _: &Options, _: &Context) -> Result<Option<Trained>> {
+        Ok(None)
     }
 }

@@ -8,7 +8,7 @@ mod rebinding;
 mod tables;
 mod views;
 
-use marginalia_plan::dialect::Definition;
+use marginalia_plan::dialect::{Definition, TrainingSubject};
 use marginalia_schema::{Catalog, Code, Error, Result};
 
 pub use self::tables::columns_of;
@@ -63,8 +63,11 @@ pub fn execute(execution: &Execution, definition: &Definition) -> Result<(Catalo
             catalog = model::create(execution, request)?;
             "CREATE MODEL".into()
         }
-        Definition::Train { subject, options } => {
-            format!("TRAIN {}", crate::train::execute(execution, &mut catalog, subject, options)?)
+        Definition::Train { subject: TrainingSubject::Columns(targets), options } => {
+            format!("TRAIN {}", crate::train::execute(execution, &mut catalog, targets, options)?)
+        }
+        Definition::Train { subject: TrainingSubject::Model(name), options } => {
+            format!("TRAIN {}", model::train(execution, &mut catalog, name, options)?)
         }
     };
     Ok((catalog, tag))

@@ -96,7 +96,7 @@ fn derive(execution: &Execution, model: &Model, derivation: &Derivation, source:
     library(execution)?.derive(model, Context(source).query(&derivation.sql)?, &Context(execution))
 }
 
-fn append(execution: &Execution, table: &mut Table, rows: Rows) -> Result<()> {
+pub fn append(execution: &Execution, table: &mut Table, rows: Rows) -> Result<()> {
     let batches = rows.map_ok(|batch| batch.columns().to_vec()).try_collect()?;
     table.insert(batches, execution.control).map(drop)
 }

@@ -24,6 +24,17 @@ pub trait Library: Send + Sync {
 
     /// The rows of a derived table, from those of its query over some whole partitions of the source.
     fn derive(&self, model: &Model, rows: Rows, context: &Context) -> Result<Rows>;
+
+    /// `TRAIN MODEL`. `None` if the model learns only from true values.
+    fn train(&self, name: &str, options: &dialect::Options, context: &Context) -> Result<Option<Trained>>;
+}
+
+/// What a model learned without labels.
+pub struct Trained {
+    /// The rows that it learned from.
+    pub examples: usize,
+    /// Some of its tables, each with the rows that replace its own.
+    pub tables: Vec<(String, Rows)>,
 }
 
 pub enum Step {
@@ -77,6 +88,33 @@ pub(crate) fn create(execution: &Execution, request: &CreateModel) -> Result<Cat
     let mut catalog = execution.catalog().clone();
     catalog.models.insert(request.name.clone(), Arc::new(model));
     Ok(catalog)
+}
+
+/// `TRAIN MODEL`. Returns the number of examples.
+pub(crate) fn train(
+    execution: &Execution,
+    catalog: &mut Catalog,
+    name: &str,
+    options: &dialect::Options,
+) -> Result<usize> {
+    let (table, column) = &named(execution.catalog(), name)?.on;
+    let Some(trained) = library(execution)?.train(name, options, &Context(execution))? else {
+        let (table, column) = (dialect::quote_table(table), quote_identifier(column));
+        let error = Code::WRONG_OBJECT_TYPE.error(format!("model \"{name}\" learns from true values"));
+        return Err(error.with_hint(format!("Run TRAIN {table} SET {column} = <the true value>.")));
+    };
+    for (name, rows) in trained.tables {
+        let table = catalog.table_mut(&name)?;
+        table.truncate();
+        derived::append(execution, table, rows)?;
+    }
+    Ok(trained.examples)
+}
+
+fn named<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Arc<Model>> {
+    catalog.models.get(name).ok_or_else(|| {
+        Code::UNDEFINED_OBJECT.error(format!("model \"{name}\" does not exist")).suggest(name, catalog.models.keys())
+    })
 }
 
 fn library<'a>(execution: &Execution<'a>) -> Result<&'a dyn Library> {
@@ -133,9 +171,6 @@ pub(crate) fn shown_schema() -> SchemaRef {
 
 /// `SHOW CREATE MODEL`.
 pub(crate) fn show(catalog: &Catalog, name: &str) -> Result<RecordBatch> {
-    let missing = || {
-        Code::UNDEFINED_OBJECT.error(format!("model \"{name}\" does not exist")).suggest(name, catalog.models.keys())
-    };
-    let sql = StringViewArray::from_iter_values([&catalog.models.get(name).ok_or_else(missing)?.sql]);
+    let sql = StringViewArray::from_iter_values([&named(catalog, name)?.sql]);
     Ok(RecordBatch::try_new(shown_schema(), vec![Arc::new(sql)])?)
 }

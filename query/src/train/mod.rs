@@ -7,7 +7,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, new_null_array};
 use itertools::Itertools;
 use marginalia_ground::{ColumnId, Target, Training};
-use marginalia_plan::dialect::{self, TrainingSubject, TrainingTarget, quote_identifier, quote_table};
+use marginalia_plan::dialect::{self, TrainingTarget, quote_table};
 use marginalia_sampler::learn::{Monitor, fit};
 use marginalia_schema::{Catalog, Code, Progress, Result};
 
@@ -19,20 +19,9 @@ use crate::write;
 pub fn execute(
     execution: &Execution,
     catalog: &mut Catalog,
-    subject: &TrainingSubject,
+    tables: &[TrainingTarget],
     options: &dialect::Options,
 ) -> Result<usize> {
-    let tables = match subject {
-        TrainingSubject::Columns(tables) => tables,
-        TrainingSubject::Model(name) => {
-            let missing = || Code::UNDEFINED_OBJECT.error(format!("model \"{name}\" does not exist"));
-            let (table, column) = &catalog.models.get(name).ok_or_else(missing)?.on;
-            let hint = format!("Run TRAIN {} SET {} = <the true value>.", quote_table(table), quote_identifier(column));
-            return Err(Code::WRONG_OBJECT_TYPE
-                .error(format!("model \"{name}\" learns from true values"))
-                .with_hint(hint));
-        }
-    };
     let (options, control) = (options::parse(options, execution.settings.seed)?, execution.control);
     if let Some(table) = tables.iter().map(|target| &target.table).duplicates().next() {
         let error = Code::SYNTAX_ERROR.error(format!("TRAIN names table \"{table}\" twice"));

@@ -1,12 +1,13 @@
-//! Output columns get the names that PostgreSQL gives them.
+//! Output columns get the names that PostgreSQL gives them, and named arguments their positions.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use super::tree::{self, quoted};
 use crate::FreshNames;
-use crate::dialect::ast::{Expr, Query, Select, SelectItem, VisitMut, VisitorMut};
-use crate::dialect::normalize;
+use crate::dialect::ast::{Expr, FunctionArg, Query, Select, SelectItem, TableFactor, VisitMut, VisitorMut};
+use crate::dialect::{catalog_name, normalize};
+use crate::tables::NAMED_ARGUMENTS;
 
 pub fn name_outputs(query: &mut Query, names: &FreshNames) {
     let _ = query.visit(&mut Namer(names));
@@ -30,6 +31,23 @@ struct Namer<'a>(&'a FreshNames);
 
 impl VisitorMut for Namer<'_> {
     type Break = ();
+
+    /// DataFusion refuses any named argument that is left.
+    fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<()> {
+        let TableFactor::Table { name, args: Some(arguments), .. } = table else { return ControlFlow::Continue(()) };
+        let function = catalog_name(name).unwrap_or_default();
+        for (position, argument) in arguments.args.iter_mut().enumerate() {
+            let (name, value) = match argument {
+                FunctionArg::Named { name, arg, .. } => (Some(normalize(name)), arg),
+                FunctionArg::ExprNamed { name, arg, .. } => (tree::bare_name(name), arg),
+                FunctionArg::Unnamed(_) => continue,
+            };
+            if NAMED_ARGUMENTS.contains(&(&function, &name.unwrap_or_default(), position)) {
+                *argument = FunctionArg::Unnamed(value.clone());
+            }
+        }
+        ControlFlow::Continue(())
+    }
 
     /// DataFusion needs a block's names to differ from each other and from those that it reads. A name that would not
     /// gets an ending that is never shown.

@@ -21,6 +21,9 @@ const USAGES: [(&str, &str); 7] = [
     ("diagnostics", "diagnostics()"),
 ];
 
+/// The arguments that may be given as `name => value`: their function, their name and their position.
+pub const NAMED_ARGUMENTS: [(&str, &str, usize); 1] = [("evaluate", "condition", 3)];
+
 /// `None` if the function is not one of ours.
 pub fn table_function(planner: &Planner, name: &str, arguments: &[ScalarValue]) -> Result<Option<LogicalPlan>> {
     let Some((_, usage)) = USAGES.iter().find(|(known, _)| *known == name) else { return Ok(None) };

@@ -17,7 +17,7 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 
 pub use computed::{Computation, Computed, Statistic, Summation, fill_computed};
-pub(crate) use functions::table_function;
+pub(crate) use functions::{NAMED_ARGUMENTS, table_function};
 pub use row_set::RowSet;
 pub use select::one_of;
 pub(crate) use spans::Spans;
