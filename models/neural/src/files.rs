@@ -1,16 +1,19 @@
 //! A model's files: in a folder inside the operator's, or in the cache of Hugging Face, which downloads them once.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use hf_hub::Cache;
-use hf_hub::api::sync::{ApiBuilder, ApiError};
+use hf_hub::{Cache, Repo};
 use marginalia_schema::{Code, Control, Progress, Result};
+use tempfile::NamedTempFile;
 
 use crate::Fault;
 
-const CANCEL_CHECK: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const MOST_REDIRECTS: u32 = 5;
+/// A download can be cancelled after each piece.
+const PIECE_BYTES: u64 = 1 << 18;
 
 pub enum Files<'a> {
     Folder { root: PathBuf, folder: PathBuf },
@@ -69,42 +72,44 @@ impl<'a> Files<'a> {
     }
 }
 
-/// The client cannot be interrupted. It has a thread of its own, which goes on filling the cache after a cancel.
-fn download(name: &str, file: &'static str, control: &Control) -> Result<Option<PathBuf>, Fault> {
-    let repository = ApiBuilder::from_env().with_progress(false).build()?.model(name.to_owned());
-    let (sender, outcome) = mpsc::channel();
-    let reporter = Reporter { control: control.clone(), progress: Progress { task: "downloading", done: 0, total: 0 } };
-    std::thread::spawn(move || sender.send(repository.download_with_progress(file, reporter)).is_ok());
-    loop {
+/// Puts a file where the hub's own clients would. `None` if the model has no such file.
+///
+/// The client in `hf_hub` cannot be cancelled, and asks for an `ETag` with a range, which mirrors do not send.
+fn download(name: &str, file: &str, control: &Control) -> Result<Option<PathBuf>, Fault> {
+    let cache = Cache::from_env();
+    let endpoint = std::env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".into());
+    let request = |method: &str, redirects: u32| {
+        let agent = ureq::builder().redirects(redirects).try_proxy_from_env(true).timeout_read(LONGEST_PAUSE);
+        let agent = agent.redirect_auth_headers(ureq::RedirectAuthHeaders::SameHost).build();
+        let request = agent.request(method, &format!("{endpoint}/{name}/resolve/main/{file}"));
+        let request =
+            cache.token().iter().fold(request, |it, token| it.set("Authorization", &format!("Bearer {token}")));
+        match request.call() {
+            Ok(reply) => Ok(Some(reply)),
+            Err(ureq::Error::Status(404, _)) => Ok(None),
+            Err(cause) => Err(Code::IO_ERROR
+                .error(format!("could not download \"{name}\": {cause}"))
+                .with_hint(format!("Check the name, or run `hf download {name}` as the server's user."))),
+        }
+    };
+    // Only the hub's own reply names the commit, and not that of the store that it redirects to.
+    let Some(head) = request("HEAD", 0)? else { return Ok(None) };
+    let commit =
+        head.header("x-repo-commit").filter(|it| !it.is_empty() && it.bytes().all(|it| it.is_ascii_hexdigit()));
+    let commit = commit.ok_or("the hub named no commit")?;
+    let Some(reply) = request("GET", MOST_REDIRECTS)? else { return Ok(None) };
+
+    let folder = cache.path().join(Repo::model(name.to_owned()).folder_name()).join("snapshots").join(commit);
+    let path = folder.join(file);
+    std::fs::create_dir_all(path.parent().unwrap_or(&folder))?;
+    let total = reply.header("content-length").and_then(|length| length.parse().ok()).unwrap_or(0);
+    let (mut partial, mut body, mut done) = (NamedTempFile::new_in(&folder)?, reply.into_reader(), 0);
+    while let copied @ 1.. = std::io::copy(&mut body.by_ref().take(PIECE_BYTES), &mut partial)? {
+        done += copied;
+        control.progress(Progress { task: "downloading", done, total });
         control.check()?;
-        return match outcome.recv_timeout(CANCEL_CHECK) {
-            Err(RecvTimeoutError::Timeout) => continue,
-            Ok(Err(ApiError::RequestError(error))) if matches!(*error, ureq::Error::Status(404, _)) => Ok(None),
-            Ok(Err(cause)) => {
-                let error = Code::IO_ERROR.error(format!("could not download \"{name}\": {cause}"));
-                Err(error
-                    .with_hint(format!("Check the name, or run `hf download {name}` as the server's user."))
-                    .into())
-            }
-            outcome => Ok(Some(outcome??)),
-        };
     }
-}
-
-struct Reporter {
-    control: Control,
-    progress: Progress,
-}
-
-impl hf_hub::api::Progress for Reporter {
-    fn init(&mut self, bytes: usize, _: &str) {
-        (self.progress.done, self.progress.total) = (0, bytes as u64);
-    }
-
-    fn update(&mut self, bytes: usize) {
-        self.progress.done += bytes as u64;
-        self.control.progress(self.progress);
-    }
-
-    fn finish(&mut self) {}
+    partial.persist(&path)?;
+    cache.model(name.to_owned()).create_ref(commit)?;
+    Ok(Some(path))
 }
