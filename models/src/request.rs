@@ -79,7 +79,7 @@ pub fn texts(values: &arrow::array::ArrayRef) -> Result<Vec<String>> {
 pub fn certain<'a>(table: &'a Table, name: &str) -> Result<&'a Column> {
     let column = &table.columns[table.position(name)?];
     let uncertain = || Code::WRONG_OBJECT_TYPE.error(format!("column \"{name}\" is an input, so it must be certain"));
-    column.domain.is_none().then_some(column).ok_or_else(uncertain)
+    (!column.is_uncertain()).then_some(column).ok_or_else(uncertain)
 }
 
 /// Gives a learned factor a weight, so that it answers before it is trained. Its other columns are NULL.

@@ -116,7 +116,7 @@ impl<'a> Source<'a> {
         };
         let named: Vec<Option<&Column>> = roles.iter().map(by_name).try_collect()?;
         let is_free =
-            |column: &&Column| column.domain.is_none() && named.iter().flatten().all(|it| it.name != column.name);
+            |column: &&Column| !column.is_uncertain() && named.iter().flatten().all(|it| it.name != column.name);
         let mut rest = table.columns.iter().filter(is_free).filter(|_| table.columns.len() == roles.len());
         let resolve = |(column, (role, _)): (&Option<&'a Column>, &(&str, _))| {
             column.or_else(|| rest.next()).ok_or_else(|| {

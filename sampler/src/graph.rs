@@ -17,6 +17,11 @@ impl Table {
         Table { forbids: forbids(&log_weights), shape, log_weights }
     }
 
+    /// Over one variable, which must have this value.
+    pub(crate) fn only(size: u32, value: u32) -> Table {
+        Table::new(vec![size], (0..size).map(|it| if it == value { 0.0 } else { f64::NEG_INFINITY }).collect())
+    }
+
     pub fn shape(&self) -> &[u32] {
         &self.shape
     }
@@ -44,19 +49,35 @@ pub enum Factor<'a> {
     Tally { variables: &'a [u32], table: &'a Table },
     /// An integer circuit, from a factor with an aggregate or a subquery.
     Residue { variables: &'a [u32], residue: &'a Residue },
+    /// The variables are *members*, divided into clusters. Each takes the position here of the first in its cluster,
+    /// and its size is not read. Given `links`, which are pairs of positions, only clusters that they connect exist.
+    Partition { variables: &'a [u32], links: Option<&'a [[u32; 2]]> },
+    /// A table whose first axis is whether the first two variables, members of one partition, share a cluster.
+    Pair { variables: &'a [u32], table: &'a Table },
+    /// Each cluster weighs the table's entry for how many of these members of its partition it holds. Entry 0 is 0.
+    Census { variables: &'a [u32], table: &'a Table },
 }
 
 impl<'a> Factor<'a> {
     pub fn variables(&self) -> &'a [u32] {
-        let (Factor::Table { variables, .. } | Factor::Tally { variables, .. } | Factor::Residue { variables, .. }) =
-            self;
-        variables
+        match self {
+            Factor::Table { variables, .. }
+            | Factor::Tally { variables, .. }
+            | Factor::Residue { variables, .. }
+            | Factor::Partition { variables, .. }
+            | Factor::Pair { variables, .. }
+            | Factor::Census { variables, .. } => variables,
+        }
     }
 
     /// Whether the factor may rule a world out.
     pub fn forbids(&self) -> bool {
         match self {
-            Factor::Table { table, .. } | Factor::Tally { table, .. } => table.forbids(),
+            Factor::Table { table, .. }
+            | Factor::Tally { table, .. }
+            | Factor::Pair { table, .. }
+            | Factor::Census { table, .. } => table.forbids(),
+            Factor::Partition { .. } => false,
             Factor::Residue { residue, .. } => residue.forbids(),
         }
     }
@@ -68,4 +89,10 @@ impl<'a> Factor<'a> {
 pub struct Graph<'a> {
     pub sizes: Vec<u32>,
     pub factors: Vec<Factor<'a>>,
+}
+
+impl Graph<'_> {
+    pub(crate) fn has_partitions(&self) -> bool {
+        self.factors.iter().any(|factor| matches!(factor, Factor::Partition { .. }))
+    }
 }

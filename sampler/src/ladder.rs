@@ -5,9 +5,9 @@ use crate::graph::forbids;
 use crate::model::Model;
 use crate::ragged::Ragged;
 use crate::random::{Random, Stream};
-use crate::request::{Failure, Stop, poll};
+use crate::request::{EXACT, Failure, Stop, poll};
 use crate::search::{Domains, Search};
-use crate::{BATCH_WORLDS, Diagnosis, Factor, Graph, Mask, Method, Proposal, Request, chains};
+use crate::{Diagnosis, Factor, Graph, Mask, Proposal, Request, chains, partitions};
 
 /// At effort 0, elimination may cost this many bucket entries for each variable: about what chains would.
 const ENTRIES_PER_VARIABLE: usize = 1 << 15;
@@ -20,15 +20,6 @@ const CHECK_WORK: usize = 1 << 24;
 /// The effort at which elimination reaches its limit of memory, for a graph of any size.
 const FULL_EFFORT: u32 = 6;
 
-const EXACT: Diagnosis = Diagnosis {
-    method: Method::Exact,
-    chains: 0,
-    thinning: 0,
-    effective_worlds: BATCH_WORLDS as f32,
-    agree: true,
-    improvable: false,
-};
-
 /// Draws batches of worlds. For each, `sink` gets the batch's index in the request, a variable, a value and the worlds
 /// in which the variable has it: once for every value that is taken at all, in no particular order.
 pub fn draw(
@@ -36,6 +27,11 @@ pub fn draw(
     request: &Request,
     sink: &mut dyn FnMut(usize, u32, u32, &Mask),
 ) -> Result<Vec<Diagnosis>, Failure> {
+    if graph.has_partitions() {
+        return partitions::draw(graph, request, &mut |index, variable, spread| {
+            spread.iter().for_each(|(value, worlds)| sink(index, variable, *value, worlds))
+        });
+    }
     let eliminate = request.options.proposal == Proposal::Auto;
     with_fallback(graph, request.effort, request.stop, |effort| {
         let combine = (eliminate || effort > request.effort).then_some(Combine::Sum);
@@ -61,6 +57,9 @@ pub fn draw(
 
 /// The most probable world where elimination is cheap, and otherwise the best that annealing finds.
 pub fn likeliest(graph: &Graph, seed: u64, stop: Stop) -> Result<Vec<u32>, Failure> {
+    if graph.has_partitions() {
+        return partitions::likeliest(graph, seed, stop);
+    }
     with_fallback(graph, 1, stop, |effort| {
         let (reduction, core) = Reduction::new(graph, Some(Combine::Max), effort, stop)?;
         let core = if core.len() > 0 {
@@ -75,15 +74,14 @@ pub fn likeliest(graph: &Graph, seed: u64, stop: Stop) -> Result<Vec<u32>, Failu
 
 /// A quick, bounded search for one possible world. It costs nothing if no factor forbids anything.
 pub fn check(graph: &Graph, stop: Stop) -> Result<(), Failure> {
-    if graph.factors.iter().any(Factor::forbids) {
-        Search::new(Domains::of_graph(graph))?.world(
-            |_| None,
-            CHECK_WORK,
-            &mut Random::new(0, Stream::Search),
-            stop,
-        )?;
+    if !graph.factors.iter().any(Factor::forbids) {
+        return Ok(());
     }
-    Ok(())
+    if graph.has_partitions() {
+        return partitions::check(graph, stop);
+    }
+    let random = &mut Random::new(0, Stream::Search);
+    Search::new(Domains::of_graph(graph))?.world(|_| None, CHECK_WORK, random, stop).map(drop)
 }
 
 /// Where search finds no world to start from, elimination gets its full effort. Failures in a reduced model no longer

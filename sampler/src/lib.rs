@@ -8,6 +8,8 @@
 //! 3. `chains` samples what is left by Markov chains, with moves derived from the factors and thinning from measured
 //!    autocorrelation, and says in a [`Diagnosis`] how far to trust them.
 //!
+//! A graph whose variables cluster rows has a ladder of its own, in `partitions`.
+//!
 //! ```
 //! use marginalia_sampler::{Factor, Graph, Options, Request, Table, draw};
 //!
@@ -22,6 +24,7 @@
 
 mod chains;
 mod circuit;
+mod disjoint;
 mod exact;
 mod graph;
 mod ladder;
@@ -29,7 +32,7 @@ mod lanes;
 pub mod learn;
 mod mask;
 mod model;
-mod partition;
+mod partitions;
 mod ragged;
 mod random;
 mod request;
@@ -38,6 +41,7 @@ mod search;
 mod tests;
 
 pub use circuit::{Circuit, Gate, Residue};
+pub use disjoint::DisjointSets;
 pub use graph::{Factor, Graph, Table};
 pub use ladder::{check, draw, likeliest};
 pub use mask::{BATCH_WORLDS, Mask};

@@ -58,6 +58,7 @@ impl<'a> Model<'a> {
                     model.add(variables, residue.tabulate(&model.sizes(variables)).into())
                 }
                 Factor::Residue { variables, residue } => model.residues.push((variables.to_vec(), residue)),
+                _ => unreachable!("it has no partitions"),
             }
         }
         model

@@ -61,6 +61,17 @@ impl Random {
         fraction(self.word())
     }
 
+    /// A position, with a chance in proportion to the exponential of its log weight. It overwrites them.
+    pub fn choose(&mut self, log_weights: &mut [f64]) -> usize {
+        let (largest, mut total) = (log_weights.iter().copied().fold(f64::MIN, f64::max), 0.0);
+        for weight in &mut *log_weights {
+            total += if *weight == largest { 1.0 } else { (*weight - largest).exp() };
+            *weight = total;
+        }
+        let point = self.uniform() * total;
+        log_weights.iter().position(|&reached| point < reached).unwrap_or(0)
+    }
+
     #[inline(always)]
     pub fn uniforms(&mut self) -> Lanes {
         let words = self.words();

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::BATCH_WORLDS;
+
 /// How chains move.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Proposal {
@@ -46,6 +48,7 @@ pub enum Method {
     Exact,
     Blocks,
     Tempering,
+    SplitMerge,
     SingleSite,
 }
 
@@ -55,6 +58,7 @@ impl fmt::Display for Method {
             Method::Exact => "exact",
             Method::Blocks => "blocks",
             Method::Tempering => "tempering",
+            Method::SplitMerge => "split and merge",
             Method::SingleSite => "single site",
         })
     }
@@ -73,6 +77,15 @@ pub struct Diagnosis {
     /// Whether more effort could help.
     pub improvable: bool,
 }
+
+pub(crate) const EXACT: Diagnosis = Diagnosis {
+    method: Method::Exact,
+    chains: 0,
+    thinning: 0,
+    effective_worlds: BATCH_WORLDS as f32,
+    agree: true,
+    improvable: false,
+};
 
 /// Why there are no worlds. `factors` are positions in the graph's list.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -39,8 +39,15 @@ pub struct Factor {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FactorKind {
     Given,
-    Learned { times: Option<String> },
+    Learned {
+        times: Option<String>,
+    },
     Assertion,
+    /// `CLUSTER ALONG`: its query gives the pairs of keys through which each cluster of a column must be connected.
+    Along {
+        table: String,
+        column: String,
+    },
 }
 
 /// A named set of ordinary factors, and of tables that are derived for them.
@@ -74,6 +81,16 @@ impl Catalog {
     /// The name of the table that holds a learned factor's weights.
     pub fn weights_table(factor: &str) -> String {
         format!("weights.{factor}")
+    }
+
+    /// The name of the assertion that holds a cluster column's `ALONG`.
+    pub fn along_name(table: &str, column: &str) -> String {
+        format!("{table}_{column}_along")
+    }
+
+    pub fn along(&self, table: &str, column: &str) -> Option<&Factor> {
+        let kind = FactorKind::Along { table: table.into(), column: column.into() };
+        self.factors.get(&Catalog::along_name(table, column)).map(Arc::as_ref).filter(|factor| factor.kind == kind)
     }
 
     pub fn table(&self, name: &str) -> Result<&Arc<Table>> {

@@ -25,6 +25,9 @@ pub struct Column {
     /// The values of an uncertain column: distinct, not NULL, of `data_type`.
     #[serde(skip)]
     pub domain: Option<ArrayRef>,
+    /// `UNCERTAIN CLUSTER`: it has no domain, and a stored value is the key of a row that this one is with.
+    #[serde(default)]
+    pub cluster: bool,
     /// The `n` of `varchar(n)`.
     pub max_characters: Option<u32>,
     /// An SQL expression.
@@ -56,7 +59,12 @@ impl Identity {
 impl Column {
     pub fn new(name: impl Into<String>, data_type: DataType) -> Self {
         let name = name.into();
-        Column { name, data_type, nullable: true, domain: None, max_characters: None, default: None, identity: None }
+        let (domain, cluster, max_characters, default, identity) = Default::default();
+        Column { name, data_type, nullable: true, domain, cluster, max_characters, default, identity }
+    }
+
+    pub fn is_uncertain(&self) -> bool {
+        self.domain.is_some() || self.cluster
     }
 
     /// The same column, uncertain over these values.

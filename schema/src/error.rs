@@ -58,6 +58,7 @@ impl Code {
     pub const INVALID_BINARY_REPRESENTATION: Code = Code("22P03");
     pub const BAD_COPY_FILE_FORMAT: Code = Code("22P04");
     pub const NOT_NULL_VIOLATION: Code = Code("23502");
+    pub const FOREIGN_KEY_VIOLATION: Code = Code("23503");
     pub const UNIQUE_VIOLATION: Code = Code("23505");
     pub const CHECK_VIOLATION: Code = Code("23514");
     pub const ACTIVE_SQL_TRANSACTION: Code = Code("25001");

@@ -156,6 +156,12 @@ impl<'a> Difference<'a> {
             {
                 let table = &new.stored.table;
                 let mut rows: RowSet = table.changed_rows(&old.stored.table).into_iter().collect();
+                // A new key for a row is a new name for its cluster, in the other rows too.
+                let is_updated = |row| table.is_live(row) && old.stored.table.is_live(row);
+                if new.uncertain.iter().any(|(column, _)| new.stored.is_cluster(*column)) && rows.rows().any(is_updated)
+                {
+                    return None;
+                }
                 if let Some(column) = new.uncertain.as_ref().map(|(column, _)| ColumnId::new(table, *column)) {
                     rows.unite(cells.entry(column).or_insert_with(|| before.batch.changed_rows(&after.batch, column)));
                 }

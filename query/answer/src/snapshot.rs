@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::ScalarValue;
-use marginalia_ground::{Grounder, factor_query};
+use marginalia_ground::{ColumnId, Grounder, factor_query, has_evidence};
 use marginalia_plan::dialect::Query;
 use marginalia_plan::{Parameters, Planner};
 use marginalia_schema::{Catalog, Control, Factor, Result};
@@ -55,8 +55,13 @@ impl Snapshot {
 
     /// Fails if a factor cannot be grounded, or if no world is possible and a quick search can tell.
     pub fn check(&self, control: &Control) -> Result<()> {
-        // With no factor nothing can fail, and a table that is loaded before its factors is not grounded twice.
-        if self.catalog.factors.is_empty() { Ok(()) } else { self.graph(control).map(drop) }
+        // With no factor only a cluster's evidence can fail. A table that is loaded first is not grounded twice.
+        let mut clusters = ColumnId::all(&self.catalog).filter(|(_, table, column)| table.columns[*column].cluster);
+        if self.catalog.factors.is_empty() && !clusters.any(|(_, table, column)| has_evidence(table, column)) {
+            Ok(())
+        } else {
+            self.graph(control).map(drop)
+        }
     }
 
     pub fn describe(&self, query: &Query, parameter_types: &[Option<DataType>]) -> Result<Description> {

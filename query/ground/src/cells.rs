@@ -3,15 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, AsArray};
-use datafusion::arrow::datatypes::UInt32Type;
 use datafusion::arrow::util::display::array_value_to_string;
 use itertools::Itertools;
 use marginalia_plan::tables::Stored;
 use marginalia_schema::{Catalog, Code, Result, SEGMENT_ROWS, Table};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::Region;
+use crate::blocks::Blocks;
+use crate::{Grounder, Region};
 
 const MOST_CELLS_NAMED: usize = 6;
 
@@ -27,7 +26,7 @@ impl ColumnId {
     pub fn all(catalog: &Catalog) -> impl Iterator<Item = (ColumnId, &Arc<Table>, usize)> {
         let columns =
             catalog.tables.values().flat_map(|table| (0..table.columns.len()).map(move |column| (table, column)));
-        let uncertain = columns.filter(|(table, column)| table.columns[*column].domain.is_some());
+        let uncertain = columns.filter(|(table, column)| table.columns[*column].is_uncertain());
         uncertain.map(|(table, column)| (ColumnId::new(table, column), table, column))
     }
 }
@@ -36,7 +35,7 @@ impl ColumnId {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Run {
     pub column: ColumnId,
-    /// How many values each can take.
+    /// How many values each can take; 0 in a cluster column.
     pub size: u32,
     pub rows: Range<u32>,
 }
@@ -71,6 +70,7 @@ pub fn describe_cells(catalog: &Catalog, cells: impl IntoIterator<Item = (Column
 }
 
 /// The uncertain cells of a region, numbered in the order of their columns and rows.
+#[derive(Default)]
 pub struct Cells {
     /// For each cell: its evidence, `FREE` or `ABSENT`.
     states: Vec<u32>,
@@ -78,6 +78,8 @@ pub struct Cells {
     segments: Vec<(u32, Run)>,
     /// For each column, the first cell of each of its table's segments.
     bases: Vec<(ColumnId, Vec<u32>)>,
+    /// The cluster columns, which a region holds whole or not at all. Their cells are *members*, and always free.
+    pub clusters: Vec<(ColumnId, Arc<Blocks>)>,
 }
 
 const FREE: u32 = u32::MAX;
@@ -85,13 +87,16 @@ const FREE: u32 = u32::MAX;
 const ABSENT: u32 = u32::MAX - 1;
 
 impl Cells {
-    pub fn new(catalog: &Catalog, region: &Region) -> Result<Self> {
-        let mut cells = Cells { states: Vec::new(), segments: Vec::new(), bases: Vec::new() };
-        for (id, table, column) in ColumnId::all(catalog) {
+    pub fn new(grounder: &Grounder, region: &Region) -> Result<Self> {
+        let mut cells = Cells::default();
+        for (id, table, column) in ColumnId::all(grounder.catalog) {
+            if table.columns[column].cluster && region.rows(&table.name).is_none_or(|rows| !rows.is_empty()) {
+                cells.clusters.push((id, Arc::new(Blocks::new(grounder, table, column)?)));
+            }
             let size = table.columns[column].domain.as_ref().map_or(0, |domain| domain.len() as u32);
             let mut bases = vec![ABSENT; table.segments().len()];
             for (segment, rows) in Stored::new(table.clone()).within(region.rows(&table.name)).select(&[])?.segments() {
-                let evidence = table.segments()[segment].columns()[column].as_primitive::<UInt32Type>();
+                let evidence = &table.evidence(segment, column);
                 let first = (segment * SEGMENT_ROWS) as u32;
                 if cells.states.len() + SEGMENT_ROWS >= ABSENT as usize {
                     return Err(Code::PROGRAM_LIMIT_EXCEEDED.error("a database may hold 4 billion uncertain cells"));
@@ -125,9 +130,21 @@ impl Cells {
         self.states[cell as usize] == FREE
     }
 
+    /// Whether a table applies to the cells as it is.
     #[inline]
     pub fn are_free_and_distinct(&self, cells: &[u32]) -> bool {
         cells.iter().enumerate().all(|(at, cell)| self.is_free(*cell) && !cells[..at].contains(cell))
+            && (self.clusters.is_empty() || self.block(cells[0]).is_none_or(|own| self.block(cells[1]) == Some(own)))
+    }
+
+    pub fn blocks(&self, column: ColumnId) -> Option<&Arc<Blocks>> {
+        self.clusters.iter().find(|(id, _)| *id == column).map(|(_, blocks)| blocks)
+    }
+
+    /// The block of a member.
+    pub fn block(&self, cell: u32) -> Option<u32> {
+        let (column, row) = self.name(cell);
+        Some(self.blocks(column)?.place(row).0)
     }
 
     pub fn evidence(&self, cell: u32) -> Option<u32> {

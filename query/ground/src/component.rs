@@ -1,9 +1,9 @@
 //! A connected part of the factor graph: the unit of sampling, of caching, and of what a write invalidates.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
-use marginalia_sampler::{Failure, Graph};
+use marginalia_sampler::{Factor, Failure, Graph};
 use marginalia_schema::{Catalog, Code, Control, Error, Result};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_128;
@@ -20,6 +20,7 @@ pub struct Component {
     /// Over those variables, in an order that depends on nothing but their content.
     terms: Box<[u32]>,
     potentials: Arc<Vec<Potential>>,
+    likeliest: OnceLock<Box<[u32]>>,
 }
 
 impl Component {
@@ -46,9 +47,32 @@ impl Component {
     }
 
     /// The values of the most probable world that can be found. They depend on nothing but the component.
-    pub fn likeliest(&self, catalog: &Catalog, control: &Control) -> Result<Vec<u32>> {
+    pub fn likeliest(&self, catalog: &Catalog, control: &Control) -> Result<&[u32]> {
+        if let Some(world) = self.likeliest.get() {
+            return Ok(world);
+        }
         let world = marginalia_sampler::likeliest(&self.graph(), self.hash as u64, &|| control.check().is_err());
-        control.check().and(world.map_err(|failure| self.explain(&failure, catalog)))
+        let world = control.check().and(world.map_err(|failure| self.explain(&failure, catalog)))?;
+        Ok(self.likeliest.get_or_init(|| world.into()))
+    }
+
+    /// From a variable and the sampler's value for it, the value that worlds keep. For a member that is the row which
+    /// names its cluster.
+    pub fn kept_values(&self) -> impl Fn(u32, u32) -> u32 {
+        let (mut rows, mut blocks) = (Vec::new(), Vec::new());
+        if self.runs.iter().any(|run| run.size == 0) {
+            rows.extend(self.cells().map(|(_, row)| row));
+            blocks.resize(rows.len(), None);
+            for (potential, variables) in self.terms() {
+                if let Factor::Partition { .. } = potential.applied(variables) {
+                    variables.iter().for_each(|&member| blocks[member as usize] = Some(variables));
+                }
+            }
+        }
+        move |variable, value| match blocks.get(variable as usize) {
+            Some(Some(members)) => rows[members[value as usize] as usize],
+            _ => value,
+        }
     }
 
     /// For each of the graph's factors, the name of the one that it was grounded from.
@@ -94,7 +118,8 @@ impl Component {
             bytes.extend(content(number).to_le_bytes());
             variables.iter().for_each(|variable| bytes.extend(variable.to_le_bytes()));
         }
-        Component { hash: xxh3_128(&bytes), runs: runs.into(), terms: terms.into(), potentials: potentials.clone() }
+        let (potentials, likeliest) = (potentials.clone(), OnceLock::new());
+        Component { hash: xxh3_128(&bytes), runs: runs.into(), terms: terms.into(), potentials, likeliest }
     }
 
     /// The components of the free cells, in the order of their first cells.

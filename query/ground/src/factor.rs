@@ -3,23 +3,29 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Column;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Volatility, cast, lit};
+use datafusion::logical_expr::{BinaryExpr, Cast, Expr, LogicalPlan, LogicalPlanBuilder, Volatility, cast, lit};
 use marginalia_plan::dialect::{ast, parse_expression, parse_query, quote_table};
 use marginalia_plan::tables::{Computed, scans};
-use marginalia_plan::{FreshNames, Planner, from_datafusion, project, same};
-use marginalia_schema::{Catalog, Code, Factor, FactorKind, Result};
+use marginalia_plan::{FreshNames, Planner, from_datafusion, is_cluster, project, same};
+use marginalia_schema::{Catalog, Code, Error, Factor, FactorKind, Result};
 
-/// The factor's own query, checked. That of a learned factor gives features, and the others give weights.
+use crate::blocks::pairs_of_rows;
+
+/// The factor's own query, checked. That of a learned factor gives features, that of an `ALONG` pairs of rows, and
+/// the others give weights.
 pub fn factor_query(planner: &Planner, factor: &Factor) -> Result<LogicalPlan> {
-    let query = match factor.kind {
+    let query = match &factor.kind {
         // As for any CHECK, only false breaks an assertion.
         FactorKind::Assertion => forbidding(parse_expression(&factor.sql)?, ast::Expr::IsFalse),
+        FactorKind::Along { table, column } => return along(planner, table, column, &factor.sql),
         _ => match parse_query(&factor.sql)? {
             query if query.given.is_none() => *query.body,
             _ => return Err(Code::INVALID_OBJECT_DEFINITION.error("a factor cannot have a GIVEN")),
         },
     };
     let plan = checked(planner, query)?;
+    refuse_cluster_names(&plan)?;
+    let plan = planner.typed(plan)?;
     let fields = Planner::output_schema(&plan).fields().clone();
     let numeric = |column: usize| fields[column].data_type().is_numeric() || fields[column].data_type().is_null();
     match &factor.kind {
@@ -63,7 +69,7 @@ pub fn weights_plan(planner: &Planner, name: &str, factor: &Factor) -> Result<Lo
 
 /// The plan that forbids the worlds in which a `GIVEN` is not true.
 pub fn given_plan(planner: &Planner, condition: &ast::Expr) -> Result<LogicalPlan> {
-    as_weight(checked(planner, forbidding(condition.clone(), ast::Expr::IsNotTrue))?)
+    as_weight(planner.typed(checked(planner, forbidding(condition.clone(), ast::Expr::IsNotTrue))?)?)
 }
 
 fn as_weight(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -124,6 +130,44 @@ fn checked(planner: &Planner, query: ast::Query) -> Result<LogicalPlan> {
             Err(Code::INVALID_OBJECT_DEFINITION
                 .error(format!("a factor cannot call {function}(), whose value changes")))
         }
-        None => planner.typed(plan),
+        None => Ok(plan),
     }
+}
+
+fn along(planner: &Planner, table: &str, column: &str, sql: &str) -> Result<LogicalPlan> {
+    let table = planner.stored(table)?.table;
+    if !table.columns[table.position(column)?].cluster {
+        return Err(Code::WRONG_OBJECT_TYPE.error(format!("column \"{column}\" is not UNCERTAIN CLUSTER")));
+    }
+    let pairs = checked(planner, *parse_query(sql)?.body)?;
+    if pairs.schema().fields().len() != 2 || planner.is_uncertain(&pairs)? {
+        return Err(Code::INVALID_OBJECT_DEFINITION.error("ALONG needs a certain query of two columns, both keys"));
+    }
+    let rows = planner.factor(*parse_query(&pairs_of_rows(&table, sql))?.body).and_then(|plan| planner.typed(plan));
+    rows.map_err(|error| Error { position: None, ..error })
+}
+
+/// Which key names a cluster is an accident, on which no weight should hang.
+fn refuse_cluster_names(plan: &LogicalPlan) -> Result<()> {
+    let mut named = plan.schema().columns().into_iter().find(|column| is_cluster(plan, column));
+    let mut visit = |node: &LogicalPlan, part: &Expr| {
+        let operands: Vec<&Expr> = match part {
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
+                let is_literal = |side: &Expr| side.as_literal().is_some();
+                let computes = op.is_numerical_operators() || is_literal(left) || is_literal(right);
+                if computes { vec![left, right] } else { Vec::new() }
+            }
+            Expr::Cast(Cast { expr, .. }) | Expr::Negative(expr) => vec![expr],
+            Expr::InList(list) if list.list.iter().any(|it| it.as_literal().is_some()) => vec![&list.expr],
+            _ => Vec::new(),
+        };
+        let is_name = |column: &&Column| node.inputs().iter().any(|input| is_cluster(input, column));
+        named = named.take().or(operands.into_iter().filter_map(Expr::try_as_col).find(is_name).cloned());
+        Ok(TreeNodeRecursion::Continue)
+    };
+    plan.apply(|node| node.apply_expressions(|it| it.apply(|part| visit(node, part)))).map_err(from_datafusion)?;
+    let Some(column) = named else { return Ok(()) };
+    let name = FreshNames::stem(&column.name);
+    let message = format!("a factor may only compare the cluster column \"{name}\" with itself, or group by it");
+    Err(Code::INVALID_OBJECT_DEFINITION.error(message).with_hint("Write a.entity = b.entity, or GROUP BY entity."))
 }

@@ -7,11 +7,15 @@
 //! - `residual`: anything else runs on the operators that answer queries, with formulas in place of sampled worlds,
 //!   and gives *residues*: small integer circuits.
 //!
+//! A cluster column adds a *partition* for each of its `blocks`. A factor that compares two of its cells, or counts a
+//! cluster's rows, is conjunctive too.
+//!
 //! Evidence is conditioned away, and what stays connected is a [`Component`]. After a write, `slices` finds the
 //! [`Region`] of rows whose factors may have changed, and only that is grounded again.
 //!
 //! For `TRAIN`, `training` grounds learned factors in the same two ways, to features in place of weights.
 
+mod blocks;
 mod cells;
 mod component;
 mod conjunctive;
@@ -22,6 +26,7 @@ mod slices;
 mod terms;
 mod training;
 
+pub use blocks::{has_evidence, refuse_unlinked};
 pub use cells::{ColumnId, Run, describe_cells};
 pub use component::Component;
 pub use factor::{factor_query, given_plan};

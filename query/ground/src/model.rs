@@ -11,7 +11,7 @@ use marginalia_plan::{Evaluation, Executor, Lowered, Parameters, Planner, lower}
 use marginalia_schema::{Catalog, Code, Control, Error, FactorKind, Progress, Result};
 
 use crate::cells::{Cells, ColumnId};
-use crate::factor::{given_plan, weights_plan};
+use crate::factor::{factor_query, given_plan, weights_plan};
 use crate::terms::Terms;
 use crate::{Component, Region, conjunctive, residual};
 
@@ -61,6 +61,10 @@ impl Planned {
         columns
     }
 
+    pub fn tables(&self) -> impl Iterator<Item = String> + use<> {
+        stored_scans(&self.plan).into_iter().map(|(_, stored)| stored.table.name.clone())
+    }
+
     /// Places in a factor's text would be taken for places in the statement that is running.
     pub fn blamed(name: &str, error: Error) -> Error {
         let is_named =
@@ -75,13 +79,20 @@ impl Planned {
 pub struct Model<'a> {
     pub(crate) grounder: Grounder<'a>,
     pub(crate) factors: Vec<Planned>,
+    /// The pairs of each `ALONG`.
+    pub(crate) alongs: Vec<Planned>,
 }
 
 impl<'a> Model<'a> {
     pub fn new(grounder: Grounder<'a>, given: Option<(&ast::Expr, &[ScalarValue])>) -> Result<Self> {
         let Grounder { executor, catalog, .. } = grounder;
-        let mut factors = Vec::new();
+        let (mut factors, mut alongs) = (Vec::new(), Vec::new());
         for (name, factor) in &catalog.factors {
+            if let FactorKind::Along { .. } = factor.kind {
+                let plan = factor_query(&Planner::new(executor, catalog, Parameters::Values(&[])), factor)?;
+                alongs.push(Planned { name: name.clone(), plan, untrained: false });
+                continue;
+            }
             let plan = weights_plan(&Planner::new(executor, catalog, Parameters::Values(&[])), name, factor);
             let plan = plan.and_then(|plan| executor.optimize(plan)).map_err(|error| Planned::blamed(name, error))?;
             let untrained = matches!(factor.kind, FactorKind::Learned { .. })
@@ -92,16 +103,12 @@ impl<'a> Model<'a> {
             let plan = given_plan(&Planner::new(executor, catalog, Parameters::Values(parameters)), condition)?;
             factors.push(Planned { name: GIVEN.into(), plan: executor.optimize(plan)?, untrained: false });
         }
-        Ok(Model { grounder, factors })
+        Ok(Model { grounder, factors, alongs })
     }
 
     /// The tables that the factors read, through views too.
     pub fn tables(&self) -> BTreeSet<String> {
-        self.factors
-            .iter()
-            .flat_map(|factor| stored_scans(&factor.plan))
-            .map(|(_, stored)| stored.table.name.clone())
-            .collect()
+        self.factors.iter().chain(&self.alongs).flat_map(Planned::tables).collect()
     }
 
     /// Each learned factor without weights, and the columns that depend on it, directly or through other factors.
@@ -118,12 +125,13 @@ impl<'a> Model<'a> {
     }
 
     pub fn ground(&self, region: &Region) -> Result<Vec<Arc<Component>>> {
-        let cells = Cells::new(self.grounder.catalog, region)?;
+        let cells = Cells::new(&self.grounder, region)?;
         Ok(Component::assemble(self.terms(region, &cells)?))
     }
 
     pub(crate) fn terms<'b>(&'b self, region: &Region, cells: &'b Cells) -> Result<Terms<'b>> {
         let mut terms = Terms::new(cells, self.grounder.catalog);
+        cells.clusters.iter().try_for_each(|(column, blocks)| terms.add_partitions(*column, blocks))?;
         for (done, factor) in self.factors.iter().enumerate().filter(|(_, factor)| !factor.untrained) {
             let Some(restriction) = region.restriction(&factor.name) else { continue };
             self.grounder.control.progress(Progress {
@@ -132,7 +140,7 @@ impl<'a> Model<'a> {
                 total: self.factors.len() as u64,
             });
             terms.begin_factor(&factor.name);
-            let grounded = match conjunctive::flatten(&factor.plan, &restriction)? {
+            let grounded = match conjunctive::flatten(&factor.plan, &restriction, cells)? {
                 Some(queries) => {
                     queries.iter().try_for_each(|query| conjunctive::ground(query, &self.grounder, &mut terms))
                 }

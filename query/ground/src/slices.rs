@@ -14,7 +14,8 @@ use marginalia_plan::{Leaf, Lowered, Scan};
 use marginalia_schema::{Catalog, Result};
 use marginalia_views::{Consolidated, JoinKind, Node, Operator};
 
-use crate::Model;
+use crate::model::Planned;
+use crate::{ColumnId, Model};
 
 /// Past either of these, it is quicker to ground everything.
 const MOST_KEY_VALUES: usize = 50_000;
@@ -92,7 +93,7 @@ impl Model<'_> {
         for name in catalog.tables.keys().chain(older.tables.keys()).unique() {
             let (new, old) = (catalog.tables.get(name), older.tables.get(name));
             let is_uncertain =
-                new.into_iter().chain(old).any(|table| table.columns.iter().any(|column| column.domain.is_some()));
+                new.into_iter().chain(old).any(|table| table.columns.iter().any(|column| column.is_uncertain()));
             match (new, old) {
                 _ if !is_uncertain && !read.contains(name) => {}
                 (Some(new), Some(old)) if Arc::ptr_eq(new, old) => {}
@@ -109,11 +110,21 @@ impl Model<'_> {
             }
         }
 
+        // Clusters have no slices. If anything that bears on one changed, all of them and their factors are grounded.
+        let is_new = |factor: &Planned| !older.factors.contains_key(&factor.name);
+        let is_written = |factor: &Planned| factor.tables().any(|table| changed.contains_key(&table));
+        let clusters = ColumnId::all(catalog).filter(|(_, table, column)| table.columns[*column].cluster).collect_vec();
+        let reads_clusters = |factor: &&Planned| clusters.iter().any(|(id, ..)| factor.columns().contains(id));
+        let mut bearing = self.factors.iter().filter(reads_clusters).chain(&self.alongs);
+        let reclusters = bearing.any(|factor| is_new(factor) || is_written(factor))
+            || clusters.iter().any(|(_, table, _)| changed.contains_key(&table.name));
+        for (_, table, _) in clusters.iter().filter(|_| reclusters) {
+            part.grow(&table.name, &(0..table.row_slots()).collect());
+        }
+
         let mut sliced = Vec::new();
         for factor in &self.factors {
-            let is_new = !older.factors.contains_key(&factor.name);
-            let is_written =
-                stored_scans(&factor.plan).iter().any(|(_, stored)| changed.contains_key(&stored.table.name));
+            let (is_new, is_written) = (is_new(factor) || reclusters && reads_clusters(&factor), is_written(factor));
             if factor.untrained && is_written {
                 return Ok(None);
             }
@@ -152,6 +163,9 @@ impl Model<'_> {
                         return Ok(None);
                     }
                 }
+            }
+            if !reclusters && clusters.iter().any(|(_, table, _)| part.rows.contains_key(&table.name)) {
+                return Ok(None);
             }
             if part.rows == before {
                 for (name, mut slicing) in sliced.into_iter().filter(|(_, slicing)| slicing.is_touched) {

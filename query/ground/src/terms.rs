@@ -8,10 +8,14 @@ use marginalia_schema::{Catalog, Code, Error, Result};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::GIVEN;
-use crate::cells::{Cells, describe_cells};
+use crate::blocks::Blocks;
+use crate::cells::{Cells, ColumnId, describe_cells};
 
 /// Terms are collected in blocks of about this many words, so that no huge vector is ever copied to grow.
 const BLOCK_WORDS: usize = 1 << 18;
+
+/// The name under which a cluster column's own terms go. No identifier holds this character.
+const EVIDENCE: &str = "\0";
 
 pub struct Potential {
     /// The name of the factor that it came from.
@@ -21,23 +25,39 @@ pub struct Potential {
 }
 
 enum Form {
-    Table(Table),
-    Tally(Table),
+    Table(Kind, Table),
     Residue(Box<Residue>),
+    Partition(Option<Vec<[u32; 2]>>),
+}
+
+/// The kinds of [`Factor`] that have a table.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Table,
+    Tally,
+    Pair,
+    Census,
 }
 
 impl Potential {
     pub fn applied<'a>(&'a self, variables: &'a [u32]) -> Factor<'a> {
         match &self.form {
-            Form::Table(table) => Factor::Table { variables, table },
-            Form::Tally(table) => Factor::Tally { variables, table },
+            Form::Table(Kind::Table, table) => Factor::Table { variables, table },
+            Form::Table(Kind::Tally, table) => Factor::Tally { variables, table },
+            Form::Table(Kind::Pair, table) => Factor::Pair { variables, table },
+            Form::Table(Kind::Census, table) => Factor::Census { variables, table },
+            Form::Partition(links) => Factor::Partition { variables, links: links.as_deref() },
             Form::Residue(residue) => Factor::Residue { variables, residue },
         }
     }
 
     /// Tables are by far the most terms, and their shape says how many cells follow.
     fn arity(&self) -> Option<usize> {
-        if let Form::Table(table) = &self.form { Some(table.shape().len()) } else { None }
+        match &self.form {
+            Form::Table(Kind::Table, table) => Some(table.shape().len()),
+            Form::Table(Kind::Pair, table) => Some(table.shape().len() + 1),
+            _ => None,
+        }
     }
 
     /// Appends a term: the potential's number, the count of cells unless that is known, and the cells.
@@ -98,11 +118,11 @@ impl<'a> Terms<'a> {
         self.conditioned.clear();
     }
 
-    pub fn tabulate(&mut self, shape: &[u32], weights: &[f64]) -> Tabulated {
+    pub fn tabulate(&mut self, kind: Kind, shape: &[u32], weights: &[f64]) -> Tabulated {
         if weights.iter().all(|weight| weight.is_finite() && *weight == weights[0]) {
             return Tabulated::Flat;
         }
-        Tabulated::Potential(self.intern_table(shape, weights, false))
+        Tabulated::Potential(self.intern_table(kind, shape, weights))
     }
 
     /// Applies a table to cells, which may hold evidence or repeat.
@@ -115,10 +135,13 @@ impl<'a> Terms<'a> {
         let (axes, free) = tie_axes(self.cells, cells);
         let key = (number, axes);
         let conditioned = self.conditioned.get(&key).copied().unwrap_or_else(|| {
-            let Form::Table(table) = &self.potentials[number as usize].form else { unreachable!("it was tabulated") };
-            let (shape, entries) = condition(table.shape(), &key.1, free.len());
+            let Form::Table(kind, table) = &self.potentials[number as usize].form else {
+                unreachable!("it was tabulated")
+            };
+            let (shape, entries) = condition(table.shape(), &key.1);
+            let kind = if key.1[0] == Axis::Free(0) { *kind } else { Kind::Table };
             let weights: Vec<f64> = entries.into_iter().map(|entry| table.log_weights()[entry]).collect();
-            let conditioned = self.tabulate(&shape, &weights);
+            let conditioned = self.tabulate(kind, &shape, &weights);
             self.conditioned.insert(key, conditioned);
             conditioned
         });
@@ -145,13 +168,38 @@ impl<'a> Terms<'a> {
             }
             pull.iter_mut().zip(&weights[value * size..]).for_each(|(pull, weight)| *pull += weight);
         }
-        let pull = self.tabulate(&[size as u32], &pull);
+        let pull = self.tabulate(Kind::Table, &[size as u32], &pull);
         free.iter().try_for_each(|&cell| self.add_table(pull, &[cell]))?;
         if free.len() < 2 || weights.iter().all(|weight| weight.is_finite() && *weight == weights[0]) {
             return Ok(());
         }
-        let number = self.intern_table(&[size as u32; 2], weights, true);
+        let number = self.intern_table(Kind::Tally, &[size as u32; 2], weights);
         self.push(number, &free, &free)
+    }
+
+    /// `weights` are by how many of the members a cluster holds.
+    pub fn add_census(&mut self, weights: &[f64], members: &[u32]) -> Result<()> {
+        match self.tabulate(Kind::Census, &[weights.len() as u32], weights) {
+            Tabulated::Potential(number) => self.push(number, members, members),
+            Tabulated::Flat => Ok(()),
+        }
+    }
+
+    /// What a cluster column says by itself: its blocks, and its evidence.
+    pub fn add_partitions(&mut self, column: ColumnId, blocks: &Blocks) -> Result<()> {
+        self.begin_factor(EVIDENCE);
+        let (cell, mut members) = (self.cells.numbering(column), Vec::new());
+        for (block, rows) in blocks.rows.iter().enumerate() {
+            let links = blocks.links.as_ref().map(|links| &links[block]);
+            let mut hasher = Xxh3::with_seed(u64::MAX - u64::from(links.is_some()));
+            links.into_iter().flatten().flatten().for_each(|position| hasher.update(&position.to_le_bytes()));
+            let number = self.intern(hasher.digest128(), false, || Form::Partition(links.cloned()));
+            members.extend(rows.iter().map(|&row| cell(row)));
+            self.push(number, &members, &members)?;
+            members.clear();
+        }
+        let together = self.tabulate(Kind::Pair, &[2], &[f64::NEG_INFINITY, 0.0]);
+        blocks.evidence.iter().try_for_each(|pair| self.add_table(together, &pair.map(&cell)))
     }
 
     pub fn add_residue(&mut self, residue: Residue, cells: &[u32]) -> Result<()> {
@@ -175,13 +223,12 @@ impl<'a> Terms<'a> {
             .with_hint("A weight is a number, or minus infinity to forbid a world."))
     }
 
-    fn intern_table(&mut self, shape: &[u32], weights: &[f64], is_tally: bool) -> u32 {
-        let mut hasher = Xxh3::with_seed(is_tally.into());
+    fn intern_table(&mut self, kind: Kind, shape: &[u32], weights: &[f64]) -> u32 {
+        let mut hasher = Xxh3::with_seed(kind as u64);
         shape.iter().for_each(|size| hasher.update(&size.to_le_bytes()));
         weights.iter().for_each(|weight| hasher.update(&weight.to_le_bytes()));
         let invalid = weights.iter().any(|&weight| weight.is_nan() || weight == f64::INFINITY);
-        let form = if is_tally { Form::Tally } else { Form::Table };
-        self.intern(hasher.digest128(), invalid, || form(Table::new(shape.to_vec(), weights.to_vec())))
+        self.intern(hasher.digest128(), invalid, || Form::Table(kind, Table::new(shape.to_vec(), weights.to_vec())))
     }
 
     fn intern(&mut self, fingerprint: u128, invalid: bool, form: impl FnOnce() -> Form) -> u32 {
@@ -197,7 +244,7 @@ impl<'a> Terms<'a> {
     fn push(&mut self, number: u32, free: &[u32], named: &[u32]) -> Result<()> {
         let potential = &self.potentials[number as usize];
         if (self.invalid[number as usize] || free.is_empty())
-            && let Form::Table(table) | Form::Tally(table) = &potential.form
+            && let Form::Table(_, table) = &potential.form
         {
             let worst = table.log_weights().iter().find(|weight| weight.is_nan() || **weight == f64::INFINITY);
             return self.add_constant(*worst.unwrap_or(&table.log_weights()[0]), named);
@@ -210,8 +257,18 @@ impl<'a> Terms<'a> {
     }
 }
 
-/// What each axis of a table over `scope` is tied to, and the distinct free cells.
+/// What each axis of a table over `scope` is tied to, and the distinct free cells. Two members share the first axis.
 pub fn tie_axes(cells: &Cells, scope: &[u32]) -> (Vec<Axis>, Vec<u32>) {
+    if let &[a, b, ref others @ ..] = scope
+        && let Some(block) = cells.block(a)
+    {
+        let (axes, free) = tie_axes(cells, others);
+        if a == b || cells.block(b) != Some(block) {
+            return ([vec![Axis::Evidence((a == b).into())], axes].concat(), free);
+        }
+        let shifted = axes.into_iter().map(|axis| if let Axis::Free(at) = axis { Axis::Free(at + 1) } else { axis });
+        return ([Axis::Free(0)].into_iter().chain(shifted).collect(), [vec![a, b], free].concat());
+    }
     let mut free = Vec::new();
     let axis = |&cell: &u32| match cells.evidence(cell) {
         Some(value) => Axis::Evidence(value),
@@ -224,7 +281,8 @@ pub fn tie_axes(cells: &Cells, scope: &[u32]) -> (Vec<Axis>, Vec<u32>) {
 }
 
 /// The shape of a table over its distinct free cells, and the old place of each of its entries.
-pub fn condition(sizes: &[u32], axes: &[Axis], free: usize) -> (Vec<u32>, Vec<usize>) {
+pub fn condition(sizes: &[u32], axes: &[Axis]) -> (Vec<u32>, Vec<usize>) {
+    let free = axes.iter().map(|axis| if let Axis::Free(at) = axis { at + 1 } else { 0 }).max().unwrap_or(0);
     let (mut shape, mut strides, mut offset, mut stride) = (vec![0; free], vec![0; free], 0, 1);
     for (axis, &size) in axes.iter().zip(sizes).rev() {
         match *axis {
@@ -241,12 +299,16 @@ pub fn condition(sizes: &[u32], axes: &[Axis], free: usize) -> (Vec<u32>, Vec<us
 
 /// How a message names some factors.
 pub fn describe_factors(factors: &[&str]) -> String {
-    let name = |factor: &&str| if *factor == GIVEN { "the GIVEN condition".into() } else { format!("\"{factor}\"") };
+    let name = |factor: &&str| match *factor {
+        GIVEN => "the GIVEN condition".into(),
+        EVIDENCE => "the evidence".into(),
+        _ => format!("\"{factor}\""),
+    };
     factors.iter().map(name).collect::<Vec<String>>().join(" and ")
 }
 
 pub fn no_possible_world(factors: &[&str], place: &str) -> Error {
     let error =
         Code::CHECK_VIOLATION.error(format!("no possible world satisfies {}{place}", describe_factors(factors)));
-    error.with_hint("Evidence, assertions and weights of minus infinity must leave at least one world.")
+    error.with_hint("Evidence, assertions, ALONG and weights of minus infinity must leave at least one world.")
 }

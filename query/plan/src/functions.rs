@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::AsArray;
+use datafusion::arrow::array::{AsArray, Float64Array, Int64Array};
 use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{Result, plan_err};
@@ -11,6 +11,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr_common::datum::apply;
 use marginalia_schema::Code;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::to_datafusion;
 
@@ -20,6 +21,10 @@ pub enum Builtin {
     Observed,
     /// `stored_row(column)`: the number of the row that the column was read from. Likewise.
     StoredRow,
+    /// The similarity of two texts, from 0 to 1.
+    JaroWinkler,
+    /// `hashtextextended(text, seed)`, as in PostgreSQL but with other values.
+    HashText,
     /// `only_row(value, rows)`: the value of a scalar subquery, or an error if it has several rows.
     OnlyRow,
     /// `IS NOT DISTINCT FROM`, hidden from the optimiser.
@@ -34,9 +39,11 @@ pub enum Builtin {
 struct Function(Builtin, Signature);
 
 /// In the order of the enum, each with its name and its number of arguments.
-const BUILTINS: [(Builtin, &str, usize); 7] = [
+const BUILTINS: [(Builtin, &str, usize); 9] = [
     (Builtin::Observed, "observed", 1),
     (Builtin::StoredRow, "stored_row", 1),
+    (Builtin::JaroWinkler, "jaro_winkler", 2),
+    (Builtin::HashText, "hashtextextended", 2),
     (Builtin::OnlyRow, "only_row", 2),
     (Builtin::Same, "same", 2),
     (Builtin::Add, "add", 2),
@@ -51,7 +58,7 @@ static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; BUILTINS.len()]> = LazyLock::new(|| 
 impl Builtin {
     /// The ones that users may call.
     pub fn named(name: &str) -> Option<Arc<ScalarUDF>> {
-        FUNCTIONS[..2].iter().find(|function| function.name() == name).cloned()
+        FUNCTIONS[..Builtin::OnlyRow as usize].iter().find(|function| function.name() == name).cloned()
     }
 
     pub fn call(self, arguments: Vec<Expr>) -> Expr {
@@ -80,12 +87,27 @@ impl ScalarUDFImpl for Function {
         Ok(match self.0 {
             Builtin::StoredRow => DataType::UInt32,
             Builtin::Same => DataType::Boolean,
+            Builtin::JaroWinkler => DataType::Float64,
+            Builtin::HashText => DataType::Int64,
             _ => arguments[0].clone(),
         })
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let rows = |values: &ColumnarValue, data_type| values.cast_to(&data_type, None)?.into_array(call.number_rows);
         match (self.0, &call.args[..]) {
+            (Builtin::JaroWinkler, [a, b]) => {
+                let (a, b) = (rows(a, DataType::Utf8View)?, rows(b, DataType::Utf8View)?);
+                let pairs = std::iter::zip(a.as_string_view(), b.as_string_view());
+                let similarities = pairs.map(|(a, b)| Some(strsim::jaro_winkler(a?, b?)));
+                Ok(ColumnarValue::Array(Arc::new(Float64Array::from_iter(similarities))))
+            }
+            (Builtin::HashText, [text, seed]) => {
+                let (text, seed) = (rows(text, DataType::Utf8View)?, rows(seed, DataType::Int64)?);
+                let pairs = std::iter::zip(text.as_string_view(), seed.as_primitive::<Int64Type>());
+                let hashes = pairs.map(|(text, seed)| Some(xxh3_64_with_seed(text?.as_bytes(), seed? as u64) as i64));
+                Ok(ColumnarValue::Array(Arc::new(Int64Array::from_iter(hashes))))
+            }
             (Builtin::Add, [left, right]) => apply(left, right, numeric::add),
             (Builtin::Subtract, [left, right]) => apply(left, right, numeric::sub),
             (Builtin::Multiply, [left, right]) => apply(left, right, numeric::mul),

@@ -23,4 +23,4 @@ pub use executor::{Batches, Executor, STACK_BYTES, batch, collect_within, compil
 pub use lower::{Bound, Evaluation, Input, Leaf, Lowered, Scan, lower};
 pub use planner::{Parameters, Planner};
 pub use rewrite::null_safe_joins::same;
-pub use rewrite::{FreshNames, project};
+pub use rewrite::{FreshNames, is_cluster, project};

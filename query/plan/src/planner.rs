@@ -170,7 +170,7 @@ impl<'a> Planner<'a> {
         self.executor.state().aggregate_functions().contains_key(function)
     }
 
-    pub(crate) fn stored(&self, table: &str) -> Result<Stored> {
+    pub fn stored(&self, table: &str) -> Result<Stored> {
         let table =
             self.catalog.table(table).or_else(|error| self.catalog.table(&table.to_lowercase()).or(Err(error)))?;
         self.note_read(&table.name);

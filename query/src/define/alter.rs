@@ -78,7 +78,7 @@ fn apply(execution: &Execution, table: &mut Table, change: &TableChange) -> Resu
 fn set_type(execution: &Execution, table: &mut Table, to: &Column, using: Option<&ast::Expr>) -> Result<()> {
     let position = table.position(&to.name)?;
     let old = &table.columns[position];
-    if old.domain.is_some() || (old.identity.is_some() && !to.data_type.is_integer()) {
+    if old.is_uncertain() || (old.identity.is_some() && !to.data_type.is_integer()) {
         let error = Code::FEATURE_NOT_SUPPORTED.error(format!("the type of column \"{}\" cannot change so", to.name));
         return Err(error.with_hint("Add a new column, fill it with UPDATE, and drop this one."));
     }

@@ -44,7 +44,10 @@ impl fmt::Display for Object {
 }
 
 pub fn factor_kind(kind: &FactorKind) -> ObjectKind {
-    if *kind == FactorKind::Assertion { ObjectKind::Assertion } else { ObjectKind::Factor }
+    match kind {
+        FactorKind::Assertion | FactorKind::Along { .. } => ObjectKind::Assertion,
+        FactorKind::Given | FactorKind::Learned { .. } => ObjectKind::Factor,
+    }
 }
 
 pub fn view_kind(view: &View) -> ObjectKind {
@@ -137,7 +140,7 @@ fn still_reads(
     if let (Some(old), Some(new)) = (before.catalog().tables.get(changed), after.catalog().tables.get(changed)) {
         let Catalog { views, factors, .. } = after.catalog();
         let sql = if reader.is_factor() { &factors[&reader.name].sql } else { &views[&reader.name].sql };
-        if reader.kind == ObjectKind::Assertion {
+        if reader.is_factor() && factors[&reader.name].kind == FactorKind::Assertion {
             rebinding::check(&parse_expression(sql)?, old, new)?;
         } else {
             let query = parse_query(sql)?;

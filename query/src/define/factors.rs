@@ -19,7 +19,9 @@ pub fn create(
     or_replace: bool,
 ) -> Result<()> {
     if let Some(existing) = catalog.factors.get(name).map(|factor| factor_kind(&factor.kind)) {
-        if !or_replace || existing != factor_kind(kind) {
+        let is_other_along =
+            matches!(kind, FactorKind::Along { table, column } if catalog.along(table, column).is_none());
+        if !or_replace || existing != factor_kind(kind) || is_other_along {
             return Err(Code::DUPLICATE_OBJECT.error(format!("{existing} \"{name}\" already exists")));
         }
         drop::objects(execution, catalog, vec![Object { kind: existing, name: name.to_owned() }], false)?;

@@ -9,7 +9,7 @@ mod tables;
 mod views;
 
 use marginalia_plan::dialect::{Definition, TrainingSubject};
-use marginalia_schema::{Catalog, Code, Error, Result};
+use marginalia_schema::{Catalog, Code, Error, FactorKind, Result};
 
 pub use self::tables::columns_of;
 use crate::execution::Execution;
@@ -53,7 +53,10 @@ pub fn execute(execution: &Execution, definition: &Definition) -> Result<(Catalo
         }
         Definition::CreateFactor { name, or_replace, kind, sql, start } => {
             factors::create(execution, &mut catalog, name, sql, kind, *or_replace).map_err(placed_from(*start))?;
-            format!("CREATE {}", dependents::factor_kind(kind)).to_uppercase()
+            match kind {
+                FactorKind::Along { .. } => "ALTER TABLE".into(),
+                _ => format!("CREATE {}", dependents::factor_kind(kind)).to_uppercase(),
+            }
         }
         Definition::Drop { kind, names, if_exists, cascade } => {
             drop::execute(execution, &mut catalog, *kind, names, *if_exists, *cascade)?;

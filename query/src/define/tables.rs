@@ -2,10 +2,10 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{DataType, Schema};
 use marginalia_plan::dialect::ast::{self, Expr};
 use marginalia_plan::dialect::{ColumnDefinition, Domain, KeyDefinition, Query, TableContents, Value, parse_value};
-use marginalia_schema::{Catalog, Code, Column, KeyKind, Result, Table, storable_type};
+use marginalia_schema::{Catalog, Code, Column, KeyKind, Result, Table, storable_type, type_name};
 
 use super::check_name_is_free;
 use crate::execution::Execution;
@@ -101,11 +101,20 @@ pub fn add_key(table: &mut Table, key: &KeyDefinition) -> Result<()> {
     table.add_key(key.name.clone(), key.kind, table.positions(&key.columns)?)
 }
 
-/// A variable is known by its row's key.
+/// A variable is known by its row's key, and a cluster by the smallest key in it.
 pub fn check_has_key(table: &Table) -> Result<()> {
     if table.is_uncertain() && table.primary_key.is_empty() {
         let message = format!("table \"{}\" has an uncertain column, so it needs a primary key", table.name);
         return Err(Code::INVALID_TABLE_DEFINITION.error(message));
+    }
+    for Column { name, data_type, .. } in table.columns.iter().filter(|column| column.cluster) {
+        let refuse =
+            |need: String| Code::INVALID_TABLE_DEFINITION.error(format!("cluster column \"{name}\" needs {need}"));
+        let &[key] = &table.primary_key[..] else { return Err(refuse("a primary key of one column".into())) };
+        let key = &table.columns[key].data_type;
+        if key != data_type && !(key.is_integer() && *data_type == DataType::Int64) {
+            return Err(refuse(format!("the type of the table's key, {}", type_name(key))));
+        }
     }
     Ok(())
 }

@@ -177,7 +177,7 @@ fn view_relation(snapshot: &Snapshot, name: &str, view: &View, role: Role) -> Re
 
 /// What tools show as the column's comment.
 pub fn description(column: &Column) -> Option<String> {
-    let domain = column.domain.as_ref()?;
+    let Some(domain) = &column.domain else { return column.cluster.then(|| "UNCERTAIN CLUSTER".into()) };
     let values = (0..domain.len().min(DESCRIBED_VALUES)).map(|index| show_value(domain, index)).join(", ");
     Some(format!("UNCERTAIN ({values}{})", if domain.len() > DESCRIBED_VALUES { ", ..." } else { "" }))
 }

@@ -54,7 +54,7 @@ fn stored_values(catalog: &Catalog, name: &str, listed: &[String]) -> Result<Que
     let declared = catalog.tables.get(name).map_or(&[][..], |table| &table.columns);
     let names =
         if listed.is_empty() { declared.iter().map(|column| &column.name).collect() } else { Vec::from_iter(listed) };
-    let item = |name: &&String| match declared.iter().any(|column| column.name == **name && column.domain.is_some()) {
+    let item = |name: &&String| match declared.iter().any(|column| column.name == **name && column.is_uncertain()) {
         true => format!("observed({0}) AS {0}", quote_identifier(name)),
         false => quote_identifier(name),
     };

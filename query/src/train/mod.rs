@@ -5,11 +5,14 @@ mod options;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, new_null_array};
+use datafusion::arrow::compute::{filter, is_not_null};
+use datafusion::arrow::row::{RowConverter, SortField};
+use foldhash::HashMap;
 use itertools::Itertools;
 use marginalia_ground::{ColumnId, Target, Training};
 use marginalia_plan::dialect::{self, TrainingTarget, quote_table};
 use marginalia_sampler::learn::{Monitor, fit};
-use marginalia_schema::{Catalog, Code, Progress, Result};
+use marginalia_schema::{Catalog, Code, Progress, Result, Table};
 
 use crate::execution::Execution;
 use crate::select::Select;
@@ -73,14 +76,24 @@ impl Selection {
     fn add(&mut self, execution: &Execution, target: &TrainingTarget) -> Result<()> {
         let table = Arc::clone(execution.catalog().table(&target.table)?);
         let positions = table.positions(target.assignments.iter().map(|(column, _)| column))?;
-        if let Some(column) = positions.iter().map(|&at| &table.columns[at]).find(|column| column.domain.is_none()) {
+        if let Some(column) = positions.iter().map(|&at| &table.columns[at]).find(|column| !column.is_uncertain()) {
             let message = format!("column \"{}\" is not uncertain, so there is nothing to train", column.name);
             return Err(Code::WRONG_OBJECT_TYPE
                 .error(message)
                 .with_hint("Write TRAIN table SET uncertain_column = true_value."));
         }
         let expressions = target.assignments.iter().map(|(_, expression)| expression);
-        let (rows, values) = write::for_rows(execution, &table, expressions.clone(), target.condition.as_ref())?;
+        let (mut rows, mut values) =
+            write::for_rows(execution, &table, expressions.clone(), target.condition.as_ref())?;
+        for at in positions.iter().positions(|&position| table.columns[position].cluster) {
+            // A row whose true cluster is unknown is left out.
+            let known = is_not_null(&values[at])?;
+            rows = std::iter::zip(rows, known.values()).filter_map(|(row, is_known)| is_known.then_some(row)).collect();
+            values = values.iter().map(|values| filter(values, &known)).try_collect()?;
+        }
+        for at in positions.iter().positions(|&position| table.columns[position].cluster) {
+            values[at] = as_evidence(&table, &rows, &values[at])?;
+        }
         let count: usize = values.iter().map(|values| values.len() - values.logical_null_count()).sum();
         if count == 0 {
             let cause = if rows.is_empty() { "no row is selected" } else { "every true value is NULL" };
@@ -103,4 +116,12 @@ impl Selection {
         }
         Ok(())
     }
+}
+
+/// From any names of the rows' clusters, the key of the first row in each.
+fn as_evidence(table: &Table, rows: &[u32], names: &ArrayRef) -> Result<ArrayRef> {
+    let converter = RowConverter::new(vec![SortField::new(names.data_type().clone())])?;
+    let (names, mut firsts) = (converter.convert_columns(std::slice::from_ref(names))?, HashMap::default());
+    let rows = names.iter().zip(rows).map(|(name, &row)| *firsts.entry(name).or_insert(row)).collect_vec();
+    table.gather(table.primary_key[0], &rows)
 }

@@ -114,7 +114,7 @@ impl Load {
         let mut loaded = Loaded { created: existing.is_none(), ..Loaded::default() };
         for batch in &batches {
             let uncertain =
-                std::iter::zip(&targets, batch.columns()).filter(|(it, _)| table.columns[**it].domain.is_some());
+                std::iter::zip(&targets, batch.columns()).filter(|(it, _)| table.columns[**it].is_uncertain());
             loaded.evidence +=
                 uncertain.map(|(_, cells)| (cells.len() - cells.logical_null_count()) as u64).sum::<u64>();
             loaded.rows += batch.num_rows() as u64;

@@ -61,7 +61,7 @@ fn check_reads_evidence_only(
         };
         sums_out |=
             matches!(&*name, "probability" | "std_error") && filter.from.is_empty() && table.position(&name).is_err();
-        read = read.or(table.columns.iter().find(|column| column.name == name && column.domain.is_some()));
+        read = read.or(table.columns.iter().find(|column| column.name == name && column.is_uncertain()));
     });
     let Some(column) = read else { return if sums_out { Err(reads_uncertain_value()) } else { Ok(()) } };
     let key = table.primary_key.iter().map(|&key| quote_identifier(&table.columns[key].name)).join(", ");

@@ -12,7 +12,7 @@ use crate::request::Failure;
 use crate::{BATCH_WORLDS, Diagnosis, Mask, Method, Request};
 
 /// The chance that a batch of independent worlds is judged not to be.
-const FALSE_ALARMS: f64 = 1e-6;
+pub const FALSE_ALARMS: f64 = 1e-6;
 /// Kept worlds' worth of steps that part a batch from the tuned chains' last worlds, where every batch starts.
 const PARTING_WORLDS: usize = 6;
 /// No more effort is asked for beyond this level, at which a batch takes minutes.
@@ -61,7 +61,7 @@ pub(super) fn draw(
                 }
             }
             if first_chain == 0 {
-                let judge = Judge::new(&record, FALSE_ALARMS);
+                let judge = Judge::new(&record.worlds.items, FALSE_ALARMS);
                 mixing = mixing.worst(judge.record(&record));
                 witness = Some((judge, record));
             }

@@ -79,7 +79,7 @@ impl<'a> Contender<'a> {
         let steps = BURN_IN_WORLDS * self.thinning();
         self.kernel.burn_in(&mut self.run, steps, random, stop)?;
         let record = self.observe(CHAIN_WORLDS, random, stop)?;
-        let judge = Judge::new(&record, FALSE_ALARMS);
+        let judge = Judge::new(&record.worlds.items, FALSE_ALARMS);
         let mixing @ Mixing { time, agree } = judge.record(&record);
         self.price = agree.then_some(self.cost() * time);
         let settled = agree && time <= PREDICTABLE;

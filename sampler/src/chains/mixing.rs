@@ -14,7 +14,7 @@ const RUN: usize = 8;
 const VARIANCE_FLOOR: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Mixing {
+pub struct Mixing {
     /// The integrated autocorrelation time, in kept worlds; 1 unless it is measurably more.
     pub time: f64,
     pub agree: bool,
@@ -34,16 +34,16 @@ impl Mixing {
 }
 
 /// The least excesses that count.
-pub(super) struct Judge {
+pub struct Judge {
     correlation: f64,
     runs: f64,
     chains: f64,
 }
 
 impl Judge {
-    /// Independent worlds fail this judge's tests of the record with a probability of about `false_alarms`.
-    pub fn new(record: &Record, false_alarms: f64) -> Judge {
-        let varying = record.worlds.items.iter().filter(|worlds| varies(worlds)).count();
+    /// Independent worlds fail this judge's tests of these statistics with a probability of about `false_alarms`.
+    pub fn new(statistics: &[Mask], false_alarms: f64) -> Judge {
+        let varying = statistics.iter().filter(|worlds| Judge::watches(worlds)).count();
         let deviations = (2.0 * ((varying + 4) as f64 / false_alarms).ln()).sqrt() - 0.4;
         // Wilson and Hilferty's quantile of a variance ratio.
         let ratio = |groups: usize| {
@@ -53,7 +53,13 @@ impl Judge {
         Judge { correlation: deviations / WORLDS.sqrt(), runs: ratio(BATCH_WORLDS / RUN), chains: ratio(LANES) }
     }
 
-    pub fn record(&self, record: &Record) -> Mixing {
+    /// Whether a statistic varies enough to show anything.
+    #[inline(always)]
+    pub fn watches(worlds: &Mask) -> bool {
+        (4..=BATCH_WORLDS as u32 - 4).contains(&worlds.count())
+    }
+
+    pub(super) fn record(&self, record: &Record) -> Mixing {
         self.all(&record.worlds.items).worst(self.all(&record.collective().collect::<Vec<_>>()))
     }
 
@@ -63,7 +69,7 @@ impl Judge {
             || {
                 let mut worst = Mixing::PERFECT;
                 for worlds in statistics {
-                    if varies(worlds) {
+                    if Judge::watches(worlds) {
                         worst = worst.worst(self.one(worlds));
                     }
                 }
@@ -105,9 +111,4 @@ impl Judge {
         let time = if measurable { ((1.0 + correlation) / (1.0 - correlation)).max(slow) } else { 1.0 };
         Mixing { time, agree: chains <= self.chains * within_chains.max(1.0) }
     }
-}
-
-#[inline(always)]
-fn varies(worlds: &Mask) -> bool {
-    (4..=BATCH_WORLDS as u32 - 4).contains(&worlds.count())
 }

@@ -21,7 +21,10 @@ mod tuning;
 use rayon::prelude::*;
 
 pub(crate) use anneal::anneal;
+pub(crate) use batch::FALSE_ALARMS;
+pub(crate) use mixing::Judge;
 use net::Net;
+pub(crate) use record::{CHAIN_WORLDS, above_median};
 use start::Start;
 
 use crate::exact::Spread;

@@ -55,14 +55,16 @@ impl Record {
 
     /// For each traced statistic, the worlds in which it is above its median.
     pub fn collective(&self) -> impl Iterator<Item = Mask> {
-        self.traces.iter().map(|trace| {
-            let mut all: Vec<f64> = trace.iter().flat_map(|lanes| lanes.0).collect();
-            let middle = all.len() / 2;
-            // The margin keeps rounding errors from passing for differences.
-            let median = *all.select_nth_unstable_by(middle, f64::total_cmp).1 + 1e-4;
-            Mask(each(|lane| trace.iter().rev().fold(0, |word, lanes| word << 1 | u64::from(lanes.0[lane] > median))))
-        })
+        self.traces.iter().map(|trace| above_median(trace))
     }
+}
+
+pub fn above_median(trace: &[Lanes]) -> Mask {
+    let mut all: Vec<f64> = trace.iter().flat_map(|lanes| lanes.0).collect();
+    let middle = all.len() / 2;
+    // The margin keeps rounding errors from passing for differences.
+    let median = *all.select_nth_unstable_by(middle, f64::total_cmp).1 + 1e-4;
+    Mask(each(|lane| trace.iter().rev().fold(0, |word, lanes| word << 1 | u64::from(lanes.0[lane] > median))))
 }
 
 pub(super) fn spreads(worlds: &Ragged<Mask>) -> Vec<Spread> {

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::residue::{Score, Weight};
 use super::{Cases, Circuit, Gate, Node, Residue};
-use crate::partition::Partition;
+use crate::disjoint::DisjointSets;
 
 /// The weights that wait on each gate as they are pushed from the outputs towards the variables.
 struct Pending {
@@ -29,7 +29,7 @@ impl Circuit {
             Node::Lookup(input, _) => matches!(self.nodes[input as usize], Node::Variable(_)),
             ref node => matches!(node, Node::Variable(_)),
         };
-        let mut groups = Partition::new(self.nodes.len());
+        let mut groups = DisjointSets::new(self.nodes.len());
         let mut visits = vec![u32::MAX; self.nodes.len()];
         for gate in self.reach(scores.iter().map(|score| score.0), &mut visits, 0) {
             let inputs = self.nodes[gate as usize].inputs();

@@ -4,8 +4,8 @@ use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::problem::{Form, Problem};
+use crate::disjoint::DisjointSets;
 use crate::model::Scope;
-use crate::partition::Partition;
 use crate::ragged::Ragged;
 use crate::request::Stop;
 use crate::{Factor, Failure, Graph, Residue, Table, check};
@@ -22,7 +22,7 @@ pub(super) struct Component {
 impl Problem {
     /// Those with a target; the others have a likelihood of 1. Fails if given factors rule the targets out.
     pub(super) fn components(&self, stop: Stop) -> Result<Vec<Component>, Failure> {
-        let mut parts = Partition::new(self.sizes.len());
+        let mut parts = DisjointSets::new(self.sizes.len());
         self.scopes.rows().for_each(|scope| scope[1..].iter().for_each(|&other| parts.join(scope[0], other)));
         let (mut numbers, mut components) = (vec![usize::MAX; self.sizes.len()], Vec::new());
         for (term, scope) in (0..).zip(self.scopes.rows()) {
@@ -111,8 +111,7 @@ impl<'a> Local<'a> {
         }
         let clamp = |(place, &variable): (u32, &u32)| {
             let (size, target) = (problem.sizes[variable as usize], problem.targets[variable as usize]?);
-            let log_weights = (0..size).map(|value| if value == target { 0.0 } else { f64::NEG_INFINITY });
-            Some((Scope::from_slice(&[place]), Table::new(vec![size], log_weights.collect())))
+            Some((Scope::from_slice(&[place]), Table::only(size, target)))
         };
         let clamps = (0..).zip(&component.variables).filter_map(clamp).collect();
         Local { problem, component, terms, scopes, tables, residues, clamps }

@@ -10,8 +10,11 @@
 //! - `sampling` counts in the worlds that [`draw`](crate::draw) gives, whatever the factors are.
 //!
 //! `sample_rank` learns inside a Markov chain, from the pairs of worlds that its moves compare.
+//!
+//! Either takes a problem with partitions in the form of its `conditionals`.
 
 mod components;
+mod conditionals;
 mod lbfgs;
 mod likelihood;
 mod problem;
@@ -27,6 +30,14 @@ use crate::Failure;
 use crate::request::Stop;
 
 pub fn fit(problem: &Problem, options: &Options, monitor: Monitor) -> Result<Fit, Failure> {
+    if let Some(conditionals) = problem.conditionals(monitor.stop)? {
+        return fit(&conditionals, options, monitor).map_err(|mut failure| {
+            if let Failure::Impossible { factors, .. } | Failure::NotFound { factors, .. } = &mut failure {
+                *factors = (0..problem.term_count()).filter(|&term| problem.forbids(term as u32)).collect();
+            }
+            failure
+        });
+    }
     let components = problem.components(monitor.stop)?;
     match options.method {
         Method::Likelihood => likelihood::maximize(problem, &components, options, monitor),

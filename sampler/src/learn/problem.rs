@@ -24,7 +24,7 @@ pub struct Features {
     pub scale: f32,
 }
 
-/// As [`Factor`], by the number of a table or a residue.
+/// As [`Factor`], by the number of a table or a residue. Over members, a table is a pair and a tally is a census.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Form {
     Table(u32),
@@ -42,6 +42,11 @@ pub(super) struct Linear {
     pub given_range: f64,
 }
 
+pub(super) struct Partition {
+    pub members: Vec<u32>,
+    pub links: Option<Vec<[u32; 2]>>,
+}
+
 #[derive(Default)]
 pub struct Problem {
     pub(super) sizes: Vec<u32>,
@@ -52,13 +57,14 @@ pub struct Problem {
     pub(super) features: Ragged<Features>,
     /// Each with the weight that multiplies it, unless it is given.
     pub(super) residues: Vec<(Residue, Option<u32>)>,
+    pub(super) partitions: Vec<Partition>,
     /// The first table and the first weight of each family, and then the numbers of all.
     families: Vec<(usize, usize)>,
     pub(super) weights: usize,
 }
 
 impl Problem {
-    /// A variable without a target is summed out.
+    /// A variable without a target is summed out. A member's target is any name of its true cluster.
     pub fn new(sizes: Vec<u32>, targets: Vec<Option<u32>>) -> Problem {
         assert_eq!(sizes.len(), targets.len());
         Problem { sizes, targets, families: vec![(0, 0)], ..Problem::default() }
@@ -76,7 +82,7 @@ impl Problem {
                 *known.entry(table).or_insert_with(|| self.push_table(table.shape(), Some(Box::new(table.clone())), []))
             };
             match factor {
-                Factor::Table { variables, table } => {
+                Factor::Table { variables, table } | Factor::Pair { variables, table } => {
                     let table = number(table);
                     self.add_table(table, variables)
                 }
@@ -85,8 +91,19 @@ impl Problem {
                     self.add_tally(table, variables)
                 }
                 Factor::Residue { variables, residue } => self.add_residue(residue.clone(), None, variables),
+                Factor::Census { variables, table } => {
+                    let table = number(table);
+                    self.add_census(table, variables)
+                }
+                Factor::Partition { variables, links } => {
+                    self.partitions.push(Partition { members: variables.to_vec(), links: links.map(<[_]>::to_vec) })
+                }
             }
         }
+    }
+
+    pub(super) fn add_given_table(&mut self, table: Table, variables: &[u32]) {
+        self.add_given([Factor::Table { variables, table: &table }].into_iter());
     }
 
     /// The number of the next family's first weight.
@@ -98,6 +115,45 @@ impl Problem {
     pub fn end_family(&mut self, weights: usize) {
         self.weights += weights;
         self.families.push((self.tables.len(), self.weights));
+    }
+
+    /// The weights of each family.
+    pub(super) fn families(&self) -> impl Iterator<Item = Range<usize>> {
+        self.families.windows(2).map(|bounds| bounds[0].1..bounds[1].1)
+    }
+
+    /// Counted from 1. A given term is in family 0.
+    pub(super) fn family_of(&self, term: u32) -> usize {
+        match self.forms[term as usize] {
+            Form::Table(table) | Form::Tally(table) if self.tables[table as usize].given.is_some() => 0,
+            Form::Table(table) | Form::Tally(table) => self.families.partition_point(|it| it.0 <= table as usize),
+            Form::Residue(residue) => self.residues[residue as usize]
+                .1
+                .map_or(0, |weight| self.families.partition_point(|it| it.1 <= weight as usize)),
+        }
+    }
+
+    /// A new table of some entries of another problem's. `None` if they all weigh nothing.
+    pub(super) fn part_of(&mut self, other: &Problem, table: u32, shape: &[u32], entries: Range<usize>) -> Option<u32> {
+        let given = other.tables[table as usize].given.as_ref().map(|it| &it.log_weights()[entries.clone()]);
+        let given = given.map(|weights| Box::new(Table::new(shape.to_vec(), weights.to_vec())));
+        let (start, end) = (entries.start as u32, entries.end as u32);
+        let features = other.features[table].iter().filter_map(|run| {
+            let (first, last) = (run.entry.max(start), (run.entry + run.length).min(end));
+            let weight = run.weight + first - run.entry;
+            (first < last).then(|| Features { entry: first - start, weight, length: last - first, ..*run })
+        });
+        let features = features.collect_vec();
+        (given.is_some() || !features.is_empty()).then(|| self.push_table(shape, given, features))
+    }
+
+    /// The given log weight of a table's entry, and the weights that add to it, with their scales.
+    pub(super) fn at(&self, table: u32, entry: usize) -> (f64, impl Iterator<Item = (u32, f32)>) {
+        let features = self.features[table].iter().filter_map(move |run| {
+            let offset = (entry as u32).wrapping_sub(run.entry);
+            (offset < run.length).then(|| (run.weight + offset, run.scale))
+        });
+        (self.tables[table as usize].given.as_ref().map_or(0.0, |given| given.log_weights()[entry]), features)
     }
 
     /// A new table, for terms to share.
@@ -121,6 +177,10 @@ impl Problem {
             2 => self.push(Form::Table(table), variables),
             _ => self.push(Form::Tally(table), variables),
         }
+    }
+
+    pub fn add_census(&mut self, table: u32, members: &[u32]) {
+        self.push(Form::Tally(table), members);
     }
 
     pub fn add_residue(&mut self, residue: Residue, weight: Option<u32>, variables: &[u32]) {

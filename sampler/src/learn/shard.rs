@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::components::Component;
 use super::problem::{Form, Problem};
-use crate::partition::Partition;
+use crate::disjoint::DisjointSets;
 use crate::ragged::Ragged;
 
 /// Products of probabilities lose a value that given weights put further than this below another.
@@ -79,7 +79,7 @@ impl Shard {
                 .any(|&(table, _)| problem.tables[table as usize].given.as_ref().is_some_and(|given| given.forbids()))
         };
         edges.sort_by_cached_key(|(a, b, link)| (!forbids(link), b - a));
-        let mut trees = Partition::new(count);
+        let mut trees = DisjointSets::new(count);
         let (branches, chords): (Vec<_>, Vec<_>) = edges.iter().partition(|&&(a, b, _)| {
             let apart = trees.root(a) != trees.root(b);
             trees.join(a, b);

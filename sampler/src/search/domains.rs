@@ -56,6 +56,7 @@ impl<'a> Domains<'a> {
                 Factor::Residue { variables, residue } => Rule::Residue(
                     Bounds::new(residue, &variables.iter().map(|&x| allowed[x].len()).collect_vec()).into(),
                 ),
+                _ => unreachable!("it has no partitions"),
             };
             Constraint { factor: index, scope: factor.variables(), rule }
         });

@@ -159,6 +159,7 @@ pub fn log_weight(graph: &Graph, world: &[u32]) -> f64 {
                 values.iter().array_combinations().map(|[&a, &b]| entry(table, &[a, b])).sum()
             }
             Factor::Residue { residue, .. } => residue.log_weight(&values),
+            _ => unreachable!("partitions have tests of their own"),
         }
     };
     graph.factors.iter().map(term).sum()

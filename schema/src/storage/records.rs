@@ -14,8 +14,8 @@ use serde::de::DeserializeOwned;
 use super::{Fault, ipc};
 use crate::{Catalog, Code, Control, Error, Progress, Table};
 
-/// Raised with any change that an older program would misread.
-const FORMAT_VERSION: u64 = 1;
+/// Raised with any change that an older program would misread. Version 2 added cluster columns.
+const FORMAT_VERSION: u64 = 2;
 /// Segments are coded in parallel, this many at a time.
 const SEGMENTS_AT_ONCE: usize = 64;
 /// A small commit stays on its own thread, and so never waits for a busy pool.
@@ -55,9 +55,9 @@ pub fn stamp(file: &redb::Database) -> Result<Stamp, Fault> {
     let header = file.begin_read()?.open_table(HEADER).map_err(damaged)?;
     let field = |name| Ok::<_, Fault>(header.get(name)?.ok_or_else(|| damaged("its header is incomplete"))?.value());
     match field("format")? {
-        FORMAT_VERSION => Ok(Stamp { file: field("file")?, commits: field("commits")? }),
+        1..=FORMAT_VERSION => Ok(Stamp { file: field("file")?, commits: field("commits")? }),
         other => Err(Code::FEATURE_NOT_SUPPORTED
-            .error(format!("the data folder has format version {other}, and this program reads {FORMAT_VERSION}"))
+            .error(format!("the data folder has format version {other}, and this program reads up to {FORMAT_VERSION}"))
             .into()),
     }
 }

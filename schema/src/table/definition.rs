@@ -79,7 +79,7 @@ impl Table {
         if let Some(name) = self.columns.iter().map(|column| &column.name).duplicates().next() {
             return Err(repeated_column(name));
         }
-        if let Some(column) = self.columns.iter().find(|column| column.domain.is_some() && !column.nullable) {
+        if let Some(column) = self.columns.iter().find(|column| column.is_uncertain() && !column.nullable) {
             let message = format!("uncertain column \"{}\" cannot be NOT NULL or an identity", column.name);
             let hint = "It has a value in every world, and NULL is how a row leaves that value open.";
             return Err(Code::INVALID_TABLE_DEFINITION.error(message).with_hint(hint));

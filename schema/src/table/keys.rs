@@ -75,7 +75,7 @@ impl Table {
         if !columns.iter().all_unique() {
             return refuse(format!("a column appears twice in key \"{name}\""));
         }
-        let uncertain = columns.iter().map(|&column| &self.columns[column]).find(|column| column.domain.is_some());
+        let uncertain = columns.iter().map(|&column| &self.columns[column]).find(|column| column.is_uncertain());
         if let Some(column) = uncertain.filter(|_| kind != KeyKind::Index) {
             return refuse(format!("uncertain column \"{}\" cannot be part of a key", column.name));
         }

@@ -63,7 +63,7 @@ impl Table {
     }
 
     pub fn is_uncertain(&self) -> bool {
-        self.columns.iter().any(|column| column.domain.is_some())
+        self.columns.iter().any(Column::is_uncertain)
     }
 
     pub fn segments(&self) -> &[Arc<Segment>] {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, new_empty_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, UInt32Array, new_empty_array};
 use arrow::compute::{concat, interleave};
 use itertools::Itertools;
 
@@ -30,6 +30,13 @@ impl Table {
     /// Every column of these rows in its declared type; an uncertain one gives its evidence.
     pub fn read(&self, rows: &[u32]) -> Result<Vec<ArrayRef>> {
         self.columns.iter().enumerate().map(|(position, column)| column.decode(&self.gather(position, rows)?)).collect()
+    }
+
+    /// The cells of a segment's uncertain column that are the same in every world, as positions in its domain. A
+    /// cluster column has none: its evidence says only which rows are together.
+    pub fn evidence(&self, segment: usize, column: usize) -> UInt32Array {
+        let stored = &self.segments[segment].columns()[column];
+        if self.columns[column].cluster { UInt32Array::new_null(stored.len()) } else { stored.as_primitive().clone() }
     }
 
     /// The stored values of one column in these rows.

@@ -41,10 +41,10 @@ fn a_newer_format_is_refused() {
     drop(open(folder.path()).unwrap());
     let file = redb::Database::open(folder.path().join(DATA_FILE)).unwrap();
     let transaction = file.begin_write().unwrap();
-    transaction.open_table(redb::TableDefinition::<&str, u64>::new("header")).unwrap().insert("format", 2).unwrap();
+    transaction.open_table(redb::TableDefinition::<&str, u64>::new("header")).unwrap().insert("format", 3).unwrap();
     transaction.commit().unwrap();
     drop(file);
-    assert!(open(folder.path()).err().unwrap().message.contains("format version 2"));
+    assert!(open(folder.path()).err().unwrap().message.contains("format version 3"));
 }
 
 #[test]

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::take;
-use datafusion::arrow::datatypes::{SchemaRef, UInt32Type};
+use datafusion::arrow::array::{ArrayRef, Float64Array, RecordBatch, UInt32Array};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::Expr;
 use marginalia_ground::ColumnId;
 use marginalia_plan::tables::{RowSet, Stored};
@@ -33,10 +32,10 @@ pub fn marginals(
     let mut summaries: Vec<Summary> = summaries.collect();
     summaries.par_sort_by_key(|summary| summary.row);
 
-    let (domain, mut sampled) = (stored.domain(column).expect("it is uncertain"), summaries.into_iter());
+    let mut sampled = summaries.into_iter();
     let batch = |(segment, rows): (usize, _)| {
-        let evidence = table.segments()[segment].columns()[column].as_primitive::<UInt32Type>();
-        let evidence: UInt32Array = evidence
+        let evidence: UInt32Array = table
+            .evidence(segment, column)
             .iter()
             .zip(rows)
             .filter_map(|(value, is_selected): (_, bool)| is_selected.then_some(value))
@@ -52,8 +51,9 @@ pub fn marginals(
             .iter()
             .map(|value| value.map(certain).or_else(|| sampled.next()).expect("every free cell was drawn"))
             .collect();
-        let values =
-            |value: fn(&Summary) -> Option<u32>| take(domain, &UInt32Array::from_iter(cells.iter().map(value)), None);
+        let values = |value: fn(&Summary) -> Option<u32>| {
+            stored.decode(column, &UInt32Array::from_iter(cells.iter().map(value)))
+        };
         let floats = |value: fn(&Summary) -> f64| -> ArrayRef {
             Arc::new(Float64Array::from_iter_values(cells.iter().map(value)))
         };
@@ -63,7 +63,8 @@ pub fn marginals(
             floats(|cell| cell.probability),
             values(|cell| cell.runner_up)?,
         ]);
-        columns.extend([floats(|cell| cell.entropy), take(domain, &evidence, None)?]);
+        columns.push(floats(|cell| cell.entropy));
+        columns.extend(stored.read(segment, rows, &[column])?.0);
         Ok(RecordBatch::try_new(schema.clone(), columns)?)
     };
     rows.segments().map(batch).collect()
@@ -91,7 +92,7 @@ impl Estimator for Counter {
                 let rows = postings.rows.iter().enumerate().filter(|(_, row)| self.rows.contains(**row));
                 counts.extend(rows.map(|(at, &row)| Count {
                     row,
-                    value,
+                    value: postings.value(at, value),
                     worlds: postings.worlds.get(at).support().count(),
                 }));
             }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{filter, take};
-use datafusion::arrow::datatypes::{SchemaRef, UInt32Type};
+use datafusion::arrow::compute::filter;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::Expr;
 use marginalia_ground::{ColumnId, Component};
 use marginalia_plan::tables::Stored;
@@ -33,7 +33,7 @@ pub fn current_world(
                         .iter()
                         .enumerate()
                         .filter(|(at, _)| postings.worlds.get(*at).get(CURRENT_WORLD) != 0);
-                    rows.for_each(|(_, &row)| set(*column, row, value));
+                    rows.for_each(|(at, &row)| set(*column, row, postings.value(at, value)));
                 }
             }
         }
@@ -49,7 +49,7 @@ pub fn likeliest_world(
 ) -> Result<Vec<RecordBatch>> {
     one_world(stored, filters, schema, |reads, set| {
         let graph = statement.graph()?;
-        graph.refuse_untrained(reads)?;
+        graph.check_readable(reads)?;
         let shards = graph.shards.iter().filter(|shard| is_read(&shard.extent, reads));
         let components: Vec<&Component> = shards
             .flat_map(|shard| &shard.components)
@@ -61,7 +61,10 @@ pub fn likeliest_world(
             || components.par_iter().map(|component| component.likeliest(catalog, control)).collect::<Result<Vec<_>>>();
         let worlds = statement.timed("sampling", || statement.snapshot.engine.samplers.install(search))?;
         for (component, values) in components.iter().zip(worlds) {
-            component.cells().zip(values).for_each(|((column, row), value)| set(column, row, value));
+            let kept = component.kept_values();
+            for ((variable, &value), (column, row)) in (0..).zip(values).zip(component.cells()) {
+                set(column, row, kept(variable, value));
+            }
         }
         Ok(())
     })
@@ -80,7 +83,7 @@ fn one_world(
     // By column and segment: the evidence, over which the world's values are written.
     let mut values: HashMap<(ColumnId, usize), Vec<u32>, foldhash::fast::RandomState> = HashMap::default();
     for (column, (segment, _)) in uncertain().flat_map(|column| rows.segments().map(move |segment| (column, segment))) {
-        let evidence = table.segments()[segment].columns()[column].as_primitive::<UInt32Type>();
+        let evidence = table.evidence(segment, column);
         values
             .insert((ColumnId::new(table, column), segment), evidence.iter().map(Option::unwrap_or_default).collect());
     }
@@ -95,11 +98,10 @@ fn one_world(
     let mut batches = Vec::new();
     for (segment, rows) in rows.segments() {
         let rows = BooleanArray::new(rows.slice(0, table.segments()[segment].len()), None);
-        let column =
-            |column: usize| match stored.domain(column).zip(values.remove(&(ColumnId::new(table, column), segment))) {
-                Some((domain, values)) => Ok(filter(&take(domain, &UInt32Array::from(values), None)?, &rows)?),
-                None => Ok(filter(&stored.column(segment, column)?, &rows)?),
-            };
+        let column = |column: usize| match values.remove(&(ColumnId::new(table, column), segment)) {
+            Some(values) => stored.decode(column, filter(&UInt32Array::from(values), &rows)?.as_primitive()),
+            None => Ok(filter(&stored.column(segment, column)?, &rows)?),
+        };
         batches
             .push(RecordBatch::try_new(schema.clone(), (0..table.columns.len()).map(column).collect::<Result<_>>()?)?);
     }

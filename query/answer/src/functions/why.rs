@@ -49,13 +49,13 @@ pub fn why(
 
     let cell = (ColumnId::new(table, column), row);
     let reads = vec![(cell.0, Arc::new(RowSet::from_iter([row])))];
-    graph.refuse_untrained(&reads)?;
+    graph.check_readable(&reads)?;
     let mut components =
         graph.shards.iter().filter(|shard| is_read(&shard.extent, &reads)).flat_map(|shard| &shard.components);
     let component =
         components.find(|component| is_read(&component.runs, &reads)).expect("a free cell is in a component");
     let variable = component.cells().position(|own| own == cell).expect("it was found there") as u32;
-    let (mut world, factors) = (component.likeliest(&catalog, control)?, component.graph());
+    let (mut world, factors) = (component.likeliest(&catalog, control)?.to_vec(), component.graph());
     let size = factors.sizes[variable as usize];
     let mut pulls: BTreeMap<(&str, u32), f64> = BTreeMap::new();
     for (factor, name) in factors
@@ -84,15 +84,21 @@ pub fn why(
 /// The part of a factor's log weight that involves the variable.
 fn pull(factor: &Factor, variable: u32, world: &[u32]) -> f64 {
     let value = |variable: &u32| world[*variable as usize];
-    let entry = |table: &marginalia_sampler::Table, scope: &[u32]| {
-        table.log_weights()
-            [scope.iter().zip(table.shape()).fold(0, |entry, (variable, size)| entry * size + value(variable)) as usize]
+    let entry = |table: &marginalia_sampler::Table, first: u32, rest: &[u32]| {
+        let entry = rest.iter().zip(&table.shape()[1..]).fold(first, |entry, (it, size)| entry * size + value(it));
+        table.log_weights()[entry as usize]
     };
     match factor {
-        Factor::Table { variables, table } => entry(table, variables),
-        Factor::Tally { variables, table } => {
-            variables.iter().filter(|&&other| other != variable).map(|&other| entry(table, &[variable, other])).sum()
+        Factor::Table { variables, table } => entry(table, value(&variables[0]), &variables[1..]),
+        Factor::Pair { variables, table } => {
+            entry(table, (value(&variables[0]) == value(&variables[1])).into(), &variables[2..])
         }
+        Factor::Partition { .. } | Factor::Census { .. } => unreachable!("it reads only members"),
+        Factor::Tally { variables, table } => variables
+            .iter()
+            .filter(|&&other| other != variable)
+            .map(|&other| entry(table, value(&variable), &[other]))
+            .sum(),
         Factor::Residue { variables, residue } => residue.log_weight(&variables.iter().map(value).collect::<Vec<_>>()),
     }
 }

@@ -102,6 +102,7 @@ impl Batch {
                             if selected.value(offset as usize) {
                                 offsets.push(offset);
                                 weights.push(postings.worlds.get(index));
+                                values.extend(postings.names.as_ref().map(|names| names[index]));
                             }
                         }
                         values.resize(offsets.len(), value);
@@ -138,6 +139,7 @@ impl Batch {
         let steady = |parts: &[&Part], value: usize| -> RowSet {
             let postings = parts.iter().filter_map(|(_, draws)| draws.postings(column).get(value));
             postings
+                .filter(|postings| postings.names.is_none())
                 .flat_map(|postings| {
                     (0..postings.rows.len()).filter(|&at| postings.worlds.is_full(at)).map(|at| postings.rows[at])
                 })

@@ -34,11 +34,21 @@ pub struct Drawn {
     pub diagnosis: Diagnosis,
 }
 
-/// The rows whose cell takes one value in some world, and those worlds.
+/// The rows whose cell takes one value in some world, and those worlds. A cluster column has too many values for
+/// that: it has one list, which says for each entry the row that `names` its cluster.
 #[derive(Default)]
 pub struct Postings {
     pub rows: Vec<u32>,
     pub worlds: WorldSets,
+    pub names: Option<Vec<u32>>,
+}
+
+impl Postings {
+    /// That of an entry, given the list's own.
+    #[inline]
+    pub fn value(&self, entry: usize, own: u32) -> u32 {
+        self.names.as_ref().map_or(own, |names| names[entry])
+    }
 }
 
 impl Draws {
@@ -67,10 +77,10 @@ impl Draws {
             for (column, values) in &source.columns {
                 let rows: RowSet =
                     runs.iter().filter(|run| run.column == *column).flat_map(|run| run.rows.clone()).collect();
-                let place = builder.place(*column, values.len() as u32);
+                let place = builder.place(*column, if values[0].names.is_some() { 0 } else { values.len() as u32 });
                 for (value, postings) in (0..).zip(values) {
                     for (index, &row) in postings.rows.iter().enumerate().filter(|(_, row)| rows.contains(**row)) {
-                        builder.push(place, row, value, &postings.worlds.get(index).support());
+                        builder.push(place, row, postings.value(index, value), &postings.worlds.get(index).support());
                     }
                 }
             }
@@ -103,12 +113,13 @@ impl Builder {
         let seed = (component.hash >> 64) as u64
             ^ (component.hash as u64).wrapping_mul(request.seed.wrapping_mul(2) | 1)
             ^ request.seed;
+        let kept = component.kept_values();
         let diagnoses = marginalia_sampler::draw(
             &component.graph(),
             &Request { seed, ..*request },
             &mut |batch, variable, value, worlds| {
                 let (place, row) = cells[variable as usize];
-                builders[batch].push(place, row, value, worlds);
+                builders[batch].push(place, row, kept(variable, value), worlds);
             },
         )?;
         for (builder, diagnosis) in builders.iter_mut().zip(diagnoses) {
@@ -123,13 +134,18 @@ impl Builder {
             self.columns.len() - 1
         });
         let values = &mut self.columns[place].1;
-        values.resize_with(values.len().max(size as usize), Postings::default);
+        let list = || Postings { names: (size == 0).then(Vec::new), ..Postings::default() };
+        values.resize_with(values.len().max(size.max(1) as usize), list);
         place
     }
 
     #[inline]
     fn push(&mut self, place: usize, row: u32, value: u32, worlds: &Mask) {
-        let postings = &mut self.columns[place].1[value as usize];
+        let postings = match &mut self.columns[place].1[..] {
+            [only] => only,
+            lists => &mut lists[value as usize],
+        };
+        postings.names.iter_mut().for_each(|names| names.push(value));
         postings.rows.push(row);
         postings.worlds.push(worlds);
         self.steady += usize::from(postings.worlds.is_full(postings.rows.len() - 1));
@@ -141,6 +157,7 @@ impl Builder {
             postings.rows.shrink_to_fit();
             postings.worlds.shrink_to_fit();
             bytes += size_of::<Postings>() + size_of_val(&*postings.rows) + postings.worlds.bytes();
+            bytes += postings.names.as_ref().map_or(0, |names| names.capacity() * size_of::<u32>());
         }
         total_bytes.fetch_add(bytes, Ordering::Relaxed);
         let is_weak = |drawn: &Drawn| !drawn.diagnosis.agree || drawn.diagnosis.effective_worlds < BATCH_WORLDS as f32;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use datafusion::common::ScalarValue;
 use foldhash::HashSet;
-use marginalia_ground::{ColumnId, Component, Grounder, Model, Region};
+use marginalia_ground::{ColumnId, Component, Grounder, Model, Region, refuse_unlinked};
 use marginalia_plan::dialect::{ast, quote_identifier};
 use marginalia_plan::tables::RowSet;
 use marginalia_sampler::Failure;
@@ -76,7 +76,11 @@ impl Graph {
         Ok(Graph { catalog: catalog.clone(), shards, in_doubt, tables: model.tables(), untrained: model.untrained() })
     }
 
-    pub fn refuse_untrained(&self, reads: &Reads) -> Result<()> {
+    /// Fails if the cells cannot be sampled: they await training, or are too many to cluster.
+    pub fn check_readable(&self, reads: &Reads) -> Result<()> {
+        for (_, table, column) in ColumnId::all(&self.catalog).filter(|it| reads.iter().any(|read| read.0 == it.0)) {
+            refuse_unlinked(&self.catalog, table, column)?;
+        }
         for (factor, columns) in &self.untrained {
             if let Some((_, table, column)) = ColumnId::all(&self.catalog)
                 .find(|(id, ..)| columns.contains(id) && reads.iter().any(|read| read.0 == *id))

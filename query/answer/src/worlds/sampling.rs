@@ -44,7 +44,7 @@ type Held = Vec<Option<Arc<Draws>>>;
 impl<'a> Sampler<'a> {
     pub fn new(statement: &'a Statement, reads: &Reads) -> Result<Self> {
         let graph = statement.graph()?;
-        graph.refuse_untrained(reads)?;
+        graph.check_readable(reads)?;
         let reads = [reads.clone(), graph.in_doubt.clone()].concat();
         let shards = graph
             .shards

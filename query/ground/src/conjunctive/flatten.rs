@@ -12,7 +12,9 @@ use marginalia_plan::tables::{Stored, is_uncertain, provider};
 use marginalia_plan::{from_datafusion, project, same};
 use marginalia_schema::Result;
 
+use super::clusters::{Aspect, Reading};
 use super::split::Split;
+use crate::cells::Cells;
 use crate::slices::Restriction;
 
 /// Past these, a factor is grounded as a residue, whose size follows its rows and not all the combinations of values.
@@ -24,6 +26,8 @@ pub struct Conjunctive {
     pub leaves: Vec<Leaf>,
     pub conditions: Vec<Expr>,
     pub outputs: Vec<Expr>,
+    /// What it reads of cluster columns. At most one is left once it is whole.
+    pub readings: Vec<Reading>,
 }
 
 /// A stored table, or any plan of certain columns. Its name qualifies its columns.
@@ -35,11 +39,14 @@ pub struct Leaf {
 }
 
 /// The queries whose union the plan is. `None` if it aggregates or negates anything uncertain.
-pub fn flatten(plan: &LogicalPlan, restriction: &Restriction) -> Result<Option<Vec<Conjunctive>>> {
-    let queries = Flattener { restriction, leaves: 0 }.flatten(plan).map_err(from_datafusion)?;
+pub fn flatten(plan: &LogicalPlan, restriction: &Restriction, cells: &Cells) -> Result<Option<Vec<Conjunctive>>> {
+    let queries = Flattener { restriction, cells, leaves: 0 }.flatten(plan).map_err(from_datafusion)?;
+    let queries: Option<Vec<_>> = queries.and_then(|all| all.into_iter().map(|it| it.read_clusters(cells)).collect());
     let fits = |query: &Conjunctive| {
-        let shape = Split::new(query).shape();
+        let split = Split::new(query);
+        let (shape, counts) = (split.shape(), query.readings.iter().any(|it| matches!(it.aspect, Aspect::Size(_))));
         !shape.is_empty()
+            && (!counts || shape.len() == 1 && split.leaves.len() == 1)
             && shape
                 .iter()
                 .try_fold(1usize, |size, &axis| size.checked_mul(axis as usize))
@@ -50,6 +57,7 @@ pub fn flatten(plan: &LogicalPlan, restriction: &Restriction) -> Result<Option<V
 
 struct Flattener<'a> {
     restriction: &'a Restriction<'a>,
+    cells: &'a Cells,
     leaves: usize,
 }
 
@@ -57,6 +65,14 @@ type Planned<T> = datafusion::common::Result<T>;
 
 impl Flattener<'_> {
     fn flatten(&mut self, plan: &LogicalPlan) -> Planned<Option<Vec<Conjunctive>>> {
+        if let LogicalPlan::Aggregate(aggregate) = plan
+            && is_uncertain(plan)
+        {
+            let Some(Ok([rows])) = self.flatten(&aggregate.input)?.map(<[_; 1]>::try_from) else { return Ok(None) };
+            let groups = aggregate.group_expr.iter().map(|it| inline(it, aggregate.input.schema(), &rows.outputs));
+            let groups = groups.try_collect()?;
+            return Ok(rows.sizes(aggregate, groups, self.cells).map(|sizes| vec![sizes]));
+        }
         let is_linear = match plan {
             LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => true,
             LogicalPlan::Join(join) => join.join_type == JoinType::Inner,
@@ -126,8 +142,8 @@ impl Flattener<'_> {
         let outputs = columns.into_iter().map(|column| Column::new(Some(&name), column).into()).collect();
         Ok(Some(Conjunctive {
             leaves: vec![Leaf { name, plan: plan.build()?, stored }],
-            conditions: Vec::new(),
             outputs,
+            ..Conjunctive::default()
         }))
     }
 }
@@ -136,6 +152,7 @@ fn side_by_side((mut left, right): (Conjunctive, Conjunctive)) -> Conjunctive {
     left.leaves.extend(right.leaves);
     left.conditions.extend(right.conditions);
     left.outputs.extend(right.outputs);
+    left.readings.extend(right.readings);
     left
 }
 

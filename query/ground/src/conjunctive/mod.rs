@@ -12,6 +12,7 @@
 //! skeleton row. The *tail* gives the weight for each distinct signature and each value of the cells. Both are
 //! ordinary queries, and DataFusion runs them.
 
+mod clusters;
 mod flatten;
 pub mod pairs;
 mod split;
@@ -26,7 +27,7 @@ use rayon::slice::ParallelSliceMut;
 pub use self::flatten::{Conjunctive, flatten};
 pub use self::split::{Split, connected};
 use crate::Grounder;
-use crate::terms::{Tabulated, Terms};
+use crate::terms::{Kind, Tabulated, Terms};
 
 pub fn ground(query: &Conjunctive, grounder: &Grounder, terms: &mut Terms) -> Result<()> {
     let split = Split::new(query);
@@ -35,10 +36,11 @@ pub fn ground(query: &Conjunctive, grounder: &Grounder, terms: &mut Terms) -> Re
     }
     let skeleton = Skeleton::of(&split, grounder)?;
     let (shape, mut tables) = (split.shape(), Vec::new());
-    for_each_table(&split, &skeleton, grounder, |weights| tables.push(terms.tabulate(&shape, weights)))?;
+    let kind = if query.readings.is_empty() { Kind::Table } else { Kind::Pair };
+    for_each_table(&split, &skeleton, grounder, |weights| tables.push(terms.tabulate(kind, &shape, weights)))?;
 
     let cells = terms.cells;
-    let numberings: Vec<_> = split.variables.iter().map(|variable| cells.numbering(variable.id)).collect();
+    let numberings: Vec<_> = split.cells().map(|(column, _)| cells.numbering(column)).collect();
     let mut scope = vec![0; numberings.len()];
     for (columns, signatures) in skeleton.blocks {
         grounder.control.check()?;
@@ -65,12 +67,13 @@ pub struct Skeleton {
 }
 
 impl Skeleton {
-    /// Its leading columns are the rows of the variables.
+    /// Its leading columns are the rows of the cells.
     pub fn of(split: &Split, grounder: &Grounder) -> Result<Self> {
+        let split = split.within_blocks();
         split.refuse_cross_join(grounder)?;
-        let rows: Vec<Expr> = split.variables.iter().map(|variable| variable.row()).collect();
+        let rows: Vec<Expr> = split.cells().map(|(_, row)| row).collect();
         let plan = split.skeleton(&split.leaves, &split.conditions, [rows, split.signature.clone()].concat())?;
-        Skeleton::run(plan, split.variables.len(), grounder)
+        Skeleton::run(plan, split.cells().count(), grounder)
     }
 
     /// The plan's columns after the `leading` ones are the signature.

@@ -2,6 +2,9 @@
 //!
 //! The pattern is a table joined to itself on equal expressions, with the same filters on both sides, and its key
 //! compared by `<`, `>` or `<>` to keep a row from pairing with itself.
+//!
+//! Over a cluster column, such pairs depend only on how many of the group each cluster holds. That is a *census*, and
+//! so is a count by cluster.
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::UInt32Type;
@@ -10,6 +13,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use marginalia_schema::Result;
 use marginalia_views::{RowIndex, fingerprints};
 
+use super::clusters::{Aspect, Reading};
 use super::flatten::substitute;
 use super::split::Split;
 use super::{Skeleton, for_each_table};
@@ -31,19 +35,39 @@ pub struct Members {
     pub skeleton: Skeleton,
     /// Each pair occurs in both orders.
     pub ordered: bool,
+    /// If they are members of clusters.
+    pub census: Option<Aspect>,
 }
 
 impl Members {
     /// `None` if the factor is not of this kind.
     pub fn of(split: &Split, grounder: &Grounder) -> Result<Option<Members>> {
-        let Some(pairs) = recognize(split) else { return Ok(None) };
+        let Some(mut pairs) = recognize(split) else { return Ok(None) };
         let variable = &split.variables[0];
-        let outputs = [vec![variable.row()], pairs.groups.clone(), pairs.signature].concat();
+        let row = variable.row(&variable.column);
+        pairs.groups.extend(variable.reading.iter().map(|reading| reading.blocks.of(row.clone())));
+        let outputs = [vec![row], pairs.groups.clone(), pairs.signature].concat();
         let plan = split.skeleton(&[variable.leaf].into(), &pairs.filters, outputs)?;
-        Ok(Some(Members { skeleton: Skeleton::run(plan, 1 + pairs.groups.len(), grounder)?, ordered: pairs.ordered }))
+        let census = variable.reading.as_ref().map(|reading| reading.aspect.clone());
+        Ok(Some(Members {
+            skeleton: Skeleton::run(plan, 1 + pairs.groups.len(), grounder)?,
+            ordered: pairs.ordered,
+            census,
+        }))
     }
 
-    /// Each group of two or more: its cells in order, and its signature.
+    /// For a cluster that holds `count` of a group: entries of the factor's table, and how often each counts. A pair
+    /// that is together is one less that is apart.
+    pub fn entries(&self, count: usize) -> Vec<(usize, f64)> {
+        let pairs = (count * count.saturating_sub(1) / if self.ordered { 1 } else { 2 }) as f64;
+        match self.census {
+            Some(Aspect::Size(_)) if count > 0 => vec![(count - 1, 1.0)],
+            _ if count > 1 => vec![(1, pairs), (0, -pairs)],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Each group that can weigh anything: its cells in order, and its signature.
     pub fn groups(&self, number: impl Fn(u32) -> u32) -> Result<Vec<(Vec<u32>, u32)>> {
         let (mut groups, mut cells) = (RowIndex::default(), Vec::new());
         for (columns, signatures) in &self.skeleton.blocks {
@@ -52,7 +76,7 @@ impl Members {
             cells.extend(rows.map(|((key, &row), &signature)| (groups.insert(key).0 as u32, number(row), signature)));
         }
         cells.sort_unstable();
-        let groups = cells.chunk_by(|a, b| a.0 == b.0).filter(|group| group.len() > 1);
+        let groups = cells.chunk_by(|a, b| a.0 == b.0).filter(|group| group.len() > 1 || !self.entries(1).is_empty());
         Ok(groups.map(|group| (group.iter().map(|member| member.1).collect(), group[0].2)).collect())
     }
 }
@@ -60,6 +84,9 @@ impl Members {
 /// False, with nothing added, if the factor is not of this kind.
 pub fn try_ground(split: &Split, grounder: &Grounder, terms: &mut Terms) -> Result<bool> {
     let Some(members) = Members::of(split, grounder)? else { return Ok(false) };
+    if members.census.is_some() {
+        return try_census(split, &members, grounder, terms);
+    }
     let (size, mut tables, mut symmetric) = (split.shape()[0] as usize, Vec::new(), true);
     for_each_table(split, &members.skeleton, grounder, |weights| {
         let mirrored = |entry: usize| weights[entry % size * size + entry / size];
@@ -77,9 +104,34 @@ pub fn try_ground(split: &Split, grounder: &Grounder, terms: &mut Terms) -> Resu
     Ok(symmetric)
 }
 
+fn try_census(split: &Split, members: &Members, grounder: &Grounder, terms: &mut Terms) -> Result<bool> {
+    let mut tables = Vec::new();
+    for_each_table(split, &members.skeleton, grounder, |weights| tables.push(weights.to_vec()))?;
+    // An infinite weight for being apart cannot be taken away again, and reaches across blocks.
+    if matches!(members.census, Some(Aspect::With(_))) && tables.iter().any(|table| !table[0].is_finite()) {
+        return Ok(false);
+    }
+    for (cells, signature) in members.groups(terms.cells.numbering(split.variables[0].id))? {
+        let table = &tables[signature as usize];
+        let weight =
+            |count| members.entries(count).into_iter().fold(0.0, |sum, (entry, times)| sum + times * table[entry]);
+        terms.add_census(&(0..=cells.len()).map(weight).collect::<Vec<_>>(), &cells)?;
+    }
+    Ok(true)
+}
+
 fn recognize(split: &Split) -> Option<Pairs> {
-    let [first, second] = &split.variables[..] else { return None };
-    if first.id != second.id || first.leaf == second.leaf || split.leaves.len() != 2 {
+    let first = &split.variables[0];
+    let second = match (&split.variables[1..], &first.reading) {
+        ([second], None) if first.id == second.id && first.leaf != second.leaf => &second.column,
+        ([], Some(Reading { aspect: Aspect::With(second), .. })) => second,
+        ([], Some(Reading { aspect: Aspect::Size(groups), .. })) => {
+            let (filters, signature) = (split.conditions.clone(), split.signature.clone());
+            return Some(Pairs { groups: groups.clone(), filters, signature, ordered: false });
+        }
+        _ => return None,
+    };
+    if split.leaves.len() != 2 {
         return None;
     }
     let on = |side: &Column, expression: &Expr| {
@@ -92,8 +144,7 @@ fn recognize(split: &Split) -> Option<Pairs> {
     let (mut groups, mut filters, mut ordered) = (Vec::new(), Vec::new(), None);
     for condition in &split.conditions {
         if split.query.leaves_of(condition).len() < 2 {
-            let on_both =
-                [&first.column, &second.column].iter().all(|side| split.conditions.contains(&on(side, condition)));
+            let on_both = [&first.column, second].iter().all(|side| split.conditions.contains(&on(side, condition)));
             filters.push(on_both.then(|| on_first(condition))?);
             continue;
         }

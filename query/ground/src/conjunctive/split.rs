@@ -15,6 +15,7 @@ use marginalia_plan::tables::{Stored, StoredColumn};
 use marginalia_plan::{from_datafusion, project};
 use marginalia_schema::{Catalog, Result};
 
+use super::clusters::{Aspect, Reading};
 use super::flatten::{Conjunctive, Leaf, substitute};
 use crate::{ColumnId, Grounder};
 
@@ -25,13 +26,22 @@ pub struct Variable {
     pub leaf: usize,
     pub column: Column,
     pub stored: Arc<Stored>,
+    pub reading: Option<Reading>,
     domain: ArrayRef,
 }
 
 impl Variable {
-    pub fn row(&self) -> Expr {
+    /// Its own column, and that which it is compared with if it is a cluster column.
+    pub fn columns(&self) -> impl Iterator<Item = &Column> {
+        let partner =
+            self.reading.iter().filter_map(|it| if let Aspect::With(other) = &it.aspect { Some(other) } else { None });
+        [&self.column].into_iter().chain(partner)
+    }
+
+    /// The number of the row that one of its columns is read from.
+    pub fn row(&self, column: &Column) -> Expr {
         let row = self.stored.position(StoredColumn::RowNumber).expect("every table has it");
-        Column::new(self.column.relation.clone(), self.stored.field(row).name()).into()
+        Column::new(column.relation.clone(), self.stored.field(row).name()).into()
     }
 }
 
@@ -52,15 +62,18 @@ impl<'a> Split<'a> {
             let leaf = query.leaf_of(column);
             let stored = query.leaves[leaf].stored.clone()?;
             let at = stored.table.position(&column.name).ok()?;
+            let reading = query.readings.iter().find(|reading| reading.column == *column).cloned();
             Some(Variable {
                 id: ColumnId::new(&stored.table, at),
                 leaf,
                 column: column.clone(),
-                domain: stored.domain(at)?.clone(),
+                domain: reading.as_ref().map(Reading::domain).or_else(|| stored.domain(at).cloned())?,
+                reading,
                 stored,
             })
         };
-        let read = query.conditions.iter().chain(&query.outputs).flat_map(Expr::column_refs).sorted().dedup();
+        let read = query.conditions.iter().chain(&query.outputs).flat_map(Expr::column_refs).sorted();
+        let read = query.readings.iter().map(|reading| &reading.column).chain(read).unique();
         let variables: Vec<Variable> = read.filter_map(variable).collect();
         let is_variable = |column: &Column| variables.iter().any(|variable| variable.column == *column);
         let (guards, certain): (Vec<&Expr>, Vec<&Expr>) =
@@ -75,7 +88,8 @@ impl<'a> Split<'a> {
             query.leaves[leaf].stored.as_ref().is_some_and(is_learned)
                 || is_guarded && neighbours.flatten().unique().count() <= 2
         };
-        let uncertain: BTreeSet<usize> = variables.iter().map(|variable| variable.leaf).collect();
+        let uncertain: BTreeSet<usize> =
+            variables.iter().flat_map(Variable::columns).map(|column| query.leaf_of(column)).collect();
         let eligible: BTreeSet<usize> =
             (0..query.leaves.len()).filter(|&leaf| uncertain.contains(&leaf) || !is_lookup(leaf)).collect();
         let links =
@@ -100,6 +114,24 @@ impl<'a> Split<'a> {
 
     pub fn shape(&self) -> Vec<u32> {
         self.variables.iter().map(|variable| variable.domain.len() as u32).collect()
+    }
+
+    /// The column of each cell of a term, and the number of its row.
+    pub fn cells(&self) -> impl Iterator<Item = (ColumnId, Expr)> {
+        self.variables.iter().flat_map(|variable| variable.columns().map(|column| (variable.id, variable.row(column))))
+    }
+
+    /// If only rows of one cluster count, and no third table pairs them, then only rows of one block need meet.
+    pub fn within_blocks(&self) -> Split<'a> {
+        let (mut split, first) = (self.clone(), &self.variables[0]);
+        if let Some(Reading { column, blocks, aspect: Aspect::With(other) }) = &first.reading
+            && blocks.links.is_some()
+            && self.tail_conditions.contains(&column.clone().into())
+            && (self.leaves.len() == 2 || self.joined_groups().len() > 1)
+        {
+            split.conditions.push(blocks.of(first.row(column)).eq(blocks.of(first.row(other))));
+        }
+        split
     }
 
     /// The join of some leaves, under those of the conditions that read no others.
@@ -134,16 +166,19 @@ impl<'a> Split<'a> {
         )
     }
 
-    /// Leaves that no equality joins are paired each with each. Counting them first makes a refusal quick.
-    pub fn refuse_cross_join(&self, grounder: &Grounder) -> Result<()> {
+    /// The sets of leaves that equalities join.
+    fn joined_groups(&self) -> BTreeSet<BTreeSet<usize>> {
         let is_equality = |condition: &&Expr| {
             matches!(condition, Expr::BinaryExpr(BinaryExpr { op: Operator::Eq | Operator::IsNotDistinctFrom, .. }))
         };
         let links: Vec<_> =
             self.conditions.iter().filter(is_equality).map(|condition| self.query.leaves_of(condition)).collect();
-        let groups: BTreeSet<BTreeSet<usize>> =
-            self.leaves.iter().map(|&leaf| connected([leaf].into(), &links)).collect();
-        let mut pairs = 1usize;
+        self.leaves.iter().map(|&leaf| connected([leaf].into(), &links)).collect()
+    }
+
+    /// Leaves that no equality joins are paired each with each. Counting them first makes a refusal quick.
+    pub fn refuse_cross_join(&self, grounder: &Grounder) -> Result<()> {
+        let (groups, mut pairs) = (self.joined_groups(), 1usize);
         for group in groups.iter().filter(|_| groups.len() > 1) {
             let rows = LogicalPlanBuilder::from(self.skeleton(group, &self.conditions, vec![lit(1)])?);
             let counted = rows
@@ -159,7 +194,7 @@ impl<'a> Split<'a> {
 }
 
 impl Conjunctive {
-    fn leaf_of(&self, column: &Column) -> usize {
+    pub(super) fn leaf_of(&self, column: &Column) -> usize {
         let is_its = |leaf: &Leaf| column.relation.as_ref().is_some_and(|relation| relation.table() == leaf.name);
         self.leaves.iter().position(is_its).expect("every column is a leaf's")
     }

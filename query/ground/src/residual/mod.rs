@@ -38,6 +38,15 @@ pub fn rows(
         }
     }
     let bound = lowered.bind(grounder.executor, grounder.control)?;
+    for input in &bound.inputs {
+        if let Input::Scan(Scan { stored, uncertain: Some((column, _)), .. }, rows) = input
+            && let Some(blocks) = cells.blocks(ColumnId::new(&stored.table, *column))
+        {
+            let names: usize = rows.rows().map(|row| blocks.names(row).len()).sum();
+            let hint = "Compare two rows' clusters, or count a cluster's rows. Else make the blocks of ALONG smaller.";
+            grounder.within_limit(names.saturating_mul(ROW_COST)).map_err(|error| error.with_hint(hint))?;
+        }
+    }
     let context = Context::new(grounder.control.clone(), grounder.most_rows / ROW_COST)
         .with_most_pairs(grounder.most_rows / ROW_COST);
     let rows = evaluate(&bound.root, &AllValues { inputs: &bound.inputs, cells }, Multiplicity::Bag, &context)?;
@@ -95,6 +104,17 @@ fn all_values<'a>(scan: &'a Scan, rows: Arc<RowSet>, cells: &'a Cells) -> Stream
             .set_indices_u32()
             .filter(|&offset| cells.is_free(cell(offset)))
             .collect();
+        if let Some(blocks) = cells.blocks(ColumnId::new(&scan.stored.table, *column)) {
+            let (mut members, mut values, mut weights) = (Vec::new(), Vec::new(), Vec::new());
+            for offset in offsets {
+                let names = blocks.names((segment * SEGMENT_ROWS) as u32 + offset);
+                values.extend(names);
+                members.resize(values.len(), offset);
+                weights
+                    .extend((0..names.len() as u32).map(|value| Lineage::is(cell(offset), names.len() as u32, value)));
+            }
+            return sink(scan.gather(segment, members, values, weights)?);
+        }
         for value in (0..wanted.len() as u32).filter(|&value| wanted[value as usize]) {
             let weights = offsets.iter().map(|&offset| Lineage::is(cell(offset), wanted.len() as u32, value)).collect();
             sink(scan.gather(segment, offsets.clone(), vec![value; offsets.len()], weights)?)?;

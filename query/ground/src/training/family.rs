@@ -97,7 +97,7 @@ impl Family {
 
         let region = Region::everything();
         let restriction = region.restriction(&factor.name).expect("it holds everything");
-        match flatten(&factor.plan, &restriction)? {
+        match flatten(&factor.plan, &restriction, cells)? {
             Some(queries) => {
                 for query in &queries {
                     let (split, alone) = (Split::new(query), queries.len() == 1);
@@ -144,7 +144,7 @@ impl Family {
         problem: &mut Problem,
     ) -> Result<()> {
         let (skeleton, shape) = (Skeleton::of(split, grounder)?, split.shape());
-        let numberings = split.variables.iter().map(|variable| cells.numbering(variable.id)).collect_vec();
+        let numberings = split.cells().map(|(column, _)| cells.numbering(column)).collect_vec();
         let mut words = Vec::new();
         for (columns, signatures) in &skeleton.blocks {
             let rows = columns.iter().map(|rows| rows.as_primitive::<UInt32Type>().values()).collect_vec();
@@ -152,8 +152,8 @@ impl Family {
                 words.extend(numberings.iter().zip(&rows).map(|(number, rows)| number(rows[term])).chain([signature]));
             }
         }
-        let mut terms =
-            words.chunks(shape.len() + 1).map(|term| (&term[..shape.len()], term[shape.len()])).collect_vec();
+        let arity = numberings.len();
+        let mut terms = words.chunks(arity + 1).map(|term| (&term[..arity], term[arity])).collect_vec();
         terms.par_sort_unstable();
         let mut tables = Tables::new(split, &skeleton, terms.iter().map(|term| term.1), alone, self, grounder)?;
         let (mut numbers, mut conditioned) = (vec![None; skeleton.signature_count], HashMap::default());
@@ -170,7 +170,7 @@ impl Family {
             let (axes, free) = tie_axes(cells, scope);
             if !free.is_empty() {
                 let table = *conditioned.entry((table, axes)).or_insert_with_key(|(_, axes)| {
-                    let (shape, entries) = condition(&shape, axes, free.len());
+                    let (shape, entries) = condition(&shape, axes);
                     let features = tables::select(problem.features(table), &entries);
                     problem.table(&shape, features)
                 });
@@ -197,6 +197,17 @@ impl Family {
         let (shape, size) = (split.shape(), split.shape()[0] as usize);
         let mut tables =
             Tables::new(split, &members.skeleton, groups.iter().map(|group| group.1), false, self, grounder)?;
+        if members.census.is_some() {
+            let mut numbers = HashMap::default();
+            for (cells, signature) in &groups {
+                let table = *numbers.entry((*signature, cells.len())).or_insert_with(|| {
+                    let features = tables::by_count(tables.features(*signature), cells.len(), |it| members.entries(it));
+                    problem.table(&[cells.len() as u32 + 1], features)
+                });
+                problem.add_census(table, cells);
+            }
+            return Ok(true);
+        }
         let (same, mirror) = (
             (0..size * size).collect_vec(),
             (0..size * size).map(|entry| entry % size * size + entry / size).collect_vec(),

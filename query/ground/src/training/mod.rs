@@ -21,7 +21,7 @@ use crate::cells::Cells;
 use crate::conjunctive::connected;
 use crate::model::Planned;
 use crate::terms::{self, describe_factors};
-use crate::{ColumnId, Grounder, Model, Region, describe_cells, factor_query};
+use crate::{ColumnId, Grounder, Model, Region, describe_cells, factor_query, refuse_unlinked};
 
 /// A column to train, and a query whose one column is its true value.
 pub struct Target {
@@ -69,22 +69,41 @@ impl<'a> Training<'a> {
             leaks::refuse(&planner.answer(&target.query.body)?.0, &direct)?;
         }
 
-        let (cells, truth) =
-            (Cells::new(catalog, &Region::everything())?, Cells::new(labelled, &Region::everything())?);
+        let linked = connected(columns.clone(), &factors.iter().map(Planned::columns).collect_vec());
+        for (id, table, column) in ColumnId::all(catalog).filter(|(id, ..)| linked.contains(id)) {
+            refuse_unlinked(catalog, table, column)?;
+            if table.columns[column].cluster && !columns.contains(&id) {
+                let (table, column) = (&table.name, &table.columns[column].name);
+                let message =
+                    format!("factors tie the columns to {table}.{column}, whose true clusters are needed too");
+                let hint = "Train them together: TRAIN a SET entity = truth, b SET label = truth.";
+                return Err(Code::OBJECT_NOT_IN_PREREQUISITE_STATE.error(message).with_hint(hint));
+            }
+        }
+
+        let cells = Cells::new(&grounder, &Region::everything())?;
+        let truth = Cells::new(&Grounder { catalog: labelled, ..grounder }, &Region::everything())?;
         let (mut sizes, mut values) = (vec![1; cells.len()], vec![None; cells.len()]);
         for (cell, run) in cells.free() {
-            (sizes[cell as usize], values[cell as usize]) = (run.size, truth.evidence(cell));
+            (sizes[cell as usize], values[cell as usize]) = (run.size.max(1), truth.evidence(cell));
+        }
+        for (column, blocks) in &truth.clusters {
+            let alone = blocks.rows.iter().flatten().map(|&row| [row, row]);
+            let cell = cells.numbering(*column);
+            alone
+                .chain(blocks.evidence.iter().copied())
+                .for_each(|[row, first]| values[cell(row) as usize] = Some(first));
         }
         let mut training =
             Training { problem: Problem::new(sizes, values), catalog, cells, families: Vec::new(), given: Vec::new() };
-        let linked = connected(columns, &factors.iter().map(Planned::columns).collect_vec());
         let is_given = |factor: &&Planned| {
             !factor.columns().is_disjoint(&linked) && !learned.iter().any(|own| own.name == factor.name)
         };
         let given =
             factors.iter().filter(is_given).map(|factor| (factor.name.clone(), catalog.factors[&factor.name].clone()));
-        training
-            .add_given(Grounder { catalog: &Catalog { factors: given.collect(), ..catalog.clone() }, ..grounder })?;
+        let given = Catalog { factors: given.collect(), ..catalog.clone() };
+        training.cells.clusters.retain(|(column, _)| linked.contains(column));
+        training.add_given(Grounder { catalog: &given, ..grounder })?;
         for (done, factor) in learned.iter().enumerate() {
             control.progress(Progress { task: "finding features", done: done as u64, total: learned.len() as u64 });
             let family = Family::ground(factor, &grounder, &training.cells, &mut training.problem);

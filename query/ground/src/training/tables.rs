@@ -140,16 +140,27 @@ fn run(split: &Split, signatures: &[ArrayRef], count: usize, keys: &mut Keys, gr
 
 /// The features of a table made of these entries of another, in an order that depends only on their content.
 pub fn select(features: &[Features], entries: &[usize]) -> Vec<Features> {
+    combine(features, (0..).zip(entries).map(|(entry, &old)| (entry, old, 1.0)))
+}
+
+/// The features of a census of up to `most`, given the entries of a table that each count adds, and how often.
+pub fn by_count(features: &[Features], most: usize, entries: impl Fn(usize) -> Vec<(usize, f64)>) -> Vec<Features> {
+    let parts = |count: usize| entries(count).into_iter().map(move |(old, times)| (count as u32, old, times as f32));
+    combine(features, (0..=most).flat_map(parts))
+}
+
+/// Each part adds to an entry of the new table some multiple of an entry of the old.
+fn combine(features: &[Features], parts: impl Iterator<Item = (u32, usize, f32)>) -> Vec<Features> {
     let singles =
         features.iter().flat_map(|run| (0..run.length).map(move |at| (run.entry + at, run.weight + at, run.scale)));
     let singles = singles.sorted_by_key(|&(entry, weight, scale)| (entry, weight, scale.to_bits())).collect_vec();
-    joined((0..).zip(entries).flat_map(|(entry, &old)| {
+    joined(parts.flat_map(|(entry, old, times)| {
         let own = singles[singles.partition_point(|single| (single.0 as usize) < old)..].iter();
         own.take_while(move |single| single.0 as usize == old).map(move |&(_, weight, scale)| Features {
             entry,
             weight,
             length: 1,
-            scale,
+            scale: times * scale,
         })
     }))
 }

@@ -72,11 +72,16 @@ impl Parser<'_> {
         let kind =
             if learned { FactorKind::Learned { times: self.after("TIMES", Self::name)? } } else { FactorKind::Given };
         self.expect("AS")?;
-        // The query leaves a pending GIVEN untaken, which refuses it.
-        let given = self.given.take();
-        let (start, sql) = self.placed_text(Self::query)?;
-        self.given = given;
+        let (start, sql) = self.factor_text()?;
         Ok(Definition::CreateFactor { name, or_replace, kind, sql, start })
+    }
+
+    /// The query leaves a pending `GIVEN` untaken, which refuses it.
+    pub fn factor_text(&mut self) -> Result<((u64, u64), String)> {
+        let given = self.given.take();
+        let placed = self.placed_text(Self::query)?;
+        self.given = given;
+        Ok(placed)
     }
 
     fn placed_text<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<((u64, u64), String)> {

@@ -1,7 +1,7 @@
 //! `CREATE TABLE`, `ALTER TABLE`, `CREATE INDEX` and `TRUNCATE`.
 
 use datafusion::arrow::datatypes::DataType;
-use marginalia_schema::{Code, Column, Identity, KeyKind, Result};
+use marginalia_schema::{Catalog, Code, Column, FactorKind, Identity, KeyKind, Result};
 
 use super::parser::{Parser, located};
 use super::{ColumnDefinition, Definition, Domain, KeyDefinition, TableChange, TableContents, Value};
@@ -14,7 +14,11 @@ impl Parser<'_> {
         } else if self.eat("ALTER TABLE") {
             let if_exists = self.eat("IF EXISTS");
             self.eat("ONLY");
-            Definition::AlterTable { if_exists, name: self.table_name()?, changes: self.list(Self::table_change)? }
+            let name = self.table_name()?;
+            match self.along(&name)? {
+                Some(along) => along,
+                None => Definition::AlterTable { if_exists, name, changes: self.list(Self::table_change)? },
+            }
         } else if self.eat("CREATE INDEX") {
             self.index(KeyKind::Index)?
         } else if self.eat("CREATE UNIQUE INDEX") {
@@ -28,6 +32,19 @@ impl Parser<'_> {
         } else {
             return Ok(None);
         }))
+    }
+
+    /// `ALTER column CLUSTER ALONG (query)`, which is kept as an assertion.
+    fn along(&mut self, table: &str) -> Result<Option<Definition>> {
+        let before = self.inner.index();
+        let column = (self.eat("ALTER COLUMN") || self.eat("ALTER")).then(|| self.name()).transpose()?;
+        let Some(column) = column.filter(|_| self.eat("CLUSTER ALONG")) else {
+            self.seek(before);
+            return Ok(None);
+        };
+        let (start, sql) = self.parenthesized(Self::factor_text)?;
+        let (name, kind) = (Catalog::along_name(table, &column), FactorKind::Along { table: table.into(), column });
+        Ok(Some(Definition::CreateFactor { name, or_replace: true, kind, sql, start }))
     }
 
     fn index(&mut self, kind: KeyKind) -> Result<Definition> {
@@ -97,7 +114,9 @@ impl Parser<'_> {
                 column.default = Some(self.default()?);
             } else if column.identity.is_none() && self.eat("GENERATED") {
                 (column.identity, column.nullable) = (Some(self.identity()?), false);
-            } else if domain.is_none() && self.eat("UNCERTAIN") {
+            } else if domain.is_none() && self.eat("UNCERTAIN CLUSTER") {
+                column.cluster = true;
+            } else if domain.is_none() && !column.cluster && self.eat("UNCERTAIN") {
                 *domain = Some(self.domain(column)?);
             } else if name.is_some() {
                 return Err(self.expected("a constraint"));
@@ -151,9 +170,7 @@ impl Parser<'_> {
     }
 
     fn domain(&mut self, column: &Column) -> Result<Domain> {
-        if self.at("CLUSTER") {
-            Err(self.unsupported("UNCERTAIN CLUSTER"))
-        } else if self.at("(") && self.at_query() {
+        if self.at("(") && self.at_query() {
             Ok(Domain::Query(self.parenthesized(Self::query)?))
         } else if self.at("(") {
             Ok(Domain::Values(self.values()?))
@@ -214,7 +231,7 @@ impl Parser<'_> {
             }
             Ok(TableChange::SetType { to, using: self.after("USING", Self::expression)?.map(Box::new) })
         } else if self.at("CLUSTER") {
-            Err(self.unsupported("CLUSTER ALONG"))
+            Err(self.unsupported("CLUSTER beside other changes, or without ALONG,"))
         } else {
             Err(self.expected("TYPE, SET or DROP DEFAULT, or SET or DROP NOT NULL"))
         }

@@ -3,9 +3,8 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take;
-use datafusion::arrow::datatypes::UInt32Type;
 use datafusion::logical_expr::ident;
 use marginalia_schema::{Control, Result};
 use marginalia_views::{Chunk, Keys, Node, Stream, Weight};
@@ -91,23 +90,20 @@ impl Scan {
     pub fn gather<W>(&self, segment: usize, offsets: Vec<u32>, values: Vec<u32>, weights: Vec<W>) -> Result<Chunk<W>> {
         let (offsets, values) = (UInt32Array::from(offsets), UInt32Array::from(values));
         let column = |&column: &usize| -> Result<ArrayRef> {
-            Ok(match self.stored.domain(column) {
-                Some(domain) => take(domain, &values, None)?,
-                None => take(&self.stored.column(segment, column)?, &offsets, None)?,
-            })
+            match self.stored.is_uncertain(column) {
+                true => self.stored.decode(column, &values),
+                false => Ok(take(&self.stored.column(segment, column)?, &offsets, None)?),
+            }
         };
         Ok(Chunk { columns: self.columns.iter().map(column).collect::<Result<_>>()?, weights })
     }
 
     /// The rows that are the same in every world: all of them, or those with wanted evidence.
     fn certain_rows<'a, W: Weight + 'a>(&'a self, rows: Arc<RowSet>) -> Stream<'a, W> {
-        let evidence = |segment: usize, column: usize| {
-            self.stored.table.segments()[segment].columns()[column].as_primitive::<UInt32Type>()
-        };
+        let table = &self.stored.table;
         let has_rows = |&segment: &usize| {
-            self.uncertain
-                .as_ref()
-                .is_none_or(|(column, _)| evidence(segment, *column).null_count() < evidence(segment, *column).len())
+            let evidence = self.uncertain.as_ref().map(|(column, _)| table.evidence(segment, *column));
+            evidence.is_none_or(|evidence| evidence.null_count() < evidence.len())
         };
         let segments: Vec<usize> = rows.segments().map(|(segment, _)| segment).filter(has_rows).collect();
         Stream::new(segments.len(), move |piece, sink| {
@@ -117,7 +113,7 @@ impl Scan {
                 let is_wanted = |(selected, value): (bool, Option<u32>)| {
                     selected && value.is_some_and(|value| wanted[value as usize])
                 };
-                rows = rows.iter().zip(evidence(segment, *column)).map(is_wanted).collect();
+                rows = rows.iter().zip(&table.evidence(segment, *column)).map(is_wanted).collect();
             }
             let (columns, count) = self.stored.read(segment, &rows, &self.columns)?;
             sink(Chunk::certain(columns, count)?)

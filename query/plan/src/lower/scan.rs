@@ -17,7 +17,8 @@ pub struct Scan {
     pub stored: Stored,
     /// On certain columns.
     pub conditions: Vec<Expr>,
-    /// The one uncertain column that is read, and for each of its values whether it is wanted.
+    /// The one uncertain column that is read, and for each of its values whether it is wanted. Those of a cluster
+    /// column count as one.
     pub uncertain: Option<(usize, Vec<bool>)>,
     pub columns: Vec<usize>,
 }
@@ -64,7 +65,11 @@ impl Lowering<'_> {
         };
         let (certain, mut rest): (Vec<&Expr>, Vec<&Expr>) = conditions.into_iter().partition(is_certain);
         let mut uncertain = Vec::new();
-        for (column, domain) in projection.iter().filter_map(|&at| Some((at, stored.domain(at)?))) {
+        for column in projection.iter().copied().filter(|&at| stored.is_uncertain(at)) {
+            let Some(domain) = stored.domain(column) else {
+                uncertain.push((column, vec![true]));
+                continue;
+            };
             let is_own = |condition: &&Expr| read_by(condition) == [column] && !condition.is_volatile();
             let own = rest.iter().copied().filter(is_own).cloned().reduce(Expr::and);
             let schema = schema_of(&[column])?;
@@ -129,7 +134,7 @@ impl Lowering<'_> {
     fn scan(&mut self, scan: Scan) -> Node {
         let Scan { stored, conditions, uncertain, columns } = &scan;
         let names = columns.iter().map(|&at| stored.field(at).name()).join(", ");
-        let values = uncertain.iter().map(|(column, wanted)| {
+        let values = uncertain.iter().filter(|(column, _)| !stored.is_cluster(*column)).map(|(column, wanted)| {
             let count = wanted.iter().filter(|&&wanted| wanted).count();
             format!("{count} of the {} values of {}", wanted.len(), stored.field(*column).name())
         });

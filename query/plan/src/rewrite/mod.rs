@@ -16,7 +16,7 @@ use datafusion::common::{Column, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
-pub use origin::origin;
+pub use origin::{is_cluster, origin};
 
 /// Turns what the SQL planner gives into a plan without subqueries, which means what PostgreSQL would mean.
 pub fn normalize(plan: LogicalPlan, names: &FreshNames) -> Result<LogicalPlan> {

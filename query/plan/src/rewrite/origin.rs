@@ -18,6 +18,11 @@ pub fn origin(plan: &LogicalPlan, column: &Column) -> Option<(Arc<Stored>, usize
     origin(plan.inputs()[input], &column)
 }
 
+/// Whether a plan's column repeats a cluster column.
+pub fn is_cluster(plan: &LogicalPlan, column: &Column) -> bool {
+    origin(plan, column).is_some_and(|(stored, at)| stored.is_cluster(at))
+}
+
 /// The input, and the column of it, that one node passes on as `column`.
 pub fn source(plan: &LogicalPlan, column: &Column) -> Option<(usize, Column)> {
     let index = plan.schema().maybe_index_of_column(column)?;

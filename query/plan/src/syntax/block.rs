@@ -21,7 +21,7 @@ use crate::dialect::ast::{
     BinaryOperator, Distinct, Expr, GroupByExpr, Ident, OrderBy, Select, SelectItem, Value, With,
 };
 use crate::dialect::normalize;
-use crate::rewrite::origin;
+use crate::rewrite::{is_cluster, origin};
 use crate::tables::{Computation, Computed, Statistic, Summation};
 use crate::{FreshNames, Planner};
 
@@ -145,6 +145,9 @@ impl<'a> Block<'a> {
         let summation = self.summation(inner)?;
         self.refuse_ambiguity(&summation.plan)?;
         self.refuse_mixed(&summation.plan, &written)?;
+        if of_groups {
+            self.refuse_cluster_keys(&summation.plan)?;
+        }
         let mut shown = HashSet::new();
         let item = |(expr, name): (Expr, String)| {
             let name = if shown.insert(name.clone()) { name } else { self.planner.names.next(&name) };
@@ -396,6 +399,15 @@ impl<'a> Block<'a> {
                 .with_hint(format!("Write {name}() for the answer's, and qualify the column with its table."))),
             _ => Ok(()),
         }
+    }
+
+    fn refuse_cluster_keys(&self, plan: &LogicalPlan) -> Result<()> {
+        let mut keys = self.keys.iter().zip(plan.schema().columns());
+        let Some(((key, _), _)) = keys.find(|(_, column)| is_cluster(plan, column)) else { return Ok(()) };
+        let message = format!("{key} names another set of rows in each world, so a mean or a quantile by it misleads");
+        let hint =
+            "Anchor on a row: SELECT a.id, expected(count(*)) FROM t a JOIN t b ON a.entity = b.entity GROUP BY a.id.";
+        Err(at(Code::GROUPING_ERROR.error(message).with_hint(hint), key))
     }
 
     fn refuse_mixed(&self, plan: &LogicalPlan, conditions: &[Expr]) -> Result<()> {

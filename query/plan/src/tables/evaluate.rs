@@ -1,6 +1,7 @@
 //! `evaluate('token', 'label', 'truth')`: how well an uncertain column finds the true values, in the rows that have one.
 //!
 //! Precision and recall judge the likeliest world. In a table of tokens an item is a whole span, and in any other a row.
+//! For a cluster column it is a pair of rows in one cluster.
 //! The calibration error is the gap between the probability of a cell's best value and how often that value is right,
 //! averaged over cells in bins of like probability.
 
@@ -14,15 +15,29 @@ use crate::dialect::{parse_expression, quote_identifier, quote_literal, quote_ta
 const CALIBRATION_BINS: usize = 10;
 
 pub fn plan(planner: &Planner, table: &Table, column: usize, truth: &str, condition: &str) -> Result<LogicalPlan> {
-    if table.columns[table.position(truth)?].domain.is_some() {
+    if table.columns[table.position(truth)?].is_uncertain() {
         return Err(Code::WRONG_OBJECT_TYPE.error(format!("the true values in \"{truth}\" must be certain")));
     }
     parse_expression(condition).map_err(unplaced)?;
+    let is_cluster = table.columns[column].cluster;
     let (name, column) = (quote_table(&table.name), &table.columns[column].name);
     let (table_text, column_text, truth_name) =
         (quote_literal(&table.name), quote_literal(column), quote_identifier(truth));
     let judged =
         |rows: &str| format!("(SELECT * FROM {rows} AS {name} WHERE {truth_name} IS NOT NULL AND ({condition}\n))");
+    if is_cluster {
+        let (rows, cluster) = (judged(&format!("likeliest_world({table_text})")), quote_identifier(column));
+        let [actual, predicted, correct] = [&truth_name, &cluster, &format!("{truth_name}, {cluster}")]
+            .map(|group| format!("sum(count(*)) OVER (PARTITION BY {group}) - 1"));
+        let sql = format!(
+            "SELECT 'all' AS kind, correct * 1e0 / nullif(predicted, 0) AS precision, correct * 1e0 / nullif(actual, 0) AS recall,
+                    2e0 * correct / nullif(actual + predicted, 0) AS f1, CAST(NULL AS DOUBLE PRECISION) AS calibration_error, *
+             FROM (SELECT sum(n * actual) / 2 AS actual, sum(n * predicted) / 2 AS predicted, sum(n * correct) / 2 AS correct
+                   FROM (SELECT count(*) AS n, {actual} AS actual, {predicted} AS predicted, {correct} AS correct
+                         FROM {rows} t GROUP BY {truth_name}, {cluster}) mates) pairs"
+        );
+        return planner.plan_sql(&sql).map_err(unplaced);
+    }
     let keys: Vec<String> = table.primary_key.iter().map(|&key| quote_identifier(&table.columns[key].name)).collect();
     let is_text = keys.len() == 1 && ["doc_id", "sent_id", "string"].iter().all(|it| table.position(it).is_ok());
 
@@ -69,6 +84,6 @@ pub fn plan(planner: &Planner, table: &Table, column: usize, truth: &str, condit
 }
 
 /// A place in this SQL would be taken for one in the user's.
-fn unplaced(error: Error) -> Error {
+pub(super) fn unplaced(error: Error) -> Error {
     Error { position: None, ..error }
 }

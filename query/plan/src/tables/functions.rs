@@ -8,21 +8,22 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use marginalia_schema::{Code, Result};
 
-use super::{Computation, Computed, Stored, evaluate, spans};
+use super::{Computation, Computed, Stored, evaluate, resolve, spans};
 use crate::{Planner, from_datafusion};
 
-const USAGES: [(&str, &str); 7] = [
+const USAGES: [(&str, &str); 8] = [
     ("spans", "spans('table', 'column')"),
     ("marginals", "marginals('table', 'column')"),
     ("why", "why('table', 'column', key)"),
     ("current_world", "current_world('table')"),
     ("likeliest_world", "likeliest_world('table')"),
     ("evaluate", "evaluate('table', 'column', 'true column'), or add a condition such as 'doc_id >= 400'"),
+    ("resolve", "resolve('table'), or resolve('table', previous => 'table of the last export')"),
     ("diagnostics", "diagnostics()"),
 ];
 
 /// The arguments that may be given as `name => value`: their function, their name and their position.
-pub const NAMED_ARGUMENTS: [(&str, &str, usize); 1] = [("evaluate", "condition", 3)];
+pub const NAMED_ARGUMENTS: [(&str, &str, usize); 2] = [("evaluate", "condition", 3), ("resolve", "previous", 1)];
 
 /// `None` if the function is not one of ours.
 pub fn table_function(planner: &Planner, name: &str, arguments: &[ScalarValue]) -> Result<Option<LogicalPlan>> {
@@ -46,6 +47,10 @@ pub fn table_function(planner: &Planner, name: &str, arguments: &[ScalarValue]) 
             let (stored, condition) = (table()?, if count == 4 { text(3)? } else { "true" });
             return evaluate::plan(planner, &stored.table, uncertain_column(&stored)?, text(2)?, condition).map(Some);
         }
+        ("resolve", count @ (1 | 2)) => {
+            let previous = (count == 2).then(|| planner.stored(text(1)?)).transpose()?;
+            return resolve::plan(planner, &table()?.table, previous.as_ref().map(|it| &*it.table)).map(Some);
+        }
         ("current_world" | "likeliest_world", 1) => {
             let stored = table()?;
             let world = if name == "current_world" { Computation::CurrentWorld } else { Computation::LikeliestWorld };
@@ -64,6 +69,10 @@ pub fn table_function(planner: &Planner, name: &str, arguments: &[ScalarValue]) 
         ("why", count) if count == 2 + table()?.table.primary_key.len() => {
             let stored = table()?;
             let column = uncertain_column(&stored)?;
+            if stored.is_cluster(column) {
+                let error = Code::FEATURE_NOT_SUPPORTED.error("why explains a column of values, not of clusters");
+                return Err(error.with_hint("Run a factor's query on likeliest_world to see the weights that it adds."));
+            }
             let fields = vec![
                 field("factor", text_type),
                 field("value", stored.field(column).data_type()),

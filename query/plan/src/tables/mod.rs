@@ -3,6 +3,7 @@
 mod computed;
 mod evaluate;
 mod functions;
+mod resolve;
 mod row_set;
 mod select;
 mod spans;

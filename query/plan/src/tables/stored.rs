@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, BooleanArray, UInt32Array};
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::{FilterBuilder, take};
+use datafusion::arrow::compute::{FilterBuilder, cast, take};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::datasource::memory::MemorySourceConfig;
@@ -14,7 +14,7 @@ use datafusion::logical_expr::{
     Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType, ident,
 };
 use datafusion::physical_plan::ExecutionPlan;
-use marginalia_schema::{Code, Result, SEGMENT_ROWS, Table};
+use marginalia_schema::{Code, Column, Result, SEGMENT_ROWS, Table};
 
 use super::RowSet;
 use crate::{batch, from_datafusion, to_datafusion};
@@ -39,7 +39,7 @@ pub enum StoredColumn {
 impl Stored {
     pub fn new(table: Arc<Table>) -> Self {
         let declared = table.columns.iter().enumerate();
-        let uncertain = declared.clone().filter(|(_, column)| column.domain.is_some());
+        let uncertain = declared.clone().filter(|(_, column)| column.is_uncertain());
         let (columns, fields): (Vec<_>, Vec<_>) = declared
             .map(|(at, column)| (StoredColumn::Declared(at), column.field()))
             .chain(uncertain.map(|(at, column)| {
@@ -74,7 +74,22 @@ impl Stored {
     }
 
     pub fn is_uncertain(&self, column: usize) -> bool {
-        self.domain(column).is_some()
+        self.table.columns.get(column).is_some_and(Column::is_uncertain)
+    }
+
+    pub fn is_cluster(&self, column: usize) -> bool {
+        self.table.columns.get(column).is_some_and(|column| column.cluster)
+    }
+
+    /// From an uncertain column's values in some world: positions in its domain, or the rows that name its clusters.
+    pub fn decode(&self, column: usize, values: &UInt32Array) -> Result<ArrayRef> {
+        if let Some(domain) = self.domain(column) {
+            return Ok(take(domain, values, None)?);
+        }
+        let rows: Vec<u32> = values.iter().flatten().collect();
+        let keys = cast(&self.table.gather(self.table.primary_key[0], &rows)?, self.field(column).data_type())?;
+        let mut places = 0..;
+        Ok(take(&keys, &UInt32Array::from_iter(values.iter().map(|row| row.and_then(|_| places.next()))), None)?)
     }
 
     pub fn domain(&self, column: usize) -> Option<&ArrayRef> {

@@ -9,8 +9,8 @@ use rayon::prelude::*;
 
 use crate::chains::net::Net;
 use crate::chains::state::State;
+use crate::disjoint::DisjointSets;
 use crate::lanes::{LANES, each, vectorized};
-use crate::partition::Partition;
 use crate::ragged::Ragged;
 use crate::random::{Random, Stream};
 
@@ -104,7 +104,7 @@ impl Clusters {
 
     /// Adds a random amount to all the values of each cluster, modulo their number.
     fn shift(&self, world: &mut [u32], bonded: &[u32], random: &mut Random) {
-        let mut clusters = Partition::new(world.len());
+        let mut clusters = DisjointSets::new(world.len());
         bonded.iter().map(|&bond| self.bonds[bond as usize].ends).for_each(|[a, b]| clusters.join(a, b));
         let (roots, mut scores) = (clusters.into_roots(), self.fields.like(0.0));
         let wrap = |value: u32, size: usize| if value >= size as u32 { value - size as u32 } else { value };

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::experience::{Experience, Link, entropy};
 use crate::chains::net::Net;
-use crate::partition::Partition;
+use crate::disjoint::DisjointSets;
 use crate::ragged::Ragged;
 
 /// Groups tied by less than this many nats move apart.
@@ -74,7 +74,7 @@ pub fn partition(net: &Net, experience: &Experience, strength: fn(&Link) -> f64)
 
     let doubt = |a: u32, b: u32| if b < model.len() { entropy(&beliefs[a]).min(entropy(&beliefs[b])) } else { 0.0 };
     let ties = ties.into_iter().filter(|&((a, b), strength)| strength > WEAK && strength > TELLING * doubt(a, b));
-    let mut partition = Partition::new(groups.len());
+    let mut partition = DisjointSets::new(groups.len());
     for ((a, b), _) in ties.sorted_by(|x, y| y.1.total_cmp(&x.1)) {
         let (a, b) = (partition.root(a), partition.root(b));
         if a == b || groups[a as usize].bulk + groups[b as usize].bulk > MOST_BULK * experience.reach() {
@@ -110,7 +110,7 @@ pub fn bundle(net: &Net, links: &[Link], tallies: &[u32], potentials: &[u32], sh
             *ties.entry((a, b)).or_insert(0.0) += strength / members(a).len().max(members(b).len()) as f64;
         }
     }
-    let mut partition = Partition::new(tallies.len());
+    let mut partition = DisjointSets::new(tallies.len());
     ties.into_iter().filter(|tie| tie.1 > shared).for_each(|((a, b), _)| partition.join(a as u32, b as u32));
     let bundles =
         Ragged::grouped(tallies.len(), (0..).zip(tallies).map(|(place, &tally)| (partition.root(place), tally)));

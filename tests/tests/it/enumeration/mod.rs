@@ -1,5 +1,6 @@
 //! Answers against every possible world of small random databases, enumerated in SQLite.
 
+mod clusters;
 mod oracle;
 mod random_sql;
 

@@ -21,11 +21,15 @@ pub struct Oracle(Connection);
 
 impl Oracle {
     pub fn new(data: &str) -> Self {
-        let sqlite = Connection::open_in_memory().unwrap();
         let schema = "CREATE TABLE token (tok_id INT, doc_id INT, string TEXT, size INT, label TEXT);
                       CREATE TABLE doc (doc_id INT, topic TEXT, spam INT, long INT);
                       CREATE TABLE score (string TEXT, label TEXT, weight REAL);";
-        sqlite.execute_batch(&format!("{schema} {data}")).unwrap();
+        Oracle::of(&format!("{schema} {data}"))
+    }
+
+    pub fn of(script: &str) -> Self {
+        let sqlite = Connection::open_in_memory().unwrap();
+        sqlite.execute_batch(script).unwrap();
         Oracle(sqlite)
     }
 
@@ -44,9 +48,14 @@ impl Oracle {
                     .collect_vec()
             })
         });
+        self.over(cells.collect_vec().into_iter().multi_cartesian_product().map(|it| it.join(";")), factors, queries)
+    }
+
+    /// Each world is the statements that bring it about.
+    pub fn over(&self, worlds: impl Iterator<Item = String>, factors: &[String], queries: &[String]) -> Vec<Exact> {
         let (mut answers, mut total) = (vec![Exact::new(); queries.len()], 0.0);
-        for world in cells.collect_vec().into_iter().multi_cartesian_product() {
-            self.0.execute_batch(&world.join(";")).unwrap();
+        for world in worlds {
+            self.0.execute_batch(&world).unwrap();
             let weights = factors.iter().flat_map(|factor| self.rows(factor));
             let weight = weights.map(|row| row[0].parse().unwrap_or(0.0)).sum::<f64>().exp();
             total += weight;

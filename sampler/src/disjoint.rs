@@ -1,11 +1,11 @@
 //! Disjoint sets.
 
 /// Union-find over `0..count`.
-pub(crate) struct Partition(Vec<u32>);
+pub struct DisjointSets(Vec<u32>);
 
-impl Partition {
-    pub fn new(count: usize) -> Partition {
-        Partition((0..count as u32).collect())
+impl DisjointSets {
+    pub fn new(count: usize) -> DisjointSets {
+        DisjointSets((0..count as u32).collect())
     }
 
     /// The smallest member of the set.

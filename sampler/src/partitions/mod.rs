@@ -1,0 +1,110 @@
+//! Graphs in which some variables, the *members*, are the rows of a [`Factor::Partition`].
+//!
+//! A member has no small domain, so nothing is eliminated. A graph with few worlds is `enumerated`. Any other is
+//! sampled by `chains`, whose `state` holds the clusters that exist and is changed by `moves` of members and by `paths`
+//! of the other variables.
+
+mod chains;
+mod enumerated;
+mod moves;
+mod net;
+mod paths;
+mod state;
+#[cfg(test)]
+mod tests;
+mod walk;
+
+use self::enumerated::Worlds;
+use self::net::Net;
+use self::state::State;
+pub(crate) use self::walk::Walker;
+use crate::disjoint::DisjointSets;
+use crate::exact::Spread;
+use crate::random::{Random, Stream};
+use crate::request::{EXACT, Failure, Stop, poll};
+use crate::{Diagnosis, Factor, Graph, Proposal, Request};
+
+/// At effort 0, up to this many worlds are listed: about what chains would cost.
+const FEW_WORLDS: f64 = 25_000.0;
+/// Each level of effort up to this lists four times as many.
+const FULL_EFFORT: u32 = 3;
+
+pub(crate) fn draw(
+    graph: &Graph,
+    request: &Request,
+    emit: &mut dyn FnMut(usize, u32, &Spread),
+) -> Result<Vec<Diagnosis>, Failure> {
+    let net = Net::new(graph, request.options.proposal == Proposal::Auto);
+    let most = FEW_WORLDS * f64::from(4u32.pow(request.effort.min(FULL_EFFORT)));
+    let listed = (request.options.proposal == Proposal::Auto).then(|| Worlds::list(&net, most)).flatten();
+    let batch = |(index, &batch): (usize, &u32)| {
+        poll(request.stop)?;
+        let mut random = Random::new(request.seed, Stream::Batch(batch));
+        let mut emit = |variable, spread: &Spread| emit(index, variable, spread);
+        match &listed {
+            Some(worlds) if worlds.is_empty() => Err(failure(graph, true)),
+            Some(worlds) => {
+                worlds.draw(&mut random, &mut emit);
+                Ok(EXACT)
+            }
+            None => chains::draw(&net, request, &mut random, &mut emit)?.ok_or_else(|| failure(graph, false)),
+        }
+    };
+    request.batches.iter().enumerate().map(batch).collect()
+}
+
+pub(crate) fn likeliest(graph: &Graph, seed: u64, stop: Stop) -> Result<Vec<u32>, Failure> {
+    let net = Net::new(graph, true);
+    match Worlds::list(&net, FEW_WORLDS) {
+        Some(worlds) => worlds.likeliest().ok_or_else(|| failure(graph, true)),
+        None => chains::anneal(&net, seed, stop)?.ok_or_else(|| failure(graph, false)),
+    }
+}
+
+pub(crate) fn check(graph: &Graph, stop: Stop) -> Result<(), Failure> {
+    let net = Net::new(graph, true);
+    if State::new(&net).is_possible() {
+        return Ok(());
+    }
+    match Worlds::list(&net, FEW_WORLDS) {
+        Some(worlds) if worlds.is_empty() => Err(failure(graph, true)),
+        Some(_) => Ok(()),
+        None => {
+            contradiction(graph).map_or_else(|| chains::find(&net, stop)?.ok_or_else(|| failure(graph, false)), Err)
+        }
+    }
+}
+
+fn failure(graph: &Graph, proved: bool) -> Failure {
+    let factors: Vec<usize> = (0..graph.factors.len()).filter(|&at| graph.factors[at].forbids()).collect();
+    let variables = factors.iter().flat_map(|&at| graph.factors[at].variables()).copied().collect();
+    if proved { Failure::Impossible { variables, factors } } else { Failure::NotFound { variables, factors } }
+}
+
+/// A factor that forbids what follows from the pairs that must be together.
+fn contradiction(graph: &Graph) -> Option<Failure> {
+    let (mut sets, mut factors) = (DisjointSets::new(graph.sizes.len()), Vec::new());
+    for (at, factor) in graph.factors.iter().enumerate() {
+        if let Factor::Pair { variables: &[a, b], table } = *factor
+            && table.log_weights()[0] == f64::NEG_INFINITY
+        {
+            sets.join(a, b);
+            factors.push(at);
+        }
+    }
+    let roots = sets.into_roots();
+    graph.factors.iter().enumerate().find_map(|(at, factor)| {
+        let (variables, weights) = match *factor {
+            Factor::Pair { variables: variables @ [_, _], table } => (variables, &table.log_weights()[1..]),
+            Factor::Census { variables, table } => (variables, table.log_weights().get(2..)?),
+            _ => return None,
+        };
+        // From this many of the variables on, no cluster is allowed.
+        let too_many = 2 + weights.iter().rposition(|weight| weight.is_finite()).map_or(0, |last| last + 1);
+        let mut variables = variables.to_vec();
+        variables.sort_by_key(|&variable| roots[variable as usize]);
+        let mut bound = variables.chunk_by(|&a, &b| roots[a as usize] == roots[b as usize]);
+        let variables = bound.find(|bound| bound.len() >= too_many)?.to_vec();
+        Some(Failure::Impossible { variables, factors: [&factors[..], &[at]].concat() })
+    })
+}

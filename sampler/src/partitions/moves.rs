@@ -1,0 +1,250 @@
+//! Moves of members. Each leaves invariant the distribution whose log weights are the net's times `beta`.
+
+use std::f64::consts::LN_2;
+
+use super::net::Net;
+use super::paths::Filter;
+use super::state::State;
+use super::walk::Walker;
+use crate::random::Random;
+
+/// No allocation is proposed at longer log odds, so that every split can be merged again.
+const LONGEST_ODDS: f64 = 16.0;
+/// The log odds against the side to which a member has no link yet.
+const UNLINKED_ODDS: f64 = 3.0;
+/// How many times more often a chain that is still settling tries to merge.
+const EAGERNESS: usize = 16;
+const NONE: u32 = u32::MAX;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Moves {
+    /// One variable at a time.
+    Single,
+    All,
+    /// All, but merges are tried more often than splits. It is quicker to a good world, and not invariant.
+    Eager,
+}
+
+pub(super) struct Chain<'a> {
+    pub state: State<'a>,
+    pub random: Random,
+    pub beta: f64,
+    walker: Walker,
+    filter: Filter,
+    /// Slots that a member has bonds into, with their total strength and whether one is a link; and each slot's place
+    /// among them.
+    options: Vec<(u32, f64, bool)>,
+    option_of: Vec<u32>,
+    gains: Vec<f64>,
+    /// While a cluster is divided: each member's side, and each census's count on either.
+    sides: Vec<u32>,
+    counts: Vec<[usize; 2]>,
+}
+
+/// One way to divide some members in two.
+#[derive(Default)]
+struct Division {
+    /// The logarithm of the chance that it is proposed.
+    chance: f64,
+    /// The log weight of bonds and censuses that it loses.
+    cut: f64,
+}
+
+impl<'a> Chain<'a> {
+    pub fn new(net: &'a Net<'a>, random: Random) -> Chain<'a> {
+        let (state, count) = (State::new(net), net.len() as usize);
+        let (filter, options, gains) = Default::default();
+        Chain {
+            option_of: vec![NONE; state.clusters.len()],
+            sides: vec![NONE; count],
+            counts: vec![[0; 2]; net.censuses.len()],
+            walker: Walker::new(count),
+            beta: 1.0,
+            state,
+            random,
+            filter,
+            options,
+            gains,
+        }
+    }
+
+    pub fn sweep(&mut self, moves: Moves) {
+        let net = self.state.net;
+        for path in &net.paths {
+            self.filter.redraw(&mut self.state, path, self.beta, &mut self.random);
+        }
+        for member in net.members() {
+            self.reseat(member);
+            if !net.is_linked(member) {
+                self.wander(member);
+            }
+            if moves != Moves::Single {
+                self.split_or_merge(member, if moves == Moves::Eager { EAGERNESS } else { 1 });
+            }
+        }
+    }
+
+    /// Gibbs: given how the others are clustered, a member is alone or joins a cluster that it has a link to.
+    pub fn reseat(&mut self, member: u32) {
+        let (net, from) = (self.state.net, self.state.slot(member));
+        let mut options = std::mem::take(&mut self.options);
+        options.clear();
+        options.push((self.lone_slot(member), 0.0, true));
+        for bond in &net.bonds[member] {
+            let slot = self.state.slot(bond.other);
+            let place = &mut self.option_of[slot as usize];
+            if *place == NONE {
+                *place = options.len() as u32;
+                options.push((slot, 0.0, false));
+            }
+            let option = &mut options[*place as usize];
+            *option = (slot, option.1 + self.state.strength(bond.pair), option.2 | bond.is_link);
+        }
+        options.iter().for_each(|option| self.option_of[option.0 as usize] = NONE);
+        options.retain(|option| option.2);
+        // Without links it may be in a cluster that is not among these, and could not return there.
+        if options.iter().any(|option| option.0 == from) {
+            self.gains.clear();
+            for &(slot, bonds, _) in &options {
+                let gain = self.gain(member, slot, bonds);
+                self.gains.push(gain);
+            }
+            let to = options[self.random.choose(&mut self.gains)].0;
+            if to != from && (!net.is_linked(member) || self.walker.can_spare(member, |it| self.state.linked(it))) {
+                self.state.relocate(&mut [(member, to)]);
+            }
+        }
+        self.options = options;
+    }
+
+    /// Metropolis-Hastings where there are no links: to be alone, or to join a fellow's cluster, with even chances.
+    pub fn wander(&mut self, member: u32) {
+        let (net, from, lone) = (self.state.net, self.state.slot(member), self.lone_slot(member));
+        let fellow = net.fellow(member, &mut self.random);
+        let to = if self.random.below(2) == 0 { lone } else { self.state.slot(fellow) };
+        if to == from {
+            return;
+        }
+        let [old, new] = [from, to].map(|slot| {
+            let (state, censuses) = (&self.state, &net.censuses_of[member]);
+            let share = |&census: &u32| {
+                let others = state.clusters[slot as usize].count(census) - usize::from(slot == from);
+                others as f64 / (net.censuses[census as usize].members.len() * censuses.len()) as f64
+            };
+            let chance: f64 = if slot == lone { 1.0 } else { censuses.iter().map(share).sum() };
+            let bonds = net.bonds[member].iter().filter(|bond| state.slot(bond.other) == slot);
+            self.gain(member, slot, bonds.map(|bond| state.strength(bond.pair)).sum()) - chance.ln()
+        });
+        if self.random.uniform().ln() < new - old {
+            self.state.relocate(&mut [(member, to)]);
+        }
+    }
+
+    /// Sequentially allocated split and merge (Dahl, 2003). If two anchors share a cluster, it is split between them.
+    /// Otherwise their clusters are merged or divided anew, with even chances.
+    pub fn split_or_merge(&mut self, first: u32, eagerness: usize) {
+        let net = self.state.net;
+        let Some(second) = net.guide(first, &mut self.random) else { return };
+        let mut slots = [first, second].map(|anchor| self.state.slot(anchor));
+        let together = slots[0] == slots[1];
+        let clusters = slots[..2 - usize::from(together)].iter().map(|&it| &self.state.clusters[it as usize].members);
+        // The union is the same before and after, so trying large ones less often leaves the ratio as it is.
+        if self.random.below(clusters.clone().map(|it| it.len()).sum()) >= if together { 1 } else { eagerness } {
+            return;
+        }
+        // Nor does the order depend on more than the union.
+        let order = if net.is_linked(first) {
+            let inside = |member| net.links(member).filter(|&other| slots.contains(&self.state.slot(other)));
+            self.walker.walk(&[first, second], inside, |_| false).to_vec()
+        } else {
+            let mut order: Vec<u32> = clusters.flatten().copied().collect();
+            order.sort_unstable_by_key(|&member| (member != first, member != second, member));
+            order
+        };
+        let merges = !together && self.random.below(2) == 0;
+        let old = if together { Division::default() } else { self.divide(&order, Some(slots[1])) };
+        let new = if merges { Division::default() } else { self.divide(&order, None) };
+        slots[1] = if together { self.state.empty_slot() } else { slots[usize::from(!merges)] };
+        let mut changes: Vec<_> = order.iter().map(|&it| (it, slots[self.sides[it as usize] as usize])).collect();
+
+        let proposal = old.chance - new.chance + LN_2 * (f64::from(merges) - f64::from(together));
+        let needed = (self.random.uniform().ln() - proposal) / self.beta;
+        let is_worth_it = net.reads_members || old.cut - new.cut > needed;
+        if is_worth_it && (merges || !net.is_linked(first) || self.are_sides_connected(&order)) {
+            let before = self.state.score;
+            self.state.relocate(&mut changes);
+            if net.reads_members && self.state.score - before <= needed {
+                self.state.relocate(&mut changes);
+            }
+        }
+        order.iter().for_each(|&member| self.sides[member as usize] = NONE);
+    }
+
+    /// Allots each member in turn to the side of the first or of the second, by its ties to those allotted before it.
+    /// Given the second's slot, it follows the division that there is.
+    fn divide(&mut self, order: &[u32], second: Option<u32>) -> Division {
+        let (net, mut division) = (self.state.net, Division::default());
+        for &member in order {
+            self.sides[member as usize] = NONE;
+            net.censuses_of[member].iter().for_each(|&census| self.counts[census as usize] = [0; 2]);
+        }
+        for (at, &member) in order.iter().enumerate() {
+            let (mut pulls, mut linked) = ([0.0; 2], [false; 2]);
+            for bond in &net.bonds[member] {
+                if let side @ (0 | 1) = self.sides[bond.other as usize] as usize {
+                    pulls[side] += self.state.strength(bond.pair);
+                    linked[side] |= bond.is_link;
+                }
+            }
+            let mut whole = pulls[0] + pulls[1];
+            for &census in &net.censuses_of[member] {
+                let (weights, counts) = (&net.censuses[census as usize].weights, self.counts[census as usize]);
+                let step = |count: usize| weights[count + 1] - weights[count];
+                pulls = [0, 1].map(|side| pulls[side] + step(counts[side]));
+                whole += step(counts[0] + counts[1]);
+            }
+            let mut side = at;
+            if at >= 2 {
+                let odds = self.beta * (pulls[1] - pulls[0]);
+                let odds = odds + UNLINKED_ODDS * (f64::from(linked[1]) - f64::from(linked[0]));
+                let chance = 1.0 / (1.0 + (-odds.clamp(-LONGEST_ODDS, LONGEST_ODDS)).exp());
+                side = second.map_or_else(|| self.random.uniform() < chance, |it| self.state.slot(member) == it).into();
+                division.chance += [1.0 - chance, chance][side].ln();
+            }
+            division.cut += whole - pulls[side];
+            self.sides[member as usize] = side as u32;
+            net.censuses_of[member].iter().for_each(|&census| self.counts[census as usize][side] += 1);
+        }
+        division
+    }
+
+    fn are_sides_connected(&mut self, order: &[u32]) -> bool {
+        let (net, sides) = (self.state.net, &self.sides);
+        let own_side = |it: u32| net.links(it).filter(move |&other| sides[other as usize] == sides[it as usize]);
+        self.walker.walk(&order[..2], own_side, |_| false).len() == order.len()
+    }
+
+    /// Where the member would be alone.
+    fn lone_slot(&self, member: u32) -> u32 {
+        let slot = self.state.slot(member);
+        if self.state.clusters[slot as usize].members.len() == 1 { slot } else { self.state.empty_slot() }
+    }
+
+    /// The log weight with the member in a slot, up to a constant, given the strength of its bonds into that.
+    fn gain(&mut self, member: u32, slot: u32, bonds: f64) -> f64 {
+        let (net, state) = (self.state.net, &mut self.state);
+        if net.reads_members {
+            let (before, mut change) = (state.score, [(member, slot)]);
+            state.relocate(&mut change);
+            let gain = state.score - before;
+            state.relocate(&mut change);
+            return self.beta * gain;
+        }
+        let step = |&census: &u32| {
+            let others = state.clusters[slot as usize].count(census) - usize::from(slot == state.slot(member));
+            let weights = &net.censuses[census as usize].weights;
+            weights[others + 1] - weights[others]
+        };
+        self.beta * (bonds + net.censuses_of[member].iter().map(step).sum::<f64>())
+    }
+}

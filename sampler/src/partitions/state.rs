@@ -1,0 +1,199 @@
+//! One world: its clusters, its other variables, and the weights that a change to any of them would bring.
+
+use smallvec::SmallVec;
+
+use super::net::{Net, Term};
+use super::paths;
+use crate::circuit::Evaluation;
+use crate::ragged::Ragged;
+
+/// A cluster lives in a *slot*, whose number means nothing.
+#[derive(Clone, Default)]
+pub(super) struct Cluster {
+    pub members: SmallVec<[u32; 4]>,
+    /// Censuses, and how many of each one's members it holds.
+    counts: SmallVec<[(u32, u32); 2]>,
+}
+
+impl Cluster {
+    pub fn count(&self, census: u32) -> usize {
+        self.counts.iter().find(|count| count.0 == census).map_or(0, |count| count.1 as usize)
+    }
+
+    /// Returns the count before.
+    fn recount(&mut self, census: u32, change: i32) -> usize {
+        let before = self.count(census);
+        self.counts.retain(|count| count.0 != census);
+        self.counts.extend(Some((census, (before as i32 + change) as u32)).filter(|count| count.1 > 0));
+        before
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct State<'a> {
+    pub net: &'a Net<'a>,
+    /// That of a member is its cluster's slot.
+    pub values: Vec<u32>,
+    /// The log weight of each value of each variable, from its priors and terms, given all the others.
+    pub fields: Ragged<f64>,
+    pub clusters: Vec<Cluster>,
+    pub residues: Vec<Evaluation<'a>>,
+    /// The log weight, but for the tables along paths.
+    pub score: f64,
+    /// Each member's place in its cluster's list.
+    places: Vec<u32>,
+    empty: Vec<u32>,
+}
+
+impl<'a> State<'a> {
+    /// Every member is alone, and every other variable is 0.
+    pub fn new(net: &'a Net<'a>) -> State<'a> {
+        let (mut values, mut clusters) = (vec![0; net.priors.len() as usize], Vec::new());
+        for member in net.members() {
+            values[member as usize] = clusters.len() as u32;
+            let counts = net.censuses_of[member].iter().map(|&census| (census, 1)).collect();
+            clusters.push(Cluster { members: [member][..].into(), counts });
+        }
+        let empty = vec![clusters.len() as u32];
+        clusters.push(Cluster::default());
+        let evaluation = |&(scope, residue): &(&[u32], _)| {
+            Evaluation::new(residue, |at| net.places[scope[at] as usize].map_or(0, |(_, position)| position))
+        };
+        let residues: Vec<Evaluation> = net.residues.iter().map(evaluation).collect();
+        let firsts = net.priors.rows().chain(net.terms.iter().map(|term| term.weights)).filter_map(<[f64]>::first);
+        let score = firsts.map(|weight| weight.max(net.penalty)).sum::<f64>()
+            + net.censuses.iter().map(|census| census.weights[1] * census.members.len() as f64).sum::<f64>()
+            + residues.iter().map(|residue| residue.weight.penalized(net.penalty)).sum::<f64>();
+        let (fields, places) = (net.priors.clone(), vec![0; net.len() as usize]);
+        let mut state = State { net, values, fields, clusters, residues, score, places, empty };
+        net.terms.iter().for_each(|term| state.spread(term, None, 1.0));
+        state
+    }
+
+    pub fn log_weight(&self) -> f64 {
+        self.score + paths::log_weight(self)
+    }
+
+    pub fn is_possible(&self) -> bool {
+        self.log_weight() > self.net.penalty / 2.0
+    }
+
+    /// The value of each of the graph's variables.
+    pub fn world(&self, world: &mut Vec<u32>) {
+        let start = world.len();
+        world.extend(&self.values[..self.net.len() as usize]);
+        for members in self.clusters.iter().map(|cluster| &cluster.members) {
+            let first = self.first_position(members);
+            members.iter().for_each(|&member| world[start + member as usize] = first);
+        }
+    }
+
+    #[inline]
+    pub fn slot(&self, member: u32) -> u32 {
+        self.values[member as usize]
+    }
+
+    /// There is always one.
+    pub fn empty_slot(&self) -> u32 {
+        self.empty[self.empty.len() - 1]
+    }
+
+    /// The members of its cluster that this one is linked to.
+    pub fn linked(&self, member: u32) -> impl Iterator<Item = u32> {
+        self.net.links(member).filter(move |&other| self.slot(other) == self.slot(member))
+    }
+
+    /// What a pair gains by sharing a cluster.
+    #[inline]
+    pub fn strength(&self, pair: u32) -> f64 {
+        let field = &self.fields[pair];
+        field[1] - field[0]
+    }
+
+    /// Changes a variable that is not a member.
+    pub fn set(&mut self, variable: u32, value: u32) {
+        let (net, old) = (self.net, self.values[variable as usize]);
+        if old == value {
+            return;
+        }
+        self.score += self.fields[variable][value as usize] - self.fields[variable][old as usize];
+        for (value, sign) in [(old, -1.0), (value, 1.0)] {
+            self.values[variable as usize] = value;
+            net.terms_of[variable].iter().for_each(|&it| self.spread(&net.terms[it as usize], Some(variable), sign));
+        }
+        self.show_residues(variable, value);
+    }
+
+    /// Puts members in other slots, and leaves in `changes` what undoes that.
+    pub fn relocate(&mut self, changes: &mut [(u32, u32)]) {
+        let mut slots = SmallVec::<[u32; 4]>::new();
+        for (member, slot) in changes {
+            let from = self.slot(*member);
+            if from != *slot {
+                self.shift(*member, from, *slot);
+                slots.extend([from, *slot].into_iter().filter(|_| self.net.reads_members));
+            }
+            *slot = from;
+        }
+        slots.sort_unstable();
+        slots.dedup();
+        for slot in slots {
+            let members = self.clusters[slot as usize].members.clone();
+            let first = self.first_position(&members);
+            members.into_iter().for_each(|member| self.show_residues(member, first));
+        }
+    }
+
+    fn shift(&mut self, member: u32, from: u32, to: u32) {
+        let net = self.net;
+        for bond in &net.bonds[member] {
+            self.set(bond.pair, (self.slot(bond.other) == to).into());
+        }
+        for &census in &net.censuses_of[member] {
+            let weights = &net.censuses[census as usize].weights;
+            let left = self.clusters[from as usize].recount(census, -1);
+            let joined = self.clusters[to as usize].recount(census, 1);
+            self.score += (weights[left - 1] - weights[left]) + (weights[joined + 1] - weights[joined]);
+        }
+        if self.clusters[to as usize].members.is_empty() {
+            self.empty.remove(self.empty.iter().rposition(|&slot| slot == to).expect("it is listed"));
+        }
+        let (old, place) = (&mut self.clusters[from as usize].members, self.places[member as usize]);
+        old.swap_remove(place as usize);
+        match old.get(place as usize) {
+            Some(&moved) => self.places[moved as usize] = place,
+            None => self.empty.extend(old.is_empty().then_some(from)),
+        }
+        let new = &mut self.clusters[to as usize].members;
+        (self.values[member as usize], self.places[member as usize]) = (to, new.len() as u32);
+        new.push(member);
+    }
+
+    fn first_position(&self, members: &[u32]) -> u32 {
+        members.iter().filter_map(|&member| Some(self.net.places[member as usize]?.1)).min().unwrap_or(0)
+    }
+
+    /// Adds `sign` times a term's pull to the field of each of its variables but one.
+    fn spread(&mut self, Term { scope, weights }: &Term, except: Option<u32>, sign: f64) {
+        let (values, penalty) = (&self.values, self.net.penalty);
+        let entry = scope.iter().fold(0, |entry, &it| entry * self.fields[it].len() + values[it as usize] as usize);
+        let mut stride = 1;
+        for &variable in scope.iter().rev() {
+            let field = &mut self.fields[variable];
+            if Some(variable) != except {
+                let slice = weights[entry - values[variable as usize] as usize * stride..].iter().step_by(stride);
+                field.iter_mut().zip(slice).for_each(|(sum, weight)| *sum += sign * weight.max(penalty));
+            }
+            stride *= field.len();
+        }
+    }
+
+    fn show_residues(&mut self, variable: u32, value: u32) {
+        for &(residue, position) in &self.net.residues_of[variable] {
+            let residue = &mut self.residues[residue as usize];
+            let before = residue.weight;
+            residue.set(position, value);
+            self.score += (residue.weight - before).penalized(self.net.penalty);
+        }
+    }
+}
