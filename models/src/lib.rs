@@ -9,6 +9,10 @@
 //! let database = Database::in_memory_with(Options { models: Some(models), ..Options::default() });
 //! ```
 
+mod candidates;
+mod citations;
+mod clusters;
+mod duplicates;
 mod named_entities;
 mod request;
 mod scores;
@@ -23,9 +27,9 @@ use marginalia_query::dialect::{CreateModel, Options};
 use marginalia_query::model::{Context, Library, Step, Trained};
 use marginalia_schema::{Code, Model, Result};
 
-use crate::request::Request;
+use crate::request::{Holds, Request};
 
-const KINDS: [&str; 3] = ["named_entities", "scores", "tagger"];
+const KINDS: [&str; 6] = ["named_entities", "scores", "tagger", "duplicates", "citations", "candidates"];
 
 #[derive(Default)]
 pub struct Models {
@@ -46,6 +50,13 @@ impl Library for Models {
             "named_entities" => named_entities::steps(&request(&named_entities::OPTIONS)?, &self.classifiers),
             "scores" => scores::steps(&request(&scores::OPTIONS)?),
             "tagger" => tagger::steps(&request(&tagger::OPTIONS)?, &self.classifiers),
+            "duplicates" => {
+                duplicates::steps(&Request::each(statement, [Holds::Clusters], &duplicates::OPTIONS, context)?[0])
+            }
+            "citations" => {
+                citations::steps(&Request::each(statement, citations::COLUMNS, &citations::OPTIONS, context)?)
+            }
+            "candidates" => candidates::steps(statement, context),
             other => {
                 let error =
                     Code::FEATURE_NOT_SUPPORTED.error(format!("the kind of model \"{other}\" is not available"));
@@ -58,11 +69,15 @@ impl Library for Models {
         match model.using.as_str() {
             "scores" => scores::check(model, rows, context),
             "tagger" => tagger::tag(model, rows, context, &self.classifiers),
+            "candidates" => candidates::pairs(rows, context),
             _ => tokens::check(model, rows),
         }
     }
 
-    fn train(&self, _: &str, _: &Options, _: &Context) -> Result<Option<Trained>> {
-        Ok(None)
+    fn train(&self, name: &str, options: &Options, context: &Context) -> Result<Option<Trained>> {
+        match context.catalog().models[name].using.as_str() {
+            "duplicates" => duplicates::train(name, options, context).map(Some),
+            _ => Ok(None),
+        }
     }
 }

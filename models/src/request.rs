@@ -1,6 +1,7 @@
 //! A `CREATE MODEL` statement, checked against the catalog.
 
 use arrow::array::AsArray;
+use itertools::Itertools;
 use marginalia_query::dialect::{CreateModel, quote_identifier, quote_table};
 use marginalia_query::model::{Context, Step};
 use marginalia_schema::{Code, Column, Result, Table, assign, parse_boolean};
@@ -12,22 +13,53 @@ pub struct Request<'a> {
     pub column: &'a str,
 }
 
+/// What a model's column holds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holds {
+    Values,
+    Clusters,
+}
+
+impl Holds {
+    fn name(self) -> &'static str {
+        if self == Holds::Values { "one column of values" } else { "one CLUSTER column" }
+    }
+}
+
 impl<'a> Request<'a> {
+    /// For a model on one column of values.
     pub fn new(statement: &'a CreateModel, options: &[&str], context: &'a Context) -> Result<Self> {
+        Request::each(statement, [Holds::Values], options, context).map(|[request]| request)
+    }
+
+    /// One for each of the model's columns.
+    pub fn each<const N: usize>(
+        statement: &'a CreateModel,
+        columns: [Holds; N],
+        options: &[&str],
+        context: &'a Context,
+    ) -> Result<[Self; N]> {
         let CreateModel { using, on, .. } = statement;
-        let [(table, column)] = &on[..] else {
-            return Err(Code::INVALID_OBJECT_DEFINITION.error(format!("a model of {using} is on one column")));
-        };
+        if on.len() != N {
+            let wanted = columns.map(Holds::name).join(", and then ");
+            return Err(Code::INVALID_OBJECT_DEFINITION.error(format!("a model of {using} is on {wanted}")));
+        }
         if let Some((unknown, _)) = statement.options.iter().find(|(name, _)| !options.contains(&name.as_str())) {
             let error = Code::INVALID_PARAMETER_VALUE.error(format!("{using} has no option \"{unknown}\""));
             return Err(error.with_hint(format!("Its options are {}.", options.join(", "))).suggest(unknown, options));
         }
-        let request = Request { statement, context, table: context.catalog().table(table)?, column };
-        if request.declared().is_some_and(|column| column.domain.is_none()) {
-            let error = Code::WRONG_OBJECT_TYPE.error(format!("column \"{column}\" is not uncertain"));
-            return Err(error.with_hint("Name a new column, and the model will add it."));
-        }
-        Ok(request)
+        let request = |((table, column), holds): (&'a (String, String), Holds)| {
+            let request = Request { statement, context, table: context.catalog().table(table)?, column };
+            let fault = match request.declared() {
+                Some(declared) if !declared.is_uncertain() => "uncertain",
+                Some(declared) if declared.cluster != (holds == Holds::Clusters) => holds.name(),
+                _ => return Ok(request),
+            };
+            let error = Code::WRONG_OBJECT_TYPE.error(format!("column \"{column}\" is not {fault}"));
+            Err(error.with_hint("Name a new column, and the model will add it."))
+        };
+        let requests: Vec<Self> = on.iter().zip(columns).map(request).collect::<Result<_>>()?;
+        Ok(requests.into_iter().collect_array().expect("they were counted"))
     }
 
     pub fn option(&self, name: &str) -> Option<&'a str> {

@@ -26,6 +26,11 @@ pub struct Tokens {
 
 impl Tokens {
     pub fn new(request: &Request) -> Result<Self> {
+        Tokens::in_sentences(request, "sent_id")
+    }
+
+    /// `sentence` is the role of the column that says where one ends.
+    pub fn in_sentences(request: &Request, sentence: &str) -> Result<Self> {
         let table = request.table;
         let &[key] = &table.primary_key[..] else {
             let message =
@@ -38,7 +43,7 @@ impl Tokens {
             let hinted = |error: Error| error.with_hint(format!("Name the column with WITH ({role} = '...')."));
             column.map(|column| column.name.clone()).map_err(hinted)
         };
-        let columns = [table.columns[key].name.clone(), column("doc_id")?, column("sent_id")?, column("string")?];
+        let columns = [table.columns[key].name.clone(), column("doc_id")?, column(sentence)?, column("string")?];
         let [key, doc_id, sent_id, string] = columns.each_ref().map(|name| quote_identifier(name));
         let (label, source) = (quote_identifier(request.column), table.name.clone());
         Ok(Tokens { table: quote_table(&source), key, doc_id, sent_id, string, label, source, columns })

@@ -1,6 +1,6 @@
 //! `named_entities`: a skip-chain conditional random field over the labels of tokens, with or without a tagger.
 
-mod features;
+pub mod features;
 
 use marginalia_neural::Classifiers;
 use marginalia_query::dialect::{CreateModel, quote_identifier};
@@ -45,7 +45,7 @@ pub fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> 
 }
 
 /// The labels of the column of true labels, in its own scheme.
-fn true_labels(request: &Request, Tokens { table, .. }: &Tokens) -> Result<Vec<String>> {
+pub fn true_labels(request: &Request, Tokens { table, .. }: &Tokens) -> Result<Vec<String>> {
     let name = request.option("truth").unwrap_or("truth");
     let mut labels = Vec::new();
     if request.option("truth").is_some() || request.table.position(name).is_ok() {

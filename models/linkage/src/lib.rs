@@ -1,0 +1,17 @@
+//! Record linkage: which pairs of records are worth a look, how alike they are, and what that says of a match.
+//!
+//! 1. Each column becomes a `field`: its distinct values, tidied, and the `likeness` that suits them.
+//! 2. `candidates` finds each record's nearest others through the rare terms that they share.
+//! 3. [`Records::pairs`] compares those, and keeps the ones that could match.
+//! 4. [`Weights::fit`] learns what each level of likeness weighs, without labels.
+
+mod candidates;
+mod field;
+mod likeness;
+mod pairs;
+mod weights;
+
+pub use field::Field;
+pub use likeness::Level;
+pub use pairs::{Pair, Records};
+pub use weights::{Pattern, Weights};

@@ -1,0 +1,125 @@
+//! How alike two different values of a column are, on a scale that suits what the column holds.
+
+use foldhash::HashMap;
+use itertools::{EitherOrBoth, Itertools};
+use rayon::prelude::*;
+
+/// From 0, for values with nothing in common, to [`EQUAL`].
+pub type Level = u8;
+
+pub const EQUAL: Level = 7;
+pub(crate) const LEVELS: usize = EQUAL as usize + 1;
+/// On average, names have no more words than this, or no more letters than that.
+const NAME_WORDS: f64 = 2.5;
+const NAME_LETTERS: f64 = 24.0;
+/// Edits are counted only between values up to this long.
+const MOST_EDITED_BYTES: usize = 64;
+
+pub(crate) enum Likeness {
+    /// Dates, numbers and codes: the words of each value that hold a digit.
+    Digits(Vec<String>),
+    /// Short texts: for each value, a bit for each pair of neighbouring letters.
+    Names(Vec<u128>),
+    /// Long texts: for each value, its trigrams in order, weighted by rarity to a length of one.
+    Prose(Vec<Vec<(u32, f32)>>),
+}
+
+impl Likeness {
+    pub fn of(values: &[String]) -> Likeness {
+        let mean =
+            |count: fn(&str) -> usize| values.iter().map(|it| count(it)).sum::<usize>() as f64 / values.len() as f64;
+        let letters = mean(|value| value.chars().filter(|it| *it != ' ').count());
+        if mean(|value| value.chars().filter(|it| it.is_numeric()).count()) > 0.4 * letters {
+            let digits = |value: &String| value.split(' ').filter(|word| word.contains(char::is_numeric)).join(" ");
+            Likeness::Digits(values.par_iter().map(digits).collect())
+        } else if letters <= NAME_LETTERS || mean(|value| value.split(' ').count()) <= NAME_WORDS {
+            Likeness::Names(values.par_iter().map(|value| bigrams(value)).collect())
+        } else {
+            Likeness::Prose(trigrams(values))
+        }
+    }
+
+    pub fn level(&self, values: &[String], a: usize, b: usize) -> Level {
+        match self {
+            Likeness::Digits(digits) => of_digits(&digits[a], &digits[b]),
+            Likeness::Names(bigrams) => of_names([a, b].map(|it| bigrams[it]), || [&values[a], &values[b]]),
+            Likeness::Prose(vectors) => {
+                let merged = vectors[a].iter().merge_join_by(&vectors[b], |a, b| a.0.cmp(&b.0));
+                let cosine: f32 = merged.filter_map(EitherOrBoth::both).map(|(a, b)| a.1 * b.1).sum();
+                ((cosine / 0.15) as Level).min(EQUAL - 1)
+            }
+        }
+    }
+}
+
+fn of_digits(a: &str, b: &str) -> Level {
+    let edits = match a.len().abs_diff(b.len()) {
+        _ if a.is_empty() || b.is_empty() => return 0,
+        0 if a.len() > 6 && std::iter::zip(a.bytes(), b.bytes()).filter(|(a, b)| a != b).count() > 4 => usize::MAX,
+        0 if a.split(' ').sorted_unstable().eq(b.split(' ').sorted_unstable()) => 0,
+        0..=2 => edits(a, b),
+        _ => usize::MAX,
+    };
+    let ratio =
+        || Some((a.replacen(' ', ".", 1).parse::<f64>().ok()? / b.replacen(' ', ".", 1).parse::<f64>().ok()?).ln());
+    match edits {
+        0 => 6,
+        1 => 5,
+        2 if a.len() > 5 => 4,
+        _ if a.len() != b.len() && (a.contains(b) || b.contains(a)) => 3,
+        _ if a.matches(' ').count() > 1 => 0,
+        _ => ratio().map_or(0, |ratio| [0.1, 0.01].iter().filter(|near| ratio.abs() < **near).count() as Level),
+    }
+}
+
+fn of_names<'a>([a, b]: [u128; 2], texts: impl Fn() -> [&'a String; 2]) -> Level {
+    let (shared, sizes) = (f64::from((a & b).count_ones()), [a, b].map(|it| f64::from(it.count_ones())));
+    // Most pairs end here, without a look at their letters. An initial shares one of its two bigrams.
+    if shared < 0.3 * sizes[0].min(sizes[1]) {
+        return 0;
+    }
+    let [a, b] = texts();
+    let dice = 2.0 * shared / (sizes[0] + sizes[1]);
+    if a.len().abs_diff(b.len()) <= 2 && a.len().min(b.len()) > 1 && edits(a, b) == 1 {
+        return 6;
+    }
+    let winkler = if a.len().max(b.len()) <= MOST_EDITED_BYTES { strsim::jaro_winkler(a, b) } else { 0.0 };
+    let level = [0.4, 0.55, 0.7, 0.8, 0.88].iter().filter(|least| dice.max(2.0 * winkler - 1.0) >= **least).count();
+    (level as Level).max(if a.starts_with(b) || b.starts_with(a) { 4 } else { 0 })
+}
+
+/// A swap of neighbours is one.
+fn edits(a: &str, b: &str) -> usize {
+    if a.len().max(b.len()) <= MOST_EDITED_BYTES { strsim::osa_distance(a, b) } else { usize::MAX }
+}
+
+fn padded(value: &str) -> impl Iterator<Item = char> {
+    [' '].into_iter().chain(value.chars()).chain([' '])
+}
+
+fn bigrams(value: &str) -> u128 {
+    let bit = |(a, b): (char, char)| ((a as u32) << 11 ^ b as u32).wrapping_mul(0x9e37_79b9) >> 25;
+    padded(value).tuple_windows().fold(0, |bits, bigram| bits | 1 << bit(bigram))
+}
+
+fn trigrams(values: &[String]) -> Vec<Vec<(u32, f32)>> {
+    let (mut numbers, mut counts) = (HashMap::<(char, char, char), u32>::default(), Vec::new());
+    let mut vector = |value: &String| {
+        let mut number = |trigram| {
+            let next = numbers.len() as u32;
+            *numbers.entry(trigram).or_insert(next)
+        };
+        let own = padded(value).tuple_windows().map(|it| (number(it), 0.0)).sorted_unstable_by_key(|it| it.0);
+        let own = own.dedup().collect_vec();
+        counts.resize(numbers.len(), 0);
+        own.iter().for_each(|&(trigram, _)| counts[trigram as usize] += 1);
+        own
+    };
+    let mut vectors = values.iter().map(&mut vector).collect_vec();
+    vectors.par_iter_mut().for_each(|vector| {
+        vector.iter_mut().for_each(|it| it.1 = (1.0 + values.len() as f32 / counts[it.0 as usize] as f32).ln());
+        let length = vector.iter().map(|it| it.1 * it.1).sum::<f32>().sqrt();
+        vector.iter_mut().for_each(|it| it.1 /= length);
+    });
+    vectors
+}

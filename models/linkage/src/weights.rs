@@ -1,0 +1,84 @@
+//! What a pair's likeness says of a match (Fellegi and Sunter, 1969), and how to learn that without labels.
+
+use smallvec::SmallVec;
+
+use crate::likeness::LEVELS;
+use crate::{Level, Records};
+
+/// A guess at the share of matches at each level.
+const USUAL: [f64; LEVELS] = [0.06, 0.02, 0.02, 0.03, 0.05, 0.07, 0.15, 0.6];
+/// The guess counts as this many matches, and this share of those found, so that no one column gets a veto.
+const GUESS: (f64, f64) = (10.0, 0.05);
+const ITERATIONS: usize = 25;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pattern {
+    /// For each field. `None` if a value is missing, which says nothing.
+    pub levels: SmallVec<[Option<Level>; 8]>,
+    /// What the equal values weigh beyond their levels, for being rare or common.
+    pub rarity: i16,
+}
+
+pub struct Weights {
+    /// The log odds of a match, before any comparison.
+    pub prior: f64,
+    /// For each field, what each level adds.
+    pub levels: Vec<[f64; LEVELS]>,
+}
+
+impl Weights {
+    pub(crate) fn untrained(records: &Records) -> Weights {
+        Weights::new(records, records.count as f64 / 2.0, vec![[0.0; LEVELS]; records.fields.len()])
+    }
+
+    /// Expectation-maximisation over the patterns of the candidates, each with its number of pairs. All other pairs
+    /// are taken not to match.
+    pub fn fit(records: &Records, patterns: &[(Pattern, f64)]) -> Weights {
+        (0..ITERATIONS).fold(Weights::untrained(records), |weights, _| {
+            let (mut matches, mut counts) = (0.0, vec![[0.0; LEVELS]; records.fields.len()]);
+            for (pattern, pairs) in patterns {
+                let expected = pairs / (1.0 + (-weights.log_odds(pattern)).exp());
+                matches += expected;
+                for (counts, level) in counts.iter_mut().zip(&pattern.levels) {
+                    level.iter().for_each(|&level| counts[usize::from(level)] += expected);
+                }
+            }
+            Weights::new(records, matches, counts)
+        })
+    }
+
+    /// From the number of matches, and how many of them are at each level of each field.
+    fn new(records: &Records, matches: f64, counts: Vec<[f64; LEVELS]>) -> Weights {
+        let weigh = |(counts, by_chance): ([f64; LEVELS], &[f64; LEVELS])| {
+            let total: f64 = counts.iter().sum();
+            let guessed = GUESS.0 + GUESS.1 * total;
+            rising(std::array::from_fn(|level| (counts[level] + guessed * USUAL[level]) / (total + guessed)), by_chance)
+        };
+        let prior = (matches.max(0.5) / (records.pair_count() - matches).max(0.5)).ln();
+        Weights { prior, levels: counts.into_iter().zip(&records.by_chance).map(weigh).collect() }
+    }
+
+    pub(crate) fn log_odds(&self, pattern: &Pattern) -> f64 {
+        let levels = self
+            .levels
+            .iter()
+            .zip(&pattern.levels)
+            .filter_map(|(weights, level)| Some(weights[usize::from((*level)?)]));
+        self.prior + f64::from(pattern.rarity) + levels.sum::<f64>()
+    }
+}
+
+/// Log likelihood ratios, with neighbouring levels pooled wherever more likeness would weigh less.
+fn rising(of_matches: [f64; LEVELS], by_chance: &[f64; LEVELS]) -> [f64; LEVELS] {
+    let mut pools: Vec<(f64, f64, usize)> = Vec::new();
+    for (&own, &chance) in of_matches.iter().zip(by_chance) {
+        let mut pool = (own, chance, 1);
+        while let Some(last) = pools.pop_if(|last| last.0 / last.1 > pool.0 / pool.1) {
+            pool = (last.0 + pool.0, last.1 + pool.1, last.2 + pool.2);
+        }
+        pools.push(pool);
+    }
+    let mut ratios =
+        pools.into_iter().flat_map(|(own, chance, levels)| std::iter::repeat_n((own / chance).ln(), levels));
+    std::array::from_fn(|_| ratios.next().expect("each level is in a pool"))
+}

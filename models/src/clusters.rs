@@ -1,0 +1,94 @@
+//! What the models on a cluster column share: their pairs, the verdicts on pairs, and the factor that weighs likeness.
+
+use itertools::Itertools;
+use marginalia_query::dialect::{CreateModel, quote_identifier, quote_literal, quote_table};
+use marginalia_query::model::{Step, statement};
+use marginalia_schema::{Catalog, Code, Column, Result, type_name};
+
+use crate::request::Request;
+
+/// The names of the table, of its columns and of the model's table of pairs, as SQL.
+pub struct Clusters<'a> {
+    pub table: String,
+    pub key: String,
+    pub cluster: String,
+    pub pairs: String,
+    pub key_column: &'a Column,
+    request: &'a Request<'a>,
+}
+
+impl<'a> Clusters<'a> {
+    pub fn new(request: &'a Request) -> Result<Self> {
+        let table = quote_table(&request.table.name);
+        let &[key] = &request.table.primary_key[..] else {
+            let message = format!("table \"{}\" needs a primary key of one column", request.table.name);
+            let hint = format!("Run ALTER TABLE {table} ADD PRIMARY KEY (id), or ADD COLUMN id BIGSERIAL PRIMARY KEY.");
+            return Err(Code::INVALID_TABLE_DEFINITION.error(message).with_hint(hint));
+        };
+        let key_column = &request.table.columns[key];
+        let [key, cluster, pairs] = [&key_column.name, request.column, &request.part("pairs")].map(quote_identifier);
+        Ok(Clusters { table, key, cluster, pairs, key_column, request })
+    }
+
+    /// Adds the column if it is missing.
+    pub fn add_column(&self) -> Option<Step> {
+        let (Clusters { table, cluster, .. }, key_type) = (self, type_name(&self.key_column.data_type));
+        let sql = format!("ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {cluster} {key_type} UNCERTAIN CLUSTER");
+        self.request.declared().is_none().then_some(Step::Run(sql))
+    }
+
+    /// All but the factors of a model's own. Its pairs are a model of `candidates`, with those of its options that
+    /// are `passed`, and their table has these `levels`.
+    pub fn steps(&self, passed: &[&str], levels: &[String]) -> Result<Vec<Step>> {
+        let (Clusters { table, key, cluster, pairs, request, .. }, own) = (self, self.request.statement);
+        if request.context.catalog().along(&request.table.name, request.column).is_some() {
+            let along = Catalog::along_name(&request.table.name, request.column);
+            let error = Code::DUPLICATE_OBJECT.error(format!("column \"{}\" has an ALONG already", request.column));
+            return Err(error.with_hint(format!("Drop the assertion {}, or its model.", quote_identifier(&along))));
+        }
+        let options = own.options.iter().filter(|(name, _)| passed.contains(&name.as_str())).cloned().collect();
+        let candidates =
+            CreateModel { name: request.part("pairs"), using: "candidates".into(), options, on: own.on.clone() };
+        let [verdicts, obeyed, likeness] =
+            ["verdicts", "obeyed", "likeness"].map(|it| quote_identifier(&request.part(it)));
+        let (key_type, judged) = (type_name(&self.key_column.data_type), self.both_rows("v"));
+        let named = levels.iter().map(|level| (quote_literal(level), quote_identifier(level))).collect_vec();
+        let cases = named.iter().map(|(text, column)| format!("    WHEN {text} THEN p.{column}\n")).join("");
+        let features = named.iter().map(|(text, _)| format!(", ({text})")).join("");
+        let statements = [
+            statement(&candidates),
+            format!(
+                "CREATE TABLE IF NOT EXISTS {verdicts} (a {key_type} NOT NULL, b {key_type} NOT NULL, same BOOLEAN NOT NULL)"
+            ),
+            format!(
+                "ALTER TABLE {table} ALTER {cluster} CLUSTER ALONG (
+  SELECT a, b FROM {pairs}
+  UNION ALL SELECT a, b FROM {verdicts} WHERE same
+  UNION ALL SELECT {key}, observed({cluster}) FROM {table} WHERE observed({cluster}) IS NOT NULL
+)"
+            ),
+            format!(
+                "CREATE ASSERTION {obeyed} CHECK (NOT EXISTS (
+  SELECT 1 FROM {verdicts} v {judged}
+  WHERE v.same <> (a.{cluster} = b.{cluster})
+))"
+            ),
+            format!(
+                "CREATE LEARNED FACTOR {likeness} TIMES scale AS
+SELECT f.feature, CASE f.feature
+{cases}  END AS level, p.share * CASE f.feature WHEN 'rarity' THEN p.rarity ELSE 1 END AS scale
+FROM {pairs} p {}
+  CROSS JOIN (VALUES ('prior'), ('rarity'){features}) f (feature)
+WHERE a.{cluster} = b.{cluster}",
+                self.both_rows("p")
+            ),
+        ];
+        Ok(self.add_column().into_iter().chain(statements.map(Step::Run)).collect())
+    }
+
+    /// Joins the rows `a` and `b` to a pair of their keys.
+    pub fn both_rows(&self, pair: &str) -> String {
+        let Clusters { table, key, .. } = self;
+        format!("JOIN {table} a ON a.{key} = {pair}.a JOIN {table} b ON b.{key} = {pair}.b")
+    }
+}

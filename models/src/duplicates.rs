@@ -1,0 +1,122 @@
+//! `duplicates`: which rows of a table are one thing. A cluster weighs the log odds that each of its pairs matches.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Float64Array, Int16Array, RecordBatch, StringViewArray};
+use arrow::datatypes::{Int16Type, Int64Type};
+use itertools::Itertools;
+use marginalia_linkage::{Level, Pattern, Weights};
+use marginalia_query::Rows;
+use marginalia_query::dialect::{Options, quote_identifier};
+use marginalia_query::model::{Context, Step, Trained};
+use marginalia_schema::{Catalog, Code, Derivation, Result};
+
+use crate::candidates;
+use crate::clusters::Clusters;
+use crate::request::{Request, certain};
+
+pub const OPTIONS: [&str; 2] = ["compare", "unique_within"];
+const MAX_COMPARED: usize = 32;
+
+pub fn steps(request: &Request) -> Result<Vec<Step>> {
+    let clusters = Clusters::new(request)?;
+    let mut steps = clusters.steps(&OPTIONS, &compared(request)?.into_iter().map(level).collect_vec())?;
+    if let Some(source) = source(request)?.map(quote_identifier) {
+        let (Clusters { table, key, cluster, .. }, name) = (&clusters, quote_identifier(&request.part("unique")));
+        steps.push(Step::Run(format!(
+            "CREATE ASSERTION {name} CHECK (NOT EXISTS (
+  SELECT 1 FROM {table} a JOIN {table} b ON a.{source} = b.{source} AND a.{key} < b.{key} WHERE a.{cluster} = b.{cluster}
+))"
+        )));
+    }
+    Ok(steps)
+}
+
+/// What `candidates` reads.
+pub fn texts(request: &Request) -> Result<Derivation> {
+    let (Clusters { table, key, key_column, .. }, compared, source) =
+        (Clusters::new(request)?, compared(request)?, source(request)?);
+    let columns = [key_column.name.as_str()].into_iter().chain(source).chain(compared.iter().copied()).unique();
+    let texts =
+        compared.iter().map(|it| format!("CAST({} AS TEXT) AS {}", quote_identifier(it), quote_identifier(&level(it))));
+    let (source, texts) = (source.map_or("NULL".into(), quote_identifier), texts.format(", "));
+    Ok(Derivation {
+        source: request.table.name.clone(),
+        columns: columns.map(str::to_owned).collect(),
+        partition: Vec::new(),
+        sql: format!(
+            "SELECT {key} AS \"#key\", CAST({source} AS TEXT) AS \"#source\", {texts} FROM {table} ORDER BY 1"
+        ),
+    })
+}
+
+/// `TRAIN MODEL`: the weights of the model's one learned factor.
+pub fn train(name: &str, options: &Options, context: &Context) -> Result<Trained> {
+    if let Some((option, _)) = options.first() {
+        return Err(
+            Code::INVALID_PARAMETER_VALUE.error(format!("a model of duplicates trains with no option \"{option}\""))
+        );
+    }
+    let pairs = format!("{name}_pairs");
+    let texts = context.query(&context.catalog().models[&pairs].derived[&pairs].sql)?;
+    let levels = texts.schema.fields()[2..].iter().map(|field| field.name().clone()).collect_vec();
+    let (records, _) = candidates::records(texts)?;
+    if records.count < 2 {
+        return Err(Code::DATA_EXCEPTION.error("there is nothing to train on: the table has no two rows"));
+    }
+    let (columns, mut patterns) = (levels.iter().map(|level| quote_identifier(level)).join(", "), Vec::new());
+    let grouped = format!("GROUP BY rarity, {columns} ORDER BY rarity, {columns}");
+    for batch in
+        context.query(&format!("SELECT count(*), rarity, {columns} FROM {} {grouped}", quote_identifier(&pairs)))?
+    {
+        let batch = batch?;
+        let mut columns =
+            batch.columns()[1..].iter().map(|column| column.as_primitive::<Int16Type>().iter()).collect_vec();
+        for &count in batch.column(0).as_primitive::<Int64Type>().values() {
+            let mut row = columns.iter_mut().map(|column| column.next().flatten());
+            let rarity = row.next().flatten().unwrap_or(0);
+            patterns.push((Pattern { rarity, levels: row.map(|level| Some(level? as Level)).collect() }, count as f64));
+        }
+    }
+    let weights = Weights::fit(&records, &patterns);
+    let of_levels = levels.iter().zip(&weights.levels);
+    let of_levels =
+        of_levels.flat_map(|(name, weights)| (0..).zip(*weights).map(|(level, it)| (name.as_str(), Some(level), it)));
+    let (features, levels, weights): (Vec<_>, Vec<_>, Vec<_>) =
+        [("prior", None, weights.prior), ("rarity", None, 1.0)].into_iter().chain(of_levels).multiunzip();
+    let batch = RecordBatch::try_from_iter([
+        ("feature", Arc::new(StringViewArray::from(features)) as ArrayRef),
+        ("level", Arc::new(Int16Array::from(levels))),
+        ("weight", Arc::new(Float64Array::from(weights))),
+    ])?;
+    let table = (Catalog::weights_table(&format!("{name}_likeness")), Rows::new(batch.schema(), vec![batch]));
+    Ok(Trained { examples: records.count, tables: vec![table] })
+}
+
+fn level(column: &str) -> String {
+    format!("{column}_level")
+}
+
+fn source<'a>(request: &Request<'a>) -> Result<Option<&'a str>> {
+    request.option("unique_within").map(|name| column(request, name)).transpose()
+}
+
+fn compared<'a>(request: &Request<'a>) -> Result<Vec<&'a str>> {
+    let listed = request.option("compare").unwrap_or_default().split(',').filter(|name| !name.trim().is_empty());
+    let columns: Vec<&str> = listed.map(|name| column(request, name)).try_collect()?;
+    request.table.positions(&columns)?;
+    if !(1..=MAX_COMPARED).contains(&columns.len()) {
+        let error =
+            Code::INVALID_PARAMETER_VALUE.error(format!("option \"compare\" lists from 1 to {MAX_COMPARED} columns"));
+        return Err(error.with_hint("Write WITH (compare = 'name, born, city')."));
+    }
+    Ok(columns)
+}
+
+/// A name as it is, or else as SQL would read it.
+fn column<'a>(request: &Request<'a>, name: &str) -> Result<&'a str> {
+    let name = name.trim().trim_matches('"');
+    let column =
+        certain(request.table, name).or_else(|error| certain(request.table, &name.to_lowercase()).or(Err(error)));
+    Ok(&column?.name)
+}
