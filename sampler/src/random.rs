@@ -65,7 +65,12 @@ impl Random {
     pub fn choose(&mut self, log_weights: &mut [f64]) -> usize {
         let (largest, mut total) = (log_weights.iter().copied().fold(f64::MIN, f64::max), 0.0);
         for weight in &mut *log_weights {
-            total += if *weight == largest { 1.0 } else { (*weight - largest).exp() };
+            // Most are too light to change the sum, and need no exponential.
+            total += match *weight - largest {
+                0.0 => 1.0,
+                ..-40.0 => 0.0,
+                gap => gap.exp(),
+            };
             *weight = total;
         }
         let point = self.uniform() * total;

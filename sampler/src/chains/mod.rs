@@ -22,7 +22,7 @@ use rayon::prelude::*;
 
 pub(crate) use anneal::anneal;
 pub(crate) use batch::FALSE_ALARMS;
-pub(crate) use mixing::Judge;
+pub(crate) use mixing::{Judge, Mixing};
 use net::Net;
 pub(crate) use record::{CHAIN_WORLDS, above_median};
 use start::Start;

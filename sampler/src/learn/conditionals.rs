@@ -4,6 +4,9 @@
 //! the true clusters of all the others. It becomes a variable whose values are the clusters that it could join, with
 //! the features that joining each would add. The other variables are fitted given all the true clusters. Both are exact
 //! conditionals of the model, so with enough data they give the weights that its likelihood would.
+//!
+//! In a large cluster no one member is in doubt, so that says nothing of which clusters should merge, and a single wrong
+//! label outweighs the rest. There each compared pair is fitted instead, as if its two rows were the only ones.
 
 use std::collections::BTreeMap;
 
@@ -19,6 +22,8 @@ use crate::ragged::Ragged;
 use crate::request::{Stop, poll};
 use crate::{Failure, Table};
 
+const LARGEST_SMALL_CLUSTER: usize = 8;
+
 impl Problem {
     /// `None` if it has no partitions. Members with equal targets are in one cluster, as far as links join them.
     pub(super) fn conditionals(&self, stop: Stop) -> Result<Option<Problem>, Failure> {
@@ -29,10 +34,10 @@ impl Problem {
         (0..self.term_count() as u32).try_for_each(|term| truth.check(term))?;
         let members = (0..self.sizes.len() as u32).filter(|&variable| truth.is_member(variable)).collect_vec();
         let start = || (Walker::new(self.sizes.len()), HashMap::default());
-        let choices = members
-            .par_iter()
-            .map_init(start, |(walker, residues), &member| poll(stop).map(|()| truth.choice(member, walker, residues)));
-        let choices: Vec<Choice> = choices.filter_map(Result::transpose).collect::<Result<_, _>>()?;
+        let choices = members.par_iter().map_init(start, |(walker, residues), &member| {
+            poll(stop).map(|()| truth.choices(member, walker, residues))
+        });
+        let choices = choices.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect_vec();
 
         // A member stays a variable only for the residues that read it beside others, and is held at its true value.
         let mut fitted = Problem::new(
@@ -72,6 +77,19 @@ impl Problem {
 struct Choice {
     given: Vec<f64>,
     features: Vec<Features>,
+}
+
+impl Choice {
+    fn new() -> Choice {
+        Choice { given: vec![0.0], features: Vec::new() }
+    }
+
+    /// Adds a place, given what it gains over the true one.
+    fn add(&mut self, Sum { given, weights }: Sum) {
+        let (entry, features) = (self.given.len() as u32, weights.into_iter().filter(|&(_, scale)| scale != 0.0));
+        self.features.extend(features.map(|(weight, scale)| Features { entry, weight, length: 1, scale }));
+        self.given.push(given);
+    }
 }
 
 /// A log weight: a given part, and multiples of the weights.
@@ -180,8 +198,48 @@ impl<'a> Truth<'a> {
         features.for_each(|(weight, scale)| *sum.weights.entry(weight).or_default() += sign * scale);
     }
 
-    /// `None` if the member has no other place to be.
-    fn choice(&self, member: u32, walker: &mut Walker, residues: &mut HashMap<u32, Evaluation<'a>>) -> Option<Choice> {
+    fn choices(&self, member: u32, walker: &mut Walker, residues: &mut HashMap<u32, Evaluation<'a>>) -> Vec<Choice> {
+        let is_large = |member: u32| self.clusters[self.first(member)].len() > LARGEST_SMALL_CLUSTER;
+        let compared = self.terms[member].iter().filter_map(|&term| {
+            let (Form::Table(table), scope) = (self.problem.forms[term as usize], &self.problem.scopes[term]) else {
+                return None;
+            };
+            Some((scope[usize::from(scope[0] == member)], table, scope))
+        });
+        let compared = compared.sorted_by_key(|it| it.0).collect_vec();
+        let pairs = compared
+            .chunk_by(|a, b| a.0 == b.0)
+            .filter(|it| it[0].0 < member && (is_large(member) || is_large(it[0].0)));
+        let mut choices = pairs.filter_map(|terms| self.pair(member, terms)).collect_vec();
+        if !is_large(member) || compared.is_empty() {
+            choices.extend(self.place(member, walker, residues));
+        }
+        choices
+    }
+
+    /// Whether a member is with another, given the tables and scopes that compare the two. `None` if it is bound to be.
+    fn pair(&self, member: u32, terms: &[(u32, u32, &[u32])]) -> Option<Choice> {
+        let (other, mut sum, mut choice) = (terms[0].0, Sum::default(), Choice::new());
+        let sign = if self.first(member) == self.first(other) { -1.0 } else { 1.0 };
+        for &(_, table, scope) in terms {
+            self.add_entry(&mut sum, table, self.pair_entry(scope, true)?, sign);
+            self.add_entry(&mut sum, table, self.pair_entry(scope, false)?, -sign);
+        }
+        for &term in &self.terms[member] {
+            if let Form::Tally(table) = self.problem.forms[term as usize]
+                && self.terms[other].binary_search(&term).is_ok()
+            {
+                self.add_entry(&mut sum, table, 2, sign);
+                self.add_entry(&mut sum, table, 1, -2.0 * sign);
+            }
+        }
+        let is_open = sum.given.is_finite();
+        choice.add(sum);
+        is_open.then_some(choice)
+    }
+
+    /// Which cluster a member is in. `None` if it has no other place to be.
+    fn place(&self, member: u32, walker: &mut Walker, residues: &mut HashMap<u32, Evaluation<'a>>) -> Option<Choice> {
         let (problem, own, (partition, _)) = (self.problem, self.first(member), self.places[member as usize]?);
         let partition = &problem.partitions[partition as usize];
         let is_linked = partition.links.is_some();
@@ -223,13 +281,12 @@ impl<'a> Truth<'a> {
                 Form::Residue(_) => {}
             }
         }
-        let (left, mut choice) = (sums.remove(0), Choice { given: vec![0.0], features: Vec::new() });
-        for ((entry, mut sum), &place) in (1..).zip(sums).zip(&places[1..]) {
+        let (left, mut choice) = (sums.remove(0), Choice::new());
+        for (mut sum, &place) in sums.into_iter().zip(&places[1..]) {
             left.weights.iter().for_each(|(&weight, scale)| *sum.weights.entry(weight).or_default() += scale);
             self.add_residues(&mut sum, member, place, residues);
-            choice.given.push(sum.given + left.given);
-            let features = sum.weights.into_iter().filter(|&(_, scale)| scale != 0.0);
-            choice.features.extend(features.map(|(weight, scale)| Features { entry, weight, length: 1, scale }));
+            sum.given += left.given;
+            choice.add(sum);
         }
         (places.len() > 1).then_some(choice)
     }

@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 use super::moves::{Chain, Moves};
 use super::net::Net;
 use super::state::State;
-use crate::chains::{CHAIN_WORLDS, FALSE_ALARMS, Judge, above_median};
+use super::walk::Walker;
+use crate::chains::{CHAIN_WORLDS, FALSE_ALARMS, Judge, Mixing, above_median};
 use crate::exact::Spread;
 use crate::lanes::{LANES, Lanes, each};
 use crate::random::{Random, Stream};
@@ -16,12 +17,22 @@ use crate::{BATCH_WORLDS, Diagnosis, Mask, Method, Proposal, Request};
 
 /// Kept worlds' worth of sweeps in which a chain settles, and then as many in which it forgets how.
 const SETTLING_WORLDS: usize = 12;
-/// A sweep of fewer variables than this is so cheap that two are made for each world, and on one thread.
+/// The most runs for one batch, the autocorrelation time that needs no other, and the most visits that a sweep of one
+/// may make for each member.
+const RUNS: usize = 5;
+const GOOD_TIME: f64 = 1.6;
+const MEAN_VISITS: usize = 20;
+/// One run multiplies a member's visits by at most this, and does so with this chance though it mixes well.
+const MOST_SHORTFALL: f64 = 12.0;
+const NEEDLESS_VISITS: f64 = 1e-3;
+/// Fewer variables than this are swept on one thread.
 const FEW_VARIABLES: u32 = 256;
 /// The starts that a chain tries before it gives up on finding a possible world.
 const STARTS: usize = 6;
 /// No more effort is asked for beyond this level.
 const LAST_EFFORT: u32 = 5;
+/// A start with too many together follows every link that weighs more than this.
+const WEAK: f64 = -1.0;
 const ANNEALED_CHAINS: usize = 4;
 /// The inverse temperatures of annealing, for as many sweeps each as it takes to settle.
 const COOLING: [f64; 4] = [1.0, 2.0, 5.0, 100.0];
@@ -30,6 +41,8 @@ const COOLING: [f64; 4] = [1.0, 2.0, 5.0, 100.0];
 type Trace = SmallVec<[(u32, u64); 1]>;
 
 /// `None` if no possible world was found.
+///
+/// Most members are never in doubt. So if the chains mix poorly they run again, with more visits to the slow ones.
 pub(super) fn draw(
     net: &Net,
     request: &Request,
@@ -37,54 +50,114 @@ pub(super) fn draw(
     emit: &mut dyn FnMut(u32, &Spread),
 ) -> Result<Option<Diagnosis>, Failure> {
     let Request { options, effort, stop, .. } = *request;
-    let is_small = net.len() < FEW_VARIABLES;
-    let usual = 4usize.pow(effort.min(LAST_EFFORT)) << usize::from(is_small);
-    let thinning = options.thinning.map_or(usual, |sweeps| sweeps.max(1) as usize);
-    let burn_in = options.burn_in.map_or(2 * SETTLING_WORLDS * usual, |sweeps| sweeps as usize);
-    let moves = if options.proposal == Proposal::Auto { Moves::All } else { Moves::Single };
-    let run = |(number, seed): (usize, u64)| {
-        let Some(mut chain) = start(net, number, seed, burn_in / 2, stop)? else { return Ok(None) };
-        advance(&mut chain, moves, burn_in / 2, stop)?;
-        let (mut traces, mut weights, mut world) = (vec![Trace::new(); net.len() as usize], Vec::new(), Vec::new());
-        for time in 0..CHAIN_WORLDS {
-            advance(&mut chain, moves, thinning, stop)?;
-            weights.push(chain.state.log_weight());
-            chain.state.world(&mut world);
-            for (trace, value) in traces.iter_mut().zip(world.drain(..)) {
-                match trace.iter_mut().find(|taken| taken.0 == value) {
-                    Some(taken) => taken.1 |= 1 << time,
-                    None => trace.push((value, 1 << time)),
+    let usual = 4usize.pow(effort.min(LAST_EFFORT));
+    let schedule = Schedule {
+        moves: if options.proposal == Proposal::Auto { Moves::All } else { Moves::Single },
+        thinning: options.thinning.map_or(usual, |sweeps| sweeps.max(1) as usize),
+        burn_in: options.burn_in.map_or(2 * SETTLING_WORLDS * usual, |sweeps| sweeps as usize),
+    };
+    let (mut visits, mut runs_left) = (vec![1; net.len() as usize], if options.thinning.is_some() { 1 } else { RUNS });
+    loop {
+        let passes = 1..visits.iter().copied().max().unwrap_or(1);
+        let focus =
+            passes.flat_map(|pass| visits.iter().positions(move |&it| it > pass)).map(|it| it as u32).collect_vec();
+        let Some(run) = Run::new(net, schedule, &focus, random, stop)? else { return Ok(None) };
+        let (mixing, slow) = run.judge(net);
+        runs_left -= 1;
+        if runs_left == 0 || slow.is_empty() || !add_visits(net, slow, &mut visits) {
+            (0..net.len()).for_each(|variable| emit(variable, &run.spread(variable)));
+            return Ok(Some(Diagnosis {
+                method: if schedule.moves == Moves::All { Method::SplitMerge } else { Method::SingleSite },
+                chains: LANES as u32,
+                thinning: schedule.thinning as u32,
+                effective_worlds: (BATCH_WORLDS as f64 / mixing.time) as f32,
+                agree: mixing.agree,
+                improvable: options.thinning.is_none() && effort < LAST_EFFORT,
+            }));
+        }
+    }
+}
+
+/// Multiplies the visits to slow members, and to their neighbours, which anchor their moves. False if they are too many.
+fn add_visits(net: &Net, slow: Vec<(u32, f64)>, visits: &mut [usize]) -> bool {
+    let before = visits.to_vec();
+    for (member, shortfall) in slow {
+        let wanted = (before[member as usize] as f64 * shortfall.clamp(3.0, MOST_SHORTFALL)) as usize;
+        net.links(member).chain([member]).for_each(|it| visits[it as usize] = wanted.max(visits[it as usize]));
+    }
+    net.members().map(|member| visits[member as usize]).sum::<usize>()
+        <= MEAN_VISITS * net.members().count().max(FEW_VARIABLES as usize)
+}
+
+#[derive(Clone, Copy)]
+struct Schedule {
+    moves: Moves,
+    thinning: usize,
+    burn_in: usize,
+}
+
+/// What each chain kept: each variable's trace, and each world's log weight.
+struct Run(Vec<(Vec<Trace>, Vec<f64>)>);
+
+impl Run {
+    fn new(
+        net: &Net,
+        schedule: Schedule,
+        focus: &[u32],
+        random: &mut Random,
+        stop: Stop,
+    ) -> Result<Option<Run>, Failure> {
+        let Schedule { moves, thinning, burn_in } = schedule;
+        let run = |(number, seed): (usize, u64)| {
+            let Some(mut chain) = start(net, number, seed, burn_in / 2, stop)? else { return Ok(None) };
+            chain.focus = focus;
+            advance(&mut chain, moves, burn_in / 2, stop)?;
+            let (mut traces, mut weights, mut world) = (vec![Trace::new(); net.len() as usize], Vec::new(), Vec::new());
+            for time in 0..CHAIN_WORLDS {
+                advance(&mut chain, moves, thinning, stop)?;
+                weights.push(chain.state.log_weight());
+                chain.state.world(&mut world);
+                for (trace, value) in traces.iter_mut().zip(world.drain(..)) {
+                    match trace.iter_mut().find(|taken| taken.0 == value) {
+                        Some(taken) => taken.1 |= 1 << time,
+                        None => trace.push((value, 1 << time)),
+                    }
                 }
             }
-        }
-        Ok(Some((traces, weights)))
-    };
-    let seeds = (0..LANES).map(|_| random.word()).collect_vec();
-    let runs = seeds.into_par_iter().enumerate().with_min_len(if is_small { LANES } else { 1 }).map(run);
-    let Some(runs) = runs.collect::<Result<Option<Vec<_>>, Failure>>()? else { return Ok(None) };
+            Ok(Some((traces, weights)))
+        };
+        let seeds = (0..LANES).map(|_| random.word()).collect_vec();
+        let together = if net.len() < FEW_VARIABLES { LANES } else { 1 };
+        let chains = seeds.into_par_iter().enumerate().with_min_len(together).map(run);
+        Ok(chains.collect::<Result<Option<_>, Failure>>()?.map(Run))
+    }
 
-    let weights = (0..CHAIN_WORLDS).map(|time| Lanes(each(|lane| runs[lane].1[time]))).collect_vec();
-    let (mut statistics, mut spread) = (vec![above_median(&weights)], Spread::new());
-    for variable in 0..net.len() {
-        let taken =
-            (0..LANES).flat_map(|lane| runs[lane].0[variable as usize].iter().map(move |it| (it.0, lane, it.1)));
-        spread.clear();
+    fn spread(&self, variable: u32) -> Spread {
+        let traces = self.0.iter().map(|chain| &chain.0[variable as usize]).enumerate();
+        let taken = traces.flat_map(|(lane, trace)| trace.iter().map(move |&(value, worlds)| (value, lane, worlds)));
+        let mut spread = Spread::new();
         for (value, lane, worlds) in taken.sorted_unstable() {
             spread.extend(spread.last().is_none_or(|last| last.0 != value).then_some((value, Mask::NONE)));
             spread.last_mut().expect("just pushed").1.0[lane] = worlds;
         }
-        statistics.extend(spread.iter().map(|taken| taken.1).filter(Judge::watches));
-        emit(variable, &spread);
+        spread
     }
-    let mixing = Judge::new(&statistics, FALSE_ALARMS).all(&statistics);
-    Ok(Some(Diagnosis {
-        method: if moves == Moves::All { Method::SplitMerge } else { Method::SingleSite },
-        chains: LANES as u32,
-        thinning: thinning as u32,
-        effective_worlds: (BATCH_WORLDS as f64 / mixing.time) as f32,
-        agree: mixing.agree,
-        improvable: options.thinning.is_none() && effort < LAST_EFFORT,
-    }))
+
+    /// The worst mixing; and the members whose own is poor, each with the times more sweeps that it needs.
+    fn judge(&self, net: &Net) -> (Mixing, Vec<(u32, f64)>) {
+        let watched = |variable| self.spread(variable).into_iter().map(move |(_, worlds)| (variable, worlds));
+        let (owners, mut statistics): (Vec<u32>, Vec<Mask>) =
+            (0..net.len()).flat_map(watched).filter(|it| Judge::watches(&it.1)).unzip();
+        statistics
+            .push(above_median(&(0..CHAIN_WORLDS).map(|time| Lanes(each(|lane| self.0[lane].1[time]))).collect_vec()));
+        let (judge, keener) = (Judge::new(&statistics, FALSE_ALARMS), Judge::new(&[], NEEDLESS_VISITS));
+        let mixing = judge.all(&statistics);
+        let slow =
+            owners.into_iter().zip(statistics.chunks(1)).filter(|(owner, _)| net.places[*owner as usize].is_some());
+        let slow = slow.map(|(member, statistic)| (member, keener.all(statistic).shortfall()));
+        let is_poor = !mixing.agree || mixing.time > GOOD_TIME;
+        (mixing, slow.filter(|it| is_poor && it.1 > 1.0).collect())
+    }
 }
 
 /// The best world of a few chains that are cooled until they stop.
@@ -113,9 +186,20 @@ pub(super) fn find(net: &Net, stop: Stop) -> Result<Option<()>, Failure> {
 fn start<'a>(net: &'a Net, number: usize, seed: u64, sweeps: usize, stop: Stop) -> Result<Option<Chain<'a>>, Failure> {
     let mut chain = Chain::new(net, Random::new(seed, Stream::Search));
     for attempt in 0..STARTS {
-        if (number + attempt) % 2 == 1 {
-            // Two members that must be together may have only weak links between them.
-            gather(&mut chain.state, if attempt < 2 { 0.0 } else { f64::NEG_INFINITY });
+        match ((number + attempt) % 2, attempt) {
+            (0, _) => {}
+            (_, 0 | 1) => gather(&mut chain, |state, member| {
+                net.links[member]
+                    .iter()
+                    .filter(|link| state.strength(link.pair) > WEAK)
+                    .map(|link| link.other)
+                    .collect()
+            }),
+            // Two members that must be together may be far apart.
+            _ => {
+                let mut walker = Walker::new(net.len() as usize);
+                gather(&mut chain, |_, member| walker.walk(&[member], |it| net.links(it), |_| false).to_vec())
+            }
         }
         for variable in (0..net.len()).filter(|&variable| !net.priors[variable].is_empty()) {
             chain.state.set(variable, chain.random.below(net.priors[variable].len()) as u32);
@@ -132,18 +216,16 @@ fn start<'a>(net: &'a Net, number: usize, seed: u64, sweeps: usize, stop: Stop) 
     Ok(None)
 }
 
-/// From members that are all alone, joins those that links of more than some strength lead to.
-fn gather(state: &mut State, least: f64) {
-    let net = state.net;
-    let mut walker = super::Walker::new(net.len() as usize);
-    for member in net.members() {
-        let slot = state.slot(member);
-        if state.clusters[slot as usize].members.len() == 1 {
-            let strong = |it: u32| {
-                net.bonds[it].iter().filter(|bond| bond.is_link && state.strength(bond.pair) > least).map(|it| it.other)
-            };
-            let mut changes = walker.walk(&[member], strong, |_| false).iter().map(|&it| (it, slot)).collect_vec();
-            state.relocate(&mut changes);
+/// From members that are all alone: each that still is, from a random one on, takes those of its `followers` that are.
+fn gather(Chain { state, random, .. }: &mut Chain, mut followers: impl FnMut(&State, u32) -> Vec<u32>) {
+    let mut members = state.net.members().collect_vec();
+    let first = random.below(members.len());
+    members.rotate_left(first);
+    for member in members {
+        let is_alone = |member: &u32| state.clusters[state.slot(*member) as usize].members.len() == 1;
+        if is_alone(&member) {
+            let changes = followers(state, member).into_iter().filter(is_alone).map(|it| (it, state.slot(member)));
+            state.relocate(&mut changes.collect_vec());
         }
     }
 }

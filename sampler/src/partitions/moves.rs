@@ -1,7 +1,5 @@
 //! Moves of members. Each leaves invariant the distribution whose log weights are the net's times `beta`.
 
-use std::f64::consts::LN_2;
-
 use super::net::Net;
 use super::paths::Filter;
 use super::state::State;
@@ -12,8 +10,14 @@ use crate::random::Random;
 const LONGEST_ODDS: f64 = 16.0;
 /// The log odds against the side to which a member has no link yet.
 const UNLINKED_ODDS: f64 = 3.0;
-/// How many times more often a chain that is still settling tries to merge.
-const EAGERNESS: usize = 16;
+/// About how often in a sweep a doubtful cluster, or pair of clusters, is tried for a split or a merge.
+const TRIES: f64 = 8.0;
+/// The share of those tries that even the most decided link gets.
+const LEAST_DOUBT: f64 = 0.03;
+/// Two clusters are proposed to merge with this chance, and else to be divided anew.
+const MERGE_CHANCE: f64 = 0.7;
+/// About how often in a sweep two clusters of rivals are divided anew.
+const RIVAL_TRIES: usize = 2;
 const NONE: u32 = u32::MAX;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -21,7 +25,7 @@ pub(super) enum Moves {
     /// One variable at a time.
     Single,
     All,
-    /// All, but merges are tried more often than splits. It is quicker to a good world, and not invariant.
+    /// All, but every link between clusters counts as doubtful. It is quicker to a good world, and not invariant.
     Eager,
 }
 
@@ -29,6 +33,8 @@ pub(super) struct Chain<'a> {
     pub state: State<'a>,
     pub random: Random,
     pub beta: f64,
+    /// Members that a sweep visits again, once for each time that they are listed.
+    pub focus: &'a [u32],
     walker: Walker,
     filter: Filter,
     /// Slots that a member has bonds into, with their total strength and whether one is a link; and each slot's place
@@ -60,6 +66,7 @@ impl<'a> Chain<'a> {
             counts: vec![[0; 2]; net.censuses.len()],
             walker: Walker::new(count),
             beta: 1.0,
+            focus: &[],
             state,
             random,
             filter,
@@ -73,15 +80,49 @@ impl<'a> Chain<'a> {
         for path in &net.paths {
             self.filter.redraw(&mut self.state, path, self.beta, &mut self.random);
         }
-        for member in net.members() {
+        for member in net.members().chain(self.focus.iter().copied()) {
             self.reseat(member);
             if !net.is_linked(member) {
                 self.wander(member);
             }
             if moves != Moves::Single {
-                self.split_or_merge(member, if moves == Moves::Eager { EAGERNESS } else { 1 });
+                self.regroup(member, moves == Moves::Eager);
             }
         }
+    }
+
+    /// Tries splits and merges around a member, most of all across links that weigh little either way. The chance of a
+    /// try hangs only on what it leaves as it is: other variables, and the union of the two clusters.
+    pub fn regroup(&mut self, member: u32, is_eager: bool) {
+        let net = self.state.net;
+        let links = &net.links[member];
+        for link in &links[..links.partition_point(|link| link.other < member)] {
+            let (size, is_apart) =
+                (self.union_size(member, link.other), self.state.slot(member) != self.state.slot(link.other));
+            let doubt = if is_eager && is_apart { 1.0 } else { 1.0 / (1.0 + self.state.strength(link.pair).powi(2)) };
+            if self.random.uniform() * ((size * size.min(links.len())) as f64) < TRIES * (doubt + LEAST_DOUBT) {
+                self.split_or_merge(member, link.other, MERGE_CHANCE);
+            }
+        }
+        // Rivals trade the members that lie between them.
+        if let Some(rival) = net.rival(member, &mut self.random)
+            && self.state.slot(rival) != self.state.slot(member)
+            && self.random.below(self.union_size(member, rival)) < RIVAL_TRIES
+        {
+            self.split_or_merge(member, rival, 0.0);
+        }
+        if let Some(fellow) = (!net.is_linked(member)).then(|| net.fellow(member, &mut self.random))
+            && fellow != member
+            && self.random.below(self.union_size(member, fellow)) == 0
+        {
+            self.split_or_merge(member, fellow, MERGE_CHANCE);
+        }
+    }
+
+    #[inline]
+    fn union_size(&self, a: u32, b: u32) -> usize {
+        let size = |member| self.state.clusters[self.state.slot(member) as usize].members.len();
+        if self.state.slot(a) == self.state.slot(b) { size(a) } else { size(a) + size(b) }
     }
 
     /// Gibbs: given how the others are clustered, a member is alone or joins a cluster that it has a link to.
@@ -141,18 +182,13 @@ impl<'a> Chain<'a> {
     }
 
     /// Sequentially allocated split and merge (Dahl, 2003). If two anchors share a cluster, it is split between them.
-    /// Otherwise their clusters are merged or divided anew, with even chances.
-    pub fn split_or_merge(&mut self, first: u32, eagerness: usize) {
+    /// Otherwise their clusters are merged or divided anew.
+    fn split_or_merge(&mut self, first: u32, second: u32, merge_chance: f64) {
         let net = self.state.net;
-        let Some(second) = net.guide(first, &mut self.random) else { return };
         let mut slots = [first, second].map(|anchor| self.state.slot(anchor));
         let together = slots[0] == slots[1];
         let clusters = slots[..2 - usize::from(together)].iter().map(|&it| &self.state.clusters[it as usize].members);
-        // The union is the same before and after, so trying large ones less often leaves the ratio as it is.
-        if self.random.below(clusters.clone().map(|it| it.len()).sum()) >= if together { 1 } else { eagerness } {
-            return;
-        }
-        // Nor does the order depend on more than the union.
+        // The order depends only on the union, so the way back has the same.
         let order = if net.is_linked(first) {
             let inside = |member| net.links(member).filter(|&other| slots.contains(&self.state.slot(other)));
             self.walker.walk(&[first, second], inside, |_| false).to_vec()
@@ -161,13 +197,14 @@ impl<'a> Chain<'a> {
             order.sort_unstable_by_key(|&member| (member != first, member != second, member));
             order
         };
-        let merges = !together && self.random.below(2) == 0;
+        let merges = !together && self.random.uniform() < merge_chance;
         let old = if together { Division::default() } else { self.divide(&order, Some(slots[1])) };
         let new = if merges { Division::default() } else { self.divide(&order, None) };
         slots[1] = if together { self.state.empty_slot() } else { slots[usize::from(!merges)] };
         let mut changes: Vec<_> = order.iter().map(|&it| (it, slots[self.sides[it as usize] as usize])).collect();
 
-        let proposal = old.chance - new.chance + LN_2 * (f64::from(merges) - f64::from(together));
+        let chance = |is_merged: bool| if is_merged { merge_chance.ln() } else { 0.0 };
+        let proposal = old.chance - new.chance + chance(together) - chance(merges);
         let needed = (self.random.uniform().ln() - proposal) / self.beta;
         let is_worth_it = net.reads_members || old.cut - new.cut > needed;
         if is_worth_it && (merges || !net.is_linked(first) || self.are_sides_connected(&order)) {

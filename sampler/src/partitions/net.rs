@@ -49,6 +49,8 @@ pub(super) struct Net<'a> {
     pub places: Vec<Option<(u32, u32)>>,
     /// By member, in the order of the other members.
     pub bonds: Ragged<Bond>,
+    /// Those of them that are links.
+    pub links: Ragged<Bond>,
     /// For the graph's variables and then the pairs. A member has none.
     pub priors: Ragged<f64>,
     /// Tables of two or more variables, but for those along `paths`, and each variable's.
@@ -119,6 +121,7 @@ impl<'a> Net<'a> {
             censuses_of: owners(count, censuses.iter().map(|census| census.members)),
             blocks,
             places,
+            links: Ragged::from_rows(bonds.rows().map(|bonds| bonds.iter().copied().filter(|bond| bond.is_link))),
             bonds,
             priors,
             terms,
@@ -144,16 +147,13 @@ impl<'a> Net<'a> {
     }
 
     pub fn links(&self, member: u32) -> impl Iterator<Item = u32> {
-        self.bonds[member].iter().filter(|bond| bond.is_link).map(|bond| bond.other)
+        self.links[member].iter().map(|link| link.other)
     }
 
-    /// Another member that this one might be with, drawn without regard to any world.
-    pub fn guide(&self, member: u32, random: &mut Random) -> Option<u32> {
-        let bonds = &self.bonds[member];
-        if self.is_linked(member) || !bonds.is_empty() && random.below(2) == 0 {
-            return bonds.get(random.below(bonds.len())).filter(|bond| bond.is_link).map(|bond| bond.other);
-        }
-        Some(self.fellow(member, random)).filter(|&other| other != member)
+    /// A member that competes with this one for their common neighbour, drawn without regard to any world.
+    pub fn rival(&self, member: u32, random: &mut Random) -> Option<u32> {
+        let mut step = |from: u32| self.links[from].get(random.below(self.links[from].len())).map(|link| link.other);
+        step(member).and_then(step)
     }
 
     /// A member of one of this one's censuses, maybe itself. A block without links is a census too.

@@ -134,7 +134,7 @@ fn every_move_is_invariant() {
     let step = |name: &str, chain: &mut Chain, member: u32| match name {
         "reseat" => chain.reseat(member),
         "wander" if !chain.state.net.is_linked(member) => chain.wander(member),
-        "split or merge" => (0..3).for_each(|_| chain.split_or_merge(member, 1)),
+        "split or merge" => chain.regroup(member, false),
         "sweep" if member == 0 => chain.sweep(Moves::All),
         _ => {}
     };
