@@ -3,13 +3,15 @@
 import { records } from "./api.js";
 
 /**
- * @typedef {{name: string, type: string, values: string[] | null}} Column `values` is null unless it is uncertain.
+ * @typedef {{name: string, type: string, values: string[] | null, model: string | null}} Column
+ * `values` is null unless it is uncertain, and empty if it holds clusters.
  * @typedef {{name: string, kind: "table" | "view" | "live view", definition: string | null, columns: Column[], key: string[]}} Relation
  * @typedef {{table: Relation, column: Column}} Subject An uncertain column.
  */
 
 const COLUMNS = `
-  SELECT c.table_name, c.column_name, c.data_type, c.uncertain_values, v.view_definition, m.matviewname, k.place
+  SELECT c.table_name, c.column_name, c.data_type, c.uncertain_values, c.model_name,
+         v.view_definition, m.matviewname, k.place
   FROM information_schema.columns c
   LEFT JOIN information_schema.views v ON v.table_name = c.table_name AND v.table_schema = c.table_schema
   LEFT JOIN pg_catalog.pg_matviews m ON m.matviewname = c.table_name
@@ -29,7 +31,12 @@ export async function readCatalog(signal) {
     name,
     kind: rows[0].matviewname ? "live view" : rows[0].view_definition ? "view" : "table",
     definition: rows[0].view_definition,
-    columns: rows.map((row) => ({ name: row.column_name, type: row.data_type, values: row.uncertain_values })),
+    columns: rows.map((row) => ({
+      name: row.column_name,
+      type: row.data_type,
+      values: row.uncertain_values,
+      model: row.model_name,
+    })),
     key: rows
       .filter((row) => row.place)
       .sort((a, b) => a.place - b.place)
@@ -37,11 +44,11 @@ export async function readCatalog(signal) {
   }));
 }
 
-/** @type {(catalog: Relation[]) => Subject[]} */
-export const subjectsOf = (catalog) =>
+/** @type {(catalog: Relation[], isWanted?: (column: Column) => boolean) => Subject[]} */
+export const subjectsOf = (catalog, isWanted = ({ values }) => values?.length > 0) =>
   catalog
     .filter((table) => table.kind === "table")
-    .flatMap((table) => table.columns.filter((column) => column.values).map((column) => ({ table, column })));
+    .flatMap((table) => table.columns.filter(isWanted).map((column) => ({ table, column })));
 
 /** @type {(table: Relation, name: string) => boolean} */
 export const hasColumn = (table, name) => table.columns.some((column) => column.name === name && !column.values);

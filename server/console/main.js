@@ -2,6 +2,7 @@
 
 import { readCatalog } from "./catalog.js";
 import { element } from "./dom.js";
+import { clustersPage } from "./pages/clusters.js";
 import { documentsPage } from "./pages/documents.js";
 import { loadPage } from "./pages/load.js";
 import { queryPage } from "./pages/query.js";
@@ -22,6 +23,7 @@ const PAGES = [
   { name: "views", title: "Live views", build: viewsPage },
   { name: "documents", title: "Documents", build: documentsPage },
   { name: "review", title: "Review", build: reviewPage },
+  { name: "clusters", title: "Clusters", build: clustersPage },
   { name: "load", title: "Load and train", build: loadPage },
 ];
 

@@ -164,3 +164,17 @@ test("any table can be reviewed, whatever its names and key", async () => {
   await page.getByText("No cell is in doubt.").waitFor();
   assert.deepEqual(await sql(`SELECT observed("Is It?") FROM ${table}`), [[true]]);
 });
+
+test("a doubtful pair is settled with a button", async () => {
+  await sql(await readFile(`${__dirname}/../../examples/customers.sql`, "utf8"));
+  await open("Clusters");
+  await card("Largest clusters").getByRole("cell", { name: "Margaret Okafor" }).first().waitFor();
+  const pair = card("Doubtful pairs").locator(".cluster").first();
+  const keys = [await pair.locator("td").first().textContent(), await pair.locator("tr + tr td").first().textContent()];
+  await screenshot(page, "clusters");
+  await Promise.all([
+    page.waitForResponse((it) => it.request().postData()?.includes("INSERT")),
+    pair.getByRole("button", { name: "Different" }).click(),
+  ]);
+  assert.deepEqual((await sql("SELECT * FROM people_verdicts")).at(-1), [...keys.map(Number), false]);
+});

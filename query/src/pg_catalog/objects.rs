@@ -36,6 +36,8 @@ pub struct Relation {
     pub definition: Option<String>,
     /// For a key: itself, and its table's place among the relations.
     pub key: Option<(Key, usize)>,
+    /// Columns, and the models that are on them. A model comes before its parts.
+    models: Vec<(String, String)>,
     has_keys: bool,
     rows: Option<usize>,
 }
@@ -51,7 +53,9 @@ impl Objects {
     pub fn new(snapshot: &Snapshot, role: Role, settings: Vec<(String, String)>) -> Self {
         let (catalog, mut relations) = (snapshot.catalog(), Vec::new());
         for table in catalog.tables.values().filter(|_| role == Role::Owner) {
-            let (place, relation) = (relations.len(), table_relation(table));
+            let models = catalog.models.iter().filter(|(_, model)| model.on.0 == table.name);
+            let models = models.map(|(name, model)| (model.on.1.clone(), name.clone())).collect();
+            let (place, relation) = (relations.len(), Relation { models, ..table_relation(table) });
             let keys = table.keys().iter().map(|key| Relation {
                 schema: relation.schema,
                 name: key.name.clone(),
@@ -106,16 +110,20 @@ impl Objects {
     }
 
     fn attributes(&self) -> Result<RecordBatch> {
-        struct Attribute<'a>(i32, i32, &'a Column, PostgresType);
+        struct Attribute<'a>(i32, i32, &'a Column, PostgresType, Option<&'a String>);
         let numbered = self.relations.iter().flat_map(|relation| {
             let columns = relation.columns.iter().zip(1..);
-            columns.map(|(column, number)| Attribute(relation.oid, number, column, PostgresType::of(&column.data_type)))
+            columns.map(|(column, number)| {
+                let model = relation.models.iter().find(|model| model.0 == column.name).map(|model| &model.1);
+                Attribute(relation.oid, number, column, PostgresType::of(&column.data_type), model)
+            })
         });
         let all = &numbered.collect::<Vec<_>>();
         let mut values = ListBuilder::new(StringBuilder::new());
         values.extend(all.iter().map(|it| {
-            let domain = it.2.domain.as_ref()?;
-            Some((0..domain.len()).map(move |index| array_value_to_string(domain, index).ok()))
+            let values =
+                it.2.domain.iter().flat_map(|all| (0..all.len()).map(|at| array_value_to_string(all, at).ok()));
+            it.2.is_uncertain().then_some(values)
         }));
         let identity = |column: &Column| column.identity.map_or("", |identity| if identity.always { "a" } else { "d" });
         batch([
@@ -131,6 +139,7 @@ impl Objects {
             ("identity", texts(all, |it| Some(identity(it.2)))),
             ("description", texts(all, |it| description(it.2))),
             ("uncertain_values", Arc::new(values.finish())),
+            ("model_name", texts(all, |it| it.4)),
         ])
     }
 

@@ -104,7 +104,7 @@ SELECT current_database() AS table_catalog, r.schema_name AS table_schema, r.nam
        CASE WHEN type_oid = 1700 THEN (modifier - 4) % 65536 END::int AS numeric_scale,
        'pg_catalog' AS udt_schema, t.typname AS udt_name,
        CASE identity WHEN '' THEN 'NO' ELSE 'YES' END AS is_identity, 'NEVER' AS is_generated,
-       uncertain_values
+       uncertain_values, model_name
 FROM objects.attributes a JOIN objects.relations r ON r.oid = a.relation
 JOIN objects.types t ON t.oid = a.type_oid;
 

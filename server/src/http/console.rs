@@ -22,6 +22,7 @@ const FILES: &[(&str, &str)] = &files![
     "format.js",
     "icon.svg",
     "main.js",
+    "pages/clusters.js",
     "pages/documents.js",
     "pages/load.js",
     "pages/query.js",
