@@ -3,15 +3,19 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int16Array, RecordBatch, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int16Array, Int64Array, RecordBatch, UInt32Array,
+};
 use arrow::compute::{concat_batches, take};
 use arrow::datatypes::DataType;
 use itertools::Itertools;
-use marginalia_linkage::{Field, Pair, Records};
+use marginalia_linkage::{Field, Pair, Phrases, Records};
 use marginalia_query::Rows;
 use marginalia_query::dialect::CreateModel;
 use marginalia_query::model::{Context, Step};
 use marginalia_schema::{Progress, Result, assign};
+
+use rayon::prelude::*;
 
 use crate::clusters::Clusters;
 use crate::request::{Holds, Request};
@@ -31,10 +35,12 @@ pub fn steps(statement: &CreateModel, context: &Context) -> Result<Vec<Step>> {
     Ok(add_column.into_iter().chain([Step::Compute(statement.name.clone(), derivation)]).collect())
 }
 
-/// The rows of that query, and their keys.
-pub fn records(rows: Rows) -> Result<(Records, ArrayRef)> {
-    let schema = rows.schema.clone();
-    let rows = concat_batches(&schema, &rows.collect::<Result<Vec<_>>>()?)?;
+pub fn in_one_batch(rows: Rows) -> Result<RecordBatch> {
+    Ok(concat_batches(&rows.schema.clone(), &rows.collect::<Result<Vec<_>>>()?)?)
+}
+
+/// From the rows of that query.
+pub fn records(rows: &RecordBatch) -> Result<Records> {
     let texts: Vec<ArrayRef> = rows.columns()[1..].iter().map(|it| assign(it, &DataType::Utf8View)).try_collect()?;
     let mut numbers = HashMap::new();
     let sources = texts[0].as_string_view().iter().map(|source| {
@@ -43,27 +49,38 @@ pub fn records(rows: Rows) -> Result<(Records, ArrayRef)> {
     });
     let sources = (texts[0].null_count() < texts[0].len()).then(|| sources.collect());
     let fields = texts[1..].iter().map(|texts| Field::new(texts.as_string_view().iter())).collect();
-    Ok((Records::new(fields, sources), rows.column(0).clone()))
+    Ok(Records::new(fields, sources))
 }
 
-/// The keys `a` and `b` of each pair, its `share` and `rarity`, and its levels.
+/// The keys `a` and `b` of each pair, whether it is a `candidate`, its `share` and `rarity`, and its levels. For
+/// citations, `a_found` and `b_found` have a bit for each phrase of that one which the other has.
 pub fn pairs(rows: Rows, context: &Context) -> Result<Rows> {
-    let (schema, control) = (rows.schema.clone(), context.control());
+    let (mut rows, control) = (in_one_batch(rows)?, context.control());
+    let phrases = rows.schema().index_of(citations::PHRASES).ok().map(|column| rows.remove_column(column));
     control.progress(Progress { task: "finding pairs", done: 0, total: 1 });
-    let (records, keys) = records(rows)?;
-    let pairs = records.pairs(&|| control.check().is_err()).unwrap_or_default();
+    let (schema, keys) = (rows.schema(), rows.column(0));
+    let pairs = records(&rows)?.pairs(&|| control.check().is_err()).unwrap_or_default();
     control.check()?;
-    let side = |side: usize| take(&keys, &UInt32Array::from_iter_values(pairs.iter().map(|it| it.records[side])), None);
+    let side = |side: usize| take(keys, &UInt32Array::from_iter_values(pairs.iter().map(|it| it.records[side])), None);
     let small =
         |value: &dyn Fn(&Pair) -> Option<i16>| Arc::new(Int16Array::from_iter(pairs.iter().map(value))) as ArrayRef;
     let mut columns = vec![
         ("a", side(0)?),
         ("b", side(1)?),
+        ("candidate", Arc::new(BooleanArray::from_iter(pairs.iter().map(|pair| Some(pair.is_candidate))))),
         ("share", Arc::new(Float64Array::from_iter_values(pairs.iter().map(|pair| pair.share)))),
         ("rarity", small(&|pair| Some(pair.pattern.rarity))),
     ];
     for (at, field) in schema.fields()[2..].iter().enumerate() {
         columns.push((field.name(), small(&|pair| pair.pattern.levels[at].map(i16::from))));
+    }
+    if let Some(texts) = phrases.map(|texts| assign(&texts, &DataType::Utf8View)).transpose()? {
+        let phrases = Phrases::new(texts.as_string_view().iter().map(Option::unwrap_or_default));
+        for (side, name) in ["a_found", "b_found"].into_iter().enumerate() {
+            let found: Vec<i64> =
+                pairs.par_iter().map(|it| phrases.found(it.records[side], it.records[1 - side])).collect();
+            columns.push((name, Arc::new(Int64Array::from(found))));
+        }
     }
     let batch = RecordBatch::try_from_iter(columns)?;
     Ok(Rows::new(batch.schema(), vec![batch]))

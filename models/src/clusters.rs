@@ -37,9 +37,8 @@ impl<'a> Clusters<'a> {
         self.request.declared().is_none().then_some(Step::Run(sql))
     }
 
-    /// All but the factors of a model's own. Its pairs are a model of `candidates`, with those of its options that
-    /// are `passed`, and their table has these `levels`.
-    pub fn steps(&self, passed: &[&str], levels: &[String]) -> Result<Vec<Step>> {
+    /// All but the learned factors. The pairs are a model of `candidates`, with those options that are `passed`.
+    pub fn steps(&self, passed: &[&str]) -> Result<Vec<Step>> {
         let (Clusters { table, key, cluster, pairs, request, .. }, own) = (self, self.request.statement);
         if request.context.catalog().along(&request.table.name, request.column).is_some() {
             let along = Catalog::along_name(&request.table.name, request.column);
@@ -49,12 +48,8 @@ impl<'a> Clusters<'a> {
         let options = own.options.iter().filter(|(name, _)| passed.contains(&name.as_str())).cloned().collect();
         let candidates =
             CreateModel { name: request.part("pairs"), using: "candidates".into(), options, on: own.on.clone() };
-        let [verdicts, obeyed, likeness] =
-            ["verdicts", "obeyed", "likeness"].map(|it| quote_identifier(&request.part(it)));
+        let [verdicts, obeyed] = ["verdicts", "obeyed"].map(|it| quote_identifier(&request.part(it)));
         let (key_type, judged) = (type_name(&self.key_column.data_type), self.both_rows("v"));
-        let named = levels.iter().map(|level| (quote_literal(level), quote_identifier(level))).collect_vec();
-        let cases = named.iter().map(|(text, column)| format!("    WHEN {text} THEN p.{column}\n")).join("");
-        let features = named.iter().map(|(text, _)| format!(", ({text})")).join("");
         let statements = [
             statement(&candidates),
             format!(
@@ -62,7 +57,7 @@ impl<'a> Clusters<'a> {
             ),
             format!(
                 "ALTER TABLE {table} ALTER {cluster} CLUSTER ALONG (
-  SELECT a, b FROM {pairs}
+  SELECT a, b FROM {pairs} WHERE candidate
   UNION ALL SELECT a, b FROM {verdicts} WHERE same
   UNION ALL SELECT {key}, observed({cluster}) FROM {table} WHERE observed({cluster}) IS NOT NULL
 )"
@@ -73,17 +68,28 @@ impl<'a> Clusters<'a> {
   WHERE v.same <> (a.{cluster} = b.{cluster})
 ))"
             ),
-            format!(
-                "CREATE LEARNED FACTOR {likeness} TIMES scale AS
-SELECT f.feature, CASE f.feature
-{cases}  END AS level, p.share * CASE f.feature WHEN 'rarity' THEN p.rarity ELSE 1 END AS scale
-FROM {pairs} p {}
-  CROSS JOIN (VALUES ('prior'), ('rarity'){features}) f (feature)
-WHERE a.{cluster} = b.{cluster}",
-                self.both_rows("p")
-            ),
         ];
         Ok(self.add_column().into_iter().chain(statements.map(Step::Run)).collect())
+    }
+
+    /// The factor that weighs each pair of a cluster by its levels: expressions over the pair `p`, and their names.
+    pub fn likeness(&self, levels: &[(String, String)], by_rarity: bool) -> Step {
+        let (Clusters { cluster, pairs, .. }, name) = (self, quote_identifier(&self.request.part("likeness")));
+        let cases =
+            levels.iter().map(|(level, name)| format!("    WHEN {} THEN {level}\n", quote_literal(name))).join("");
+        let names =
+            ["prior"].into_iter().chain(by_rarity.then_some("rarity")).chain(levels.iter().map(|it| it.1.as_str()));
+        let features = names.map(|name| format!("({})", quote_literal(name))).join(", ");
+        let times = if by_rarity { " * CASE f.feature WHEN 'rarity' THEN p.rarity ELSE 1 END" } else { "" };
+        Step::Run(format!(
+            "CREATE LEARNED FACTOR {name} TIMES scale AS
+SELECT f.feature, CASE f.feature
+{cases}  END AS level, p.share{times} AS scale
+FROM {pairs} p {}
+  CROSS JOIN (VALUES {features}) f (feature)
+WHERE a.{cluster} = b.{cluster}",
+            self.both_rows("p")
+        ))
     }
 
     /// Joins the rows `a` and `b` to a pair of their keys.

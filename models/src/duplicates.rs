@@ -20,7 +20,9 @@ const MAX_COMPARED: usize = 32;
 
 pub fn steps(request: &Request) -> Result<Vec<Step>> {
     let clusters = Clusters::new(request)?;
-    let mut steps = clusters.steps(&OPTIONS, &compared(request)?.into_iter().map(level).collect_vec())?;
+    let levels = compared(request)?.into_iter().map(level).map(|name| (format!("p.{}", quote_identifier(&name)), name));
+    let mut steps = clusters.steps(&OPTIONS)?;
+    steps.push(clusters.likeness(&levels.collect_vec(), true));
     if let Some(source) = source(request)?.map(quote_identifier) {
         let (Clusters { table, key, cluster, .. }, name) = (&clusters, quote_identifier(&request.part("unique")));
         steps.push(Step::Run(format!(
@@ -60,7 +62,7 @@ pub fn train(name: &str, options: &Options, context: &Context) -> Result<Trained
     let pairs = format!("{name}_pairs");
     let texts = context.query(&context.catalog().models[&pairs].derived[&pairs].sql)?;
     let levels = texts.schema.fields()[2..].iter().map(|field| field.name().clone()).collect_vec();
-    let (records, _) = candidates::records(texts)?;
+    let records = candidates::records(&candidates::in_one_batch(texts)?)?;
     if records.count < 2 {
         return Err(Code::DATA_EXCEPTION.error("there is nothing to train on: the table has no two rows"));
     }

@@ -7,6 +7,9 @@ use unicode_normalization::char::is_combining_mark;
 
 use crate::likeness::{EQUAL, Level, Likeness};
 
+/// A small table cannot show how rare its values are, so it is taken as part of one with this many more records.
+const UNSEEN_RECORDS: f64 = 200.0;
+
 pub struct Field {
     /// For each record, the number of its value. One without a letter or a digit is missing.
     pub(crate) codes: Vec<Option<u32>>,
@@ -15,6 +18,8 @@ pub struct Field {
     pub(crate) likeness: Likeness,
     /// The chance that two records with values have the same.
     pub(crate) collision: f64,
+    /// The chance that one more record has a new value (Good and Turing).
+    pub(crate) novelty: f64,
     present: f64,
 }
 
@@ -34,9 +39,11 @@ impl Field {
         };
         let codes = tidied.iter().map(|value| (!value.is_empty()).then(|| code(value))).collect();
         let present = f64::from(counts.iter().sum::<u32>().max(1));
+        let novelty = counts.iter().filter(|&&count| count == 1).count() as f64 / present;
+        let present = present + UNSEEN_RECORDS * novelty;
         let collision =
-            counts.iter().map(|&count| (f64::from(count) / present).powi(2)).sum::<f64>().max(1.0 / present);
-        Field { likeness: Likeness::of(&values), codes, values, counts, collision, present }
+            counts.iter().map(|&count| (f64::from(count) / present).powi(2)).sum::<f64>().max(present.powi(-2));
+        Field { likeness: Likeness::of(&values), codes, values, counts, collision, novelty, present }
     }
 
     /// `None` if either value is missing.

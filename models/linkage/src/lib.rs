@@ -4,14 +4,18 @@
 //! 2. `candidates` finds each record's nearest others through the rare terms that they share.
 //! 3. [`Records::pairs`] compares those, and keeps the ones that could match.
 //! 4. [`Weights::fit`] learns what each level of likeness weighs, without labels.
+//!
+//! For texts that are not cut into columns, [`Phrases`] says which parts of one are in another.
 
 mod candidates;
 mod field;
 mod likeness;
 mod pairs;
+mod phrases;
 mod weights;
 
 pub use field::Field;
 pub use likeness::Level;
 pub use pairs::{Pair, Records};
+pub use phrases::{MOST_PHRASES, Phrases, SHORTEST_PHRASE};
 pub use weights::{Pattern, Weights};

@@ -97,7 +97,7 @@ fn padded(value: &str) -> impl Iterator<Item = char> {
     [' '].into_iter().chain(value.chars()).chain([' '])
 }
 
-fn bigrams(value: &str) -> u128 {
+pub(crate) fn bigrams(value: &str) -> u128 {
     let bit = |(a, b): (char, char)| ((a as u32) << 11 ^ b as u32).wrapping_mul(0x9e37_79b9) >> 25;
     padded(value).tuple_windows().fold(0, |bits, bigram| bits | 1 << bit(bigram))
 }

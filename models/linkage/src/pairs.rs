@@ -9,12 +9,17 @@ use crate::likeness::{EQUAL, LEVELS};
 use crate::{Field, Level, Pattern, Weights};
 
 /// Under the weights that training starts from, a pair with lower log odds than this is no candidate.
-const HOPELESS: f64 = -7.0;
+const HOPELESS: f64 = -8.0;
+/// One above this is. Between the two, it is unless the weights that the records themselves suggest put it below that.
+const PLAUSIBLE: f64 = -1.0;
+const REFUTED: f64 = -4.5;
 /// A pair below this is unlikely more for what it lacks than for what differs, and counts half against its cluster.
 const UNLIKELY: f64 = -4.0;
 /// A record is also compared with up to this many of its candidates' candidates.
 const MOST_NEIGHBOURS: usize = 256;
 const MISPLACED: Level = 5;
+/// A guess at the levels of a thousand random pairs, for tables that have few.
+const UNSEEN_PAIRS: [f64; LEVELS] = [900.0, 60.0, 25.0, 10.0, 3.0, 1.5, 0.5, 0.0];
 const RANDOM_PAIRS: usize = 200_000;
 
 pub struct Records {
@@ -30,6 +35,8 @@ pub struct Pair {
     /// The first is the smaller.
     pub records: [u32; 2],
     pub pattern: Pattern,
+    /// False if it is compared only because both records could match a third.
+    pub is_candidate: bool,
     /// What its weight should be multiplied by. A record's many matches are far from independent witnesses, so `n`
     /// of them count as `√n`.
     pub share: f64,
@@ -45,7 +52,7 @@ impl Records {
         let random = random.map(|pair| pair.map(|it| (it % count) as u32)).filter(|&[a, b]| records.may_match(a, b));
         let random = random.collect_vec();
         let shares = |field: &Field| {
-            let mut counts = [0.5; LEVELS];
+            let mut counts = UNSEEN_PAIRS.map(|pairs| 0.5 + pairs * field.novelty);
             random
                 .iter()
                 .filter_map(|&pair| records.compare(field, pair))
@@ -72,13 +79,19 @@ impl Records {
         let (index, weights) = (Index::new(&self.fields, self.count), Weights::untrained(self));
         let candidates = self.each_record(stop, |a| index.nearest(a, |b| self.may_match(a, b)).collect())?;
         drop(index);
-        let odds = |pair: [u32; 2]| (pair, weights.log_odds(&self.pattern(pair)));
-        let hopeful: Vec<_> = candidates.into_par_iter().map(odds).filter(|(_, odds)| *odds > HOPELESS).collect();
+        let compared = candidates.into_par_iter().map(|pair| (pair, self.pattern(pair)));
+        let compared: Vec<_> = compared.filter(|(_, pattern)| weights.log_odds(pattern) > HOPELESS).collect();
+        let patterns = compared.iter().map(|(_, pattern)| pattern).sorted_unstable().dedup_with_count();
+        let fitted = Weights::fit(self, &patterns.map(|(count, it)| (it.clone(), count as f64)).collect_vec());
+        let is_candidate = |pattern: &Pattern| {
+            let odds = weights.log_odds(pattern);
+            odds > PLAUSIBLE || odds > HOPELESS && fitted.log_odds(pattern) > REFUTED
+        };
         let (mut neighbours, mut matches) = (vec![Vec::new(); self.count], vec![0u32; self.count]);
-        for ([a, b], odds) in hopeful {
+        for ([a, b], pattern) in compared.into_iter().filter(|(_, pattern)| is_candidate(pattern)) {
             for (own, other) in [(a, b), (b, a)] {
                 neighbours[own as usize].push(other);
-                matches[own as usize] += u32::from(odds > 0.0);
+                matches[own as usize] += u32::from(weights.log_odds(&pattern) > 0.0);
             }
         }
         let pairs = self.each_record(stop, |a| {
@@ -91,7 +104,8 @@ impl Records {
             let witnesses = records.map(|record| f64::from(matches[record as usize].max(1)));
             let share = 0.5f64.powf(((witnesses[0] * witnesses[1]).log2() / 2.0).round() / 2.0);
             let pattern = self.pattern(records);
-            Pair { records, share: if weights.log_odds(&pattern) < UNLIKELY { share / 2.0 } else { share }, pattern }
+            let share = if weights.log_odds(&pattern) < UNLIKELY { share / 2.0 } else { share };
+            Pair { records, is_candidate: is_candidate(&pattern), pattern, share }
         };
         Some(pairs.into_par_iter().map(pair).collect())
     }

@@ -11,7 +11,7 @@ const USUAL: [f64; LEVELS] = [0.06, 0.02, 0.02, 0.03, 0.05, 0.07, 0.15, 0.6];
 const GUESS: (f64, f64) = (10.0, 0.05);
 const ITERATIONS: usize = 25;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pattern {
     /// For each field. `None` if a value is missing, which says nothing.
     pub levels: SmallVec<[Option<Level>; 8]>,

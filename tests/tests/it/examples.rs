@@ -45,3 +45,11 @@ fn cleaning() {
         &[("1", 0.2), ("2", 0.2), ("3", 0.8), ("4", 0.5), ("5", 0.5)],
     );
 }
+
+#[test]
+fn customers() {
+    let answer = Client::in_memory().probabilities(include_str!("../../../examples/customers.sql"));
+    // Three records repeat others beyond doubt, and a few more may.
+    let likely: f64 = ["11", "12", "13"].iter().filter_map(|count| Some(answer.get(*count)?.0)).sum();
+    assert!(likely > 0.8 && answer.len() > 1, "{answer:?}");
+}

@@ -7,6 +7,7 @@ mod loads;
 mod maintenance;
 mod models;
 mod pretrained;
+mod resolution;
 mod scripts;
 mod sessions;
 mod storage;

@@ -27,12 +27,26 @@ fn check_sample(client: &mut Client) {
     assert_eq!(client.row("INSERT INTO token DEFAULT VALUES RETURNING id, string"), "4 | ?");
 }
 
+fn unpacked(file: &[u8]) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let mut packed = flate2::read::GzDecoder::new(file);
+    std::io::copy(&mut packed, &mut fs::File::create(folder.path().join(DATA_FILE)).unwrap()).unwrap();
+    folder
+}
+
 #[test]
 fn format_version_1_still_opens() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut packed = flate2::read::GzDecoder::new(&include_bytes!("../../data/format-1.redb.gz")[..]);
-    std::io::copy(&mut packed, &mut fs::File::create(folder.path().join(DATA_FILE)).unwrap()).unwrap();
+    let folder = unpacked(include_bytes!("../../data/format-1.redb.gz"));
     check_sample(&mut open(folder.path()).unwrap());
+}
+
+/// `data/format-2.sql` made it.
+#[test]
+fn format_version_2_still_opens() {
+    let folder = unpacked(include_bytes!("../../data/format-2.redb.gz"));
+    let mut client = open(folder.path()).unwrap();
+    assert_eq!(client.rows("SELECT entity FROM likeliest_world('mention') ORDER BY id"), ["1", "1", "3", "3"]);
+    assert_eq!(client.row("SELECT id FROM mention WHERE observed(entity) = 1"), "2");
 }
 
 #[test]

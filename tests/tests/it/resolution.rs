@@ -1,0 +1,149 @@
+//! Learning which rows are one thing: planted weights, and the models `duplicates` and `citations` on invented data.
+
+use itertools::Itertools;
+use marginalia_tests::Client;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus as Random;
+
+fn number(client: &mut Client, sql: &str) -> f64 {
+    client.row(sql).parse().unwrap()
+}
+
+fn word(random: &mut Random) -> String {
+    let letter = |random: &mut Random, letters: &str| char::from(*letters.as_bytes().choose(random).unwrap());
+    (0..3).flat_map(|_| [letter(random, "bdfgklmnprstvz"), letter(random, "aeiou")]).collect()
+}
+
+#[test]
+fn planted_weights_of_pairs_sizes_and_residues_are_recovered() {
+    let mut client = Client::in_memory();
+    let together = "FROM m a JOIN m b ON a.id < b.id WHERE a.entity = b.entity";
+    client.run(&format!(
+        "CREATE TABLE m (id BIGINT PRIMARY KEY, x DOUBLE PRECISION, truth BIGINT, entity BIGINT UNCERTAIN CLUSTER);
+         INSERT INTO m (id, x) SELECT value, sin(value * value) FROM generate_series(0, 3999);
+         ALTER TABLE m ALTER entity CLUSTER ALONG (SELECT a.id, b.id FROM m a JOIN m b ON a.id / 5 = b.id / 5 AND b.id - a.id IN (1, 2));
+         CREATE LEARNED FACTOR pairs AS SELECT 1 {together};
+         CREATE LEARNED FACTOR near TIMES d AS SELECT abs(a.x - b.x) AS d {together};
+         CREATE LEARNED FACTOR alone AS SELECT 1 FROM m GROUP BY entity HAVING count(*) = 1;
+         CREATE LEARNED FACTOR high AS SELECT 1 FROM m GROUP BY entity HAVING max(x) > 0.5;
+         INSERT INTO weights.pairs VALUES (1, 0.8); INSERT INTO weights.near VALUES (-1.2);
+         INSERT INTO weights.alone VALUES (1, -0.7); INSERT INTO weights.high VALUES (1, 0.9);
+         UPDATE m SET truth = w.entity FROM current_world('m') w WHERE w.id = m.id;
+         TRAIN m SET entity = truth"
+    ));
+    for (factor, planted) in [("pairs", 0.8), ("near", -1.2), ("alone", -0.7), ("high", 0.9)] {
+        let weight = number(&mut client, &format!("SELECT weight FROM weights.{factor}"));
+        assert!((weight - planted).abs() < 0.2, "{factor}: {weight}");
+    }
+}
+
+/// 150 people, each in the first of up to three sources, with slips and gaps.
+fn people() -> Client {
+    let (random, mut rows) = (&mut Random::seed_from_u64(1), Vec::new());
+    let cities = (0..8).map(|_| word(random)).collect_vec();
+    for person in 0..150 {
+        let born = format!(
+            "19{}-0{}-{}",
+            random.random_range(40..99),
+            random.random_range(1..10),
+            random.random_range(10..29)
+        );
+        let values = [word(random), word(random), born, cities.choose(random).unwrap().clone()];
+        for source in 0..=person % 3 {
+            let copied = values.iter().map(|value| match random.random_range(0..12) {
+                0 => "NULL".to_owned(),
+                1 => format!("'{}{}'", &value[..2], &value[3..]),
+                2 => format!("' {}'", value.to_uppercase().replace('A', "Á")),
+                _ => format!("'{value}'"),
+            });
+            rows.push(format!("('r{}', {source}, {person}, {})", rows.len(), copied.collect_vec().join(", ")));
+        }
+    }
+    let mut client = Client::in_memory();
+    client.run(&format!(
+        "CREATE TABLE person (id TEXT PRIMARY KEY, source INT, truth INT, \"First name\" TEXT, last TEXT, born TEXT, city TEXT);
+         INSERT INTO person VALUES {};
+         CREATE MODEL m ON person (entity) USING duplicates WITH (compare = 'First name, Last,born , city', unique_within = 'source')",
+        rows.join(", ")
+    ));
+    client
+}
+
+const F1: &str = "SELECT f1 FROM evaluate('person', 'entity', 'truth')";
+const PAIRS: &str = "SELECT a.id, b.id FROM person a JOIN person b ON a.entity = b.entity AND a.id < b.id";
+
+#[test]
+fn duplicates_are_found_with_labels_and_without() {
+    let mut client = people();
+    assert!(client.error(PAIRS).hint.unwrap().contains("TRAIN"));
+    for training in ["TRAIN MODEL m", "TRAIN person SET entity = truth WHERE truth < 75"] {
+        client.run(training);
+        assert!(number(&mut client, F1) > 0.95, "{training}");
+        let count = number(&mut client, "SELECT c FROM (SELECT expected(count(DISTINCT entity)) AS c FROM person) a");
+        assert!((count - 150.0).abs() < 8.0, "{training}: {count}");
+        assert_eq!(client.rows(&format!("{PAIRS} WHERE a.source = b.source")), [""; 0]);
+    }
+}
+
+#[test]
+fn verdicts_evidence_and_new_rows_move_the_answer() {
+    let mut client = people();
+    client.run("TRAIN MODEL m");
+    let together = |client: &mut Client, a: &str, b: &str| {
+        let pair = format!("{PAIRS} WHERE a.id = '{a}' AND b.id = '{b}'");
+        client.probabilities(&pair).into_values().next().map_or(0.0, |(probability, _)| probability)
+    };
+    assert!(together(&mut client, "r1", "r2") > 0.9);
+    client.run("INSERT INTO m_verdicts VALUES ('r2', 'r1', false), ('r0', 'r2', true); UPDATE person SET entity = 'r5' WHERE id = 'r1'");
+    assert_eq!([("r1", "r2"), ("r0", "r2"), ("r1", "r5")].map(|(a, b)| together(&mut client, a, b)), [0.0, 1.0, 1.0]);
+    assert!(client.error("INSERT INTO m_verdicts VALUES ('r0', 'r2', false)").message.contains("m_obeyed"));
+    assert!(client.error("INSERT INTO m_verdicts VALUES ('r0', 'r6', true)").message.contains("m_unique"));
+
+    client
+        .run("INSERT INTO person SELECT 'new', 9, truth, \"First name\", last, born, city FROM person WHERE id = 'r6'");
+    assert!(together(&mut client, "new", "r6") > 0.9);
+    client.run("DROP MODEL m");
+    assert_eq!(client.row("SELECT count(*) FROM m_verdicts"), "2");
+}
+
+#[test]
+fn the_printed_model_of_duplicates_gives_the_same_answers() {
+    let mut client = people();
+    let (script, training) = (client.row("SHOW CREATE MODEL m"), "TRAIN person SET entity = truth");
+    let before = client.rows(&format!("{training}; {PAIRS} ORDER BY 1, 2"));
+    assert_eq!(client.rows(&format!("DROP MODEL m; {script} {training}; {PAIRS} ORDER BY 1, 2")), before);
+}
+
+/// Far more copies than any row is compared with.
+#[test]
+fn a_record_that_is_repeated_very_often_is_one_cluster() {
+    let mut client = Client::in_memory();
+    client.run(
+        "CREATE TABLE r (id BIGINT PRIMARY KEY, name TEXT, code TEXT);
+         INSERT INTO r SELECT value, left(md5(CAST(n AS TEXT)), 8), right(md5(CAST(n AS TEXT)), 8)
+         FROM (SELECT value, greatest(value, 150) AS n FROM generate_series(1, 8000)) numbers;
+         CREATE MODEL m ON r (entity) USING duplicates WITH (compare = 'name, code'); TRAIN MODEL m",
+    );
+    assert_eq!(client.row("SELECT count(*), max(id) FROM likeliest_world('r') WHERE entity = 1"), "150 | 150");
+}
+
+#[test]
+fn a_model_of_duplicates_names_what_is_wrong() {
+    let mut client = Client::in_memory();
+    client.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, name TEXT, flag BOOLEAN UNCERTAIN); CREATE TABLE keyless (name TEXT)",
+    );
+    for (rest, fault) in [
+        ("t (entity) USING duplicates", "lists from 1 to 32 columns"),
+        ("t (entity) USING duplicates WITH (compare = 'nmae')", "\"nmae\" of table \"t\" does not exist"),
+        ("t (entity) USING duplicates WITH (compare = 'flag')", "must be certain"),
+        ("t (flag) USING duplicates WITH (compare = 'name')", "is not one CLUSTER column"),
+        ("keyless (entity) USING duplicates WITH (compare = 'name')", "needs a primary key"),
+        ("t (entity) USING citations", "one CLUSTER column, and then one column of values"),
+        ("t (entity) USING duplicates WITH (compare = 'name'); TRAIN MODEL m", "nothing to train on"),
+    ] {
+        let error = client.error(&format!("CREATE MODEL m ON {rest}"));
+        assert!(error.message.contains(fault), "{rest}: {error:?}");
+    }
+}
