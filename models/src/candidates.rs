@@ -59,8 +59,11 @@ pub fn pairs(rows: Rows, context: &Context) -> Result<Rows> {
     let phrases = rows.schema().index_of(citations::PHRASES).ok().map(|column| rows.remove_column(column));
     control.progress(Progress { task: "finding pairs", done: 0, total: 1 });
     let (schema, keys) = (rows.schema(), rows.column(0));
-    let pairs = records(&rows)?.pairs(&|| control.check().is_err()).unwrap_or_default();
+    let mut pairs = records(&rows)?.pairs(&|| control.check().is_err()).unwrap_or_default();
     control.check()?;
+    if phrases.is_some() {
+        citations::share_equally(&mut pairs, keys.len());
+    }
     let side = |side: usize| take(keys, &UInt32Array::from_iter_values(pairs.iter().map(|it| it.records[side])), None);
     let small =
         |value: &dyn Fn(&Pair) -> Option<i16>| Arc::new(Int16Array::from_iter(pairs.iter().map(value))) as ArrayRef;

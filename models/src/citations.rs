@@ -3,7 +3,7 @@
 //! A citation's *phrases* are what lies between its punctuation marks. The joint factors say that a run of words which
 //! two citations of a paper share is of one field in both, and that a phrase which one lacks is seldom the title.
 
-use marginalia_linkage::{MOST_PHRASES, SHORTEST_PHRASE};
+use marginalia_linkage::{Level, MOST_PHRASES, Pair, SHORTEST_PHRASE};
 use marginalia_query::dialect::{quote_identifier, quote_literal};
 use marginalia_query::model::Step;
 use marginalia_schema::{Code, Derivation, Result};
@@ -36,17 +36,12 @@ pub fn steps([citations, words]: &[Request; 2]) -> Result<Vec<Step>> {
         format!("{}\nHAVING length({PHRASE}) >= {SHORTEST_PHRASE} AND number < {MOST_PHRASES}", phrases_of(&tokens));
     steps.push(Step::Derive(words.part("phrases"), tokens.by_sentence(long)));
 
-    // Where titles are compared, they decide. Likeness at large would part a report from the paper that it became.
-    let titles = labels.iter().filter(|label| tokens::kind(label).eq_ignore_ascii_case("title"));
-    let titles: Vec<String> = titles.filter(|_| compares_fields).map(|it| quote_literal(it)).collect();
-    let levels = [
-        ("CAST(p.pages_level >= 4 AS SMALLINT)", "pages"),
-        ("CAST(p.year_level >= 6 AS SMALLINT)", "year"),
-        ("p.text_level", "text"),
-    ];
-    let levels = levels[..if titles.is_empty() { 3 } else { 1 }].iter().map(|it| (it.0.to_owned(), it.1.to_owned()));
-    steps.push(clusters.likeness(&levels.collect::<Vec<_>>(), false));
+    let pages = ("pages".to_owned(), "CAST(p.pages_level >= 4 AS SMALLINT)".to_owned());
+    steps.push(clusters.likeness(("text", "p.text_level / 7e0"), &[pages]));
 
+    // Weighing venues too would part a report from the paper that it became.
+    let titles = labels.iter().filter(|label| tokens::kind(label).eq_ignore_ascii_case("title"));
+    let titles: Vec<String> = titles.map(|label| quote_literal(label)).collect();
     let mut factors = features::factors(&tokens, &context, false);
     factors.push(("boundary".into(), boundary(&tokens, &context)));
     factors.push(("found".into(), found(&clusters, &tokens, &phrases, compares_fields.then_some(&titles))));
@@ -73,13 +68,25 @@ ORDER BY 1"##
     Ok(Derivation { partition: Vec::new(), ..tokens.by_sentence(sql) })
 }
 
+/// A citation's pairs with those that are like it count as one in all. If they counted for more, a large cluster could
+/// outweigh all that a phrase's own words say of its field.
+pub fn share_equally(pairs: &mut [Pair], citations: usize) {
+    const ALIKE: Level = 3;
+    let mut alike = vec![1.0f64; citations];
+    let records = pairs.iter().filter(|pair| pair.pattern.levels[0] >= Some(ALIKE)).flat_map(|pair| pair.records);
+    records.for_each(|record| alike[record as usize] += 1.0);
+    for pair in pairs {
+        pair.share = 0.5f64.powf((pair.records.map(|it| alike[it as usize].log2()).iter().sum::<f64>() / 2.0).round());
+    }
+}
+
 /// The letters and digits of a phrase.
 const PHRASE: &str = "string_agg(letters, '' ORDER BY token)";
 
 /// Each phrase's citation, its `number` there, the key of its `middle` token, and its `text`.
 fn phrases_of(Tokens { table, key, doc_id, string, .. }: &Tokens) -> String {
     format!(
-        r#"SELECT (array_agg(token ORDER BY token))[count(*) / 2 + 1] AS middle, {doc_id}, number, {PHRASE} AS text
+        r#"SELECT array_element(array_agg(token ORDER BY token), count(*) / 2 + 1) AS middle, {doc_id}, number, {PHRASE} AS text
 FROM (SELECT *, sum(starts) OVER (PARTITION BY {doc_id} ORDER BY token) AS number
       FROM (SELECT {key} AS token, {doc_id}, regexp_replace(lower(coalesce({string}, '')), '[\W_]', '', 'g') AS letters,
                    CASE WHEN lag({string}) OVER (PARTITION BY {doc_id} ORDER BY {key}) ~ '[.,;?)"”'']$' THEN 1 ELSE 0 END AS starts

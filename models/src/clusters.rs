@@ -72,19 +72,18 @@ impl<'a> Clusters<'a> {
         Ok(self.add_column().into_iter().chain(statements.map(Step::Run)).collect())
     }
 
-    /// The factor that weighs each pair of a cluster by its levels: expressions over the pair `p`, and their names.
-    pub fn likeness(&self, levels: &[(String, String)], by_rarity: bool) -> Step {
+    /// The factor that weighs each pair of a cluster: by a prior, by one number, and by some levels. Each of those is
+    /// a name and an expression over the pair `p`.
+    pub fn likeness(&self, number: (&str, &str), levels: &[(String, String)]) -> Step {
         let (Clusters { cluster, pairs, .. }, name) = (self, quote_identifier(&self.request.part("likeness")));
         let cases =
-            levels.iter().map(|(level, name)| format!("    WHEN {} THEN {level}\n", quote_literal(name))).join("");
-        let names =
-            ["prior"].into_iter().chain(by_rarity.then_some("rarity")).chain(levels.iter().map(|it| it.1.as_str()));
-        let features = names.map(|name| format!("({})", quote_literal(name))).join(", ");
-        let times = if by_rarity { " * CASE f.feature WHEN 'rarity' THEN p.rarity ELSE 1 END" } else { "" };
+            levels.iter().map(|(name, level)| format!("    WHEN {} THEN {level}\n", quote_literal(name))).join("");
+        let names = ["prior", number.0].into_iter().chain(levels.iter().map(|level| level.0.as_str()));
+        let (features, (scaled, scale)) = (names.map(|name| format!("({})", quote_literal(name))).join(", "), number);
         Step::Run(format!(
             "CREATE LEARNED FACTOR {name} TIMES scale AS
 SELECT f.feature, CASE f.feature
-{cases}  END AS level, p.share{times} AS scale
+{cases}  END AS level, p.share * CASE f.feature WHEN '{scaled}' THEN {scale} ELSE 1 END AS scale
 FROM {pairs} p {}
   CROSS JOIN (VALUES {features}) f (feature)
 WHERE a.{cluster} = b.{cluster}",

@@ -5,8 +5,8 @@
 //! the features that joining each would add. The other variables are fitted given all the true clusters. Both are exact
 //! conditionals of the model, so with enough data they give the weights that its likelihood would.
 //!
-//! In a large cluster no one member is in doubt, so that says nothing of which clusters should merge, and a single wrong
-//! label outweighs the rest. There each compared pair is fitted instead, as if its two rows were the only ones.
+//! A member of a large cluster prefers it to any other by far, which does not show that two clusters should stay apart.
+//! So it is also fitted as if its own were not there, when it should be alone.
 
 use std::collections::BTreeMap;
 
@@ -37,7 +37,7 @@ impl Problem {
         let choices = members.par_iter().map_init(start, |(walker, residues), &member| {
             poll(stop).map(|()| truth.choices(member, walker, residues))
         });
-        let choices = choices.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect_vec();
+        let choices = choices.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().flatten().collect_vec();
 
         // A member stays a variable only for the residues that read it beside others, and is held at its true value.
         let mut fitted = Problem::new(
@@ -80,15 +80,14 @@ struct Choice {
 }
 
 impl Choice {
-    fn new() -> Choice {
-        Choice { given: vec![0.0], features: Vec::new() }
-    }
-
-    /// Adds a place, given what it gains over the true one.
-    fn add(&mut self, Sum { given, weights }: Sum) {
-        let (entry, features) = (self.given.len() as u32, weights.into_iter().filter(|&(_, scale)| scale != 0.0));
-        self.features.extend(features.map(|(weight, scale)| Features { entry, weight, length: 1, scale }));
-        self.given.push(given);
+    /// From what each other place gains over the true one. `None` if there is no other.
+    fn among(others: &[Sum]) -> Option<Choice> {
+        let features = (1..).zip(others).flat_map(|(entry, sum)| {
+            let weights = sum.weights.iter().filter(|(_, scale)| **scale != 0.0);
+            weights.map(move |(&weight, &scale)| Features { entry, weight, length: 1, scale })
+        });
+        let given = [0.0].into_iter().chain(others.iter().map(|sum| sum.given)).collect();
+        (!others.is_empty()).then(|| Choice { given, features: features.collect() })
     }
 }
 
@@ -98,6 +97,16 @@ struct Sum {
     given: f64,
     weights: BTreeMap<u32, f32>,
 }
+
+impl Sum {
+    fn add(&mut self, other: &Sum, sign: f32) {
+        self.given += f64::from(sign) * other.given;
+        other.weights.iter().for_each(|(&weight, scale)| *self.weights.entry(weight).or_default() += sign * scale);
+    }
+}
+
+/// By term, as they are in the true world.
+type Residues<'a> = HashMap<u32, Evaluation<'a>>;
 
 struct Truth<'a> {
     problem: &'a Problem,
@@ -198,48 +207,8 @@ impl<'a> Truth<'a> {
         features.for_each(|(weight, scale)| *sum.weights.entry(weight).or_default() += sign * scale);
     }
 
-    fn choices(&self, member: u32, walker: &mut Walker, residues: &mut HashMap<u32, Evaluation<'a>>) -> Vec<Choice> {
-        let is_large = |member: u32| self.clusters[self.first(member)].len() > LARGEST_SMALL_CLUSTER;
-        let compared = self.terms[member].iter().filter_map(|&term| {
-            let (Form::Table(table), scope) = (self.problem.forms[term as usize], &self.problem.scopes[term]) else {
-                return None;
-            };
-            Some((scope[usize::from(scope[0] == member)], table, scope))
-        });
-        let compared = compared.sorted_by_key(|it| it.0).collect_vec();
-        let pairs = compared
-            .chunk_by(|a, b| a.0 == b.0)
-            .filter(|it| it[0].0 < member && (is_large(member) || is_large(it[0].0)));
-        let mut choices = pairs.filter_map(|terms| self.pair(member, terms)).collect_vec();
-        if !is_large(member) || compared.is_empty() {
-            choices.extend(self.place(member, walker, residues));
-        }
-        choices
-    }
-
-    /// Whether a member is with another, given the tables and scopes that compare the two. `None` if it is bound to be.
-    fn pair(&self, member: u32, terms: &[(u32, u32, &[u32])]) -> Option<Choice> {
-        let (other, mut sum, mut choice) = (terms[0].0, Sum::default(), Choice::new());
-        let sign = if self.first(member) == self.first(other) { -1.0 } else { 1.0 };
-        for &(_, table, scope) in terms {
-            self.add_entry(&mut sum, table, self.pair_entry(scope, true)?, sign);
-            self.add_entry(&mut sum, table, self.pair_entry(scope, false)?, -sign);
-        }
-        for &term in &self.terms[member] {
-            if let Form::Tally(table) = self.problem.forms[term as usize]
-                && self.terms[other].binary_search(&term).is_ok()
-            {
-                self.add_entry(&mut sum, table, 2, sign);
-                self.add_entry(&mut sum, table, 1, -2.0 * sign);
-            }
-        }
-        let is_open = sum.given.is_finite();
-        choice.add(sum);
-        is_open.then_some(choice)
-    }
-
-    /// Which cluster a member is in. `None` if it has no other place to be.
-    fn place(&self, member: u32, walker: &mut Walker, residues: &mut HashMap<u32, Evaluation<'a>>) -> Option<Choice> {
+    /// Which cluster a member is in, and maybe which it would be in without its own. `None` if it cannot leave that.
+    fn choices(&self, member: u32, walker: &mut Walker, residues: &mut Residues<'a>) -> Option<Vec<Choice>> {
         let (problem, own, (partition, _)) = (self.problem, self.first(member), self.places[member as usize]?);
         let partition = &problem.partitions[partition as usize];
         let is_linked = partition.links.is_some();
@@ -281,18 +250,24 @@ impl<'a> Truth<'a> {
                 Form::Residue(_) => {}
             }
         }
-        let (left, mut choice) = (sums.remove(0), Choice::new());
-        for (mut sum, &place) in sums.into_iter().zip(&places[1..]) {
-            left.weights.iter().for_each(|(&weight, scale)| *sum.weights.entry(weight).or_default() += scale);
-            self.add_residues(&mut sum, member, place, residues);
-            sum.given += left.given;
-            choice.add(sum);
+        let left = sums.remove(0);
+        for (sum, &place) in sums.iter_mut().zip(&places[1..]) {
+            sum.add(&left, 1.0);
+            self.add_residues(sum, member, place, residues);
         }
-        (places.len() > 1).then_some(choice)
+        let mut choices = Vec::from_iter(Choice::among(&sums));
+        if let Some((alone, others)) = sums.split_first_mut()
+            && self.clusters[own].len() > LARGEST_SMALL_CLUSTER
+            && alone.given.is_finite()
+        {
+            others.iter_mut().for_each(|sum| sum.add(alone, -1.0));
+            choices.extend(Choice::among(others));
+        }
+        Some(choices)
     }
 
     /// What the residues gain if the member moves. They read the position of each cluster's first member.
-    fn add_residues(&self, sum: &mut Sum, member: u32, to: Option<u32>, residues: &mut HashMap<u32, Evaluation<'a>>) {
+    fn add_residues(&self, sum: &mut Sum, member: u32, to: Option<u32>, residues: &mut Residues<'a>) {
         let problem = self.problem;
         if problem.residues.is_empty() {
             return;

@@ -53,3 +53,10 @@ fn customers() {
     let likely: f64 = ["11", "12", "13"].iter().filter_map(|count| Some(answer.get(*count)?.0)).sum();
     assert!(likely > 0.8 && answer.len() > 1, "{answer:?}");
 }
+
+#[test]
+fn citations() {
+    let answer = Client::in_memory().probabilities(include_str!("../../../examples/citations.sql"));
+    assert!(answer.iter().all(|(pair, (probability, _))| (*probability > 0.5) == (pair == "9 | 10")), "{answer:?}");
+    assert!(answer.contains_key("9 | 10"), "{answer:?}");
+}

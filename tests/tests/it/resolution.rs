@@ -147,3 +147,51 @@ fn a_model_of_duplicates_names_what_is_wrong() {
         assert!(error.message.contains(fault), "{rest}: {error:?}");
     }
 }
+
+/// 24 papers by four authors, each cited three times, with venues that tell nothing. Those from 16 on are the test.
+fn citations(joint: &str) -> Client {
+    let (random, mut words) = (&mut Random::seed_from_u64(2), Vec::new());
+    let mut phrase = |length: usize| (0..length).map(|_| word(random)).join(" ");
+    let (authors, venues) = ([(); 4].map(|()| phrase(1)), [(); 5].map(|()| phrase(5)));
+    for (paper, title) in (0..24).map(|paper| (paper, phrase(2 + paper % 2))) {
+        for id in 3 * paper..3 * paper + 3 {
+            let fields =
+                [format!("A. {}.", authors[paper % 4]), format!("{title}."), format!("In {}.", venues[id % 5])];
+            for (field, text) in ["author", "title", "venue"].iter().zip(fields) {
+                text.split(' ').for_each(|it| words.push(format!("({}, {id}, '{it}', '{field}')", words.len())));
+            }
+        }
+    }
+    let mut client = Client::in_memory();
+    client.run(&format!(
+        "CREATE TABLE citation (id BIGINT PRIMARY KEY, truth BIGINT); INSERT INTO citation SELECT value, value / 3 FROM generate_series(0, 71);
+         CREATE TABLE word (n BIGINT PRIMARY KEY, doc_id BIGINT, string TEXT, truth TEXT); INSERT INTO word VALUES {};
+         CREATE MODEL cites ON citation (paper), word (field) USING citations WITH (joint = '{joint}')",
+        words.join(", ")
+    ));
+    client
+}
+
+const TRAIN_CITATIONS: &str =
+    "TRAIN citation SET paper = truth WHERE id < 48, word SET field = truth WHERE doc_id < 48";
+
+#[test]
+fn citations_are_cut_into_fields_and_matched_by_their_titles() {
+    let [isolated, joint] = ["none", "full"].map(|joint| {
+        let mut client = citations(joint);
+        client.run(TRAIN_CITATIONS);
+        let fields = "SELECT avg(CAST(field = truth AS INT)) FROM likeliest_world('word') WHERE doc_id >= 48";
+        assert!(number(&mut client, fields) > 0.98, "{joint}");
+        number(&mut client, "SELECT f1 FROM evaluate('citation', 'paper', 'truth', 'id >= 48')")
+    });
+    assert!(joint > 0.95 && joint >= isolated, "{joint} and {isolated}");
+}
+
+#[test]
+fn the_printed_model_of_citations_gives_the_same_answers() {
+    let mut client = citations("full");
+    assert!(client.error("TRAIN word SET field = truth").message.contains("true clusters are needed too"));
+    let (script, world) = (client.row("SHOW CREATE MODEL cites"), "SELECT id, paper FROM likeliest_world('citation')");
+    let before = client.rows(&format!("{TRAIN_CITATIONS}; {world}"));
+    assert_eq!(client.rows(&format!("DROP MODEL cites; {script} {TRAIN_CITATIONS}; {world}")), before);
+}
