@@ -17,6 +17,8 @@ const COMPARISONS: usize = 400_000;
 const NEAREST: std::ops::RangeInclusive<usize> = 6..=256;
 /// Of a term's other records, one meets this many times as many, on either side of it.
 const REACH: usize = 2;
+/// Or just this many, if the term is commoner than that. It chains the copies of a record that is repeated very often.
+const COMMON_REACH: u32 = 4;
 /// Of the most telling short columns, this many are paired.
 const PAIRED_COLUMNS: usize = 6;
 const MOST_WORDS: usize = 64;
@@ -48,9 +50,7 @@ impl Index {
         entries.dedup();
         let nearest = (COMPARISONS / count.max(1)).clamp(*NEAREST.start(), *NEAREST.end());
         let (mut postings, mut places) = (Vec::new(), vec![Vec::new(); count]);
-        // A term that is too common to meet all of its records is of use only if one record is repeated that often.
-        let is_useful = |term: &&[(u64, u32)]| term.len() > 1 && term.len() <= (count / 500).max(REACH * nearest);
-        for term in entries.chunk_by(|a, b| a.0 == b.0).filter(is_useful) {
+        for term in entries.chunk_by(|a, b| a.0 == b.0).filter(|term| term.len() > 1) {
             let (start, end) = (postings.len() as u32, (postings.len() + term.len()) as u32);
             (start..).zip(term).for_each(|(place, entry)| places[entry.1 as usize].push([place, start, end]));
             postings.extend(term.iter().map(|entry| entry.1));
@@ -63,6 +63,7 @@ impl Index {
         let (count, reach) = (self.places.len() as f32, (REACH * self.nearest) as u32);
         let mut met: Vec<(u32, f32)> = Vec::new();
         for &[place, start, end] in &self.places[record as usize] {
+            let reach = if end - start > 2 * reach { COMMON_REACH } else { reach };
             let near =
                 &self.postings[start.max(place.saturating_sub(reach)) as usize..end.min(place + reach + 1) as usize];
             let rarity = (count / (end - start) as f32).ln();

@@ -90,6 +90,17 @@ fn of_names<'a>([a, b]: [u128; 2], texts: impl Fn() -> [&'a String; 2]) -> Level
 
 /// A swap of neighbours is one.
 fn edits(a: &str, b: &str) -> usize {
+    // What both begin or end with needs none, and is usually most of them.
+    let (mut a, mut b) = (a.chars(), b.chars());
+    while a.clone().next().is_some_and(|first| b.as_str().starts_with(first)) {
+        a.next();
+        b.next();
+    }
+    while a.clone().next_back().is_some_and(|last| b.as_str().ends_with(last)) {
+        a.next_back();
+        b.next_back();
+    }
+    let (a, b) = (a.as_str(), b.as_str());
     if a.len().max(b.len()) <= MOST_EDITED_BYTES { strsim::osa_distance(a, b) } else { usize::MAX }
 }
 
@@ -122,4 +133,29 @@ fn trigrams(values: &[String]) -> Vec<Vec<(u32, f32)>> {
         vector.iter_mut().for_each(|it| it.1 /= length);
     });
     vectors
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Field;
+
+    /// The level of the first value against each of the others.
+    fn levels(values: &[&str]) -> Vec<Option<u8>> {
+        let field = Field::new(values.iter().copied().map(Some));
+        (1..values.len() as u32).map(|other| field.compare(0, other)).collect()
+    }
+
+    #[test]
+    fn each_kind_of_column_has_its_own_scale() {
+        let dates = ["1988-11-02", "1988/11/02", "02.11.1988", "1988-11-20", "1989-11-03", "1957-09-18", " - "];
+        assert_eq!(levels(&dates), [Some(7), Some(6), Some(5), Some(4), Some(0), None]);
+        assert_eq!(levels(&["1000", "1000.5", "996", "950", "17"]), [Some(3), Some(2), Some(1), Some(0)]);
+        assert_eq!(levels(&["Tomás", "TOMAS", "Toams", "T.", "Wei"]), [7, 6, 4, 0].map(Some));
+        let titles = [
+            "Counting the tides in shallow water",
+            "Counting tides in shallow waters",
+            "Why some dunes must walk uphill",
+        ];
+        assert!(matches!(levels(&titles)[..], [Some(4..=6), Some(0)]));
+    }
 }

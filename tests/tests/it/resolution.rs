@@ -120,12 +120,12 @@ fn the_printed_model_of_duplicates_gives_the_same_answers() {
 fn a_record_that_is_repeated_very_often_is_one_cluster() {
     let mut client = Client::in_memory();
     client.run(
-        "CREATE TABLE r (id BIGINT PRIMARY KEY, name TEXT, code TEXT);
-         INSERT INTO r SELECT value, left(md5(CAST(n AS TEXT)), 8), right(md5(CAST(n AS TEXT)), 8)
-         FROM (SELECT value, greatest(value, 150) AS n FROM generate_series(1, 8000)) numbers;
-         CREATE MODEL m ON r (entity) USING duplicates WITH (compare = 'name, code'); TRAIN MODEL m",
+        "CREATE TABLE r (id BIGINT PRIMARY KEY, name TEXT, code TEXT, town TEXT, mail TEXT);
+         INSERT INTO r SELECT value, substr(n, 1, 8), substr(n, 9, 8), substr(n, 17, 8), substr(n, 25)
+         FROM (SELECT value, md5(CAST(greatest(value, 250) AS TEXT)) AS n FROM generate_series(1, 8000)) numbers;
+         CREATE MODEL m ON r (entity) USING duplicates WITH (compare = 'name, code, town, mail'); TRAIN MODEL m",
     );
-    assert_eq!(client.row("SELECT count(*), max(id) FROM likeliest_world('r') WHERE entity = 1"), "150 | 150");
+    assert_eq!(client.row("SELECT count(*), max(id) FROM likeliest_world('r') WHERE entity = 1"), "250 | 250");
 }
 
 #[test]
@@ -152,8 +152,8 @@ fn a_model_of_duplicates_names_what_is_wrong() {
 fn citations(joint: &str) -> Client {
     let (random, mut words) = (&mut Random::seed_from_u64(2), Vec::new());
     let mut phrase = |length: usize| (0..length).map(|_| word(random)).join(" ");
-    let (authors, venues) = ([(); 4].map(|()| phrase(1)), [(); 5].map(|()| phrase(5)));
-    for (paper, title) in (0..24).map(|paper| (paper, phrase(2 + paper % 2))) {
+    let (authors, venues) = ([(); 4].map(|()| phrase(1)), [(); 5].map(|()| phrase(3)));
+    for (paper, title) in (0..24).map(|paper| (paper, phrase(4 + paper % 2))) {
         for id in 3 * paper..3 * paper + 3 {
             let fields =
                 [format!("A. {}.", authors[paper % 4]), format!("{title}."), format!("In {}.", venues[id % 5])];
