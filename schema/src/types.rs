@@ -1,8 +1,10 @@
 //! The types that a table stores, and PostgreSQL's assignment casts between them.
 
 use std::borrow::Cow;
+use std::str::FromStr;
 use std::sync::Arc;
 
+use arrow::array::timezone::Tz;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StringViewArray, new_null_array};
 use arrow::compute::{can_cast_types, cast};
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Float64Type, IntervalUnit, TimeUnit};
@@ -119,6 +121,12 @@ fn is_assignable(from: &DataType, to: &DataType) -> bool {
     related && can_cast_types(from, to)
 }
 
+/// The date of a moment is the one that is written. Arrow would first convert it to UTC, perhaps to the day before.
+fn without_offset(moment: &str) -> &str {
+    let is_offset = |&sign: &usize| moment[..sign].contains(':') && Tz::from_str(&moment[sign..]).is_ok();
+    moment.rfind(['+', '-']).filter(is_offset).map_or(moment, |sign| moment[..sign].trim_end())
+}
+
 /// Text that does not parse becomes NULL.
 fn parse(text: &StringViewArray, to: &DataType) -> Result<ArrayRef> {
     if *to == DataType::Binary {
@@ -126,6 +134,7 @@ fn parse(text: &StringViewArray, to: &DataType) -> Result<ArrayRef> {
     }
     let plain = |text| match to {
         DataType::Interval(_) => Cow::Owned(without_clock(text)),
+        DataType::Date32 => Cow::Borrowed(without_offset(text)),
         _ if to.is_decimal() => without_exponent(text),
         _ => Cow::Borrowed(text),
     };

@@ -1,10 +1,12 @@
 //! Parquet, whose columns are matched by name.
 
 use std::io::Read;
+use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
 use bytes::Bytes;
 use itertools::Itertools;
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::Sheet;
@@ -32,12 +34,19 @@ pub fn read(mut source: Source, columns: Columns, control: &Control) -> Result<S
             Columns::Open => Column::new(column.name, storable_type(field.data_type()).unwrap_or(DataType::Utf8View)),
         })
     };
-    let schema = builder.schema().clone();
+    // pandas saves the row numbers of a filtered frame as a column that its user never sees.
+    let is_data = |&at: &usize| {
+        let name = builder.schema().field(at).name();
+        !name.starts_with("__index_level_") || columns.declared(name).is_some()
+    };
+    let kept = (0..builder.schema().fields().len()).filter(is_data).collect_vec();
+    let schema = Arc::new(builder.schema().project(&kept)?);
+    let mask = ProjectionMask::roots(builder.parquet_schema(), kept);
     let columns: Vec<Column> = schema.fields().iter().map(|field| column(field)).collect::<Result<_>>()?;
     check_distinct(columns.iter(), "the file's schema")?;
 
     let (mut parts, mut done, mut decoded_bytes) = (Vec::new(), 0, 0);
-    let batches = builder.with_batch_size(SEGMENT_ROWS).build().map_err(not_parquet)?;
+    let batches = builder.with_projection(mask).with_batch_size(SEGMENT_ROWS).build().map_err(not_parquet)?;
     // A file with no rows still names the columns.
     for batch in batches.chain([Ok(arrow::array::RecordBatch::new_empty(schema))]) {
         control.check()?;

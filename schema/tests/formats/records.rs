@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float32Array, Int16Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, Float32Array, Int16Array, RecordBatch, StringArray, TimestampSecondArray};
 use marginalia_schema::Control;
 use marginalia_schema::formats::{self, Format};
 use parquet::arrow::ArrowWriter;
@@ -58,4 +58,11 @@ fn parquet_takes_the_tables_types() {
 fn parquet_is_never_rounded() {
     let file = parquet(vec![("id", Arc::new(Float32Array::from(vec![1.0, 2.5])))]);
     assert_refused(load(&Format::Parquet, file, &people()), "row 2, column \"id\": \"2.5\" is not a whole number");
+}
+
+#[test]
+fn parquet_from_pandas_keeps_its_dates_and_drops_its_row_numbers() {
+    let midnight = TimestampSecondArray::from(vec![23 * 3600]).with_timezone("+01:00");
+    let file = parquet(vec![("__index_level_0__", Arc::new(Int16Array::from(vec![7]))), ("born", Arc::new(midnight))]);
+    assert_eq!(load(&Format::Parquet, file, &people()).unwrap(), ["1970-01-02"]);
 }

@@ -7,7 +7,7 @@ use super::dialect::Dialect;
 use crate::formats::blocks::Block;
 use crate::formats::malformed;
 use crate::formats::names::{Columns, check_width, shown};
-use crate::{Code, Result};
+use crate::{Code, Column, Result};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SNIFFED_BYTES: usize = 16 << 10;
@@ -60,6 +60,21 @@ pub fn find(sample: &Block, usual_delimiter: u8, columns: Columns) -> Result<Hea
         return Err(malformed(header.line, cause).with_hint("Add a first line of column names."));
     }
     Ok(header)
+}
+
+/// `COPY` goes by position, so a header that names its columns in another order says that values would be misplaced.
+pub fn check_order(header: &str, dialect: &Dialect, columns: &[Column]) -> Result<()> {
+    let names = records(dialect, header).into_iter().flat_map(|record| record.fields);
+    let named = names.map(|name| Some(&Columns::Declared(columns).declared(&name)?.name)).collect::<Option<Vec<_>>>();
+    let expected = || columns.iter().map(|column| &column.name);
+    match named.filter(|named| named.iter().copied().sorted().eq(expected().sorted())) {
+        Some(named) if !named.iter().copied().eq(expected()) => {
+            let cause = format!("the header's order is not that of COPY's columns, {}", expected().join(", "));
+            let hint = format!("List them as the file does: COPY ... ({}) FROM STDIN.", named.iter().join(", "));
+            Err(malformed(1, cause).with_hint(hint))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The header is the first record that is not a title: a lone cell above a wider table, or any of the narrower rows

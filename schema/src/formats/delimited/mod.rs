@@ -21,6 +21,8 @@ use crate::{Code, Column, Result};
 
 const SAMPLE_LINES: usize = 100;
 const QUOTING_HINT: &str = "Put a field in quotes if it holds the delimiter or a quote, and double the quotes in it.";
+const COPY_HINT: &str = "COPY goes by position, with the DELIMITER and FORMAT that it is given. \
+    `marginalia load` finds a file's delimiter and header by itself.";
 
 /// The options of `COPY ... FROM`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,6 +98,7 @@ pub fn copy(mut blocks: Blocks, options: &CopyOptions, columns: Columns) -> Resu
     let dialect = Dialect { delimiter, quoting, null: options.null.clone(), padded: false };
     if options.header {
         let header = blocks.peek(1, |bytes| dialect.record_end(bytes))?;
+        header::check_order(header.text()?, &dialect, columns)?;
         blocks.skip(header.text()?.len());
     }
     let layout = Layout { dialect, fields: columns.iter().cloned().map(Some).collect(), copy: Some(options) };
@@ -130,7 +133,8 @@ impl Layout<'_> {
                 columns.iter_mut().for_each(|column| column.truncate(starts.len()));
             } else if count != width {
                 let cause = format!("expected {width} fields but found {count}, in {}", shown(record.trim_end()));
-                return Err(block.malformed(start, cause).with_hint(QUOTING_HINT));
+                let hint = if self.copy.is_some() { COPY_HINT } else { QUOTING_HINT };
+                return Err(block.malformed(start, cause).with_hint(hint));
             } else {
                 starts.push(start);
             }
@@ -143,10 +147,14 @@ impl Layout<'_> {
         self.part(columns, &place)
     }
 
-    /// An empty row of a saved file, or the mark that may end `COPY`'s data.
+    /// An empty row of a saved file. For `COPY`, the mark that may end its data, or a blank line that can be no row.
     fn is_no_row(&self, record: &str) -> bool {
         match self.copy {
-            Some(_) => record.starts_with("\\.") && record[2..].trim_end_matches(['\r', '\n']).is_empty(),
+            Some(_) => {
+                let is_blank = |byte: u8| byte != self.dialect.delimiter && byte.is_ascii_whitespace();
+                record.trim_end_matches(['\r', '\n']) == "\\."
+                    || (self.fields.len() > 1 && record.bytes().all(is_blank))
+            }
             None => record.bytes().all(|byte| byte == self.dialect.delimiter || byte.is_ascii_whitespace()),
         }
     }
