@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use marginalia_plan::dialect::ast::{self, Expr, Ident, SelectItem, SetExpr, VisitMut, VisitorMut};
+use marginalia_plan::dialect::ast::{self, Expr, Ident, SelectItem, SetExpr};
 use marginalia_plan::dialect::{Query, normalize, parse_expression, parse_query};
 use marginalia_schema::Result;
 
@@ -66,33 +66,4 @@ pub fn observed_argument(expression: &Expr) -> Option<&Expr> {
     };
     let [ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(argument))] = &list.args[..] else { return None };
     (name.0.last()?.as_ident().map(normalize)? == "observed").then_some(argument)
-}
-
-/// Visits the expressions of a tree from the top down, without entering its subqueries.
-pub fn visit_outside_subqueries(tree: &mut impl VisitMut, mut visit: impl FnMut(&mut Expr)) {
-    struct Outside<'a> {
-        depth: usize,
-        visit: &'a mut dyn FnMut(&mut Expr),
-    }
-    impl VisitorMut for Outside<'_> {
-        type Break = ();
-
-        fn pre_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<()> {
-            self.depth += 1;
-            ControlFlow::Continue(())
-        }
-
-        fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<()> {
-            self.depth -= 1;
-            ControlFlow::Continue(())
-        }
-
-        fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<()> {
-            if self.depth == 0 {
-                (self.visit)(expression);
-            }
-            ControlFlow::Continue(())
-        }
-    }
-    let _ = tree.visit(&mut Outside { depth: 0, visit: &mut visit });
 }

@@ -22,7 +22,7 @@ use marginalia_schema::{Control, Result, UTC};
 use marginalia_views::Expression;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::rewrite::{arithmetic, null_safe_joins};
+use crate::rewrite::{arithmetic, null_safe_joins, repeated_matches};
 use crate::{from_datafusion, tables};
 
 /// Below this many input rows, splitting a plan among threads costs more than it saves.
@@ -111,7 +111,10 @@ impl Executor {
         let rows: usize = tables::stored_scans(plan).iter().map(|(_, stored)| stored.row_estimate()).sum();
         let state =
             if rows >= PARALLEL_ROWS && plan.exists(heavy).unwrap_or(false) { &self.parallel } else { &self.serial };
-        RUNTIME.block_on(DefaultPhysicalPlanner::default().create_physical_plan(plan, state)).map_err(from_datafusion)
+        // These mend DataFusion's own operators, so plans that are lowered to ours never see them.
+        let mend = |plan| repeated_matches::drop(plan)?.transform_data(arithmetic::check_sums);
+        let plan = plan.clone().transform_up(mend).map_err(from_datafusion)?.data;
+        RUNTIME.block_on(DefaultPhysicalPlanner::default().create_physical_plan(&plan, state)).map_err(from_datafusion)
     }
 
     pub fn start(&self, plan: Arc<dyn ExecutionPlan>, control: &Control) -> Result<Batches> {

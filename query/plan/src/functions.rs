@@ -33,13 +33,15 @@ pub enum Builtin {
     Add,
     Subtract,
     Multiply,
+    /// A sum of integers that was taken as a decimal, as an integer again.
+    Total,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Function(Builtin, Signature);
 
 /// In the order of the enum, each with its name and its number of arguments.
-const BUILTINS: [(Builtin, &str, usize); 9] = [
+const BUILTINS: [(Builtin, &str, usize); 10] = [
     (Builtin::Observed, "observed", 1),
     (Builtin::StoredRow, "stored_row", 1),
     (Builtin::JaroWinkler, "jaro_winkler", 2),
@@ -49,6 +51,7 @@ const BUILTINS: [(Builtin, &str, usize); 9] = [
     (Builtin::Add, "add", 2),
     (Builtin::Subtract, "subtract", 2),
     (Builtin::Multiply, "multiply", 2),
+    (Builtin::Total, "total", 1),
 ];
 
 static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; BUILTINS.len()]> = LazyLock::new(|| {
@@ -88,7 +91,7 @@ impl ScalarUDFImpl for Function {
             Builtin::StoredRow => DataType::UInt32,
             Builtin::Same => DataType::Boolean,
             Builtin::JaroWinkler => DataType::Float64,
-            Builtin::HashText => DataType::Int64,
+            Builtin::HashText | Builtin::Total => DataType::Int64,
             _ => arguments[0].clone(),
         })
     }
@@ -111,6 +114,10 @@ impl ScalarUDFImpl for Function {
             (Builtin::Add, [left, right]) => apply(left, right, numeric::add),
             (Builtin::Subtract, [left, right]) => apply(left, right, numeric::sub),
             (Builtin::Multiply, [left, right]) => apply(left, right, numeric::mul),
+            (Builtin::Total, [sum]) => sum.cast_to(&DataType::Int64, None).map_err(|_| {
+                let error = Code::NUMERIC_VALUE_OUT_OF_RANGE.error("a sum is out of range for BIGINT");
+                to_datafusion(error.with_hint("Cast what is summed to NUMERIC."))
+            }),
             (Builtin::OnlyRow, [value, rows]) => {
                 if rows.to_array(1)?.as_primitive::<Int64Type>().iter().any(|rows| rows > Some(1)) {
                     let message = "more than one row returned by a subquery used as an expression";

@@ -24,3 +24,4 @@ pub use lower::{Bound, Evaluation, Input, Leaf, Lowered, Scan, lower};
 pub use planner::{Parameters, Planner};
 pub use rewrite::null_safe_joins::same;
 pub use rewrite::{FreshNames, is_cluster, project};
+pub use syntax::{contains, replace};

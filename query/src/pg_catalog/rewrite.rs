@@ -14,8 +14,7 @@ use datafusion_pg_catalog::sql::rules::{
     StripCallableQualifier, StripCollate,
 };
 use marginalia_plan::dialect::{normalize, parse_expression};
-
-use crate::select::visit_outside_subqueries;
+use marginalia_plan::{contains, replace};
 
 pub struct Rewriter<'a> {
     /// A parameter that has no value here is NULL.
@@ -68,11 +67,8 @@ impl Rewriter<'_> {
     }
 
     fn is_one_group(&self, select: &Select) -> bool {
-        let mut aggregates = false;
-        visit_outside_subqueries(&mut select.projection.clone(), |expression| {
-            aggregates |= matches!(expression, Expr::Function(call) if (self.is_aggregate)(&last_name(&call.name)));
-        });
-        aggregates && is_ungrouped(select)
+        let aggregates = |expression: &Expr| matches!(expression, Expr::Function(call) if (self.is_aggregate)(&last_name(&call.name)));
+        contains(&select.projection, aggregates) && is_ungrouped(select)
     }
 
     fn has_no_rows(&self, query: &ast::Query) -> bool {
@@ -82,7 +78,7 @@ impl Rewriter<'_> {
     /// A subquery that looks one row up becomes a join, where DataFusion can plan it.
     fn join_lookups(&self, select: &mut Select) {
         let [from] = &mut select.from[..] else { return };
-        visit_outside_subqueries(&mut select.projection, |expression| {
+        let replaced = replace(&mut select.projection, |expression| {
             if let Expr::Subquery(query) = expression
                 && let Some(lookup) = only_block(query)
                 && lookup.selection.is_some()
@@ -98,9 +94,11 @@ impl Rewriter<'_> {
                     global: false,
                     join_operator: JoinOperator::Left(JoinConstraint::On(Expr::value(Value::Boolean(true)))),
                 });
-                *expression = Expr::CompoundIdentifier(vec![name, Ident::new("value")]);
+                return Ok(Some(Expr::CompoundIdentifier(vec![name, Ident::new("value")])));
             }
+            Ok(None)
         });
+        replaced.expect("the replacement does not fail");
     }
 }
 

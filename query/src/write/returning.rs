@@ -3,9 +3,10 @@
 use datafusion::arrow::array::ArrayRef;
 use marginalia_plan::dialect::ast::{Ident, SelectItem};
 use marginalia_plan::dialect::{Query, Write, quote_identifier};
+use marginalia_plan::replace;
 use marginalia_schema::{Column, Control, Result, Table};
 
-use crate::select::{Select, observed_argument, visit_outside_subqueries};
+use crate::select::{Select, observed_argument};
 
 pub fn table(source: &Table, rows: &[u32], control: &Control) -> Result<Table> {
     certain_table("#returned", source, source.read(rows)?, control)
@@ -29,11 +30,7 @@ pub fn query(write: &Write) -> Result<Query> {
             *item = SelectItem::ExprWithAlias { expr: call.clone(), alias: Ident::new("observed") };
         }
     }
-    visit_outside_subqueries(&mut items, |expression| {
-        if let Some(column) = observed_argument(expression) {
-            *expression = column.clone();
-        }
-    });
+    replace(&mut items, |expression| Ok(observed_argument(expression).cloned()))?;
     select.block().projection = items;
     Ok(select.query(write.with.as_ref()))
 }

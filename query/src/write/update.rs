@@ -10,11 +10,12 @@ use marginalia_plan::dialect::ast::{self, Expr};
 use marginalia_plan::dialect::{
     Action, Assignment, Filter, Query, Value, Write, normalize, quote_identifier, quote_table,
 };
+use marginalia_plan::replace;
 use marginalia_schema::{Code, Error, Result, Table};
 
 use super::values;
 use crate::execution::Execution;
-use crate::select::{Select, observed_argument, visit_outside_subqueries};
+use crate::select::{Select, observed_argument};
 
 /// The query for [`Matches`] in `table`.
 pub fn query(write: &Write, table: &Table, assignments: &[Assignment], filter: &Filter) -> Result<Query> {
@@ -50,19 +51,20 @@ fn check_reads_evidence_only(
     filter: &Filter,
 ) -> Result<()> {
     let (mut read, mut sums_out) = (None, false);
-    visit_outside_subqueries(tree, |expression| {
-        let name = match &*expression {
+    replace(tree, |expression| {
+        let name = match expression {
             Expr::Identifier(name) => normalize(name),
             Expr::CompoundIdentifier(parts) if parts.len() == 2 && normalize(&parts[0]) == write.alias => {
                 normalize(&parts[1])
             }
-            _ if observed_argument(expression).is_some() => return *expression = Expr::value(ast::Value::Null),
-            _ => return,
+            _ if observed_argument(expression).is_some() => return Ok(Some(Expr::value(ast::Value::Null))),
+            _ => return Ok(None),
         };
         sums_out |=
             matches!(&*name, "probability" | "std_error") && filter.from.is_empty() && table.position(&name).is_err();
         read = read.or(table.columns.iter().find(|column| column.name == name && column.is_uncertain()));
-    });
+        Ok(None)
+    })?;
     let Some(column) = read else { return if sums_out { Err(reads_uncertain_value()) } else { Ok(()) } };
     let key = table.primary_key.iter().map(|&key| quote_identifier(&table.columns[key].name)).join(", ");
     let (name, table) = (quote_identifier(&column.name), quote_table(&table.name));

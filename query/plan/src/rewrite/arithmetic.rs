@@ -5,7 +5,9 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, lit};
+use datafusion::logical_expr::{
+    Aggregate, BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Window, cast, lit,
+};
 
 use super::replace_in_place;
 use crate::functions::Builtin;
@@ -39,6 +41,37 @@ fn checked(expression: &Expr) -> Option<(Builtin, &Expr, &Expr)> {
         _ => return None,
     };
     Some((builtin, left, right))
+}
+
+/// Their sums wrap around too. This adds them up as decimals, and fails if a total is no `BIGINT`.
+pub fn check_sums(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let (LogicalPlan::Aggregate(Aggregate { input, .. }) | LogicalPlan::Window(Window { input, .. })) = &plan else {
+        return Ok(Transformed::no(plan));
+    };
+    let (input, output) = (input.schema().clone(), plan.schema().clone());
+    let widened = replace_in_place(plan, |expression| {
+        let mut sum = expression.clone();
+        let arguments = match &mut sum {
+            Expr::AggregateFunction(call) if call.func.name() == "sum" => &mut call.params.args,
+            Expr::WindowFunction(call) if call.fun.name() == "sum" => &mut call.params.args,
+            _ => return None,
+        };
+        let argument = arguments.pop().filter(|argument| matches!(argument.get_type(&input), Ok(DataType::Int64)))?;
+        arguments.push(cast(argument, DataType::Decimal128(DECIMAL128_MAX_PRECISION, 0)));
+        Some(sum)
+    })?;
+    if !widened.transformed {
+        return Ok(widened);
+    }
+    let plan = widened.data.recompute_schema()?;
+    let columns = output.iter().zip(plan.schema().iter()).map(|((table, field), wide)| {
+        match field.data_type() == wide.1.data_type() {
+            true => Expr::from(wide),
+            false => Builtin::Total.call(vec![wide.into()]).alias_qualified(table.cloned(), field.name()),
+        }
+    });
+    let columns = columns.collect();
+    Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(columns, plan.into())?)))
 }
 
 /// `0.1` is a float, but beside a `NUMERIC` it is the decimal that was written.

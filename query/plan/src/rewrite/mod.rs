@@ -6,6 +6,7 @@ mod domain_literals;
 mod hidden_columns;
 pub mod null_safe_joins;
 mod origin;
+pub mod repeated_matches;
 mod set_operations;
 mod subqueries;
 

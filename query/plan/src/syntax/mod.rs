@@ -11,6 +11,7 @@ use marginalia_schema::{Error, Result};
 
 use self::block::Block;
 pub use self::names::name_outputs;
+pub use self::tree::{contains, replace};
 use crate::Planner;
 use crate::dialect::ast::{OrderBy, Query, SetExpr, VisitMut, VisitorMut, With};
 
