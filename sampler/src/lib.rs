@@ -42,6 +42,7 @@ mod tests;
 
 pub use circuit::{Circuit, Gate, Residue};
 pub use disjoint::DisjointSets;
+pub use exact::marginals;
 pub use graph::{Factor, Graph, Table};
 pub use ladder::{check, draw, likeliest};
 pub use mask::{BATCH_WORLDS, Mask};

@@ -23,6 +23,10 @@ pub struct Precision {
 }
 
 impl Precision {
+    pub fn exact(settings: &Settings) -> Self {
+        Precision { worlds: settings.worlds.unwrap_or(1), tolerance: 0.0 }
+    }
+
     pub fn meets(&self, settings: &Settings) -> bool {
         self.tolerance <= settings.tolerance && (self.tolerance == 0.0 || self.worlds >= settings.worlds.unwrap_or(0))
     }
@@ -48,8 +52,7 @@ pub fn converge(statement: &Statement, reads: &Reads, estimator: &mut impl Estim
     let settings = statement.settings;
     let sampler = Sampler::new(statement, reads)?;
     let at_once = (CELLS_AT_ONCE / sampler.cells().max(1)).clamp(1, MOST_BATCHES_AT_ONCE);
-    let least_effective = 0.25 / settings.tolerance.powi(2);
-    let mut wanted = settings.worlds.unwrap_or(least_effective.ceil() as u64);
+    let mut wanted = settings.least_worlds();
     let mut quality = Quality::default();
     loop {
         let first = (quality.worlds / BATCH_WORLDS as u64) as u32;
@@ -66,7 +69,7 @@ pub fn converge(statement: &Statement, reads: &Reads, estimator: &mut impl Estim
             statement.timed("evaluating worlds", || estimator.add(batch))?;
         }
         if quality.exact {
-            statement.note(Precision { worlds: settings.worlds.unwrap_or(1), tolerance: 0.0 });
+            statement.note(Precision::exact(settings));
             return Ok(quality);
         }
         let out_of_time = Instant::now() >= statement.deadline;

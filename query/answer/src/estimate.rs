@@ -10,12 +10,12 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, Float64Array, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use marginalia_plan::tables::Summation;
-use marginalia_plan::{batch, nullable};
 use marginalia_sampler::{BATCH_WORLDS, Mask};
 use marginalia_schema::Result;
 use marginalia_views::{Chunk, Consolidated, Counts, Weight, take_columns};
 use multiversion::multiversion;
 
+use crate::statement::conform;
 use crate::statistics;
 use crate::worlds::Quality;
 
@@ -168,11 +168,6 @@ impl Estimates {
             Arc::new(Float64Array::from_iter_values(order.iter().map(|&row| value(&rows[row as usize]))))
         };
         let (estimates, count) = (vec![floats(Estimate::probability), floats(Estimate::error)], order.len());
-        let columns = [take_columns(&columns, order)?, estimates].concat();
-        let typed = columns
-            .iter()
-            .zip(schema.fields())
-            .map(|(column, field)| datafusion::arrow::compute::cast(column, field.data_type()));
-        batch(&nullable(schema), typed.collect::<Result<_, _>>()?, count)
+        conform(&[take_columns(&columns, order)?, estimates].concat(), count, schema)
     }
 }

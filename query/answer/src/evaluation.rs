@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use crate::convergence::{Estimator, converge};
 use crate::engine::lock;
 use crate::estimate::{Estimates, Tallies};
+use crate::exact;
 use crate::statement::Statement;
 use crate::worlds::{Batch, Quality, Reads};
 
@@ -41,6 +42,9 @@ pub fn sum_out(statement: &Statement, bound: Arc<Bound>, block: usize) -> Result
         .collect();
     let engine = &statement.snapshot.engine;
     let context = Context::new(statement.control.clone(), engine.limits.query_memory_bytes / ROW_BYTES);
+    if let Some(estimates) = exact::sum_out(statement, &bound, &reads, &context)? {
+        return Ok(estimates);
+    }
     let cells_read = reads.iter().map(|(_, rows)| rows.len()).max().unwrap_or(0);
     let mut run =
         Run { cells_read, statement, tallies: Tallies::new(&bound.root.types), bound, block, context, previous: None };

@@ -9,12 +9,15 @@
 //! 4. The plan runs once for each batch of worlds (`evaluation`), and `estimate` counts the worlds that hold each row.
 //! 5. Steps 3 and 4 repeat until the errors are within the tolerance (`convergence`).
 //!
+//! Some answers are computed in place of steps 3 to 5 (`exact`).
+//!
 //! A materialized view takes the same steps, in the background, and keeps what step 4 computed (`materialized`).
 
 mod convergence;
 mod engine;
 mod estimate;
 mod evaluation;
+mod exact;
 mod explain;
 mod functions;
 mod materialized;

@@ -33,6 +33,11 @@ impl Settings {
     pub const NAMES: &[&str] =
         &["tolerance", "worlds", "time_budget", "seed", "chains", "thinning", "burn_in", "proposal", "evaluation"];
 
+    /// The fewest worlds that a sampled answer rests on.
+    pub(crate) fn least_worlds(&self) -> u64 {
+        self.worlds.unwrap_or((0.25 / self.tolerance.powi(2)).ceil() as u64)
+    }
+
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let text = value.trim().to_lowercase();
         let invalid = |allowed: String| {

@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
@@ -66,7 +66,10 @@ impl<'a> Statement<'a> {
         let (plan, schema) = self.timed("planning", || self.plan())?;
         let batches = self.snapshot.engine.executor.run(&self.fill(plan)?, self.control)?;
         let shown = schema.clone();
-        let mut rows = Rows::streamed(schema, batches.map(move |rows| conform(&rows?, &shown)));
+        let mut rows = Rows::streamed(
+            schema,
+            batches.map(move |rows| rows.and_then(|rows| conform(rows.columns(), rows.num_rows(), &shown))),
+        );
         rows.sampling = self
             .precision
             .get()
@@ -112,9 +115,7 @@ impl<'a> Statement<'a> {
     }
 
     fn fill(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        fill_computed(plan, |computed, filters| {
-            self.compute(computed, filters)?.iter().map(|rows| conform(rows, &computed.schema)).collect()
-        })
+        fill_computed(plan, |computed, filters| self.compute(computed, filters))
     }
 
     fn compute(&self, computed: &Arc<Computed>, filters: &[Expr]) -> Result<Vec<RecordBatch>> {
@@ -129,7 +130,7 @@ impl<'a> Statement<'a> {
             Computation::MaterializedView(name) => {
                 let (answer, precision) = self.snapshot.read_view(name, self.settings, self.deadline, self.control)?;
                 precision.into_iter().for_each(|precision| self.note(precision));
-                Ok(vec![answer.rows.clone()])
+                Ok(vec![conform(answer.rows.columns(), answer.rows.num_rows(), schema)?])
             }
             Computation::CurrentWorld(stored) => functions::current_world(self, stored, filters, schema),
             Computation::LikeliestWorld(stored) => functions::likeliest_world(self, stored, filters, schema),
@@ -155,7 +156,8 @@ impl<'a> Statement<'a> {
     }
 }
 
-fn conform(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = rows.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
-    batch(schema, columns.collect::<Result<_, _>>()?, rows.num_rows())
+/// A batch of these columns, cast to the schema's types.
+pub fn conform(columns: &[ArrayRef], rows: usize, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = columns.iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+    batch(schema, columns.collect::<Result<_, _>>()?, rows)
 }

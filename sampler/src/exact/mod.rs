@@ -7,8 +7,10 @@
 mod backward;
 mod expand;
 mod forward;
+mod marginals;
 pub(crate) mod order;
 
 pub(crate) use backward::Spread;
 pub(crate) use expand::expand;
 pub(crate) use forward::{Combine, Elimination};
+pub use marginals::marginals;

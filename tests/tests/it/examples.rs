@@ -9,7 +9,7 @@ fn assert_answer(script: &str, exact: &[(&str, f64)]) {
     assert_eq!(answer.len(), exact.len(), "{answer:?}");
     for (row, truth) in exact {
         let (estimate, error) = answer[*row];
-        assert!((estimate - truth).abs() < 4.0 * error, "{row}: {estimate} ± {error}, and exactly {truth}");
+        assert!((estimate - truth).abs() < 4.0 * error + 2e-6, "{row}: {estimate} ± {error}, and exactly {truth}");
     }
 }
 

@@ -61,6 +61,35 @@ fn a_row_that_is_in_every_sampled_world_is_not_certain_but_evidence_is() {
     assert!(unless["2"].0 == 1.0 && unless["2"].1 > 0.0);
 }
 
+const CHAIN: &str = "CREATE FACTOR first AS SELECT ln(3.0) FROM coin WHERE id = 1 AND heads;
+    CREATE FACTOR follow AS SELECT ln(4.0) FROM coin a JOIN coin b ON b.id = a.id + 1 WHERE a.heads = b.heads;
+    SET worlds = 4096";
+
+#[test]
+fn the_cells_of_a_chain_are_computed_when_one_batch_is_not_enough() {
+    let mut client = coins(4, CHAIN);
+    // Each link keeps 3/5 of the first coin's lead.
+    for (id, (probability, error)) in (0..).zip(client.probabilities("SELECT id FROM coin WHERE heads").into_values()) {
+        assert!((probability - 0.5 - 0.25 * 0.6f64.powi(id)).abs() < 2e-6 && error == 0.0, "{probability} ± {error}");
+    }
+    assert_eq!(client.probabilities("SELECT id FROM coin WHERE heads OR id = 3")["3"], (1.0, 0.0));
+    client.run("UPDATE coin SET heads = false WHERE id = 2");
+    let answer = client.probabilities("SELECT id FROM coin WHERE NOT heads");
+    assert_eq!(answer["2"], (1.0, 0.0));
+    assert!((answer["1"].0 - 4.0 / 7.0).abs() < 2e-6 && (answer["4"].0 - 0.68).abs() < 2e-6, "{answer:?}");
+}
+
+#[test]
+fn rows_of_several_cells_and_cells_in_a_loop_are_sampled() {
+    let mut client = coins(3, CHAIN);
+    let (any, error) = client.probabilities("SELECT heads FROM coin WHERE heads").into_values().next().unwrap();
+    assert!(error > 0.0 && (any - 0.84).abs() < 4.0 * error, "{any} ± {error}");
+    client
+        .run("CREATE FACTOR ring AS SELECT 1.0 FROM coin a, coin b WHERE a.id = 1 AND b.id = 3 AND a.heads = b.heads");
+    let (first, error) = client.probabilities("SELECT id FROM coin WHERE heads")["1"];
+    assert!(error > 0.0 && (first - 0.75).abs() < 4.0 * error, "{first} ± {error}");
+}
+
 #[test]
 fn a_column_may_have_a_thousand_values() {
     let mut client = Client::in_memory();

@@ -6,14 +6,14 @@ use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::filter;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::Expr;
-use marginalia_ground::{ColumnId, Component};
+use marginalia_ground::ColumnId;
 use marginalia_plan::tables::Stored;
 use marginalia_schema::{Result, SEGMENT_ROWS};
 use rayon::prelude::*;
 
 use super::selected;
 use crate::statement::Statement;
-use crate::worlds::{Reads, Sampler, is_read};
+use crate::worlds::{Reads, Sampler};
 
 /// A chain fills at least 32 neighbouring worlds unless more chains are asked for, so this is the first chain's.
 const CURRENT_WORLD: usize = 31;
@@ -50,12 +50,7 @@ pub fn likeliest_world(
     one_world(stored, filters, schema, |reads, set| {
         let graph = statement.graph()?;
         graph.check_readable(reads)?;
-        let shards = graph.shards.iter().filter(|shard| is_read(&shard.extent, reads));
-        let components: Vec<&Component> = shards
-            .flat_map(|shard| &shard.components)
-            .map(|component| &**component)
-            .filter(|component| is_read(&component.runs, reads))
-            .collect();
+        let components = graph.components(reads);
         let (control, catalog) = (statement.control, &graph.catalog);
         let search =
             || components.par_iter().map(|component| component.likeliest(catalog, control)).collect::<Result<Vec<_>>>();

@@ -76,6 +76,13 @@ impl Graph {
         Ok(Graph { catalog: catalog.clone(), shards, in_doubt, tables: model.tables(), untrained: model.untrained() })
     }
 
+    /// Those that hold any of these cells.
+    pub fn components(&self, reads: &Reads) -> Vec<&Component> {
+        let shards = self.shards.iter().filter(|shard| is_read(&shard.extent, reads));
+        let components = shards.flat_map(|shard| &shard.components).map(|component| &**component);
+        components.filter(|component| is_read(&component.runs, reads)).collect()
+    }
+
     /// Fails if the cells cannot be sampled: they await training, or are too many to cluster.
     pub fn check_readable(&self, reads: &Reads) -> Result<()> {
         for (_, table, column) in ColumnId::all(&self.catalog).filter(|it| reads.iter().any(|read| read.0 == it.0)) {
