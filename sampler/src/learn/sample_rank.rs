@@ -1,9 +1,10 @@
 //! SampleRank (Wick, Rohanimanesh, Bellare, Culotta and McCallum, 2011): learning inside a Markov chain.
 //!
 //! Each move compares the proposed world with the current one, and with the targets. Where the weights do not prefer
-//! the one with fewer errors by a margin, they take the smallest step that mends that. The result is their average.
+//! the one with fewer errors by a margin, they step towards that, up to a limit. The result is their average.
 //!
-//! A proposal redraws a path of variables from its conditional distribution, so Metropolis-Hastings always accepts it.
+//! A proposal redraws a path of variables from its conditional distribution in a model that leans to errors, so
+//! Metropolis-Hastings always accepts it.
 
 use itertools::Itertools;
 
@@ -20,6 +21,10 @@ use crate::{Failure, likeliest};
 const LONGEST_PATH: usize = 32;
 /// In log weight, for each error. It leaves a known error rare enough that the chain spends its moves on new ones.
 const MARGIN: f64 = 6.0;
+/// In log weight, how much proposals lean to each error, so that they find the worlds that lie within the margin.
+const LEANING: f32 = 3.0;
+/// The most by which one comparison moves a weight for each count of its feature. It keeps wrong labels from ruling.
+const LONGEST_STEP: f64 = 0.3;
 
 pub(super) fn train(
     problem: &Problem,
@@ -171,6 +176,9 @@ impl Walk<'_> {
                     }
                 }
             }
+            if let Some(target) = problem.targets[variable as usize] {
+                own[target as usize] -= LEANING;
+            }
             forward = joint.chunks(before).zip(own).map(|(joint, own)| own + log_sum(joint)).collect();
             joints.push((joint, before));
         }
@@ -227,7 +235,8 @@ impl Walk<'_> {
         let counts = counts.collect_vec();
         lead += counts.iter().map(|&(weight, count)| f64::from(self.weights[weight]) * count).sum::<f64>();
         let step = (MARGIN * gap as f64 - lead) / counts.iter().map(|(_, count)| count * count).sum::<f64>();
-        if step > 0.0 && step.is_finite() {
+        if step > 0.0 {
+            let step = step.min(LONGEST_STEP);
             for (weight, count) in counts {
                 self.weights[weight] += (step * count) as f32;
                 self.lag[weight] += self.moves * step * count;

@@ -5,6 +5,8 @@ use rayon::prelude::*;
 use crate::lanes::{LANES, each, vectorized};
 
 const TASK: usize = 1 << 15;
+/// Fewer are done sooner than another thread wakes.
+const TASKS_PER_THREAD: usize = 16;
 
 /// Adds `scale` times the first `length` numbers of `from` to those of `to`.
 #[inline(always)]
@@ -46,5 +48,12 @@ pub(super) fn sweep<const N: usize>(
             },
         )
     };
-    target.par_chunks_mut(TASK).enumerate().map(task).collect::<Vec<f64>>().into_iter().sum()
+    target
+        .par_chunks_mut(TASK)
+        .enumerate()
+        .with_min_len(TASKS_PER_THREAD)
+        .map(task)
+        .collect::<Vec<f64>>()
+        .into_iter()
+        .sum()
 }
