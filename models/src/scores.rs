@@ -143,13 +143,17 @@ impl<'a> Source<'a> {
         let (table, keys) =
             (quote_table(&self.table.name), partition.iter().map(|key| quote_identifier(key)).join(", "));
         let [value, probability] = [self.value, self.probability].map(|column| quote_identifier(&column.name));
+        let entries = format!(
+            "SELECT {keys}, CAST({value} AS {value_type}) AS value, CAST({probability} AS DOUBLE PRECISION) AS probability
+      FROM {table} WHERE {value} IS NOT NULL OR {probability} IS NOT NULL"
+        );
+        // A window would cost microseconds for each list. Rounding hides the order in which threads add.
         let sql = format!(
             "SELECT {keys}, value, probability, rest,
   ln(greatest(probability, {LEAST_PROBABILITY:e})) - ln(greatest(rest / greatest({values} - listed, 1), {LEAST_PROBABILITY:e})) AS score
-FROM (SELECT *, 1 - sum(probability) OVER list AS rest, count(*) OVER list AS listed
-      FROM (SELECT {keys}, CAST({value} AS {value_type}) AS value, CAST({probability} AS DOUBLE PRECISION) AS probability
-            FROM {table} WHERE {value} IS NOT NULL OR {probability} IS NOT NULL) given
-      WINDOW list AS (PARTITION BY {keys})) lists
+FROM ({entries}) entries
+LEFT JOIN (SELECT {keys}, round(1 - sum(probability), 12) AS rest, count(*) AS listed FROM (
+      {entries}) entries GROUP BY {keys}) lists USING ({keys})
 ORDER BY {keys}, value"
         );
         Derivation { source: self.table.name.clone(), columns, partition, sql }

@@ -19,6 +19,8 @@ pub struct Tokens {
     pub sent_id: String,
     pub string: String,
     pub label: String,
+    /// The sentences in each passage, if documents are cut into such.
+    pub passage: Option<u32>,
     source: String,
     /// The key, the document, the sentence and the string, as the catalog spells them.
     columns: [String; 4],
@@ -46,7 +48,7 @@ impl Tokens {
         let columns = [table.columns[key].name.clone(), column("doc_id")?, column(sentence)?, column("string")?];
         let [key, doc_id, sent_id, string] = columns.each_ref().map(|name| quote_identifier(name));
         let (label, source) = (quote_identifier(request.column), table.name.clone());
-        Ok(Tokens { table: quote_table(&source), key, doc_id, sent_id, string, label, source, columns })
+        Ok(Tokens { table: quote_table(&source), key, doc_id, sent_id, string, label, passage: None, source, columns })
     }
 
     /// The key, the document and the sentence, each once: a document may be its own sentence.

@@ -129,12 +129,17 @@ fn of_shapes() -> Vec<Feature> {
 }
 
 /// Repeats of a capitalised word in a document tend to be of one kind. It is symmetric, and so grounds to a tally.
-fn skip(Tokens { table, key, doc_id, string, label, .. }: &Tokens) -> String {
+///
+/// The pull on a mention grows with the number of the others. Hundreds would outweigh all else, in a way that no short
+/// training document foretells and no chain escapes. So a long document is cut into passages.
+fn skip(Tokens { table, key, doc_id, sent_id, string, label, passage, .. }: &Tokens) -> String {
     let [a, b] = ["a", "b"].map(|side| format!("regexp_replace(CAST({side}.{label} AS TEXT), '^[BI]-', '')"));
+    let near =
+        passage.map_or(String::new(), |length| format!("\n  AND a.{sent_id} / {length} = b.{sent_id} / {length}"));
     format!(
         r"TIMES scale AS
 SELECT {SKIP} AS scale
-FROM {table} a JOIN {table} b ON a.{doc_id} = b.{doc_id} AND a.{string} = b.{string} AND a.{key} < b.{key}
+FROM {table} a JOIN {table} b ON a.{doc_id} = b.{doc_id} AND a.{string} = b.{string} AND a.{key} < b.{key}{near}
 WHERE a.{string} ~ '^\p{{Lu}}' AND b.{string} ~ '^\p{{Lu}}'
   AND {a} = {b}"
     )

@@ -11,12 +11,14 @@ use crate::request::{Request, certain, preset};
 use crate::tokens::{self, Tokens};
 use crate::{scores, tagger};
 
-pub const OPTIONS: [&str; 6] = ["skip_edges", "pretrained", "doc_id", "sent_id", "string", "truth"];
+pub const OPTIONS: [&str; 7] = ["skip_edges", "passage", "pretrained", "doc_id", "sent_id", "string", "truth"];
 /// A transition is a table of pairs of labels, for each token.
 const MAX_LABELS: usize = 256;
+const PASSAGE_SENTENCES: u32 = 256;
 
 pub fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
-    let (tokens, skip_edges) = (Tokens::new(request)?, request.flag("skip_edges", true)?);
+    let (mut tokens, skip_edges) = (Tokens::new(request)?, request.flag("skip_edges", true)?);
+    tokens.passage = passage(request)?;
     let is_pretrained = request.option("pretrained").is_some();
     let found = || if is_pretrained { tagger::labels(request, classifiers) } else { true_labels(request, &tokens) };
     let (labels, add_column) = tokens::labels(request, found)?;
@@ -42,6 +44,15 @@ pub fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> 
         steps.extend(scores::factor(request, &[(tokens.key.clone(), format!("s.{}", tokens.key))]));
     }
     Ok(steps)
+}
+
+/// How many sentences skip edges reach over. Only sentences that are numbered can be counted.
+fn passage(request: &Request) -> Result<Option<u32>> {
+    let is_numbered = certain(request.table, request.option("sent_id").unwrap_or("sent_id"))?.data_type.is_integer();
+    let Some(length) = request.option("passage") else { return Ok(is_numbered.then_some(PASSAGE_SENTENCES)) };
+    let message = "option \"passage\" must be a whole number above 0, and needs sentences that integers number";
+    let length = length.parse().ok().filter(|&length| length > 0 && is_numbered);
+    length.map(Some).ok_or_else(|| Code::INVALID_PARAMETER_VALUE.error(message))
 }
 
 /// The labels of the column of true labels, in its own scheme.

@@ -42,6 +42,20 @@ fn overconfident() -> Client {
 }
 
 #[test]
+fn skip_edges_stay_within_a_passage() {
+    let mut client = Client::in_memory();
+    client.run(&format!(
+        "{TOKENS}; INSERT INTO token SELECT n, 0, n, 'Ada', 'PER' FROM generate_series(0, 2) s (n);
+         ALTER TABLE token ADD COLUMN label TEXT UNCERTAIN ('O', 'PER');
+         CREATE MODEL ner ON token (label) USING named_entities WITH (passage = 2);
+         TRAIN token SET label = truth WITH (l2 = 1000000); UPDATE weights.ner_skip SET weight = 400;
+         UPDATE token SET label = 'O' WHERE tok_id = 0"
+    ));
+    let outside = client.probabilities("SELECT tok_id FROM token WHERE label = 'O'");
+    assert!(outside["1"].0 > 0.99 && (outside["2"].0 - 0.5).abs() < 0.1, "{outside:?}");
+}
+
+#[test]
 fn named_entities_learn_from_true_labels() {
     let mut client = corpus(60);
     client

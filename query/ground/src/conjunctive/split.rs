@@ -143,9 +143,15 @@ impl<'a> Split<'a> {
     /// Its rows are a signature's number, the number of each cell's value, and the query's outputs.
     pub fn tail(&self, signatures: &[ArrayRef], signature_count: usize) -> Result<LogicalPlan> {
         let values = |variable: usize| format!("v{variable}");
-        let mut tables = vec![numbered("signatures", signatures, signature_count)?];
-        let lookups = self.query.leaves.iter().enumerate().filter(|(leaf, _)| !self.leaves.contains(leaf));
-        tables.extend(lookups.map(|(_, Leaf { plan, .. })| plan.clone()));
+        // DataFusion crosses tables one left row at a time, and cannot tell the size of a join. So a table that no
+        // condition reads, such as a lone weight, comes first.
+        let is_read = |leaf: &usize| self.tail_conditions.iter().any(|it| self.query.leaves_of(it).contains(leaf));
+        let lookups = (0..self.query.leaves.len()).filter(|leaf| !self.leaves.contains(leaf));
+        let (read, unread): (Vec<usize>, Vec<usize>) = lookups.partition(is_read);
+        let plan = |leaf: usize| self.query.leaves[leaf].plan.clone();
+        let mut tables: Vec<LogicalPlan> = unread.into_iter().map(plan).collect();
+        tables.push(numbered("signatures", signatures, signature_count)?);
+        tables.extend(read.into_iter().map(plan));
         for (number, Variable { domain, .. }) in self.variables.iter().enumerate() {
             tables.push(numbered(&values(number), std::slice::from_ref(domain), domain.len())?);
         }
