@@ -75,6 +75,10 @@ class Server:
     def command_line(self, sql: str) -> None:
         subprocess.run([BINARY, "sql", "--url", self.url, sql], stdout=subprocess.DEVNULL, check=True)
 
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
     def peak_gib(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) / 2**20

@@ -2,8 +2,6 @@
 
 import itertools
 import json
-import os
-from pathlib import Path
 
 from ..server import Server, seconds
 from .corpora import Corpus
@@ -21,22 +19,22 @@ def load(server: Server, corpus: Corpus) -> None:
     server.load("token", "\n".join(map(json.dumps, rows)).encode(), "jsonl")
 
 
-def cpu_seconds(server: Server) -> float:
-    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def tag(train: Corpus, test: Corpus, skip_edges: bool, method: str) -> Tagging:
-    """The times cover CREATE MODEL, TRAIN and their durable commit. The test is loaded afterwards."""
+def fit(server: Server, train: Corpus, skip_edges: bool, method: str) -> tuple[float, float]:
+    """Leaves a trained model on an empty table. The times cover CREATE MODEL, TRAIN and their durable commit."""
     columns = "tok_id BIGINT PRIMARY KEY, doc_id BIGINT, sent_id BIGINT, string TEXT, truth TEXT"
     training = f"""CREATE MODEL ner ON token (label) USING named_entities WITH (skip_edges = {skip_edges});
         TRAIN token SET label = truth WITH (method = '{method}')"""
+    server.sql(f"CREATE TABLE token ({columns})")
+    load(server, train)
+    before = server.cpu_seconds()
+    wall, cpu = seconds(server.sql, training), server.cpu_seconds() - before
+    server.sql("TRUNCATE token")
+    return wall, cpu
+
+
+def tag(train: Corpus, test: Corpus, skip_edges: bool, method: str) -> Tagging:
     with Server() as server:
-        server.sql(f"CREATE TABLE token ({columns})")
-        load(server, train)
-        before = cpu_seconds(server)
-        wall, cpu = seconds(server.sql, training), cpu_seconds(server) - before
-        server.sql("TRUNCATE token")
+        wall, cpu = fit(server, train, skip_edges, method)
         load(server, test)
         sequence = server.sql("SELECT label FROM likeliest_world('token') ORDER BY tok_id")["rows"]
         best = server.sql("SELECT best, probability FROM marginals('token', 'label') ORDER BY tok_id")["rows"]

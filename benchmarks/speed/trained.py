@@ -1,0 +1,72 @@
+"""`named_entities`, trained on Re-DocRED: accuracy per second on its test part, and time and memory on any text."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from ..entities import corpora, model
+from ..server import Server, seconds
+from .corpus import Corpus
+
+Marginals = dict[tuple[int, str], float]
+
+# Naming a number of chains asks for worlds even where the probabilities could be computed.
+SAMPLERS: dict[str, dict[str, float | str]] = {
+    "Single-site Gibbs": {"proposal": "gibbs", "worlds": 1024, "time_budget": 0},
+    "Ours": {"chains": 16, "worlds": 4096, "time_budget": 600},
+}
+
+
+def marginals(server: Server, **settings: float | str) -> Marginals:
+    rows = server.sql("SELECT tok_id, label, probability FROM token", **settings)["rows"]
+    return {(token, label): probability for token, label, probability in rows}
+
+
+def effective_worlds(estimate: Marginals, truth: Marginals) -> float:
+    """How many independent worlds would give the same squared error."""
+    error = sum((estimate.get(cell, 0) - truth.get(cell, 0)) ** 2 for cell in estimate.keys() | truth.keys())
+    return sum(probability * (1 - probability) for probability in truth.values()) / error
+
+
+def accuracy(train: corpora.Corpus, test: corpora.Corpus) -> None:
+    print("| Model | Sampler | Effective worlds | CPU s | Per second |\n|---|---|---|---|---|")
+    for name, skip_edges in {"Linear chain": False, "Skip chain": True}.items():
+        with Server() as server:
+            model.fit(server, train, skip_edges, "likelihood")
+            model.load(server, test)
+            # This is exact for the linear chain. For the other, its own error counts against both samplers.
+            truth = marginals(server, worlds=32768, time_budget=600)
+            for sampler, settings in SAMPLERS.items():
+                before = server.cpu_seconds()
+                worlds = effective_worlds(marginals(server, seed=int(time.time()), **settings), truth)
+                cpu = server.cpu_seconds() - before
+                print(f"| {name} | {sampler} | {worlds:,.1f} | {cpu:.2f} | {worlds / cpu:,.1f} |", flush=True)
+
+
+def scale(train: corpora.Corpus, corpus: Corpus, size: int) -> None:
+    print(f"\n| {size:,} tokens | Time | CPU s | Peak so far |\n|---|---|---|---|")
+    tokens, queries = corpus.tokens(size), corpus.queries()
+    with Server() as server:
+
+        def converge(query: str) -> None:
+            if not server.sql(query, time_budget=1200)["converged"]:
+                print("The next has not converged.")
+
+        model.fit(server, train, True, "likelihood")
+        server.sql("ALTER TABLE token ADD COLUMN capital BOOLEAN")
+        steps: dict[str, Callable[[], None]] = {
+            "Load, derive the context and ground": partial(server.load, "token", tokens),
+            "The first converged answer, Q2": partial(converge, queries["Q2"]),
+            "Then Q1": partial(converge, queries["Q1"]),
+        }
+        for name, step in steps.items():
+            before, wall = server.cpu_seconds(), seconds(step)
+            cpu = server.cpu_seconds() - before
+            print(f"| {name} | {wall:.2f} s | {cpu:.1f} | {server.peak_gib():.1f} GiB |", flush=True)
+
+
+def run(folder: Path, corpus: Corpus, size: int) -> None:
+    train, test = corpora.SETS["re-docred"](folder)
+    accuracy(train, test)
+    scale(train, corpus, size)
