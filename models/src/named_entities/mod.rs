@@ -14,7 +14,7 @@ use crate::{scores, tagger};
 pub const OPTIONS: [&str; 7] = ["skip_edges", "passage", "pretrained", "doc_id", "sent_id", "string", "truth"];
 /// A transition is a table of pairs of labels, for each token.
 const MAX_LABELS: usize = 256;
-const PASSAGE_SENTENCES: u32 = 256;
+const PASSAGE_SENTENCES: u32 = 512;
 
 pub fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
     let (mut tokens, skip_edges) = (Tokens::new(request)?, request.flag("skip_edges", true)?);
