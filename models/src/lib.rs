@@ -14,6 +14,7 @@ mod citations;
 mod clusters;
 mod duplicates;
 mod named_entities;
+mod relations;
 mod request;
 mod scores;
 mod tagger;
@@ -29,7 +30,7 @@ use marginalia_schema::{Code, Model, Result};
 
 use crate::request::{Holds, Request};
 
-const KINDS: [&str; 6] = ["named_entities", "scores", "tagger", "duplicates", "citations", "candidates"];
+const KINDS: [&str; 7] = ["named_entities", "scores", "tagger", "duplicates", "citations", "candidates", "relations"];
 
 #[derive(Default)]
 pub struct Models {
@@ -57,6 +58,7 @@ impl Library for Models {
                 citations::steps(&Request::each(statement, citations::COLUMNS, &citations::OPTIONS, context)?)
             }
             "candidates" => candidates::steps(statement, context),
+            "relations" => relations::steps(&request(&relations::OPTIONS)?, &self.classifiers),
             other => {
                 let error =
                     Code::FEATURE_NOT_SUPPORTED.error(format!("the kind of model \"{other}\" is not available"));
@@ -65,11 +67,12 @@ impl Library for Models {
         }
     }
 
-    fn derive(&self, model: &Model, rows: Rows, context: &Context) -> Result<Rows> {
+    fn derive(&self, model: &Model, table: &str, rows: Rows, context: &Context) -> Result<Rows> {
         match model.using.as_str() {
             "scores" => scores::check(model, rows, context),
             "tagger" => tagger::tag(model, rows, context, &self.classifiers),
             "candidates" => candidates::pairs(rows, context),
+            "relations" => relations::derive(model, table, rows, context, &self.classifiers),
             _ => tokens::check(model, rows),
         }
     }
@@ -77,6 +80,7 @@ impl Library for Models {
     fn train(&self, name: &str, options: &Options, context: &Context) -> Result<Option<Trained>> {
         match context.catalog().models[name].using.as_str() {
             "duplicates" => duplicates::train(name, options, context).map(Some),
+            "relations" => relations::train(name, options, context, &self.classifiers).map(Some),
             _ => Ok(None),
         }
     }

@@ -41,7 +41,7 @@ pub fn labels(request: &Request, classifiers: &Classifiers) -> Result<Vec<String
 
 fn load(options: &[(String, String)], context: &Context, classifiers: &Classifiers) -> Result<Arc<Classifier>> {
     let missing = || Code::INVALID_PARAMETER_VALUE.error("a tagger needs the option pretrained = 'name'");
-    classifiers.load(option(options, "pretrained").ok_or_else(missing)?, context.control())
+    classifiers.classifier(option(options, "pretrained").ok_or_else(missing)?, context.control())
 }
 
 /// Whether a classifier's tag, in any scheme, begins a name, and that name's kind.

@@ -63,6 +63,19 @@ pub struct Model {
     pub factors: BTreeSet<String>,
     pub models: BTreeSet<String>,
     pub derived: BTreeMap<String, Derivation>,
+    /// The table that `TRAIN MODEL` keeps its parameters in.
+    #[serde(default)]
+    pub parameters: Option<String>,
+    /// A query that says what it has found.
+    #[serde(default)]
+    pub summary: Option<String>,
+}
+
+impl Model {
+    /// The tables that only it may change.
+    pub fn tables(&self) -> impl Iterator<Item = &String> {
+        self.derived.keys().chain(&self.parameters)
+    }
 }
 
 /// How a derived table follows from the rows of one other table.
@@ -95,6 +108,12 @@ impl Catalog {
 
     pub fn table(&self, name: &str) -> Result<&Arc<Table>> {
         self.tables.get(name).ok_or_else(|| self.not_a_table(name))
+    }
+
+    pub fn model(&self, name: &str) -> Result<&Arc<Model>> {
+        self.models.get(name).ok_or_else(|| {
+            Code::UNDEFINED_OBJECT.error(format!("model \"{name}\" does not exist")).suggest(name, self.models.keys())
+        })
     }
 
     /// The table, unshared from other snapshots. Its segments stay shared.

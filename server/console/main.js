@@ -6,6 +6,7 @@ import { clustersPage } from "./pages/clusters.js";
 import { documentsPage } from "./pages/documents.js";
 import { loadPage } from "./pages/load.js";
 import { queryPage } from "./pages/query.js";
+import { relationsPage } from "./pages/relations.js";
 import { reviewPage } from "./pages/review.js";
 import { viewsPage } from "./pages/views.js";
 import { failure } from "./parts/messages.js";
@@ -24,6 +25,7 @@ const PAGES = [
   { name: "documents", title: "Documents", build: documentsPage },
   { name: "review", title: "Review", build: reviewPage },
   { name: "clusters", title: "Clusters", build: clustersPage },
+  { name: "relations", title: "Relations", build: relationsPage },
   { name: "load", title: "Load and train", build: loadPage },
 ];
 

@@ -178,3 +178,21 @@ test("a doubtful pair is settled with a button", async () => {
   ]);
   assert.deepEqual((await sql("SELECT * FROM people_verdicts")).at(-1), [...keys.map(Number), false]);
 });
+
+test("discovered relations show their sizes, phrases and examples", async () => {
+  await sql(`CREATE TABLE pair AS
+             SELECT n AS id, ARRAY['<b>Ada', 'Acme'][n % 2 + 1] || n % 10 AS head, ARRAY['Bell', 'Oslo'][n % 2 + 1] || n % 7 AS tail,
+                    '' AS prefix, ARRAY['works for', 'is based in', 'joined', 'moved to'][n % 4 + 1] AS infix, '.' AS suffix
+             FROM generate_series(1, 100) AS s (n);
+             ALTER TABLE pair ADD PRIMARY KEY (id);
+             CREATE MODEL links ON pair (relation) USING relations WITH (encoder = 'pcnn', relations = 2, epochs = 150)`);
+  await open("Relations");
+  await page.getByRole("alert").getByText("Run TRAIN MODEL links.").waitFor();
+  await sql("TRAIN MODEL links");
+  await page.reload();
+  const work = page.locator(".card", { hasText: "HEAD works for TAIL" });
+  await work.getByText("50 rows").waitFor();
+  await work.getByText("HEAD joined TAIL").waitFor();
+  assert.equal(await work.getByText(/^<b>Ada\d → Bell\d$/).count(), 5);
+  await screenshot(page, "relations");
+});

@@ -22,10 +22,7 @@ pub enum Files<'a> {
 
 impl<'a> Files<'a> {
     pub fn new(name: &'a str, root: Option<&Path>, control: &'a Control) -> Result<Self> {
-        let is_relative = Path::new(name).components().all(|part| matches!(part, std::path::Component::Normal(_)));
-        if let Some(root) = root.and_then(|root| root.canonicalize().ok()).filter(|_| is_relative && !name.is_empty())
-            && root.join(name).is_dir()
-        {
+        if let Some(root) = root_of(name, root).filter(|root| root.join(name).is_dir()) {
             return Ok(Files::Folder { folder: root.join(name), root });
         }
         let is_plain = |part: &str| {
@@ -64,11 +61,26 @@ impl<'a> Files<'a> {
     fn at_hand(&self, file: &str) -> Result<Option<PathBuf>, Fault> {
         match self {
             Files::Hub { name, .. } => Ok(Cache::from_env().model((*name).to_owned()).get(file)),
-            Files::Folder { root, folder } => match folder.join(file).canonicalize() {
-                Ok(path) if !path.starts_with(root) => Err(format!("{file} leads outside --model-dir").into()),
-                path => Ok(path.ok()),
-            },
+            Files::Folder { root, folder } => inside(root, folder, file),
         }
+    }
+}
+
+/// The file of this name in the operator's folder, if there is one.
+pub fn lone_file(name: &str, root: Option<&Path>) -> Result<Option<PathBuf>, Fault> {
+    root_of(name, root).filter(|root| root.join(name).is_file()).map_or(Ok(None), |root| inside(&root, &root, name))
+}
+
+/// The operator's folder, unless the name would leave it.
+fn root_of(name: &str, root: Option<&Path>) -> Option<PathBuf> {
+    let is_relative = Path::new(name).components().all(|part| matches!(part, std::path::Component::Normal(_)));
+    root?.canonicalize().ok().filter(|_| is_relative && !name.is_empty())
+}
+
+fn inside(root: &Path, folder: &Path, file: &str) -> Result<Option<PathBuf>, Fault> {
+    match folder.join(file).canonicalize() {
+        Ok(path) if !path.starts_with(root) => Err(format!("{file} leads outside --model-dir").into()),
+        path => Ok(path.ok()),
     }
 }
 

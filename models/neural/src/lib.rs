@@ -1,83 +1,64 @@
-//! Pretrained token classifiers of the BERT family, run on the processor.
-//!
-//! A word is cut into pieces, and gets the probabilities of its first piece, as it did when the classifier was trained.
+//! Neural networks, run on the processor: pretrained ones of the BERT family, and the one that discovers [`relations`].
 
+mod encoder;
 mod files;
 mod network;
 mod pieces;
+pub mod relations;
+mod tagger;
 mod windows;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use marginalia_schema::{Code, Control, Error, Progress, Result};
+use marginalia_schema::{Code, Control, Error, Result};
 
+pub use crate::encoder::Encoder;
 use crate::files::Files;
-use crate::network::Network;
-use crate::pieces::Vocabulary;
+pub use crate::tagger::Classifier;
 
 /// What the libraries fail with.
 type Fault = Box<dyn std::error::Error + Send + Sync>;
 
-/// Loads classifiers by name. It keeps the last one, since each write of new tokens needs it again.
+/// A model and its name.
+type Last<T> = Mutex<Option<(String, Arc<T>)>>;
+
+/// Loads models by name: that of a folder inside its own, or else of a model on Hugging Face. It keeps the last of each
+/// kind, since each write of new rows needs it again.
 #[derive(Default)]
 pub struct Classifiers {
     folder: Option<PathBuf>,
-    last: Mutex<Option<Arc<Classifier>>>,
-}
-
-pub struct Classifier {
-    name: String,
-    vocabulary: Vocabulary,
-    network: Network,
+    classifier: Last<Classifier>,
+    encoder: Last<Encoder>,
 }
 
 impl Classifiers {
     pub fn new(folder: Option<PathBuf>) -> Self {
-        Classifiers { folder, last: Mutex::default() }
+        Classifiers { folder, ..Classifiers::default() }
     }
 
-    /// The name is that of a folder inside this one's own, or else of a model on Hugging Face.
-    pub fn load(&self, name: &str, control: &Control) -> Result<Arc<Classifier>> {
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(classifier) = last.as_ref().filter(|classifier| classifier.name == name) {
-            return Ok(classifier.clone());
+    pub fn classifier(&self, name: &str, control: &Control) -> Result<Arc<Classifier>> {
+        self.load(&self.classifier, name, control, Classifier::load)
+    }
+
+    pub fn encoder(&self, name: &str, control: &Control) -> Result<Arc<Encoder>> {
+        self.load(&self.encoder, name, control, Encoder::load)
+    }
+
+    fn load<T>(
+        &self,
+        last: &Last<T>,
+        name: &str,
+        control: &Control,
+        load: fn(&str, &Files) -> Result<T, Fault>,
+    ) -> Result<Arc<T>> {
+        let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, model)) = last.as_ref().filter(|(known, _)| known == name) {
+            return Ok(model.clone());
         }
         let files = Files::new(name, self.folder.as_deref(), control)?;
-        let load = || {
-            let network = Network::load(&files)?;
-            Ok(Classifier { name: name.to_owned(), vocabulary: Vocabulary::load(&files)?, network })
-        };
-        Ok(last.insert(Arc::new(load().map_err(|fault| explain(name, fault))?)).clone())
-    }
-}
-
-impl Classifier {
-    pub fn labels(&self) -> &[String] {
-        &self.network.labels
-    }
-
-    /// For each word of each sentence in turn, the probability of each label.
-    pub fn classify(&self, sentences: &[&[&str]], control: &Control) -> Result<Vec<f32>> {
-        let classify = || {
-            let pieces = self.vocabulary.cut(sentences, control)?;
-            let (labels, total) = (self.labels().len(), pieces.firsts.len() as u64);
-            let (mut probabilities, mut done) = (vec![0.0; pieces.firsts.len() * labels], 0);
-            for batch in windows::batches(&pieces, self.network.positions - 2) {
-                control.check()?;
-                control.progress(Progress { task: "tagging", done, total });
-                let inputs = batch.iter().map(|window| self.vocabulary.enclose(&pieces.ids[window.pieces.clone()]));
-                for (window, output) in batch.iter().zip(self.network.run(inputs.collect())?) {
-                    for word in window.words.clone() {
-                        let position = 1 + pieces.firsts[word] - window.pieces.start;
-                        probabilities[word * labels..][..labels].copy_from_slice(&output[position]);
-                    }
-                    done += window.words.len() as u64;
-                }
-            }
-            Ok(probabilities)
-        };
-        classify().map_err(|fault| explain(&self.name, fault))
+        let model = load(name, &files).map_err(|fault| explain(name, fault))?;
+        Ok(last.insert((name.to_owned(), Arc::new(model))).1.clone())
     }
 }
 

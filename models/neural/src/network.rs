@@ -1,9 +1,9 @@
-//! The encoder and its linear head. DistilBERT is BERT under other names and without token types, so it runs as BERT.
+//! A pretrained BERT. DistilBERT is BERT under other names and without token types, so it runs as BERT.
 
 use std::collections::{BTreeMap, HashMap};
 
-use candle_core::{D, DType, Device, Module, Tensor};
-use candle_nn::{Linear, VarBuilder};
+use candle_core::{DType, Device, Tensor};
+use candle_nn::VarBuilder;
 use candle_transformers::models::bert::{self, BertModel, HiddenAct};
 use serde::Deserialize;
 
@@ -41,42 +41,66 @@ struct Config {
     layer_norm_eps: Option<f64>,
     #[serde(default)]
     position_embedding_type: bert::PositionEmbeddingType,
+    #[serde(default)]
     id2label: BTreeMap<usize, String>,
 }
 
-pub struct Network {
+/// What a model was trained as, by the ending of its architecture's name.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Task {
+    TokenClassification,
+    MaskedLanguage,
+    Bare,
+}
+
+pub struct Checkpoint {
+    pub task: Task,
     pub labels: Vec<String>,
+    pub shape: bert::Config,
+    pub weights: VarBuilder<'static>,
+}
+
+pub struct Network {
     /// The most pieces in one input.
     pub positions: usize,
     encoder: BertModel,
-    head: Linear,
 }
 
-impl Network {
-    pub fn load(files: &Files) -> Result<Self, Fault> {
+impl Checkpoint {
+    /// `wanted` is what a model for one of these tasks is called.
+    pub fn load(files: &Files, tasks: &[Task], wanted: &str) -> Result<Self, Fault> {
         let json = std::fs::read(files.require(&["config.json"])?.1)?;
         let described: serde_json::Value = serde_json::from_slice(&json)?;
         let architecture = described["architectures"][0].as_str().unwrap_or("of no stated architecture");
-        if !["BertForTokenClassification", "DistilBertForTokenClassification"].contains(&architecture) {
-            return Err(format!("it is {architecture}, not a BERT or DistilBERT token classifier").into());
-        }
+        let task = match architecture.strip_prefix("Distil").unwrap_or(architecture) {
+            "BertForTokenClassification" => Some(Task::TokenClassification),
+            "BertForMaskedLM" | "BertForPreTraining" => Some(Task::MaskedLanguage),
+            "BertModel" => Some(Task::Bare),
+            _ => None,
+        };
+        let task = task.filter(|task| tasks.contains(task));
+        let task = task.ok_or_else(|| format!("it is {architecture}, not a BERT or DistilBERT {wanted}"))?;
         let config: Config = serde_json::from_slice(&json)?;
-        if config.num_attention_heads == 0 || config.max_position_embeddings < 4 || config.id2label.is_empty() {
+        let lacks_labels = task == Task::TokenClassification && config.id2label.is_empty();
+        if config.num_attention_heads == 0 || config.max_position_embeddings < 4 || lacks_labels {
             return Err("its config.json gives it no heads, positions or labels".into());
         }
-        let mut tensors: HashMap<String, Tensor> = match files.require(&["model.safetensors", "pytorch_model.bin"])? {
+        let tensors: HashMap<String, Tensor> = match files.require(&["model.safetensors", "pytorch_model.bin"])? {
             ("model.safetensors", path) => candle_core::safetensors::load(path, &Device::Cpu)?,
             (_, path) => candle_core::pickle::read_all(path)?.into_iter().collect(),
         };
+        let is_distilled = architecture.starts_with("Distil");
+        let rename = |name: String| {
+            let changes = DISTILBERT_NAMES.iter().filter(|_| is_distilled);
+            changes.fold(name, |name, (old, new)| name.replace(old, new)).trim_start_matches("bert.").to_owned()
+        };
+        let mut tensors: HashMap<_, _> = tensors.into_iter().map(|(name, tensor)| (rename(name), tensor)).collect();
         let token_types = config.type_vocab_size.unwrap_or(2);
-        if architecture.starts_with("Distil") {
-            let rename = |name| DISTILBERT_NAMES.iter().fold(name, |name: String, (old, new)| name.replace(old, new));
-            tensors = tensors.into_iter().map(|(name, tensor)| (rename(name), tensor)).collect();
+        if is_distilled {
             let zeros = Tensor::zeros((token_types, config.hidden_size), DType::F32, &Device::Cpu)?;
-            tensors.insert("bert.embeddings.token_type_embeddings.weight".to_owned(), zeros);
+            tensors.insert("embeddings.token_type_embeddings.weight".to_owned(), zeros);
         }
-        let (weights, defaults) =
-            (VarBuilder::from_tensors(tensors, DType::F32, &Device::Cpu), bert::Config::default());
+        let defaults = bert::Config::default();
         let shape = bert::Config {
             vocab_size: config.vocab_size,
             hidden_size: config.hidden_size,
@@ -90,28 +114,35 @@ impl Network {
             position_embedding_type: config.position_embedding_type,
             ..defaults
         };
-        Ok(Network {
-            encoder: BertModel::load(weights.pp("bert"), &shape)?,
-            head: candle_nn::linear(config.hidden_size, config.id2label.len(), weights.pp("classifier"))?,
-            positions: config.max_position_embeddings,
-            labels: config.id2label.into_values().collect(),
-        })
+        let weights = VarBuilder::from_tensors(tensors, DType::F32, &Device::Cpu);
+        Ok(Checkpoint { task, labels: config.id2label.into_values().collect(), shape, weights })
     }
 
-    /// Probabilities by input, position and label. Short inputs are padded, and the padding is masked.
-    pub fn run(&self, inputs: Vec<Vec<u32>>) -> Result<Vec<Vec<Vec<f32>>>, Fault> {
+    /// A row for each piece of the vocabulary.
+    pub fn embeddings(&self) -> Result<Tensor, Fault> {
+        Ok(self.weights.get((self.shape.vocab_size, self.shape.hidden_size), "embeddings.word_embeddings.weight")?)
+    }
+
+    pub fn network(&self) -> Result<Network, Fault> {
+        let encoder = BertModel::load(self.weights.clone(), &self.shape)?;
+        Ok(Network { positions: self.shape.max_position_embeddings, encoder })
+    }
+}
+
+impl Network {
+    /// States by input and position. Short inputs are padded, and the padding is masked.
+    pub fn run(&self, inputs: &[Vec<u32>]) -> Result<Tensor, Fault> {
         let width = inputs.iter().map(Vec::len).max().unwrap_or(0);
         let matrix = |cell: fn(Option<&u32>) -> u32| {
             let cells = inputs.iter().flat_map(|input| (0..width).map(move |position| cell(input.get(position))));
             Tensor::from_vec(cells.collect(), (inputs.len(), width), &Device::Cpu)
         };
         let (ids, mask) = (matrix(|id| id.copied().unwrap_or(0))?, matrix(|id| id.is_some().into())?);
-        let states = self.encoder.forward(&ids, &ids.zeros_like()?, Some(&mask))?;
-        let probabilities: Vec<Vec<Vec<f32>>> =
-            candle_nn::ops::softmax(&self.head.forward(&states)?, D::Minus1)?.to_vec3()?;
-        match probabilities.iter().flatten().flatten().all(|probability| probability.is_finite()) {
-            true => Ok(probabilities),
-            false => Err("its weights give probabilities that are not numbers".into()),
-        }
+        Ok(self.encoder.forward(&ids, &ids.zeros_like()?, Some(&mask))?)
     }
+}
+
+pub fn check_finite(output: &Tensor) -> Result<(), Fault> {
+    let is_finite = output.to_dtype(DType::F32)?.sum_all()?.to_scalar::<f32>()?.is_finite();
+    is_finite.then_some(()).ok_or_else(|| "its weights give results that are not numbers".into())
 }

@@ -52,6 +52,15 @@ impl Vocabulary {
         Ok(Vocabulary { start: id("[CLS]")?, end: id("[SEP]")?, unknown: id("[UNK]")?, tokenizer })
     }
 
+    pub fn pieces(&self, text: &str) -> Result<Vec<u32>, Fault> {
+        Ok(self.tokenizer.encode_fast(text, false)?.get_ids().to_vec())
+    }
+
+    /// The piece that stands for a hidden word.
+    pub fn blank(&self) -> u32 {
+        self.tokenizer.token_to_id("[MASK]").unwrap_or(self.unknown)
+    }
+
     /// Every word gets at least one piece, even if it is blank.
     pub fn cut(&self, sentences: &[&[&str]], control: &Control) -> Result<Pieces, Fault> {
         let mut pieces = Pieces::default();
@@ -59,11 +68,9 @@ impl Vocabulary {
             let start = pieces.ids.len();
             for &word in *sentence {
                 control.check()?;
-                let encoding = self.tokenizer.encode_fast(word, false)?;
+                let own = self.pieces(word)?;
                 pieces.firsts.push(pieces.ids.len());
-                pieces
-                    .ids
-                    .extend(encoding.get_ids().iter().copied().chain(encoding.is_empty().then_some(self.unknown)));
+                pieces.ids.extend(own.iter().copied().chain(own.is_empty().then_some(self.unknown)));
             }
             pieces.sentences.push(start..pieces.ids.len());
         }

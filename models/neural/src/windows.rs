@@ -28,12 +28,16 @@ pub fn batches(pieces: &Pieces, capacity: usize) -> Vec<Vec<Window>> {
             windows.extend((!words.is_empty()).then_some(Window { pieces: start..start + width, words }));
         }
     }
-    windows.sort_by_key(|window| window.pieces.len());
-    let mut batches: Vec<Vec<Window>> = Vec::new();
-    for window in windows {
+    by_length(windows, |window| window.pieces.len())
+}
+
+pub fn by_length<T>(mut inputs: Vec<T>, length: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
+    inputs.sort_by_key(&length);
+    let mut batches: Vec<Vec<T>> = Vec::new();
+    for input in inputs {
         match batches.last_mut() {
-            Some(batch) if (batch.len() + 1) * window.pieces.len() <= BATCH_PIECES => batch.push(window),
-            _ => batches.push(vec![window]),
+            Some(batch) if (batch.len() + 1) * length(&input) <= BATCH_PIECES => batch.push(input),
+            _ => batches.push(vec![input]),
         }
     }
     batches

@@ -77,7 +77,7 @@ pub fn fall_with(catalog: &Catalog, doomed: &[Object]) -> (Vec<Object>, Vec<Obje
         let count = all.len();
         for (name, model) in &catalog.models {
             let factors = model.factors.iter().map(|name| object(factor_kind(&catalog.factors[name].kind), name));
-            let tables = model.derived.keys().map(|name| object(ObjectKind::Table, name));
+            let tables = model.tables().map(|name| object(ObjectKind::Table, name));
             let models = model.models.iter().map(|name| object(ObjectKind::Model, name));
             let own: Vec<Object> = factors.chain(tables).chain(models).collect();
             let sources = model.derived.values().map(|derivation| &derivation.source).chain([&model.on.0]);

@@ -10,6 +10,7 @@ use datafusion::logical_expr::{Expr, ident, lit};
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 use marginalia_answer::Rows;
+use marginalia_plan::dialect::quote_identifier;
 use marginalia_plan::from_datafusion;
 use marginalia_plan::tables::{Stored, one_of};
 use marginalia_schema::{Catalog, Code, Column, Derivation, Error, Model, Result, Table};
@@ -21,9 +22,8 @@ use crate::execution::Execution;
 /// Past this many, all partitions between the least and the greatest are derived again.
 const MAX_LISTED_PARTITIONS: usize = 10_000;
 
-pub fn create(execution: &Execution, model: &Model, name: &str) -> Result<Catalog> {
+pub fn create(execution: &Execution, name: &str, rows: Rows) -> Result<Catalog> {
     check_name_is_free(execution.catalog(), name)?;
-    let rows = derive(execution, model, &model.derived[name], execution)?;
     let mut table = Table::new(name, columns_of(&rows.schema)?)?;
     append(execution, &mut table, rows)?;
     let mut catalog = execution.catalog().clone();
@@ -35,7 +35,9 @@ pub fn create(execution: &Execution, model: &Model, name: &str) -> Result<Catalo
 pub fn maintain(execution: &Execution, catalog: &mut Catalog) -> Result<()> {
     let (before, mut derived) = (execution.catalog(), BTreeMap::new());
     for (name, model) in before.models.iter().filter(|(name, _)| catalog.models.contains_key(*name)) {
-        check_intact(name, model, before, catalog)?;
+        if Arc::ptr_eq(model, &catalog.models[name]) {
+            check_intact(name, model, before, catalog)?;
+        }
         derived.extend(model.derived.iter().map(|(name, derivation)| (name, (model, derivation))));
     }
     // One model may read what another derives.
@@ -63,11 +65,15 @@ fn check_intact(name: &str, model: &Model, before: &Catalog, after: &Catalog) ->
         let changed = || refuse(format!("depends on column \"{column}\" of table \"{table}\""));
         (declared(before) == declared(after)).then_some(()).ok_or_else(|| changed().with_hint("Drop the model first."))
     };
-    for (name, Derivation { source, columns, .. }) in &model.derived {
-        if !after.tables.get(name).is_some_and(|table| Arc::ptr_eq(table, &before.tables[name])) {
-            let error = refuse(format!("derives table \"{name}\", which nothing else may change"));
-            return Err(error.with_hint(format!("Change table \"{source}\", and it will follow.")));
-        }
+    let is_changed = |name: &&String| !after.tables.get(*name).is_some_and(|it| Arc::ptr_eq(it, &before.tables[*name]));
+    if let Some(table) = model.tables().find(is_changed) {
+        let hint = match model.derived.get(table) {
+            Some(Derivation { source, .. }) => format!("Change table \"{source}\", and it will follow."),
+            None => format!("Run TRAIN MODEL {}.", quote_identifier(name)),
+        };
+        return Err(refuse(format!("derives table \"{table}\", which nothing else may change")).with_hint(hint));
+    }
+    for Derivation { source, columns, .. } in model.derived.values() {
         columns.iter().try_for_each(|column| kept(source, column))?;
     }
     kept(&model.on.0, &model.on.1)
@@ -84,7 +90,7 @@ fn refresh(execution: &Execution, model: &Model, name: &str, conditions: &[Expr]
     part.insert(vec![gather(source, &derivation.columns, &select(source)?)?], execution.control)?;
     let mut alone = Catalog::default();
     alone.put_table(part);
-    let rows = derive(execution, model, derivation, &execution.with_catalog(alone))?;
+    let rows = derive(execution, model, name, &execution.with_catalog(alone))?;
 
     let mut table = Table::clone(catalog.table(name)?);
     table.delete(&select(catalog.table(name)?)?)?;
@@ -92,8 +98,8 @@ fn refresh(execution: &Execution, model: &Model, name: &str, conditions: &[Expr]
     Ok(table)
 }
 
-fn derive(execution: &Execution, model: &Model, derivation: &Derivation, source: &Execution) -> Result<Rows> {
-    library(execution)?.derive(model, Context(source).query(&derivation.sql)?, &Context(execution))
+pub fn derive(execution: &Execution, model: &Model, name: &str, source: &Execution) -> Result<Rows> {
+    library(execution)?.derive(model, name, Context(source).query(&model.derived[name].sql)?, &Context(execution))
 }
 
 pub fn append(execution: &Execution, table: &mut Table, rows: Rows) -> Result<()> {

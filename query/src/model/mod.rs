@@ -23,7 +23,7 @@ pub trait Library: Send + Sync {
     fn steps(&self, request: &CreateModel, context: &Context) -> Result<Vec<Step>>;
 
     /// The rows of a derived table, from those of its query over some whole partitions of the source.
-    fn derive(&self, model: &Model, rows: Rows, context: &Context) -> Result<Rows>;
+    fn derive(&self, model: &Model, table: &str, rows: Rows, context: &Context) -> Result<Rows>;
 
     /// `TRAIN MODEL`. `None` if the model learns only from true values.
     fn train(&self, name: &str, options: &dialect::Options, context: &Context) -> Result<Option<Trained>>;
@@ -46,6 +46,10 @@ pub enum Step {
     Derive(String, Derivation),
     /// One whose rows only the library can compute. Its model can be shown only as the statement that made it.
     Compute(String, Derivation),
+    /// An empty table of this name and schema, for what `TRAIN MODEL` learns.
+    Parameters(String, SchemaRef),
+    /// A query that says what the model has found.
+    Summary(String),
 }
 
 /// What a library may see of the statement that calls it.
@@ -79,7 +83,15 @@ pub(crate) fn create(execution: &Execution, request: &CreateModel) -> Result<Cat
             Step::Run(sql) | Step::Prepare(sql) => run(&execution, &sql, &mut model),
             Step::Derive(name, derivation) | Step::Compute(name, derivation) => {
                 model.derived.insert(name.clone(), derivation);
-                derived::create(&execution, &model, &name)
+                let rows = derived::derive(&execution, &model, &name, &execution);
+                rows.and_then(|rows| derived::create(&execution, &name, rows))
+            }
+            Step::Parameters(name, schema) => {
+                derived::create(&execution, model.parameters.insert(name), Rows::new(schema, Vec::new()))
+            }
+            Step::Summary(sql) => {
+                model.summary = Some(sql);
+                continue;
             }
         };
         // The user has not seen the text in which the place is.
@@ -97,7 +109,8 @@ pub(crate) fn train(
     name: &str,
     options: &dialect::Options,
 ) -> Result<usize> {
-    let (table, column) = &named(execution.catalog(), name)?.on;
+    let model = execution.catalog().model(name)?;
+    let (table, column) = &model.on;
     let Some(trained) = library(execution)?.train(name, options, &Context(execution))? else {
         let (table, column) = (dialect::quote_table(table), quote_identifier(column));
         let error = Code::WRONG_OBJECT_TYPE.error(format!("model \"{name}\" learns from true values"));
@@ -108,13 +121,9 @@ pub(crate) fn train(
         table.truncate();
         derived::append(execution, table, rows)?;
     }
+    // A new version of a model may come with new tables.
+    catalog.models.insert(name.to_owned(), Arc::new(Model::clone(model)));
     Ok(trained.examples)
-}
-
-fn named<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Arc<Model>> {
-    catalog.models.get(name).ok_or_else(|| {
-        Code::UNDEFINED_OBJECT.error(format!("model \"{name}\" does not exist")).suggest(name, catalog.models.keys())
-    })
 }
 
 fn library<'a>(execution: &Execution<'a>) -> Result<&'a dyn Library> {
@@ -148,7 +157,7 @@ fn script(request: &CreateModel, steps: &[Step]) -> String {
             Step::Derive(name, derivation) => {
                 format!("CREATE VIEW {} AS\n{};\n", quote_identifier(name), derivation.sql)
             }
-            Step::Compute(..) => return None,
+            Step::Compute(..) | Step::Parameters(..) | Step::Summary(_) => return None,
         })
     };
     let shown: Option<Vec<String>> = steps.iter().map(shown).collect();
@@ -171,6 +180,6 @@ pub(crate) fn shown_schema() -> SchemaRef {
 
 /// `SHOW CREATE MODEL`.
 pub(crate) fn show(catalog: &Catalog, name: &str) -> Result<RecordBatch> {
-    let sql = StringViewArray::from_iter_values([&named(catalog, name)?.sql]);
+    let sql = StringViewArray::from_iter_values([&catalog.model(name)?.sql]);
     Ok(RecordBatch::try_new(shown_schema(), vec![Arc::new(sql)])?)
 }

@@ -26,6 +26,7 @@ const FILES: &[(&str, &str)] = &files![
     "pages/documents.js",
     "pages/load.js",
     "pages/query.js",
+    "pages/relations.js",
     "pages/review.js",
     "pages/views.js",
     "parts/answer.js",

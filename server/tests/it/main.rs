@@ -8,6 +8,7 @@ mod demo;
 mod docs;
 mod harness;
 mod http;
+mod hub;
 mod operations;
 mod protocol;
 mod security;

@@ -7,6 +7,7 @@ mod loads;
 mod maintenance;
 mod models;
 mod pretrained;
+mod relations;
 mod resolution;
 mod scripts;
 mod sessions;

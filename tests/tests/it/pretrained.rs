@@ -69,7 +69,7 @@ fn write_model(folder: &Path) {
 }
 
 /// A table of these sentences, in a database whose folder of models is `models`, which holds `tiny`.
-fn with_sentences(sentences: &[&str]) -> (TempDir, Client) {
+pub fn with_sentences(sentences: &[&str]) -> (TempDir, Client) {
     let folder = tempfile::tempdir().unwrap();
     write_model(&folder.path().join("models/tiny"));
     let models = Arc::new(Models::new(Some(folder.path().join("models"))));

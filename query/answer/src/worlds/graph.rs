@@ -95,7 +95,12 @@ impl Graph {
                 let error = Code::OBJECT_NOT_IN_PREREQUISITE_STATE
                     .error(format!("the learned factor \"{factor}\" has no weights yet"));
                 let (table, column) = (quote_identifier(&table.name), quote_identifier(&table.columns[column].name));
-                return Err(error.with_hint(format!("Run TRAIN {table} SET {column} = <the true value>.")));
+                let mut models = self.catalog.models.iter();
+                let owner = models.find(|(_, model)| model.parameters.is_some() && model.factors.contains(factor));
+                return Err(error.with_hint(match owner {
+                    Some((name, _)) => format!("Run TRAIN MODEL {}.", quote_identifier(name)),
+                    None => format!("Run TRAIN {table} SET {column} = <the true value>."),
+                }));
             }
         }
         Ok(())

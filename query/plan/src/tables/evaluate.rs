@@ -84,6 +84,6 @@ pub fn plan(planner: &Planner, table: &Table, column: usize, truth: &str, condit
 }
 
 /// A place in this SQL would be taken for one in the user's.
-pub(super) fn unplaced(error: Error) -> Error {
+pub fn unplaced(error: Error) -> Error {
     Error { position: None, ..error }
 }

@@ -8,10 +8,10 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use marginalia_schema::{Code, Result};
 
-use super::{Computation, Computed, Stored, evaluate, resolve, spans};
+use super::{Computation, Computed, Stored, entity_pairs, evaluate, resolve, spans};
 use crate::{Planner, from_datafusion};
 
-const USAGES: [(&str, &str); 8] = [
+const USAGES: [(&str, &str); 10] = [
     ("spans", "spans('table', 'column')"),
     ("marginals", "marginals('table', 'column')"),
     ("why", "why('table', 'column', key)"),
@@ -19,11 +19,13 @@ const USAGES: [(&str, &str); 8] = [
     ("likeliest_world", "likeliest_world('table')"),
     ("evaluate", "evaluate('table', 'column', 'true column'), or add a condition such as 'doc_id >= 400'"),
     ("resolve", "resolve('table'), or resolve('table', previous => 'table of the last export')"),
+    ("entity_pairs", "entity_pairs('table'), or entity_pairs('table', 'column', min_probability => 0.5)"),
+    ("relation_summary", "relation_summary('model')"),
     ("diagnostics", "diagnostics()"),
 ];
 
 /// The arguments that may be given as `name => value`: their function, their name and their position.
-pub const NAMED_ARGUMENTS: [(&str, &str, usize); 2] = [("evaluate", "condition", 3), ("resolve", "previous", 1)];
+pub const NAMED_ARGUMENTS: [(&str, &str, usize); 4] = [("evaluate", "condition", 3), ("resolve", "previous", 1), ("entity_pairs", "min_probability", 1), ("entity_pairs", "min_probability", 2)];
 
 /// `None` if the function is not one of ours.
 pub fn table_function(planner: &Planner, name: &str, arguments: &[ScalarValue]) -> Result<Option<LogicalPlan>> {
@@ -51,6 +53,16 @@ pub fn table_function(planner: &Planner, name: &str, arguments: &[ScalarValue]) 
             let previous = (count == 2).then(|| planner.stored(text(1)?)).transpose()?;
             return resolve::plan(planner, &table()?.table, previous.as_ref().map(|it| &*it.table)).map(Some);
         }
+        ("entity_pairs", 1..=3) => {
+            let column = text(1).ok();
+            let least = match &arguments[1 + usize::from(column.is_some())..] {
+                [] => None,
+                [least] if least.data_type().is_numeric() => Some(least),
+                _ => return Err(misused()),
+            };
+            return entity_pairs::plan(planner, &table()?.table, column, least).map(Some);
+        }
+        ("relation_summary", 1) => return planner.summary(text(0)?).map(Some),
         ("current_world" | "likeliest_world", 1) => {
             let stored = table()?;
             let world = if name == "current_world" { Computation::CurrentWorld } else { Computation::LikeliestWorld };

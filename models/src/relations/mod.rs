@@ -1,0 +1,53 @@
+//! `relations`: how the two entities of each row's sentence are related, learned without labels.
+//!
+//! The classifier's scores are a derived table, which one factor weighs. A pretrained encoder's vectors are another,
+//! between the rows and the scores, since encoding takes far longer than training.
+
+mod options;
+mod pairs;
+mod summary;
+mod tables;
+mod training;
+
+use marginalia_neural::Classifiers;
+use marginalia_query::dialect::quote_identifier;
+use marginalia_query::model::Step;
+use marginalia_schema::{Code, Result};
+
+pub use self::options::OPTIONS;
+use self::options::{Settings, RELATIONS};
+use self::pairs::Pairs;
+pub use self::tables::derive;
+pub use self::training::train;
+use crate::request::Request;
+use crate::scores;
+
+pub fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
+    let settings = Settings(request.statement.options.clone());
+    let declared = request.declared().and_then(|column| Some(column.domain.as_ref()?.len()));
+    let relations = settings.relations()?.or(declared).unwrap_or(10);
+    if !RELATIONS.contains(&relations) || declared.is_some_and(|declared| declared != relations) {
+        let wanted = settings.relations()?.map_or_else(|| format!("from 2 to {}", RELATIONS.end()), |it| it.to_string());
+        let message = format!("column \"{}\" should have {wanted} values, one for each relation", request.column);
+        return Err(Code::INVALID_PARAMETER_VALUE.error(message));
+    }
+    settings.training(relations)?;
+    let pairs = Pairs::new(request.table, &settings)?;
+    let mut steps = Vec::from_iter(pairs.add_key());
+    if declared.is_none() {
+        steps.push(request.add_column("INTEGER", &itertools::join(1..=relations, ", ")));
+    }
+    steps.push(Step::Parameters(request.part("parameters"), tables::parameters_schema()));
+    let mut inputs = pairs.sentences();
+    if let Some(encoder) = settings.encoder() {
+        classifiers.encoder(encoder, request.context.control())?;
+        steps.push(Step::Compute(request.part("vectors"), inputs));
+        inputs = pairs.vectors(&request.part("vectors"));
+    }
+    steps.push(Step::Compute(request.part("scores"), inputs));
+    // Without the weight that would let it answer before it is trained.
+    let keys = pairs.keys.iter().map(|key| quote_identifier(key)).map(|key| (key.clone(), format!("s.{key}")));
+    let [factor, _] = scores::factor(request, &keys.collect::<Vec<_>>());
+    steps.extend([factor, Step::Summary(summary::sql(&pairs, request.column))]);
+    Ok(steps)
+}
