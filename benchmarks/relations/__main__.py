@@ -1,6 +1,7 @@
 """Prints how well the model relations, and k-means, recover the true relations: the mean over some seeds."""
 
 import argparse
+import random
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,6 +24,7 @@ parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
 parser.add_argument("--encoders", nargs="+", default=ENCODERS)
 parser.add_argument("--variants", nargs="+", default=["", "negatives = 0"], help="options of TRAIN MODEL")
 parser.add_argument("--seeds", type=int, default=5)
+parser.add_argument("--pairs", type=int, help="of a larger set, take a sample of this many")
 arguments = parser.parse_args()
 SEEDS = range(arguments.seeds)
 
@@ -35,7 +37,9 @@ def b_cubed(truth: list[str], found: Sequence[int]) -> float:
 
 def report(method: str, truth: list[str], runs: list[Sequence[int]], remark: str = "") -> None:
     cubed, v, ari = ([score(truth, run) for run in runs] for score in (b_cubed, v_measure_score, adjusted_rand_score))
-    figures = runs and f"{np.mean(cubed):.3f} | {min(cubed):.3f} to {max(cubed):.3f} | {np.mean(v):.3f} | {np.mean(ari):.3f}"
+    figures = (
+        runs and f"{np.mean(cubed):.3f} | {min(cubed):.3f} to {max(cubed):.3f} | {np.mean(v):.3f} | {np.mean(ari):.3f}"
+    )
     print(f"| {method} | {figures or '| | |'} | {remark} |", flush=True)
 
 
@@ -64,6 +68,8 @@ def train(server: Server, method: str, truth: list[str], variant: str) -> None:
 
 for name in arguments.sets:
     pairs = SETS[name](arguments.data)
+    if arguments.pairs and arguments.pairs < len(pairs):
+        pairs = random.Random(0).sample(pairs, arguments.pairs)
     truth = [pair.truth for pair in pairs]
     relations = len(set(truth))
     print(f"\n| {name}, {len(pairs)} pairs | B³ F1 | Range | V-measure | ARI | |\n|---|---|---|---|---|---|")

@@ -40,7 +40,9 @@ def fewrel(data: Path) -> list[Pair]:
 def docred(data: Path) -> list[Pair]:
     """Entities with one relation, among the 16 commonest, in the sentence where they are nearest. An id is a name."""
     pairs = []
-    for document in (it for part in ["dev", "test"] for it in json.loads(text(data / f"re-docred/{part}_revised.json"))):
+    for document in (
+        it for part in ["dev", "test"] for it in json.loads(text(data / f"re-docred/{part}_revised.json"))
+    ):
         facts = defaultdict(list)
         for label in document["labels"]:
             facts[label["h"], label["t"]].append(label["r"])

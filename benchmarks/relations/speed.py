@@ -78,7 +78,11 @@ with Server() as server:
     for epochs in (1, 1 + EPOCHS):
         start, cpu = time.perf_counter(), model.spent(server, f"TRAIN MODEL m WITH (epochs = {epochs})")
         times.append((time.perf_counter() - start, cpu))
-    print("| Marginalia | {:.2f} | {:.2f} |".format(*((long - short) / EPOCHS for short, long in zip(*times, strict=True))))
+    print(
+        "| Marginalia | {:.2f} | {:.2f} |".format(
+            *((long - short) / EPOCHS for short, long in zip(*times, strict=True))
+        )
+    )
 for sparse in (False, True):
     epoch = pytorch_epoch(pairs, sparse)
     epoch()

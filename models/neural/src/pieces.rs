@@ -16,7 +16,7 @@ pub struct Vocabulary {
     tokenizer: Tokenizer,
     start: u32,
     end: u32,
-    unknown: u32,
+    pub unknown: u32,
 }
 
 /// Sentences, one after another.

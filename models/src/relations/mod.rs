@@ -15,7 +15,7 @@ use marginalia_query::model::Step;
 use marginalia_schema::{Code, Result};
 
 pub use self::options::OPTIONS;
-use self::options::{Settings, RELATIONS};
+use self::options::{RELATIONS, Settings};
 use self::pairs::Pairs;
 pub use self::tables::derive;
 pub use self::training::train;
@@ -27,7 +27,8 @@ pub fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> 
     let declared = request.declared().and_then(|column| Some(column.domain.as_ref()?.len()));
     let relations = settings.relations()?.or(declared).unwrap_or(10);
     if !RELATIONS.contains(&relations) || declared.is_some_and(|declared| declared != relations) {
-        let wanted = settings.relations()?.map_or_else(|| format!("from 2 to {}", RELATIONS.end()), |it| it.to_string());
+        let wanted =
+            settings.relations()?.map_or_else(|| format!("from 2 to {}", RELATIONS.end()), |it| it.to_string());
         let message = format!("column \"{}\" should have {wanted} values, one for each relation", request.column);
         return Err(Code::INVALID_PARAMETER_VALUE.error(message));
     }

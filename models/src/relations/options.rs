@@ -39,7 +39,9 @@ impl Settings {
     pub fn overridden(given: &[(String, String)], by: &[(String, String)]) -> Result<Self> {
         if let Some((name, _)) = by.iter().find(|(name, _)| !OF_TRAINING.contains(&name.as_str())) {
             let error = Code::INVALID_PARAMETER_VALUE.error(format!("TRAIN MODEL has no option \"{name}\""));
-            return Err(error.with_hint(format!("Its options are {}.", OF_TRAINING.join(", "))).suggest(name, OF_TRAINING));
+            return Err(error
+                .with_hint(format!("Its options are {}.", OF_TRAINING.join(", ")))
+                .suggest(name, OF_TRAINING));
         }
         Ok(Settings([by, given].concat()))
     }

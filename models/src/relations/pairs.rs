@@ -26,7 +26,8 @@ impl<'a> Pairs<'a> {
         let mut keys = table.primary_key.iter().map(|&key| table.columns[key].name.clone()).collect_vec();
         if keys.is_empty() {
             let keyless = |_| {
-                let error = Code::INVALID_TABLE_DEFINITION.error(format!("table \"{}\" needs a primary key", table.name));
+                let error =
+                    Code::INVALID_TABLE_DEFINITION.error(format!("table \"{}\" needs a primary key", table.name));
                 error.with_hint(format!("Run ALTER TABLE {} ADD PRIMARY KEY (...).", quote_table(&table.name)))
             };
             table.positions(SPAN_KEYS).map_err(keyless)?;

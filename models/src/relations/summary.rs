@@ -21,7 +21,9 @@ pub fn sql(pairs: &Pairs, column: &str) -> String {
                  ELSE concat_ws(' ', 'TAIL', nullif({infix}, ''), 'HEAD') END"##
     );
     let text = r##"lower(concat_ws(' ', "#prefix", "#infix", "#suffix"))"##;
-    let word = format!(r"unnest(array_distinct(string_to_array(regexp_replace({text}, '[^\p{{L}}\p{{M}}]+', ' ', 'g'), ' ')))");
+    let word = format!(
+        r"unnest(array_distinct(string_to_array(regexp_replace({text}, '[^\p{{L}}\p{{M}}]+', ' ', 'g'), ' ')))"
+    );
     let (phrases, words) = (telling(&phrase, PHRASES), telling(&word, WORDS));
     let pairs = r##"SELECT relation, "#pair" AS item, sum(sure) AS score FROM "#row" GROUP BY relation, "#pair""##;
     let examples = best(pairs, EXAMPLES);

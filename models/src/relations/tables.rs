@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BinaryArray, Float64Array, Int64Array, RecordBatch, StringViewArray, UInt32Array};
+use arrow::array::{
+    ArrayRef, AsArray, BinaryArray, Float64Array, Int64Array, RecordBatch, StringViewArray, UInt32Array,
+};
 use arrow::compute::{concat_batches, take};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use itertools::{Itertools, izip};
@@ -123,6 +125,7 @@ fn restore(model: &Model, context: &Context) -> Result<Option<Classifier>> {
     let table = context.catalog().table(model.parameters.as_ref().expect("the model has parameters"))?;
     let stored = table.read(&table.live_rows().collect_vec())?;
     let counts = stored[1].as_primitive::<Int64Type>().values().iter().map(|&count| count as usize);
-    let rows = izip!(stored[0].as_string_view().iter().flatten(), counts, stored[2].as_binary::<i32>().iter().flatten());
+    let rows =
+        izip!(stored[0].as_string_view().iter().flatten(), counts, stored[2].as_binary::<i32>().iter().flatten());
     (table.row_count() > 0).then(|| Classifier::restore(rows)).transpose()
 }

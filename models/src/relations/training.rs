@@ -18,7 +18,8 @@ use crate::request::texts;
 
 pub fn train(name: &str, options: &Options, context: &Context, classifiers: &Classifiers) -> Result<Trained> {
     let (model, scores) = (context.catalog().model(name)?, format!("{name}_scores"));
-    let (settings, values) = (Settings::overridden(&model.options, options)?, texts(tables::relations(model, context)?)?);
+    let (settings, values) =
+        (Settings::overridden(&model.options, options)?, texts(tables::relations(model, context)?)?);
     let (options, table) = (settings.training(values.len())?, context.catalog().table(&model.on.0)?);
     if table.row_count() < values.len() {
         let message = format!("{} rows are too few to find {} relations in", table.row_count(), values.len());
@@ -56,7 +57,9 @@ fn annotate(corpus: &mut Corpus, pairs: &Pairs, column: &str, values: &[String],
         if let Some(row) = (0..batch.num_rows()).find(|&row| heads.is_null(row) || tails.is_null(row)) {
             let key = keys.iter().map(|key| show_value(key, row)).join(", ");
             let message = format!("row {key} has no \"{}\"", pairs.entities[usize::from(heads.is_valid(row))]);
-            return Err(Code::NOT_NULL_VIOLATION.error(message).with_hint("Every row to train on needs both entities."));
+            return Err(Code::NOT_NULL_VIOLATION
+                .error(message)
+                .with_hint("Every row to train on needs both entities."));
         }
         let known = (0..batch.num_rows()).filter(|&row| observed.is_valid(row)).map(|row| corpus.entities.len() + row);
         corpus.evidence.extend(known.zip(texts(observed)?).map(|(row, value)| (row as u32, relations[&value])));

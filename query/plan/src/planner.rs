@@ -179,7 +179,8 @@ impl<'a> Planner<'a> {
 
     /// What a model says of itself.
     pub(crate) fn summary(&self, name: &str) -> Result<LogicalPlan> {
-        let model = self.catalog.model(name).or_else(|error| self.catalog.model(&name.to_lowercase()).or(Err(error)))?;
+        let model =
+            self.catalog.model(name).or_else(|error| self.catalog.model(&name.to_lowercase()).or(Err(error)))?;
         let lacking = || Code::WRONG_OBJECT_TYPE.error(format!("model \"{name}\" of {} has no summary", model.using));
         model.tables().for_each(|table| self.note_read(table));
         self.plan_sql(model.summary.as_ref().ok_or_else(lacking)?).map_err(tables::unplaced)

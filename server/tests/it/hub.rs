@@ -83,7 +83,8 @@ fn a_model_is_downloaded_once_and_only_whole() {
         );
         server
     };
-    let create = |model: &str| format!("CREATE MODEL m ON pair (relation) USING relations WITH (encoder = 'acme/{model}')");
+    let create =
+        |model: &str| format!("CREATE MODEL m ON pair (relation) USING relations WITH (encoder = 'acme/{model}')");
     let cached = |model: &str| {
         let files = walkdir::WalkDir::new(home.path().join(format!("hub/models--acme--{model}"))).sort_by_file_name();
         let files = files.into_iter().flatten().filter(|entry| entry.file_type().is_file());

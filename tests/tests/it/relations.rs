@@ -5,41 +5,27 @@ use std::fs;
 use itertools::Itertools;
 use marginalia_query::{Code, Database, Role};
 use marginalia_tests::{Client, options};
-use rand::seq::IndexedRandom;
-use rand::{RngExt, SeedableRng};
-use rand_xoshiro::Xoshiro256PlusPlus;
 
 use crate::pretrained::with_sentences;
 
-/// The kinds of each relation's head and tail, and ways to say it, with whether the head comes first. Only the entities
-/// that recur show which ways belong together.
-const PLANTED: [(&str, &str, [(&str, bool); 3]); 3] = [
-    ("person", "firm", [("works for", true), ("is paid by", true), ("hired", false)]),
-    ("person", "city", [("was born in", true), ("comes from", true), ("raised", false)]),
-    ("firm", "city", [("is based in", true), ("trades at", true), ("hosts", false)]),
-];
-const ROWS: usize = 300;
-const CREATE: &str = "CREATE MODEL m ON pair (relation) USING relations WITH (encoder = 'pcnn', relations = 3, epochs = 50)";
+/// Three relations with three ways to say each. Only the entities that recur show which ways belong together.
+const PLANT: &str = "
+    CREATE TABLE pair AS
+    SELECT n AS id, ARRAY['person', 'child', 'shop'][n % 3 + 1] || n / 9 % 7 AS head,
+           ARRAY['firm', 'city', 'street'][n % 3 + 1] || n / 9 % 8 AS tail,
+           CASE WHEN n % 5 < 2 THEN 'left' END AS prefix,
+           ARRAY['works for', 'was born in', 'is based in', 'is paid by', 'comes from', 'trades at',
+                 'hired', 'raised', 'hosts'][n % 9 + 1] AS infix,
+           ARRAY['.', 'now'][n % 2 + 1] AS suffix, n % 9 < 6 AS head_first, n % 3 + 1 AS truth
+    FROM generate_series(0, 299) AS s (n);
+    ALTER TABLE pair ADD PRIMARY KEY (id)";
+const CREATE: &str =
+    "CREATE MODEL m ON pair (relation) USING relations WITH (encoder = 'pcnn', relations = 3, epochs = 50)";
 const SCORES: &str = "SELECT id, value, probability FROM m_scores ORDER BY id, value";
-
-fn plant(client: &mut Client) {
-    let random = &mut Xoshiro256PlusPlus::seed_from_u64(5);
-    let row = |id: usize| {
-        let ((head, tail, ways), truth) = (PLANTED[id % 3], id % 3 + 1);
-        let ((infix, head_first), a, b) = (ways.choose(random).unwrap(), random.random_range(0..8), random.random_range(0..8));
-        let [prefix, suffix] = [["NULL", "'So'"], ["'.'", "'now'"]].map(|texts| *texts.choose(random).unwrap());
-        format!("({id}, '{head}{truth}{a}', '{tail}{truth}{b}', {prefix}, '{infix}', {suffix}, {head_first}, {truth})")
-    };
-    client.run(&format!(
-        "CREATE TABLE pair (id BIGINT PRIMARY KEY, head TEXT, tail TEXT, prefix TEXT, infix TEXT, suffix TEXT, head_first BOOLEAN, truth INT);
-         INSERT INTO pair VALUES {}",
-        (0..ROWS).map(row).join(", ")
-    ));
-}
 
 fn planted() -> Client {
     let mut client = Client::in_memory();
-    plant(&mut client);
+    client.run(PLANT);
     client.run(CREATE);
     client
 }
@@ -57,15 +43,20 @@ fn planted_relations_are_found_kept_and_applied_to_new_rows() {
     let folder = tempfile::tempdir().unwrap();
     let open = || Client::new(&Database::open(folder.path(), options()).unwrap(), Role::Owner);
     let mut client = open();
-    plant(&mut client);
+    client.run(PLANT);
     client.run(CREATE);
     assert_eq!(client.error("SELECT relation FROM pair").hint.unwrap(), "Run TRAIN MODEL m.");
     let trained = client.run("TRAIN MODEL m");
     assert_eq!((trained.tag.as_str(), trained.notices.len()), ("TRAIN 300", 10));
-    assert!(["epoch 50 of 50: entity prediction 0.", "skewness 0.", "distance 0."].iter().all(|it| trained.notices[9].contains(it)));
+    assert!(
+        ["epoch 50 of 50: entity prediction 0.", "skewness 0.", "distance 0."]
+            .iter()
+            .all(|it| trained.notices[9].contains(it))
+    );
     assert!(b_cubed(&mut client) >= 0.9);
 
-    let summary = client.rows("SELECT size, phrases, words, examples FROM relation_summary('m') WHERE phrases LIKE '%hired%'");
+    let summary =
+        client.rows("SELECT size, phrases, words, examples FROM relation_summary('m') WHERE phrases LIKE '%hired%'");
     let [size, phrases, words, examples] = summary[0].split(" | ").collect_array().unwrap();
     assert_eq!(size, "100");
     assert_eq!(phrases.split("; ").sorted().join("; "), "HEAD is paid by TAIL; HEAD works for TAIL; TAIL hired HEAD");
@@ -81,8 +72,13 @@ fn planted_relations_are_found_kept_and_applied_to_new_rows() {
          DELETE FROM pair WHERE id < 1000",
     );
     assert_eq!(client.rows("SELECT id - 1000, value, probability FROM m_scores ORDER BY id, value"), scores);
-    client.run("UPDATE pair SET infix = 'was born in', suffix = 'on an unheard-of day', head_first = true WHERE id = 1000");
-    assert_eq!(client.row("SELECT count(DISTINCT best) FROM marginals('pair', 'relation') WHERE id IN (1000, 1001)"), "1");
+    client.run(
+        "UPDATE pair SET infix = 'was born in', suffix = 'on an unheard-of day', head_first = true WHERE id = 1000",
+    );
+    assert_eq!(
+        client.row("SELECT count(DISTINCT best) FROM marginals('pair', 'relation') WHERE id IN (1000, 1001)"),
+        "1"
+    );
 
     assert_eq!(client.error("DELETE FROM m_parameters").hint.unwrap(), "Run TRAIN MODEL m.");
     let script = client.row("SHOW CREATE MODEL m");
@@ -93,7 +89,7 @@ fn planted_relations_are_found_kept_and_applied_to_new_rows() {
 #[test]
 fn evidence_names_the_relations_of_a_declared_column() {
     let mut client = Client::in_memory();
-    plant(&mut client);
+    client.run(PLANT);
     client.run(
         "ALTER TABLE pair ADD COLUMN relation TEXT UNCERTAIN ('seat', 'job', 'home');
          UPDATE pair SET relation = ARRAY['job', 'home', 'seat'][truth] WHERE id < 3;
@@ -108,11 +104,11 @@ fn evidence_names_the_relations_of_a_declared_column() {
 fn a_seed_repeats_and_users_factors_join_the_classifiers() {
     let mut client = planted();
     let mut scores = |seed: u8| {
-        client.run(&format!("TRAIN MODEL m WITH (epochs = 20, seed = {seed})"));
+        client.run(&format!("TRAIN MODEL m WITH (seed = {seed})"));
         client.rows(SCORES)
     };
-    let first = scores(1);
-    assert!(first != scores(2) && first == scores(1));
+    let first = scores(0);
+    assert!(first != scores(1) && first == scores(0));
 
     client.run(
         "DELETE FROM pair WHERE id > 1; UPDATE pair SET head = 'a', tail = 'b'; UPDATE pair SET relation = 2 WHERE id = 0;
@@ -142,7 +138,7 @@ fn a_pretrained_encoder_reads_each_sentence_once() {
     let (folder, mut client) = with_sentences(&[]);
     let config = folder.path().join("models/tiny/config.json");
     fs::write(&config, fs::read_to_string(&config).unwrap().replace("TokenClassification", "MaskedLM")).unwrap();
-    plant(&mut client);
+    client.run(PLANT);
     client.run(
         "UPDATE pair SET infix = ARRAY['Ada', 'Oslo', 'left'][truth], prefix = '', suffix = '', head_first = true;
          CREATE MODEL m ON pair (relation) USING relations WITH (encoder = 'tiny', relations = 3, epochs = 3);
@@ -162,7 +158,7 @@ fn a_pretrained_encoder_reads_each_sentence_once() {
 #[test]
 fn words_start_from_a_file_or_a_model() {
     let (folder, mut client) = with_sentences(&[]);
-    plant(&mut client);
+    client.run(PLANT);
     client.run(CREATE);
     let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
     write("models/good.txt", "3 2\nHired 3 -3\n\n. . . 1 2\nhired 0 1\n");
@@ -170,7 +166,7 @@ fn words_start_from_a_file_or_a_model() {
     write("models/foreign.txt", "zzz 1 2\n");
     write("outside.txt", "hired 1 2\n");
     std::os::unix::fs::symlink(folder.path().join("outside.txt"), folder.path().join("models/link.txt")).unwrap();
-    let train = |name: &str| format!("TRAIN MODEL m WITH (word_vectors = '{name}', epochs = 30)");
+    let train = |name: &str| format!("TRAIN MODEL m WITH (word_vectors = '{name}', negatives = 0, epochs = 30)");
     let width = "SELECT length(encode(bytes, 'hex')) / 8 / row_count FROM m_parameters WHERE name = 'words'";
     client.run(&train("good.txt"));
     assert_eq!(client.row(width), "2");

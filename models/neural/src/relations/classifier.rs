@@ -78,11 +78,15 @@ impl Classifier {
                 let features = Features::Words(words.try_collect()?);
                 let vocabulary = numbers.into_iter().sorted_by_key(|it| it.1).map(|it| it.0).collect_vec();
                 let vectors = word_vectors::start(&vocabulary, options.word_vectors, pretrained, random, control)?;
-                Ok((Classifier { parameters: convolutions::start(vectors, options.relations, random)?, vocabulary }, features))
+                Ok((
+                    Classifier { parameters: convolutions::start(vectors, options.relations, random)?, vocabulary },
+                    features,
+                ))
             }
             Inputs::Vectors(vectors) => {
                 let sample = prototypes::sample(vectors.len(), random).into_iter().map(|row| vectors[row as usize]);
-                let whitening = prototypes::whiten(&matrix(&sample.collect_vec(), vectors[0].len())?, COMPONENTS, random, control)?;
+                let whitening =
+                    prototypes::whiten(&matrix(&sample.collect_vec(), vectors[0].len())?, COMPONENTS, random, control)?;
                 let mut classifier = Classifier::default();
                 classifier.parameters.extend(["mean", "projection"].map(String::from).into_iter().zip(whitening));
                 let features = classifier.project(vectors, control)?;

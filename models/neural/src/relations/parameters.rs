@@ -94,7 +94,8 @@ impl Adam {
             let mean = ((select(means, rows.as_ref())? * first)? + (&gradient * (1.0 - first))?)?;
             let square = ((select(squares, rows.as_ref())? * second)? + (gradient.sqr()? * (1.0 - second))?)?;
             let size = rate(&name) * correction;
-            let value = (variable.as_detached_tensor() - (&mean / square.sqrt()?.affine(1.0 / size, EPSILON / size)?)?)?;
+            let value =
+                (variable.as_detached_tensor() - (&mean / square.sqrt()?.affine(1.0 / size, EPSILON / size)?)?)?;
             let cells = rows.map(|rows| rows.unsqueeze(1)?.broadcast_as(value.shape())?.contiguous()).transpose()?;
             for (all, new) in [(&tape.parameters[&name], value), (means, mean), (squares, square)] {
                 match &cells {

@@ -39,7 +39,8 @@ fn the_losses_of_a_case_worked_by_hand() {
     // 1 + 1 + 2 = 4. With entity 2 as its head it scores -2 + 1 + 2 = 1, and as its tail 1 + 3.5 + 1 = 5.5.
     let minus_log_sigmoid = |x: f64| (-x).exp().ln_1p();
     let by_hand = [4.0 + 0.5, 4.0 - 1.0, -(1.0 + 0.25), -(5.5 + 0.25)].map(minus_log_sigmoid).iter().sum::<f64>() / 4.0;
-    let prediction = loss::entity_prediction(&mut Tape::new(&parameters), &matrix(&[[0.25, 0.75]]), [vec![0, 2], vec![1, 2]]);
+    let prediction =
+        loss::entity_prediction(&mut Tape::new(&parameters), &matrix(&[[0.25, 0.75]]), [vec![0, 2], vec![1, 2]]);
 
     // The entropies are ln 2 and 0, and the mean prediction is (3/4, 1/4).
     let predictions = matrix(&[[0.5, 0.5], [1.0, 0.0]]);
@@ -83,7 +84,8 @@ fn check_gradients(mut parameters: Parameters, features: &Features, random: &mut
 fn gradients_agree_with_finite_differences() {
     let random = &mut Random::seed_from_u64(1);
     let parts = [["", "was born in", "."], ["In May,", "", "a b a b a b"], ["so", "hired", ""], ["", "left", "in May"]];
-    let sentences = parts.iter().zip([true, false, true, false]).map(|(&parts, head_first)| Sentence { parts, head_first });
+    let sentences =
+        parts.iter().zip([true, false, true, false]).map(|(&parts, head_first)| Sentence { parts, head_first });
     let corpus = Corpus { inputs: Inputs::Sentences(sentences.collect()), entities: Vec::new(), evidence: Vec::new() };
     let (classifier, features) =
         Classifier::start(&corpus, &OPTIONS, &Classifiers::default(), random, &Control::default()).unwrap();

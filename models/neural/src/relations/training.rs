@@ -121,7 +121,8 @@ impl<'a> Training<'a> {
                 control.progress(Progress { task: "training", done, total });
                 // Of equal size, since the mean prediction of a few rows is far from uniform.
                 let rows = &order[batch * order.len() / self.batches..(batch + 1) * order.len() / self.batches];
-                let (batch, mut tape) = (Batch::draw(rows, entities, evidence, options.negatives, random), Tape::new(&parameters));
+                let (batch, mut tape) =
+                    (Batch::draw(rows, entities, evidence, options.negatives, random), Tape::new(&parameters));
                 let progress = step as f64 / steps as f64;
                 let (loss, parts) = batch.loss(&mut tape, features, self.weights(progress))?;
                 adam.step(tape, &loss, |name| self.rate(name, progress))?;
@@ -131,7 +132,8 @@ impl<'a> Training<'a> {
             if (epochs - epoch).is_multiple_of(epochs.div_ceil(REPORTS / self.runs)) {
                 let [prediction, skewness, distance, _] = means;
                 let run = if self.runs > 1 { format!("run {} of {}, ", run + 1, self.runs) } else { String::new() };
-                let losses = format!("entity prediction {prediction:.4}, skewness {skewness:.4}, distance {distance:.4}");
+                let losses =
+                    format!("entity prediction {prediction:.4}, skewness {skewness:.4}, distance {distance:.4}");
                 control.notice(format!("{run}epoch {epoch} of {epochs}: {losses}"));
             }
         }

@@ -67,7 +67,8 @@ fn from_glove(path: &Path, words: &[String], control: &Control) -> Result<HashMa
         }
         let malformed = || format!("line {number} should be a word and {width} numbers");
         // Some of GloVe's own words hold spaces.
-        let (word, numbers) = fields.split_at(fields.len().checked_sub(width).filter(|&it| it > 0).ok_or_else(malformed)?);
+        let (word, numbers) =
+            fields.split_at(fields.len().checked_sub(width).filter(|&it| it > 0).ok_or_else(malformed)?);
         if let Some(&row) = rows.get(&word.join(" ").to_lowercase()) {
             let vector = numbers.iter().map(|it| it.parse()).try_collect().map_err(|_| malformed())?;
             found.entry(row).or_insert(vector);
@@ -91,7 +92,7 @@ fn from_model(
     for (word, row) in words.iter().zip(0..) {
         control.check()?;
         let pieces = vocabulary.pieces(word)?;
-        if !pieces.is_empty() {
+        if !pieces.is_empty() && !pieces.contains(&vocabulary.unknown) {
             found.insert(row, table.index_select(&indices(&pieces)?, 0)?.mean(0)?.to_vec1()?);
         }
     }

@@ -13,7 +13,12 @@ use crate::dialect::{quote_identifier, quote_literal, quote_table};
 /// The most tokens in each of the three texts, so that a sentence without an end costs no more than many short ones.
 const MAX_PART_TOKENS: usize = 100;
 
-pub fn plan(planner: &Planner, table: &Table, column: Option<&str>, least: Option<&ScalarValue>) -> Result<LogicalPlan> {
+pub fn plan(
+    planner: &Planner,
+    table: &Table,
+    column: Option<&str>,
+    least: Option<&ScalarValue>,
+) -> Result<LogicalPlan> {
     let least = match least.map(|least| least.cast_to(&DataType::Float64)) {
         None => 0.5,
         Some(Ok(ScalarValue::Float64(Some(least @ 0.0..=1.0)))) => least,
@@ -27,7 +32,9 @@ pub fn plan(planner: &Planner, table: &Table, column: Option<&str>, least: Optio
     let spans = format!("spans({}, {})", quote_literal(&table.name), quote_literal(column));
     // Without its kind, so that doubt about that alone does not lose a name.
     let likely = match table.columns[table.position(column)?].is_uncertain() {
-        true => format!("SELECT first_tok, last_tok, text, probability AS p FROM {spans} WHERE probability >= {least:e}"),
+        true => {
+            format!("SELECT first_tok, last_tok, text, probability AS p FROM {spans} WHERE probability >= {least:e}")
+        }
         false => format!("SELECT first_tok, last_tok, text, 1 AS p FROM {spans}"),
     };
     let part = |within: &str| format!("coalesce(string_agg(w.word, ' ' ORDER BY w.place) FILTER (WHERE {within}), '')");

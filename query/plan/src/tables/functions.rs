@@ -25,7 +25,12 @@ const USAGES: [(&str, &str); 10] = [
 ];
 
 /// The arguments that may be given as `name => value`: their function, their name and their position.
-pub const NAMED_ARGUMENTS: [(&str, &str, usize); 4] = [("evaluate", "condition", 3), ("resolve", "previous", 1), ("entity_pairs", "min_probability", 1), ("entity_pairs", "min_probability", 2)];
+pub const NAMED_ARGUMENTS: [(&str, &str, usize); 4] = [
+    ("evaluate", "condition", 3),
+    ("resolve", "previous", 1),
+    ("entity_pairs", "min_probability", 1),
+    ("entity_pairs", "min_probability", 2),
+];
 
 /// `None` if the function is not one of ours.
 pub fn table_function(planner: &Planner, name: &str, arguments: &[ScalarValue]) -> Result<Option<LogicalPlan>> {
