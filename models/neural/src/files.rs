@@ -89,6 +89,13 @@ fn inside(root: &Path, folder: &Path, file: &str) -> Result<Option<PathBuf>, Fau
 /// The client in `hf_hub` cannot be cancelled, and asks for an `ETag` with a range, which mirrors do not send.
 fn download(name: &str, file: &str, control: &Control) -> Result<Option<PathBuf>, Fault> {
     let cache = Cache::from_env();
+    let repository = cache.path().join(Repo::model(name.to_owned()).folder_name());
+    // A file's absence is cached too, or an optional one would need the network at each start.
+    let absences =
+        std::fs::read_to_string(repository.join("refs/main")).map(|it| repository.join(".no_exist").join(it));
+    if absences.as_ref().is_ok_and(|folder| folder.join(file).exists()) {
+        return Ok(None);
+    }
     let endpoint = std::env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".into());
     let request = |method: &str, redirects: u32| {
         let agent = ureq::builder().redirects(redirects).try_proxy_from_env(true).timeout_read(LONGEST_PAUSE);
@@ -105,13 +112,17 @@ fn download(name: &str, file: &str, control: &Control) -> Result<Option<PathBuf>
         }
     };
     // Only the hub's own reply names the commit, and not that of the store that it redirects to.
-    let Some(head) = request("HEAD", 0)? else { return Ok(None) };
+    let Some(head) = request("HEAD", 0)? else {
+        // A cache that cannot be written still serves.
+        let _ = absences.and_then(|it| std::fs::create_dir_all(&it).and_then(|()| std::fs::write(it.join(file), "")));
+        return Ok(None);
+    };
     let commit =
         head.header("x-repo-commit").filter(|it| !it.is_empty() && it.bytes().all(|it| it.is_ascii_hexdigit()));
     let commit = commit.ok_or("the hub named no commit")?;
     let Some(reply) = request("GET", MOST_REDIRECTS)? else { return Ok(None) };
 
-    let folder = cache.path().join(Repo::model(name.to_owned()).folder_name()).join("snapshots").join(commit);
+    let folder = repository.join("snapshots").join(commit);
     let path = folder.join(file);
     std::fs::create_dir_all(path.parent().unwrap_or(&folder))?;
     let total = reply.header("content-length").and_then(|length| length.parse().ok()).unwrap_or(0);

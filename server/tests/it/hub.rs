@@ -87,7 +87,8 @@ fn a_model_is_downloaded_once_and_only_whole() {
         |model: &str| format!("CREATE MODEL m ON pair (relation) USING relations WITH (encoder = 'acme/{model}')");
     let cached = |model: &str| {
         let files = walkdir::WalkDir::new(home.path().join(format!("hub/models--acme--{model}"))).sort_by_file_name();
-        let files = files.into_iter().flatten().filter(|entry| entry.file_type().is_file());
+        let files =
+            files.into_iter().flatten().filter(|it| it.file_type().is_file() && it.metadata().unwrap().len() > 0);
         files.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect::<Vec<_>>()
     };
 
@@ -100,7 +101,7 @@ fn a_model_is_downloaded_once_and_only_whole() {
     server.sql(&create("tiny"));
     assert_eq!(server.rows("SELECT id FROM m_vectors"), json!([[1]]));
     assert_eq!(cached("tiny"), ["main", "config.json", "model.safetensors", "vocab.txt"]);
-    assert!(requests.try_iter().any(|request| request.starts_with("GET /store/tiny/model.safetensors")));
+    assert_eq!(requests.try_iter().filter(|request| request.starts_with("GET /store/tiny/")).count(), 3);
 
     start().sql(&create("tiny"));
     assert_eq!(requests.try_iter().collect::<Vec<_>>(), [""; 0]);
