@@ -4,16 +4,15 @@ import json
 
 import numpy as np
 
-from ..entities.model import cpu_seconds
 from ..server import Server
 from .corpora import Pair
 
 
 def spent(server: Server, sql: str) -> float:
     """CPU seconds."""
-    before = cpu_seconds(server)
+    before = server.cpu_seconds()
     server.sql(sql)
-    return cpu_seconds(server) - before
+    return server.cpu_seconds() - before
 
 
 def create(server: Server, pairs: list[Pair], relations: int, encoder: str) -> float:
