@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import mean
 
 from . import baseline, citations, model
-from .records import SETS, Records, generated_people
+from .records import SETS, Records, generated_people, pairwise_f1
 
 PARTS = ["duplicates", "scale", "citations"]
 
@@ -16,6 +16,24 @@ def compare(sets: dict[str, Records]) -> None:
         (f1, time, pairs, converged), (their_f1, their_time) = model.resolve(records), baseline.resolve(records)
         figures = f"{f1:.3f} | {their_f1:.3f} | {time:.1f} | {their_time:.1f}"
         print(f"| {name} | {len(records.rows):,} | {pairs:,} | {figures} | {converged} |", flush=True)
+
+
+def match(folder: Path, seeds: int) -> None:
+    papers, words = citations.read(folder)
+    folds = range(len(citations.FOLDS))
+    truth = [[row["truth"] for row in papers if row["fold"] == fold] for fold in folds]
+    print("| Model | F1, all pairs | F1 by fold | Their mean | Fields right | Training, s | Answer, s |")
+    print("|---" * 7 + "|")
+    for joint in ["none", "semi", "full"]:
+        runs = [citations.match(papers, words, fold, joint, seeds) for fold in folds]
+        by_fold = [mean(pairwise_f1(truth[fold], found) for found in runs[fold].papers) for fold in folds]
+        together = [[(fold, paper) for fold in folds for paper in runs[fold].papers[seed]] for seed in range(seeds)]
+        pooled = mean(pairwise_f1([row["truth"] for row in papers], found) for found in together)
+        fields = (label for seed in range(seeds) for run in runs for label in run.fields[seed])
+        right = mean(label == row["truth"] for label, row in zip(fields, words * seeds, strict=True))
+        scores = f"{pooled:.3f} | {', '.join(f'{f1:.3f}' for f1 in by_fold)} | {mean(by_fold):.3f} | {right:.3f}"
+        times = f"{mean(run.training for run in runs):.1f} | {mean(run.answer for run in runs):.1f}"
+        print(f"| `{joint}` | {scores} | {times} |", flush=True)
 
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -29,10 +47,4 @@ if "duplicates" in arguments.parts:
 if "scale" in arguments.parts:
     compare({f"{count:,} people": generated_people(count) for count in (100_000, 1_000_000)})
 if "citations" in arguments.parts:
-    cora = citations.read(arguments.data / "cora-ref")
-    print("| Model | F1 | F1 by fold | Fields right | Training, s | Answer, s |\n" + "|---" * 6 + "|")
-    for joint in ["none", "semi", "full"]:
-        folds = [citations.match(*cora, fold, joint, arguments.seeds) for fold in range(len(citations.FOLDS))]
-        f1, fields, training, answer = map(mean, zip(*folds, strict=True))
-        by_fold = ", ".join(f"{fold[0]:.3f}" for fold in folds)
-        print(f"| {joint} | {f1:.4f} | {by_fold} | {fields:.4f} | {training:.1f} | {answer:.1f} |", flush=True)
+    match(arguments.data / "cora-ref", arguments.seeds)

@@ -3,11 +3,11 @@
 import gzip
 import json
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..server import Server, seconds
-from .records import pairwise_f1
 
 FOLDS = ["fahl-labeled", "kibl-labeled", "utgo-labeled.gz"]
 FIELDS = {"author": "author", "title": "title", "titile": "title"}
@@ -25,13 +25,13 @@ def read(folder: Path) -> tuple[Rows, Rows]:
         data = (folder / name).read_bytes()
         text = (gzip.decompress(data) if name.endswith(".gz") else data).decode("latin-1")
         for paper, body in re.findall(r"<NEWREFERENCE>\d*\s*([^\s<]+)(.*?)(?=<NEWREFERENCE>|\Z)", text, re.DOTALL):
-            field = "venue"
+            kind = "venue"
             for closes, tag, word in re.findall(r"<(/?)(\w+)>?|([^\s<]+)", body):
                 if word:
-                    row = {"tok_id": len(words), "doc_id": len(citations), "string": word, "fold": fold, "truth": field}
+                    row = {"tok_id": len(words), "doc_id": len(citations), "string": word, "fold": fold, "truth": kind}
                     words.append(row)
                 elif not closes:
-                    field = FIELDS.get(tag, "venue")
+                    kind = FIELDS.get(tag, "venue")
             citations.append({"id": len(citations), "fold": fold, "truth": paper})
     return citations, words
 
@@ -44,22 +44,32 @@ def load(server: Server, citations: Rows, words: Rows, fold: int) -> None:
         server.load(table, "\n".join(map(json.dumps, hidden)).encode(), "jsonl")
 
 
-def match(citations: Rows, words: Rows, fold: int, joint: str, seeds: int) -> list[float]:
-    """Pairwise F1 and the accuracy of fields, each a mean over seeds; the seconds to train, and to answer once."""
+@dataclass
+class Matching:
+    """For each seed, the papers and the fields that were found; and the seconds to train, and to answer once."""
+
+    papers: list[list[int]] = field(default_factory=list)
+    fields: list[list[str]] = field(default_factory=list)
+    training: float = 0
+    answer: float = 0
+
+
+def match(citations: Rows, words: Rows, fold: int, joint: str, seeds: int) -> Matching:
+    """Each cell gets its commonest value in one batch of worlds."""
     training = f"""CREATE MODEL cites ON citation (paper), word (field) USING citations WITH (joint = '{joint}');
         TRAIN citation SET paper = truth WHERE fold <> {fold}, word SET field = truth WHERE fold <> {fold}"""
-    papers, fields = ([row["truth"] for row in rows if row["fold"] == fold] for rows in (citations, words))
-    scores: list[tuple[float, float]] = []
+    matching = Matching()
     with Server() as server:
         load(server, citations, words, fold)
 
-        def answer(seed: int) -> None:
-            best = "SELECT best FROM marginals('{0}', '{1}') JOIN {0} USING ({2}) WHERE fold = {3} ORDER BY {2}"
-            queries = best.format("citation", "paper", "id", fold), best.format("word", "field", "tok_id", fold)
-            found, labels = ([row[0] for row in server.sql(it, seed=seed, time_budget=0)["rows"]] for it in queries)
-            right = sum(label == field for label, field in zip(labels, fields, strict=True))
-            scores.append((pairwise_f1(papers, found), right / len(fields)))
+        def best(table: str, column: str, key: str, seed: int) -> list[Any]:
+            sql = f"SELECT best FROM marginals('{table}', '{column}') JOIN {table} USING ({key}) WHERE fold = {fold}"
+            return [row[0] for row in server.sql(f"{sql} ORDER BY {key}", seed=seed, time_budget=0)["rows"]]
 
-        trained = seconds(server.sql, training)
-        answered = sum(seconds(answer, seed) for seed in range(seeds))
-    return [*(sum(column) / seeds for column in zip(*scores, strict=True)), trained, answered / seeds]
+        def answer(seed: int) -> None:
+            matching.papers.append(best("citation", "paper", "id", seed))
+            matching.fields.append(best("word", "field", "tok_id", seed))
+
+        matching.training = seconds(server.sql, training)
+        matching.answer = sum(seconds(answer, seed) for seed in range(seeds)) / seeds
+    return matching

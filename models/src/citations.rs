@@ -36,12 +36,12 @@ pub fn steps([citations, words]: &[Request; 2]) -> Result<Vec<Step>> {
         format!("{}\nHAVING length({PHRASE}) >= {SHORTEST_PHRASE} AND number < {MOST_PHRASES}", phrases_of(&tokens));
     steps.push(Step::Derive(words.part("phrases"), tokens.by_sentence(long)));
 
-    let pages = ("pages".to_owned(), "CAST(p.pages_level >= 4 AS SMALLINT)".to_owned());
-    steps.push(clusters.likeness(("text", "p.text_level / 7e0"), &[pages]));
-
-    // Weighing venues too would part a report from the paper that it became.
-    let titles = labels.iter().filter(|label| tokens::kind(label).eq_ignore_ascii_case("title"));
+    // Where titles are compared, they decide. Weighing venues would part a report from the paper that it became.
+    let titles = labels.iter().filter(|label| compares_fields && tokens::kind(label).eq_ignore_ascii_case("title"));
     let titles: Vec<String> = titles.map(|label| quote_literal(label)).collect();
+    let pages = ("pages".to_owned(), "CAST(p.pages_level >= 4 AS SMALLINT)".to_owned());
+    steps.push(clusters.likeness(titles.is_empty().then_some(("text", "p.text_level / 7e0")), &[pages]));
+
     let mut factors = features::factors(&tokens, &context, false);
     factors.push(("boundary".into(), boundary(&tokens, &context)));
     factors.push(("found".into(), found(&clusters, &tokens, &phrases, compares_fields.then_some(&titles))));

@@ -72,18 +72,20 @@ impl<'a> Clusters<'a> {
         Ok(self.add_column().into_iter().chain(statements.map(Step::Run)).collect())
     }
 
-    /// The factor that weighs each pair of a cluster: by a prior, by one number, and by some levels. Each of those is
+    /// The factor that weighs each pair of a cluster: by a prior, maybe by a number, and by some levels. Each of those is
     /// a name and an expression over the pair `p`.
-    pub fn likeness(&self, number: (&str, &str), levels: &[(String, String)]) -> Step {
+    pub fn likeness(&self, number: Option<(&str, &str)>, levels: &[(String, String)]) -> Step {
         let (Clusters { cluster, pairs, .. }, name) = (self, quote_identifier(&self.request.part("likeness")));
         let cases =
             levels.iter().map(|(name, level)| format!("    WHEN {} THEN {level}\n", quote_literal(name))).join("");
-        let names = ["prior", number.0].into_iter().chain(levels.iter().map(|level| level.0.as_str()));
-        let (features, (scaled, scale)) = (names.map(|name| format!("({})", quote_literal(name))).join(", "), number);
+        let names = ["prior"].into_iter().chain(number.map(|it| it.0)).chain(levels.iter().map(|it| it.0.as_str()));
+        let features = names.map(|name| format!("({})", quote_literal(name))).join(", ");
+        let times =
+            number.map_or(String::new(), |(name, it)| format!(" * CASE f.feature WHEN '{name}' THEN {it} ELSE 1 END"));
         Step::Run(format!(
             "CREATE LEARNED FACTOR {name} TIMES scale AS
 SELECT f.feature, CASE f.feature
-{cases}  END AS level, p.share * CASE f.feature WHEN '{scaled}' THEN {scale} ELSE 1 END AS scale
+{cases}  END AS level, p.share{times} AS scale
 FROM {pairs} p {}
   CROSS JOIN (VALUES {features}) f (feature)
 WHERE a.{cluster} = b.{cluster}",

@@ -23,7 +23,7 @@ pub fn steps(request: &Request) -> Result<Vec<Step>> {
     let levels =
         compared(request)?.into_iter().map(level).map(|name| (name.clone(), format!("p.{}", quote_identifier(&name))));
     let mut steps = clusters.steps(&OPTIONS)?;
-    steps.push(clusters.likeness(("rarity", "p.rarity"), &levels.collect_vec()));
+    steps.push(clusters.likeness(Some(("rarity", "p.rarity")), &levels.collect_vec()));
     if let Some(source) = source(request)?.map(quote_identifier) {
         let (Clusters { table, key, cluster, .. }, name) = (&clusters, quote_identifier(&request.part("unique")));
         steps.push(Step::Run(format!(
