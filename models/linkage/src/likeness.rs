@@ -53,10 +53,12 @@ impl Likeness {
 }
 
 fn of_digits(a: &str, b: &str) -> Level {
+    // The same words in another order have the same sum, which spares most pairs a sort.
+    let sum = |text: &str| text.bytes().map(usize::from).sum::<usize>();
     let edits = match a.len().abs_diff(b.len()) {
         _ if a.is_empty() || b.is_empty() => return 0,
+        0 if sum(a) == sum(b) && a.split(' ').sorted_unstable().eq(b.split(' ').sorted_unstable()) => 0,
         0 if a.len() > 6 && std::iter::zip(a.bytes(), b.bytes()).filter(|(a, b)| a != b).count() > 4 => usize::MAX,
-        0 if a.split(' ').sorted_unstable().eq(b.split(' ').sorted_unstable()) => 0,
         0..=2 => edits(a, b),
         _ => usize::MAX,
     };

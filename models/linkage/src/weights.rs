@@ -33,8 +33,11 @@ impl Weights {
 
     /// Expectation-maximisation over the patterns of the candidates, each with its number of pairs. All other pairs
     /// are taken not to match.
+    ///
+    /// It learns from fields that agree together. One field alone fits any number of matches, so the guess stands.
     pub fn fit(records: &Records, patterns: &[(Pattern, f64)]) -> Weights {
-        (0..ITERATIONS).fold(Weights::untrained(records), |weights, _| {
+        let has_witnesses = records.fields.iter().filter(|field| !field.values.is_empty()).count() > 1;
+        (0..if has_witnesses { ITERATIONS } else { 0 }).fold(Weights::untrained(records), |weights, _| {
             let (mut matches, mut counts) = (0.0, vec![[0.0; LEVELS]; records.fields.len()]);
             for (pattern, pairs) in patterns {
                 let expected = pairs / (1.0 + (-weights.log_odds(pattern)).exp());

@@ -76,7 +76,7 @@ const PAIRS: &str = "SELECT a.id, b.id FROM person a JOIN person b ON a.entity =
 #[test]
 fn duplicates_are_found_with_labels_and_without() {
     let mut client = people();
-    assert!(client.error(PAIRS).hint.unwrap().contains("TRAIN"));
+    assert!(client.error(PAIRS).hint.unwrap().contains("TRAIN MODEL m"));
     for training in ["TRAIN MODEL m", "TRAIN person SET entity = truth WHERE truth < 75"] {
         client.run(training);
         assert!(number(&mut client, F1) > 0.95, "{training}");
@@ -149,10 +149,11 @@ fn a_model_of_duplicates_names_what_is_wrong() {
 }
 
 /// 24 papers by four authors, each cited three times, with venues that tell nothing. Those from 16 on are the test.
+/// The names are long enough to make many candidates of different papers, from which training learns what parts them.
 fn citations(joint: &str) -> Client {
     let (random, mut words) = (&mut Random::seed_from_u64(2), Vec::new());
     let mut phrase = |length: usize| (0..length).map(|_| word(random)).join(" ");
-    let (authors, venues) = ([(); 4].map(|()| phrase(1)), [(); 5].map(|()| phrase(3)));
+    let (authors, venues) = ([(); 4].map(|()| phrase(3)), [(); 5].map(|()| phrase(3)));
     for (paper, title) in (0..24).map(|paper| (paper, phrase(4 + paper % 2))) {
         for id in 3 * paper..3 * paper + 3 {
             let fields =

@@ -94,12 +94,15 @@ impl Graph {
             {
                 let error = Code::OBJECT_NOT_IN_PREREQUISITE_STATE
                     .error(format!("the learned factor \"{factor}\" has no weights yet"));
-                let (table, column) = (quote_identifier(&table.name), quote_identifier(&table.columns[column].name));
-                let mut models = self.catalog.models.iter();
-                let owner = models.find(|(_, model)| model.parameters.is_some() && model.factors.contains(factor));
-                return Err(error.with_hint(match owner {
-                    Some((name, _)) => format!("Run TRAIN MODEL {}.", quote_identifier(name)),
-                    None => format!("Run TRAIN {table} SET {column} = <the true value>."),
+                let (name, column) = (quote_identifier(&table.name), &table.columns[column]);
+                let labelled = format!("Run TRAIN {name} SET {} = <the true value>", quote_identifier(&column.name));
+                let owner = self.catalog.models.iter().find(|(_, model)| model.factors.contains(factor));
+                return Err(error.with_hint(match owner.map(|(name, model)| (quote_identifier(name), model)) {
+                    Some((name, model)) if model.parameters.is_some() => format!("Run TRAIN MODEL {name}."),
+                    Some((name, _)) if column.cluster => {
+                        format!("{labelled}, or TRAIN MODEL {name} if it needs no labels.")
+                    }
+                    _ => format!("{labelled}."),
                 }));
             }
         }
