@@ -25,11 +25,12 @@ def match(folder: Path, seeds: int) -> None:
     print("| Model | F1, all pairs | F1 by fold | Their mean | Fields right | Training, s | Answer, s |")
     print("|---" * 7 + "|")
     for joint in ["none", "semi", "full"]:
-        runs = [citations.match(papers, words, fold, joint, seeds) for fold in folds]
-        by_fold = [mean(pairwise_f1(truth[fold], found) for found in runs[fold].papers) for fold in folds]
-        together = [[(fold, paper) for fold in folds for paper in runs[fold].papers[seed]] for seed in range(seeds)]
+        by_seed = [[citations.match(papers, words, fold, joint, seed) for fold in folds] for seed in range(seeds)]
+        runs = [run for own in by_seed for run in own]
+        by_fold = [mean(pairwise_f1(truth[fold], own[fold].papers) for own in by_seed) for fold in folds]
+        together = [[(fold, paper) for fold in folds for paper in own[fold].papers] for own in by_seed]
         pooled = mean(pairwise_f1([row["truth"] for row in papers], found) for found in together)
-        fields = (label for seed in range(seeds) for run in runs for label in run.fields[seed])
+        fields = (label for run in runs for label in run.fields)
         right = mean(label == row["truth"] for label, row in zip(fields, words * seeds, strict=True))
         scores = f"{pooled:.3f} | {', '.join(f'{f1:.3f}' for f1 in by_fold)} | {mean(by_fold):.3f} | {right:.3f}"
         times = f"{mean(run.training for run in runs):.1f} | {mean(run.answer for run in runs):.1f}"

@@ -3,15 +3,17 @@
 import gzip
 import json
 import re
-from dataclasses import dataclass, field
+import time
+from dataclasses import dataclass
 from pathlib import Path
+from random import Random
 from typing import Any
 
 from ..server import Server, seconds
 
 FOLDS = ["fahl-labeled", "kibl-labeled", "utgo-labeled.gz"]
 FIELDS = {"author": "author", "title": "title", "titile": "title"}
-SCHEMA = """CREATE TABLE citation (id BIGINT PRIMARY KEY, fold INT, truth TEXT);
+SCHEMA = """CREATE TABLE citation (id BIGINT PRIMARY KEY, place INT, fold INT, truth TEXT);
     CREATE TABLE word (tok_id BIGINT PRIMARY KEY, doc_id BIGINT, string TEXT, fold INT, truth TEXT)"""
 
 Rows = list[dict[str, Any]]
@@ -32,44 +34,40 @@ def read(folder: Path) -> tuple[Rows, Rows]:
                     words.append(row)
                 elif not closes:
                     kind = FIELDS.get(tag, "venue")
-            citations.append({"id": len(citations), "fold": fold, "truth": paper})
+            citations.append({"id": len(citations), "place": len(citations), "fold": fold, "truth": paper})
     return citations, words
 
 
-def load(server: Server, citations: Rows, words: Rows, fold: int) -> None:
-    """The server never sees the labels of the test."""
+def load(server: Server, citations: Rows, words: Rows, fold: int, seed: int) -> None:
+    """The seed shuffles the citations' keys, on which every search depends. The server never sees the test's labels."""
     server.sql(SCHEMA)
-    for table, rows in [("citation", citations), ("word", words)]:
-        hidden = (row | {"truth": None} if row["fold"] == fold else row for row in rows)
+    keys = Random(seed).sample(range(len(citations)), len(citations))
+    for table, rows, key in [("citation", citations, "id"), ("word", words, "doc_id")]:
+        shuffled = (row | {key: keys[row[key]]} for row in rows)
+        hidden = (row | {"truth": None} if row["fold"] == fold else row for row in shuffled)
         server.load(table, "\n".join(map(json.dumps, hidden)).encode(), "jsonl")
 
 
 @dataclass
 class Matching:
-    """For each seed, the papers and the fields that were found; and the seconds to train, and to answer once."""
+    """The test's papers and fields in the likeliest world; and the seconds to train, and to find that world."""
 
-    papers: list[list[int]] = field(default_factory=list)
-    fields: list[list[str]] = field(default_factory=list)
-    training: float = 0
-    answer: float = 0
+    papers: list[int]
+    fields: list[str]
+    training: float
+    answer: float
 
 
-def match(citations: Rows, words: Rows, fold: int, joint: str, seeds: int) -> Matching:
-    """Each cell gets its commonest value in one batch of worlds."""
-    training = f"""CREATE MODEL cites ON citation (paper), word (field) USING citations WITH (joint = '{joint}');
+def match(citations: Rows, words: Rows, fold: int, joint: str, seed: int) -> Matching:
+    model = f"""CREATE MODEL cites ON citation (paper), word (field) USING citations WITH (joint = '{joint}');
         TRAIN citation SET paper = truth WHERE fold <> {fold}, word SET field = truth WHERE fold <> {fold}"""
-    matching = Matching()
     with Server() as server:
-        load(server, citations, words, fold)
+        load(server, citations, words, fold, seed)
 
-        def best(table: str, column: str, key: str, seed: int) -> list[Any]:
-            sql = f"SELECT best FROM marginals('{table}', '{column}') JOIN {table} USING ({key}) WHERE fold = {fold}"
-            return [row[0] for row in server.sql(f"{sql} ORDER BY {key}", seed=seed, time_budget=0)["rows"]]
+        def best(table: str, column: str, order: str) -> list[Any]:
+            sql = f"SELECT {column} FROM likeliest_world('{table}') WHERE fold = {fold} ORDER BY {order}"
+            return [row[0] for row in server.sql(sql)["rows"]]
 
-        def answer(seed: int) -> None:
-            matching.papers.append(best("citation", "paper", "id", seed))
-            matching.fields.append(best("word", "field", "tok_id", seed))
-
-        matching.training = seconds(server.sql, training)
-        matching.answer = sum(seconds(answer, seed) for seed in range(seeds)) / seeds
-    return matching
+        training, start = seconds(server.sql, model), time.perf_counter()
+        papers, fields = best("citation", "paper", "place"), best("word", "field", "tok_id")
+        return Matching(papers, fields, training, time.perf_counter() - start)
