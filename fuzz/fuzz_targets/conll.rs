@@ -4,8 +4,8 @@
 
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
-use marginalia_schema::Control;
-use marginalia_schema::formats::{Format, infer};
+use marginalia_base::{Control, Format};
+use marginalia_formats::infer;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(table) = infer(&Format::Conll, bytes, None, &Control::default()) else { return };

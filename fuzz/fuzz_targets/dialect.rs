@@ -2,18 +2,7 @@
 
 #![no_main]
 
-// The dialect needs only two of DataFusion's re-exports, so this crate stands in for it.
-extern crate self as datafusion;
-pub use arrow;
-pub mod sql {
-    pub use sqlparser;
-}
-
-#[allow(dead_code, unused_imports)]
-#[path = "../../query/plan/src/dialect/mod.rs"]
-mod dialect;
-
-use dialect::{Definition, Statement};
+use marginalia_dialect::{self as dialect, Definition, Statement};
 use marginalia_schema::FactorKind;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -3,18 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int16Array, Int64Array, RecordBatch, UInt32Array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int16Array, Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take};
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 use marginalia_linkage::{Field, Pair, Phrases, Records};
-use marginalia_query::Rows;
-use marginalia_query::dialect::CreateModel;
-use marginalia_query::model::{Context, Step};
-use marginalia_schema::{Progress, Result, assign};
-
+use marginalia_database::Rows;
+use marginalia_dialect::CreateModel;
+use marginalia_database::model::{Context, Step};
+use marginalia_base::{Progress, Result};
+use marginalia_schema::assign;
 use rayon::prelude::*;
 
 use crate::clusters::Clusters;

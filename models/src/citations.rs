@@ -4,9 +4,10 @@
 //! two citations of a paper share is of one field in both, and that a phrase which one lacks is seldom the title.
 
 use marginalia_linkage::{Level, MOST_PHRASES, Pair, SHORTEST_PHRASE};
-use marginalia_query::dialect::{quote_identifier, quote_literal};
-use marginalia_query::model::Step;
-use marginalia_schema::{Code, Derivation, Result};
+use marginalia_dialect::{quote_identifier, quote_literal};
+use marginalia_database::model::Step;
+use marginalia_base::{Code, Result};
+use marginalia_schema::Derivation;
 
 use crate::clusters::Clusters;
 use crate::named_entities::{self, features};

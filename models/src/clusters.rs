@@ -1,9 +1,10 @@
 //! What the models on a cluster column share: their pairs, the verdicts on pairs, and the factor that weighs likeness.
 
 use itertools::Itertools;
-use marginalia_query::dialect::{CreateModel, quote_identifier, quote_literal, quote_table};
-use marginalia_query::model::{Step, statement};
-use marginalia_schema::{Catalog, Code, Column, Result, type_name};
+use marginalia_dialect::{CreateModel, quote_identifier, quote_literal, quote_table};
+use marginalia_database::model::{Step, statement};
+use marginalia_schema::{Catalog, Column, type_name};
+use marginalia_base::{Code, Result};
 
 use crate::request::Request;
 

@@ -6,10 +6,11 @@ use arrow::array::{ArrayRef, AsArray, Float64Array, Int16Array, RecordBatch, Str
 use arrow::datatypes::{Int16Type, Int64Type};
 use itertools::Itertools;
 use marginalia_linkage::{Level, Pattern, Weights};
-use marginalia_query::Rows;
-use marginalia_query::dialect::{Options, quote_identifier};
-use marginalia_query::model::{Context, Step, Trained};
-use marginalia_schema::{Catalog, Code, Derivation, Result};
+use marginalia_database::Rows;
+use marginalia_dialect::{Options, quote_identifier};
+use marginalia_database::model::{Context, Step, Trained};
+use marginalia_schema::{Catalog, Derivation};
+use marginalia_base::{Code, Result};
 
 use crate::candidates;
 use crate::clusters::Clusters;

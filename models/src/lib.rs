@@ -3,7 +3,7 @@
 //! ```
 //! use std::sync::Arc;
 //!
-//! use marginalia_query::{Database, Options};
+//! use marginalia_database::{Database, Options};
 //!
 //! let models = Arc::new(marginalia_models::Models::default());
 //! let database = Database::in_memory_with(Options { models: Some(models), ..Options::default() });
@@ -23,10 +23,11 @@ mod tokens;
 use std::path::PathBuf;
 
 use marginalia_neural::Classifiers;
-use marginalia_query::Rows;
-use marginalia_query::dialect::{CreateModel, Options};
-use marginalia_query::model::{Context, Library, Step, Trained};
-use marginalia_schema::{Code, Model, Result};
+use marginalia_database::Rows;
+use marginalia_dialect::{CreateModel, Options};
+use marginalia_database::model::{Context, Library, Step, Trained};
+use marginalia_base::{Code, Result};
+use marginalia_schema::Model;
 
 use crate::request::{Holds, Request};
 

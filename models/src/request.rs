@@ -2,9 +2,10 @@
 
 use arrow::array::AsArray;
 use itertools::Itertools;
-use marginalia_query::dialect::{CreateModel, quote_identifier, quote_table};
-use marginalia_query::model::{Context, Step};
-use marginalia_schema::{Code, Column, Result, Table, assign, parse_boolean};
+use marginalia_dialect::{CreateModel, quote_identifier, quote_table};
+use marginalia_database::model::{Context, Step};
+use marginalia_base::{Code, Result, parse_boolean};
+use marginalia_schema::{Column, Table, assign};
 
 pub struct Request<'a> {
     pub statement: &'a CreateModel,

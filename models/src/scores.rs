@@ -7,10 +7,11 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::Float64Type;
 use arrow::row::{RowConverter, SortField};
 use itertools::Itertools;
-use marginalia_query::Rows;
-use marginalia_query::dialect::{quote_identifier, quote_table};
-use marginalia_query::model::{Context, Step};
-use marginalia_schema::{Code, Column, Derivation, Error, Model, Result, Table, show_value, type_name};
+use marginalia_database::Rows;
+use marginalia_dialect::{quote_identifier, quote_table};
+use marginalia_database::model::{Context, Step};
+use marginalia_base::{Code, Error, Result};
+use marginalia_schema::{Column, Derivation, Model, Table, show_value, type_name};
 
 use crate::request::{Request, certain, preset};
 

@@ -7,9 +7,10 @@ use arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, partition, take};
 use itertools::Itertools;
 use marginalia_neural::{Classifier, Classifiers};
-use marginalia_query::Rows;
-use marginalia_query::model::{Context, Step};
-use marginalia_schema::{Code, Model, Result};
+use marginalia_database::Rows;
+use marginalia_database::model::{Context, Step};
+use marginalia_base::{Code, Result};
+use marginalia_schema::Model;
 
 use crate::request::{Request, option, texts};
 use crate::scores::LEAST_PROBABILITY;

@@ -2,10 +2,11 @@
 
 use arrow::array::{Array, RecordBatch};
 use itertools::Itertools;
-use marginalia_query::Rows;
-use marginalia_query::dialect::{quote_identifier, quote_literal, quote_table};
-use marginalia_query::model::Step;
-use marginalia_schema::{Code, Derivation, Error, Model, Result, show_value};
+use marginalia_database::Rows;
+use marginalia_dialect::{quote_identifier, quote_literal, quote_table};
+use marginalia_database::model::Step;
+use marginalia_base::{Code, Error, Result};
+use marginalia_schema::{Derivation, Model, show_value};
 
 use crate::request::{Request, certain, texts};
 

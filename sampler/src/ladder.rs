@@ -1,5 +1,7 @@
 //! The entry points, which take a graph down the ladder: prune, eliminate what is cheap, and run chains on the rest.
 
+use marginalia_base::Mask;
+
 use crate::exact::{Combine, Elimination, Spread, expand, order};
 use crate::graph::forbids;
 use crate::model::Model;
@@ -7,7 +9,7 @@ use crate::ragged::Ragged;
 use crate::random::{Random, Stream};
 use crate::request::{EXACT, Failure, Stop, poll};
 use crate::search::{Domains, Search};
-use crate::{Diagnosis, Factor, Graph, Mask, Proposal, Request, chains, partitions};
+use crate::{Diagnosis, Factor, Graph, Proposal, Request, chains, partitions};
 
 /// At effort 0, elimination may cost this many bucket entries for each variable: about what chains would.
 const ENTRIES_PER_VARIABLE: usize = 1 << 15;

@@ -4,7 +4,7 @@
 //!
 //! 1. `search` drops the values that hard factors rule out.
 //! 2. `exact` eliminates trees and paths, and then everything else if that is cheap. Eliminated variables are drawn
-//!    exactly, for 1,024 worlds at once, by splitting a [`Mask`].
+//!    exactly, for 1,024 worlds at once, by splitting a mask of worlds.
 //! 3. `chains` samples what is left by Markov chains, with moves derived from the factors and thinning from measured
 //!    autocorrelation, and says in a [`Diagnosis`] how far to trust them.
 //!
@@ -30,7 +30,6 @@ mod graph;
 mod ladder;
 mod lanes;
 pub mod learn;
-mod mask;
 mod model;
 mod partitions;
 mod ragged;
@@ -45,5 +44,4 @@ pub use disjoint::DisjointSets;
 pub use exact::marginals;
 pub use graph::{Factor, Graph, Table};
 pub use ladder::{check, draw, likeliest};
-pub use mask::{BATCH_WORLDS, Mask};
 pub use request::{Diagnosis, Failure, Method, Options, Proposal, Request};

@@ -1,8 +1,8 @@
 //! Random bits, a mask's worth at a time.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
+use marginalia_base::Mask;
 
-use crate::Mask;
 use crate::lanes::{LANES, Lanes, each};
 
 /// SplitMix64: each word is a hash of a counter, so sixteen are as quick to make as one.

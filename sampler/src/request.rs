@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::BATCH_WORLDS;
+use marginalia_base::BATCH_WORLDS;
 
 /// How chains move.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

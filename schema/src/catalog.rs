@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use marginalia_base::{Code, Error, Result};
 
-use crate::{Code, Error, Result, Table};
+use crate::Table;
 
 /// An immutable snapshot, cheap to clone. An object that did not change is the same `Arc` in the next snapshot.
 #[derive(Clone, Debug, Default)]

@@ -6,8 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, PrimitiveArray, Strin
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{filter, max, max_string_view, min, min_string_view};
 use arrow::datatypes::{ArrowPrimitiveType, DataType};
-
-use crate::Result;
+use marginalia_base::Result;
 
 /// Row `r` of a table lives in segment `r / SEGMENT_ROWS`. Only the last segment may be shorter.
 pub const SEGMENT_ROWS: usize = 8192;

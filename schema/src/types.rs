@@ -9,8 +9,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StringViewArray, new_n
 use arrow::compute::{can_cast_types, cast};
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Float64Type, IntervalUnit, TimeUnit};
 use arrow::util::display::array_value_to_string;
-
-use crate::{Code, Error, Result};
+use marginalia_base::{Code, Error, Result};
 
 /// The zone of every `timestamptz`.
 pub const UTC: &str = "+00:00";
@@ -61,13 +60,6 @@ pub fn type_name(data_type: &DataType) -> String {
     name.to_owned()
 }
 
-pub fn parse_boolean(text: &str) -> Option<bool> {
-    match text.to_ascii_lowercase().as_str() {
-        "true" | "t" | "yes" | "y" | "on" | "1" => Some(true),
-        "false" | "f" | "no" | "n" | "off" | "0" => Some(false),
-        _ => None,
-    }
-}
 
 /// One value as a message shows it: text in quotes, and cut short if it is long.
 pub fn show_value(array: &dyn Array, row: usize) -> String {

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use marginalia_query::Role;
-use marginalia_schema::{Code, Result};
+use marginalia_database::Role;
+use marginalia_base::{Code, Result};
 use subtle::ConstantTimeEq;
 
 pub const READER: &str = "reader";

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use marginalia_query::{Engine, Sampling};
+use marginalia_database::{Engine, Sampling};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;

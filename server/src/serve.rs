@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use marginalia_models::Models;
-use marginalia_query::{Database, Limits, Options, STACK_BYTES};
-use marginalia_schema::{Code, Error, Result};
+use marginalia_database::{Database, Limits, Options, STACK_BYTES};
+use marginalia_base::{Code, Error, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
-use marginalia_schema::{Code, Error, Result};
+use marginalia_base::{Code, Error, Result};
 use pgwire::tokio::TlsAcceptor;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;

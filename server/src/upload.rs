@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use marginalia_schema::{Code, Error, Result};
+use marginalia_base::{Code, Error, Result};
 use tokio::sync::mpsc;
 
 /// A client that stalls must not keep a thread, and what it has sent so far, for ever.

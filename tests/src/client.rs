@@ -6,9 +6,8 @@ use std::sync::{Arc, mpsc};
 use arrow::array::RecordBatch;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use marginalia_models::Models;
-use marginalia_query::{
-    Control, Database, Error, Event, Load, Loaded, Options, Output, Result, Role, Sampling, ScalarValue, Session,
-};
+use marginalia_base::{Control, Error, Event, Result};
+use marginalia_database::{Database, Load, Loaded, Options, Output, Role, Sampling, ScalarValue, Session};
 
 /// The defaults, with the ready-made models.
 pub fn options() -> Options {

@@ -15,7 +15,8 @@
 
 use std::collections::BTreeMap;
 
-use marginalia_query::{Database, Result, Role};
+use marginalia_database::{Database, Role};
+use marginalia_base::Result;
 
 use crate::{Client, Reply, options};
 

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use candle_core::{DType, Device, Tensor};
 use itertools::Itertools;
-use marginalia_schema::{Control, Progress, Result};
+use marginalia_base::{Control, Progress, Result};
 
 use crate::files::Files;
 use crate::network::{Checkpoint, Network, Task, check_finite};

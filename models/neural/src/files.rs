@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hf_hub::{Cache, Repo};
-use marginalia_schema::{Code, Control, Progress, Result};
+use marginalia_base::{Code, Control, Progress, Result};
 use tempfile::NamedTempFile;
 
 use crate::Fault;

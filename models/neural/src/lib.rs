@@ -11,7 +11,7 @@ mod windows;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use marginalia_schema::{Code, Control, Error, Result};
+use marginalia_base::{Code, Control, Error, Result};
 
 pub use crate::encoder::Encoder;
 use crate::files::Files;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use marginalia_schema::Control;
+use marginalia_base::Control;
 use serde_json::Value;
 use tokenizers::Tokenizer;
 use tokenizers::models::wordpiece::WordPiece;

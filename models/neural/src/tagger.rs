@@ -2,7 +2,7 @@
 
 use candle_core::{D, Module};
 use candle_nn::Linear;
-use marginalia_schema::{Control, Progress, Result};
+use marginalia_base::{Control, Progress, Result};
 
 use crate::files::Files;
 use crate::network::{Checkpoint, Network, Task, check_finite};

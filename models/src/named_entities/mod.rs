@@ -3,9 +3,9 @@
 pub mod features;
 
 use marginalia_neural::Classifiers;
-use marginalia_query::dialect::{CreateModel, quote_identifier};
-use marginalia_query::model::{Step, statement};
-use marginalia_schema::{Code, Result};
+use marginalia_dialect::{CreateModel, quote_identifier};
+use marginalia_database::model::{Step, statement};
+use marginalia_base::{Code, Result};
 
 use crate::request::{Request, certain, preset};
 use crate::tokens::{self, Tokens};

@@ -10,9 +10,9 @@ mod tables;
 mod training;
 
 use marginalia_neural::Classifiers;
-use marginalia_query::dialect::quote_identifier;
-use marginalia_query::model::Step;
-use marginalia_schema::{Code, Result};
+use marginalia_dialect::quote_identifier;
+use marginalia_database::model::Step;
+use marginalia_base::{Code, Result};
 
 pub use self::options::OPTIONS;
 use self::options::{RELATIONS, Settings};

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use marginalia_neural::relations::Options;
-use marginalia_schema::{Code, Result};
+use marginalia_base::{Code, Result};
 
 use crate::request::option;
 

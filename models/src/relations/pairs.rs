@@ -2,9 +2,10 @@
 
 use arrow::datatypes::DataType;
 use itertools::Itertools;
-use marginalia_query::dialect::{quote_identifier, quote_table};
-use marginalia_query::model::Step;
-use marginalia_schema::{Code, Derivation, Error, Result, Table};
+use marginalia_dialect::{quote_identifier, quote_table};
+use marginalia_database::model::Step;
+use marginalia_base::{Code, Error, Result};
+use marginalia_schema::{Derivation, Table};
 
 use super::options::Settings;
 use crate::request::certain;

@@ -1,7 +1,7 @@
 //! The query behind `relation_summary`. A row counts for its likeliest relation, under all factors and evidence.
 
 use itertools::Itertools;
-use marginalia_query::dialect::{quote_identifier, quote_literal, quote_table};
+use marginalia_dialect::{quote_identifier, quote_literal, quote_table};
 
 use super::pairs::Pairs;
 

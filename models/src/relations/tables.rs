@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    ArrayRef, AsArray, BinaryArray, Float64Array, Int64Array, RecordBatch, StringViewArray, UInt32Array,
-};
+use arrow::array::{ArrayRef, AsArray, BinaryArray, Float64Array, Int64Array, RecordBatch, StringViewArray, UInt32Array};
 use arrow::compute::{concat_batches, take};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use itertools::{Itertools, izip};
 use marginalia_neural::Classifiers;
 use marginalia_neural::relations::{Classifier, Inputs, Sentence};
-use marginalia_query::Rows;
-use marginalia_query::model::Context;
-use marginalia_schema::{Model, Result};
+use marginalia_database::Rows;
+use marginalia_database::model::Context;
+use marginalia_schema::Model;
+use marginalia_base::Result;
 
 use super::options::Settings;
 use crate::scores::LEAST_PROBABILITY;

@@ -7,9 +7,10 @@ use arrow::array::{ArrayRef, Float64Array, RecordBatch};
 use itertools::Itertools;
 use marginalia_neural::Classifiers;
 use marginalia_neural::relations::{self, Corpus};
-use marginalia_query::dialect::{Options, quote_identifier, quote_table};
-use marginalia_query::model::{Context, Trained};
-use marginalia_schema::{Catalog, Code, Result, show_value};
+use marginalia_dialect::{Options, quote_identifier, quote_table};
+use marginalia_database::model::{Context, Trained};
+use marginalia_schema::{Catalog, show_value};
+use marginalia_base::{Code, Result};
 
 use super::options::Settings;
 use super::pairs::Pairs;

@@ -1,5 +1,7 @@
 //! Fills one batch from tuned chains, as the user's settings say, and judges it.
 
+use marginalia_base::{BATCH_WORLDS, Mask};
+
 use super::contender::Contender;
 use super::kernel::Run;
 use super::mixing::{Judge, Mixing};
@@ -9,7 +11,7 @@ use crate::lanes::LANES;
 use crate::ragged::Ragged;
 use crate::random::Random;
 use crate::request::Failure;
-use crate::{BATCH_WORLDS, Diagnosis, Mask, Method, Request};
+use crate::{Diagnosis, Method, Request};
 
 /// The chance that a batch of independent worlds is judged not to be.
 pub const FALSE_ALARMS: f64 = 1e-6;

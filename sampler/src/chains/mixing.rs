@@ -4,9 +4,10 @@
 //! between neighbouring bits, and no more variance among runs of 8 or 64 bits than a binomial has. A graph has up to
 //! millions of statistics, so an excess counts only if chance would seldom give it to any of them.
 
+use marginalia_base::{BATCH_WORLDS, Mask};
+
 use super::record::{CHAIN_WORLDS, Record};
 use crate::lanes::{LANES, vectorized};
-use crate::{BATCH_WORLDS, Mask};
 
 const WORLDS: f64 = BATCH_WORLDS as f64;
 const RUN: usize = 8;

@@ -1,11 +1,12 @@
 //! The worlds that chains keep.
 
+use marginalia_base::{BATCH_WORLDS, Mask};
+
 use super::net::{Net, Terms};
 use super::state::State;
 use crate::exact::Spread;
 use crate::lanes::{LANES, Lanes, each, vectorized};
 use crate::ragged::Ragged;
-use crate::{BATCH_WORLDS, Mask};
 
 /// Each chain fills one word of a mask, in time order.
 pub const CHAIN_WORLDS: usize = BATCH_WORLDS / LANES;

@@ -3,8 +3,9 @@
 //! Worlds that agree on a variable's parents form a *cell*, and share one conditional distribution. Most variables
 //! have few cells, and most cells one likely value, so the work hardly depends on the number of worlds.
 
+use marginalia_base::Mask;
+
 use super::forward::{Bucket, Elimination};
-use crate::Mask;
 use crate::lanes::{Indices, LANES, Lanes, each, vectorized};
 use crate::random::Random;
 

@@ -2,13 +2,14 @@
 
 use foldhash::HashMap;
 use itertools::Itertools;
+use marginalia_base::{BATCH_WORLDS, Mask};
 
 use super::components::{Component, Local};
 use super::problem::{Form, Problem};
 use crate::circuit::Evaluation;
 use crate::ragged::Ragged;
 use crate::request::Stop;
-use crate::{BATCH_WORLDS, Failure, Mask, Options, Request, draw};
+use crate::{Failure, Options, Request, draw};
 
 /// Expected counts less those under the targets.
 #[derive(Default)]

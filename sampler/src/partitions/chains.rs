@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use rayon::prelude::*;
 use smallvec::SmallVec;
+use marginalia_base::{BATCH_WORLDS, Mask};
 
 use super::moves::{Chain, Moves};
 use super::net::Net;
@@ -13,7 +14,7 @@ use crate::exact::Spread;
 use crate::lanes::{LANES, Lanes, each};
 use crate::random::{Random, Stream};
 use crate::request::{Failure, Stop, poll};
-use crate::{BATCH_WORLDS, Diagnosis, Mask, Method, Proposal, Request};
+use crate::{Diagnosis, Method, Proposal, Request};
 
 /// Kept worlds' worth of sweeps in which a chain settles, and then as many in which it forgets how.
 const SETTLING_WORLDS: usize = 12;

@@ -1,11 +1,11 @@
 //! Every world of a small graph, and exact draws among them.
 
 use itertools::Itertools;
+use marginalia_base::Mask;
 
 use super::net::Net;
 use super::state::State;
 use super::walk::Walker;
-use crate::Mask;
 use crate::exact::Spread;
 use crate::random::Random;
 

@@ -8,10 +8,10 @@ use std::io::{Read, Seek, Write};
 use std::path::Path;
 
 use itertools::Itertools;
+use marginalia_base::Code;
 
 use super::Fault;
 use super::records::Stamp;
-use crate::Code;
 
 const LOCK_FILE: &str = "lock";
 

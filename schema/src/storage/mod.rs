@@ -11,9 +11,11 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use marginalia_base::{Code, Control, Error, Result};
+
 use self::lock::Lock;
 use self::records::Stamp;
-use crate::{Catalog, Code, Control, Error, Result};
+use crate::Catalog;
 
 /// The file that holds the whole database.
 pub const DATA_FILE: &str = "marginalia.redb";

@@ -10,9 +10,10 @@ use rayon::prelude::*;
 use redb::{ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use marginalia_base::{Code, Control, Error, Progress};
 
 use super::{Fault, ipc};
-use crate::{Catalog, Code, Control, Error, Progress, Table};
+use crate::{Catalog, Table};
 
 /// Raised with any change that an older program would misread. Version 2 added cluster columns.
 const FORMAT_VERSION: u64 = 2;

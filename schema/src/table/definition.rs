@@ -2,9 +2,10 @@
 
 use arrow::array::{Array, ArrayRef};
 use itertools::Itertools;
+use marginalia_base::{Code, Error, Result};
 
 use super::Table;
-use crate::{Code, Column, Error, Result, SEGMENT_ROWS, Segment};
+use crate::{Column, SEGMENT_ROWS, Segment};
 
 pub const MAX_COLUMNS: usize = 1600;
 

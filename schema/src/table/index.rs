@@ -15,10 +15,11 @@ use arrow::row::{RowConverter, Rows, SortField};
 use foldhash::quality::RandomState;
 use hashbrown::HashTable;
 use itertools::Itertools;
+use marginalia_base::Result;
 
 use super::Table;
 use crate::segment::bounds;
-use crate::{Result, SEGMENT_ROWS, Segment};
+use crate::{SEGMENT_ROWS, Segment};
 
 /// Rows as bytes that compare and hash as their values do.
 pub(crate) fn encode_rows(columns: &[ArrayRef]) -> Result<Rows> {

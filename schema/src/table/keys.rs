@@ -12,10 +12,11 @@ use foldhash::quality::RandomState;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use marginalia_base::{Code, Control, Error, Result};
 
 use super::Table;
 use super::index::{Index, Keys};
-use crate::{Code, Control, Error, Result, show_value};
+use crate::show_value;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Key {

@@ -16,11 +16,12 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::{Schema, SchemaRef};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use marginalia_base::{Code, Result};
 
 pub use self::definition::MAX_COLUMNS;
 pub(crate) use self::index::encode_rows;
 pub use self::keys::{Conflict, Key, KeyKind};
-use crate::{Code, Column, Result, SEGMENT_ROWS, Segment};
+use crate::{Column, SEGMENT_ROWS, Segment};
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 

@@ -5,9 +5,10 @@ use std::ops::Range;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, UInt32Array, new_empty_array};
 use arrow::compute::{concat, interleave};
 use itertools::Itertools;
+use marginalia_base::{Code, Control, Result};
 
 use super::Table;
-use crate::{Code, Control, Result, SEGMENT_ROWS, Segment};
+use crate::{SEGMENT_ROWS, Segment};
 
 fn place(row: u32) -> (usize, usize) {
     (row as usize / SEGMENT_ROWS, row as usize % SEGMENT_ROWS)

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use marginalia_schema::formats::Format;
+use marginalia_base::Format;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use walkdir::{DirEntry, WalkDir};
 

@@ -30,8 +30,8 @@ impl Status {
     }
 }
 
-impl From<marginalia_schema::Error> for Failure {
-    fn from(error: marginalia_schema::Error) -> Self {
+impl From<marginalia_base::Error> for Failure {
+    fn from(error: marginalia_base::Error) -> Self {
         let hint = error.hint.map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
         Status::Failed.because(error.message + &hint)
     }

@@ -38,7 +38,7 @@ pub fn print(arrow_stream: impl Read, out: &mut impl Write) -> io::Result<Option
     Ok(Some(rows as u64))
 }
 
-fn cells(batch: &RecordBatch) -> marginalia_schema::Result<Vec<Vec<Cell>>> {
+fn cells(batch: &RecordBatch) -> marginalia_base::Result<Vec<Vec<Cell>>> {
     let mut rows = vec![Vec::new(); batch.num_rows()];
     for (field, array) in batch.schema().fields().iter().zip(wire_arrays(batch)?) {
         let column = Column::new(&array, text::plain)?;

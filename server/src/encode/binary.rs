@@ -1,13 +1,10 @@
 //! Values in PostgreSQL's binary format.
 
 use arrow::array::{Array, ArrowPrimitiveType, AsArray};
-use arrow::datatypes::{
-    DataType, Date32Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNanoType,
-    Time64MicrosecondType, TimestampMicrosecondType,
-};
+use arrow::datatypes::{DataType, Date32Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType};
 use bytes::BufMut;
-use marginalia_query::PostgresType;
-use marginalia_schema::Result;
+use marginalia_pg_catalog::PostgresType;
+use marginalia_base::Result;
 
 use super::{Column, Writer, items, text};
 

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use arrow::datatypes::Schema;
-use marginalia_schema::Result;
-use marginalia_schema::formats::CopyOptions;
+use marginalia_base::{Result, CopyOptions};
 
 use super::{Column, Form, quote_from, text, wire_arrays};
 

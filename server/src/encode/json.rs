@@ -2,7 +2,7 @@
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
-use marginalia_schema::Result;
+use marginalia_base::Result;
 use serde::Serialize;
 
 use super::{Column, Writer, enclose, items, text, wire_arrays};

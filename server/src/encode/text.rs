@@ -3,11 +3,9 @@
 use std::io::Write;
 
 use arrow::array::{Array, ArrowPrimitiveType, AsArray};
-use arrow::datatypes::{
-    DataType, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
-};
+use arrow::datatypes::{DataType, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use marginalia_schema::Result;
+use marginalia_base::Result;
 
 use super::{Column, Writer, enclose, items, quote_from};
 

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use marginalia_schema::{Code, Error};
+use marginalia_base::{Code, Error};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

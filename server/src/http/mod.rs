@@ -20,7 +20,7 @@ use axum::{Extension, Router, middleware};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use marginalia_schema::Result;
+use marginalia_base::Result;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::either::Either;
 

@@ -13,9 +13,9 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, Version};
 use axum::response::Response;
 use futures::StreamExt;
-use marginalia_query::dialect::MAX_SQL_BYTES;
-use marginalia_query::{Output, Role, Rows, ScalarValue, Session};
-use marginalia_schema::{Code, Control, Result};
+use marginalia_dialect::MAX_SQL_BYTES;
+use marginalia_database::{Output, Role, Rows, ScalarValue, Session};
+use marginalia_base::{Code, Control, Result};
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
@@ -133,7 +133,7 @@ impl SqlRequest {
                 Output::Subscribe { .. } => return elsewhere("SUBSCRIBE", "GET /views/{name}/events"),
             };
         }
-        if session.status() != marginalia_query::Status::Idle {
+        if session.status() != marginalia_database::Status::Idle {
             let error =
                 Code::ACTIVE_SQL_TRANSACTION.error("the request ended inside a transaction, which was rolled back");
             return Err(error.with_hint("End it with COMMIT, or leave out BEGIN: a request is one transaction."));

@@ -11,10 +11,9 @@ use arrow::array::{ArrayRef, BooleanArray, Int32Array, Int64Array, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
-use marginalia_query::dialect::quote_identifier;
-use marginalia_query::{Rows, Session};
-use marginalia_schema::formats::CopyOptions;
-use marginalia_schema::{Code, Result};
+use marginalia_dialect::quote_identifier;
+use marginalia_database::{Rows, Session};
+use marginalia_base::{CopyOptions, Code, Result};
 
 use super::Outcome;
 use super::connection::Connection;

@@ -1,10 +1,8 @@
 //! The parser: `GIVEN`, the places of errors, and the limits on size and depth.
 
 use itertools::Itertools;
-use marginalia_query::Code;
-use marginalia_query::dialect::{
-    self, Action, Definition, Insert, InsertSource, Statement, TrainingSubject, parse, parse_query,
-};
+use marginalia_base::Code;
+use marginalia_dialect::{self as dialect, Action, Definition, Insert, InsertSource, Statement, TrainingSubject, parse, parse_query};
 use marginalia_tests::Client;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;

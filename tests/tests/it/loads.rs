@@ -2,8 +2,8 @@
 
 use std::io::{self, Read};
 
-use marginalia_query::formats::Format;
-use marginalia_query::{Code, Control, Load, Loaded, Output, Role};
+use marginalia_base::{Format, Code, Control};
+use marginalia_database::{Load, Loaded, Output, Role};
 use marginalia_tests::Client;
 
 #[test]

@@ -1,7 +1,7 @@
 //! What is kept across writes and batches against computing it afresh, and what keeping it saves.
 
 use itertools::Itertools;
-use marginalia_query::Statistics;
+use marginalia_database::Statistics;
 use marginalia_tests::Client;
 use rand::RngExt;
 
@@ -161,11 +161,11 @@ fn work_for_further_worlds_follows_the_cells_that_the_sampler_changes() {
 
 #[test]
 fn worlds_that_are_not_kept_are_drawn_again_the_same() {
-    let limits = marginalia_query::Limits { kept_worlds_bytes: 0, ..Default::default() };
+    let limits = marginalia_database::Limits { kept_worlds_bytes: 0, ..Default::default() };
     let database =
-        marginalia_query::Database::in_memory_with(marginalia_query::Options { limits, ..Default::default() });
+        marginalia_database::Database::in_memory_with(marginalia_database::Options { limits, ..Default::default() });
     let [forgetful, usual] =
-        [Client::new(&database, marginalia_query::Role::Owner), Client::in_memory()].map(|mut client| {
+        [Client::new(&database, marginalia_database::Role::Owner), Client::in_memory()].map(|mut client| {
             client.run(&format!("{}; {}; SET worlds = 20000", RandomSql::SCHEMA, random_sql(1).data()));
             [(); 2].map(|()| client.rows("SELECT tok_id, label FROM token"))
         });

@@ -7,7 +7,8 @@ use std::sync::{Arc, OnceLock, mpsc};
 
 use candle_core::{Device, Tensor};
 use marginalia_models::Models;
-use marginalia_query::{Code, Control, Database, Event, Options, Role};
+use marginalia_base::{Code, Control, Event};
+use marginalia_database::{Database, Options, Role};
 use marginalia_tests::Client;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;

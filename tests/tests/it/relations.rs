@@ -3,7 +3,8 @@
 use std::fs;
 
 use itertools::Itertools;
-use marginalia_query::{Code, Database, Role};
+use marginalia_base::Code;
+use marginalia_database::{Database, Role};
 use marginalia_tests::{Client, options};
 
 use crate::pretrained::with_sentences;

@@ -4,9 +4,9 @@ use std::io::{self, Read};
 use std::thread;
 use std::time::Duration;
 
-use marginalia_query::arrow::datatypes::DataType::{Float64, Int32, Int64, Utf8View};
-use marginalia_query::formats::Format;
-use marginalia_query::{Code, Control, Database, Load, Options, Role, ScalarValue, Status};
+use arrow::datatypes::DataType::{Float64, Int32, Int64, Utf8View};
+use marginalia_base::{Format, Code, Control};
+use marginalia_database::{Database, Load, Options, Role, ScalarValue, Status};
 use marginalia_tests::Client;
 
 fn with_options(options: Options) -> Client {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use marginalia_query::{Control, Event};
+use marginalia_base::{Control, Event};
 use marginalia_tests::Client;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Random;

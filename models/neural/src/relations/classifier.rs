@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use candle_core::{DType, Device, Tensor};
 use itertools::Itertools;
-use marginalia_schema::{Code, Control, Progress, Result};
+use marginalia_base::{Code, Control, Progress, Result};
 
 use super::convolutions::{self, RESERVED, Words};
 use super::parameters::{Parameters, Random, Tape, draw, indices};

@@ -15,7 +15,7 @@ mod tests;
 mod training;
 mod word_vectors;
 
-use marginalia_schema::{Code, Error};
+use marginalia_base::{Code, Error};
 
 pub use self::classifier::{Classifier, Stored};
 pub use self::training::{Corpus, Options, train};

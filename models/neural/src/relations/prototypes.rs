@@ -4,7 +4,7 @@
 //! anything. A cosine is bounded, which keeps the skewness loss from making every prediction certain.
 
 use candle_core::{DType, Tensor};
-use marginalia_schema::{Control, Result};
+use marginalia_base::{Control, Result};
 use rand::RngExt;
 use rand::seq::index;
 

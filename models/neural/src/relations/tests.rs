@@ -1,5 +1,5 @@
 use candle_core::{DType, Device, Tensor};
-use marginalia_schema::Control;
+use marginalia_base::Control;
 use rand::SeedableRng;
 
 use super::batch::Batch;

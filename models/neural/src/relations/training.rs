@@ -2,7 +2,7 @@
 
 use candle_core::Tensor;
 use itertools::Itertools;
-use marginalia_schema::{Code, Control, Progress, Result};
+use marginalia_base::{Code, Control, Progress, Result};
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 

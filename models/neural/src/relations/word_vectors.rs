@@ -7,7 +7,7 @@ use std::path::Path;
 
 use candle_core::{Device, Tensor};
 use itertools::Itertools;
-use marginalia_schema::Control;
+use marginalia_base::Control;
 
 use super::parameters::{Random, draw, indices};
 use super::prototypes;

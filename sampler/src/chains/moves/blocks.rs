@@ -7,11 +7,11 @@
 
 use foldhash::{HashSet, HashSetExt};
 use itertools::Itertools;
+use marginalia_base::Mask;
 
 use super::experience::{Experience, Link};
 use super::groups::{self, Group, WEAK};
 use super::hub::Hub;
-use crate::Mask;
 use crate::chains::net::{Net, Terms};
 use crate::chains::record::CHAIN_WORLDS;
 use crate::chains::state::State;

@@ -1,0 +1,233 @@
+//! What each kind of statement returns, and who carries it out.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringViewArray};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::scalar::ScalarValue;
+use marginalia_inference::{Rows, Snapshot};
+use marginalia_dialect::{self as dialect, CopySource, Definition, Query, TableContents};
+use marginalia_base::{Code, Control, Result};
+
+use super::parameters::{self, Parameters};
+use super::{Description, Output, Session, Statement, Status};
+use crate::execution::{Execution, Finished};
+use crate::pg_catalog::{CatalogQuery, Objects};
+use crate::result_cache::Versions;
+use crate::{define, model, write};
+
+impl Session {
+    pub(super) fn describe_statement(
+        &mut self,
+        statement: &dialect::Statement,
+        declared: &[Option<DataType>],
+    ) -> Result<Description> {
+        use dialect::Statement::*;
+        let mut description = Description { schema: None, parameters: declared.to_vec() };
+        if let Transaction(_) = statement {
+            return Ok(description);
+        }
+        if let Some((query, objects)) = self.catalog_query(statement)? {
+            description.learn(vec![None; query.parameter_count()]);
+            return Ok(Description { schema: Some(query.describe(objects)?), ..description });
+        }
+        let snapshot = self.permitted(statement)?;
+        let mut describe = |query: &dialect::Query| {
+            let described = snapshot.describe(query, declared)?;
+            description.learn(described.parameters);
+            Ok::<_, crate::Error>(described.schema)
+        };
+        description.schema = match statement {
+            Query(query) => Some(describe(query)?),
+            Explain { query, .. } => {
+                describe(query)?;
+                Some(Arc::new(Schema::new(vec![Field::new("QUERY PLAN", DataType::Utf8View, false)])))
+            }
+            CopyTo { source: CopySource::Query(query), .. } => describe(query).map(|_| None)?,
+            Define(definition) => match &**definition {
+                Definition::CreateTable { contents: TableContents::Query { query, .. }, .. } => {
+                    describe(query).map(|_| None)?
+                }
+                _ => None,
+            },
+            Write(write) => return write::describe(&snapshot, write, description),
+            Show { name } => Some(self.show(Some(name))?.schema()),
+            ShowCreateModel { .. } => Some(model::shown_schema()),
+            ShowAll => Some(self.show(None)?.schema()),
+            _ => None,
+        };
+        Ok(description)
+    }
+
+    pub(super) fn execute_statement(
+        &mut self,
+        statement: &Statement,
+        parameters: &[ScalarValue],
+        control: &Control,
+    ) -> Result<Output> {
+        use dialect::Statement::*;
+        if let Transaction(command) = statement.syntax() {
+            return self.control_transaction(command, control);
+        }
+        control.check()?;
+        if let Some((query, objects)) = self.catalog_query(statement.syntax())? {
+            let (schema, batches) = query.run(objects, parameters, control)?;
+            let count: usize = batches.iter().map(RecordBatch::num_rows).sum();
+            return Ok(Output::Rows { tag: format!("SELECT {count}"), rows: Rows::new(schema, batches) });
+        }
+        self.permitted(statement.syntax())?;
+        match statement.syntax() {
+            Transaction(_) => unreachable!("done above"),
+            Query(query) => {
+                let result = self.query(query, statement.text.as_ref(), parameters, control)?;
+                Ok(Output::Rows { tag: format!("SELECT {}", result.row_count()), rows: result.into_rows() })
+            }
+            Explain { query, analyze } => {
+                let plan = self.snapshot()?.explain(query, *analyze, parameters, self.parameters.sampler(), control)?;
+                let snapshot = self.snapshot()?;
+                let rows = self.execution(snapshot, parameters, control).finish(plan)?.into_rows();
+                Ok(Output::Rows { tag: "EXPLAIN".to_owned(), rows })
+            }
+            Subscribe { view } => {
+                if self.status() != Status::Idle || self.has_writes() {
+                    return Err(Code::ACTIVE_SQL_TRANSACTION.error("SUBSCRIBE cannot run inside a transaction"));
+                }
+                self.role.permit_view(view, self.snapshot()?.catalog())?;
+                Ok(Output::Subscribe { view: view.clone() })
+            }
+            CopyFrom { table, columns, format } => self.copy_from(table, columns, format),
+            CopyTo { source, options } => self.copy_to(source, options, parameters, control),
+            Write(write) => {
+                let snapshot = self.snapshot_to_write(control)?;
+                let last_read = self.transaction()?.last_read.clone();
+                let (catalog, output) =
+                    write::execute(&self.execution(snapshot, parameters, control), write, last_read.as_deref())?;
+                catalog.map_or(Ok(()), |catalog| self.apply(catalog, control)).map(|()| output)
+            }
+            Define(definition) => {
+                let snapshot = self.snapshot_to_write(control)?;
+                let (catalog, tag) = define::execute(&self.execution(snapshot, parameters, control), definition)?;
+                self.apply(catalog, control).map(|()| Output::done(tag))
+            }
+            ShowCreateModel { name } => model::show(self.snapshot()?.catalog(), name).map(shown),
+            Set { name, value, local } => {
+                self.set_parameter(name, value.as_deref(), *local)?;
+                Ok(Output::done(if value.is_some() { "SET" } else { "RESET" }))
+            }
+            ResetAll => {
+                self.parameters = Parameters::default();
+                Ok(Output::done("RESET"))
+            }
+            Show { name } => self.show(Some(name)).map(shown),
+            ShowAll => self.show(None).map(shown),
+            Deallocate { name } => {
+                let tag = if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" };
+                Ok(Output::Deallocate { tag: tag.to_owned(), name: name.clone() })
+            }
+            Discard { all: false } => Ok(Output::done("DISCARD")),
+            Discard { all: true } if self.status() != Status::Idle => {
+                Err(Code::ACTIVE_SQL_TRANSACTION.error("DISCARD ALL cannot run inside a transaction"))
+            }
+            Discard { all: true } => {
+                self.parameters = Parameters::default();
+                Ok(Output::Deallocate { tag: "DISCARD ALL".to_owned(), name: None })
+            }
+        }
+    }
+
+    /// A query of `pg_catalog` or `information_schema`, with what this session may see there.
+    fn catalog_query<'a>(&mut self, statement: &'a dialect::Statement) -> Result<Option<(CatalogQuery<'a>, Objects)>> {
+        let dialect::Statement::Query(query) = statement else { return Ok(None) };
+        let snapshot = self.visible()?;
+        let Some(query) = CatalogQuery::recognize(query, snapshot.catalog())? else { return Ok(None) };
+        let settings = parameters::names().map(|name| Ok((name.to_owned(), self.parameter(name)?)));
+        Ok(Some((query, Objects::new(&snapshot, self.role, settings.collect::<Result<_>>()?))))
+    }
+
+    /// The transaction's snapshot, or else the last commit. It fixes nothing about the transaction.
+    fn visible(&mut self) -> Result<Arc<Snapshot>> {
+        let latest = self.database.snapshot();
+        Ok(self.transaction()?.own_snapshot().unwrap_or(latest))
+    }
+
+    /// The snapshot in which the statement is allowed.
+    fn permitted(&mut self, statement: &dialect::Statement) -> Result<Arc<Snapshot>> {
+        let snapshot = self.visible()?;
+        self.role.permit(statement, snapshot.catalog())?;
+        Ok(snapshot)
+    }
+
+    pub(super) fn execution<'a>(
+        &'a self,
+        snapshot: Arc<Snapshot>,
+        parameters: &'a [ScalarValue],
+        control: &'a Control,
+    ) -> Execution<'a> {
+        let (settings, result_bytes) = (self.parameters.sampler(), self.database.shared.result_bytes);
+        let now = self.transaction.as_ref().map_or_else(SystemTime::now, |transaction| transaction.began);
+        Execution {
+            snapshot,
+            parameters,
+            settings,
+            control,
+            result_bytes,
+            now,
+            models: self.database.shared.models.as_deref(),
+        }
+    }
+
+    pub(super) fn query(
+        &mut self,
+        query: &Query,
+        text: Option<&Arc<str>>,
+        parameters: &[ScalarValue],
+        control: &Control,
+    ) -> Result<Finished> {
+        if !query.body.locks.is_empty() {
+            // Nobody else can change any row while this session is the writer.
+            self.snapshot_to_write(control)?;
+            let mut unlocked = query.clone();
+            unlocked.body.locks.clear();
+            return self.query(&unlocked, None, parameters, control);
+        }
+        let snapshot = self.snapshot_to_read()?;
+        // A commit may have come between the check of the statement and this snapshot.
+        self.role.permit_query(query, snapshot.catalog())?;
+        let execution = self.execution(snapshot, parameters, control);
+        let Execution { snapshot, settings, .. } = &execution;
+        let versions = text.and_then(|text| Some((text, Versions::of(query, snapshot, settings)?)));
+        let result = execution.query(query)?;
+        if let Some((text, versions)) = versions.filter(|(_, versions)| versions.are_current(snapshot, settings)) {
+            self.database.shared.results.put(text, parameters, versions, &result)?;
+        }
+        Ok(result)
+    }
+
+    /// One setting, or all of them.
+    fn show(&self, name: Option<&str>) -> Result<RecordBatch> {
+        let names: Vec<&str> = name.map_or_else(|| parameters::names().map(|it| it as &str).collect(), |it| vec![it]);
+        let values = names.iter().map(|name| self.parameter(name)).collect::<Result<Vec<_>>>()?;
+        let values: ArrayRef = Arc::new(StringViewArray::from_iter_values(values));
+        Ok(RecordBatch::try_from_iter(match name {
+            Some(name) => vec![(name, values)],
+            None => vec![("name", Arc::new(StringViewArray::from_iter_values(names)) as ArrayRef), ("setting", values)],
+        })?)
+    }
+}
+
+fn shown(batch: RecordBatch) -> Output {
+    Output::Rows { tag: "SHOW".to_owned(), rows: Rows::new(batch.schema(), vec![batch]) }
+}
+
+impl Description {
+    /// Takes the types of parameters that have none yet.
+    pub(crate) fn learn(&mut self, types: impl IntoIterator<Item = Option<DataType>>) {
+        types.into_iter().enumerate().for_each(|(index, data_type)| self.learn_one(index, data_type));
+    }
+
+    pub(crate) fn learn_one(&mut self, index: usize, data_type: Option<DataType>) {
+        self.parameters.resize(self.parameters.len().max(index + 1), None);
+        self.parameters[index] = self.parameters[index].take().or(data_type);
+    }
+}

@@ -1,0 +1,144 @@
+//! Appends a file's rows to a table, in two steps: receiving needs no lock, and appending needs no client.
+
+use std::io::Read;
+
+use datafusion::arrow::array::{Array, AsArray, RecordBatch};
+use datafusion::arrow::compute::{cast, max};
+use datafusion::arrow::datatypes::{DataType, Int64Type};
+use marginalia_formats::{self as formats, Inferred, Target};
+use marginalia_base::{Format, Code, Control, Error, Result};
+use marginalia_schema::{Catalog, Column, KeyKind, Table};
+
+use super::insert::{Batch, complete};
+use crate::define;
+use crate::execution::Execution;
+
+#[derive(Clone, Debug)]
+pub struct Load {
+    /// As the catalog spells it.
+    pub table: String,
+    pub format: Format,
+    /// The columns that the file may fill, in the order in which `COPY` gives them. Empty stands for all.
+    pub columns: Vec<String>,
+    /// The file's name, for messages and for a token table's `file` column.
+    pub file: Option<String>,
+    /// Whether to create a missing table, with the columns of the file.
+    pub create: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Loaded {
+    pub rows: u64,
+    /// The cells of uncertain columns that were given a value.
+    pub evidence: u64,
+    pub created: bool,
+}
+
+pub enum Received {
+    Rows(Vec<RecordBatch>),
+    NewTable(Inferred),
+    /// Tokens are numbered on from the table's last, which only the writer can know.
+    Unread(Vec<u8>),
+}
+
+impl Load {
+    pub fn new(table: impl Into<String>, format: Format) -> Self {
+        Load { table: table.into(), format, columns: Vec::new(), file: None, create: false }
+    }
+
+    pub(crate) fn target_columns(&self, table: &Table) -> Result<Vec<Column>> {
+        if self.columns.is_empty() {
+            return Ok(table.columns.clone());
+        }
+        Ok(table.positions(&self.columns)?.into_iter().map(|position| table.columns[position].clone()).collect())
+    }
+
+    /// The table, or `None` if this load is to create it.
+    fn existing<'a>(&self, catalog: &'a Catalog) -> Result<Option<&'a Table>> {
+        if self.create && !catalog.tables.contains_key(&self.table) {
+            return define::check_name_is_free(catalog, &self.table).map(|()| None);
+        }
+        Ok(Some(catalog.table(&self.table)?))
+    }
+
+    pub(crate) fn receive(
+        &self,
+        catalog: &Catalog,
+        mut source: impl Read + Send,
+        control: &Control,
+    ) -> Result<Received> {
+        let table = self.existing(catalog)?;
+        if !self.format.is_tokens() {
+            return self.read(table, source, control);
+        }
+        let mut bytes = Vec::new();
+        source.read_to_end(&mut bytes).map_err(|error| match error.downcast::<Error>() {
+            Ok(error) => error,
+            Err(error) => Code::IO_ERROR.error(format!("could not read the file: {error}")),
+        })?;
+        Ok(Received::Unread(bytes))
+    }
+
+    fn read(&self, table: Option<&Table>, source: impl Read + Send, control: &Control) -> Result<Received> {
+        let Some(table) = table else {
+            return formats::infer(&self.format, source, self.file.as_deref(), control).map(Received::NewTable);
+        };
+        let next = |name| if self.format.is_tokens() { next_number(table, name) } else { Ok(0) };
+        let target = Target {
+            columns: self.target_columns(table)?,
+            file: self.file.clone(),
+            next_tok_id: next("tok_id")?,
+            next_doc_id: next("doc_id")?,
+            next_sent_id: next("sent_id")?,
+        };
+        formats::read(&self.format, source, &target, control).map(Received::Rows)
+    }
+
+    pub(crate) fn append(&self, received: Received, execution: &Execution) -> Result<(Catalog, Loaded)> {
+        let existing = self.existing(execution.catalog())?;
+        let (mut table, batches) = match (received, existing) {
+            (Received::Unread(bytes), _) => {
+                return self.append(self.read(existing, &bytes[..], execution.control)?, execution);
+            }
+            (Received::Rows(batches), _) => (Table::clone(execution.catalog().table(&self.table)?), batches),
+            (Received::NewTable(inferred), Some(table)) => (table.clone(), inferred.batches),
+            (Received::NewTable(inferred), None) => {
+                let mut table = Table::new(&self.table, define::columns_of(&inferred.schema)?)?;
+                if !inferred.primary_key.is_empty() {
+                    table.add_key(None, KeyKind::Primary, inferred.primary_key)?;
+                }
+                (table, inferred.batches)
+            }
+        };
+        let fields = batches.first().map(|batch| batch.schema_ref().fields().clone()).unwrap_or_default();
+        let targets = table.positions(fields.iter().map(|field| field.name()))?;
+        let mut loaded = Loaded { created: existing.is_none(), ..Loaded::default() };
+        for batch in &batches {
+            let uncertain =
+                std::iter::zip(&targets, batch.columns()).filter(|(it, _)| table.columns[**it].is_uncertain());
+            loaded.evidence +=
+                uncertain.map(|(_, cells)| (cells.len() - cells.logical_null_count()) as u64).sum::<u64>();
+            loaded.rows += batch.num_rows() as u64;
+        }
+        let batches = batches.into_iter().map(|batch| Batch::from(&batch)).collect();
+        let batches = complete(execution, &mut table, &targets, batches)?;
+        table.insert(batches, execution.control)?;
+        let mut catalog = execution.catalog().clone();
+        catalog.put_table(table);
+        Ok((catalog, loaded))
+    }
+}
+
+/// One more than the largest number in the column; 0 if there is none.
+fn next_number(table: &Table, name: &str) -> Result<i64> {
+    let Ok(position) = table.position(name) else { return Ok(0) };
+    let mut largest = None;
+    for segment in table.segments() {
+        let values = match segment.bounds(position) {
+            Some(bounds) if segment.live().is_none() && bounds.data_type().is_numeric() => bounds.clone(),
+            _ => segment.live_values(position)?,
+        };
+        largest = largest.max(max(cast(&values, &DataType::Int64)?.as_primitive::<Int64Type>()));
+    }
+    Ok(largest.map_or(0, |largest| largest.saturating_add(1)))
+}

@@ -1,0 +1,70 @@
+//! `entity_pairs('token')`: each two likely names of a sentence, with the text before, between and after them.
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::LogicalPlan;
+use itertools::Itertools;
+use marginalia_base::{Code, Result};
+use marginalia_schema::Table;
+
+use super::{spans, unplaced};
+use crate::Planner;
+use crate::dialect::{quote_identifier, quote_literal, quote_table};
+
+/// The most tokens in each of the three texts, so that a sentence without an end costs no more than many short ones.
+const MAX_PART_TOKENS: usize = 100;
+
+pub fn plan(
+    planner: &Planner,
+    table: &Table,
+    column: Option<&str>,
+    least: Option<&ScalarValue>,
+) -> Result<LogicalPlan> {
+    let least = match least.map(|least| least.cast_to(&DataType::Float64)) {
+        None => 0.5,
+        Some(Ok(ScalarValue::Float64(Some(least @ 0.0..=1.0)))) => least,
+        _ => return Err(Code::INVALID_PARAMETER_VALUE.error("min_probability must be from 0 to 1")),
+    };
+    let uncertain = table.columns.iter().filter(|column| column.domain.is_some());
+    let column = column.or(uncertain.exactly_one().ok().map(|column| column.name.as_str())).unwrap_or("label");
+    let name = quote_table(&table.name);
+    spans::tokens(table, &name, column)?;
+    let key = quote_identifier(&table.columns[table.primary_key[0]].name);
+    let spans = format!("spans({}, {})", quote_literal(&table.name), quote_literal(column));
+    // Without its kind, so that doubt about that alone does not lose a name.
+    let likely = match table.columns[table.position(column)?].is_uncertain() {
+        true => {
+            format!("SELECT first_tok, last_tok, text, probability AS p FROM {spans} WHERE probability >= {least:e}")
+        }
+        false => format!("SELECT first_tok, last_tok, text, 1 AS p FROM {spans}"),
+    };
+    let part = |within: &str| format!("coalesce(string_agg(w.word, ' ' ORDER BY w.place) FILTER (WHERE {within}), '')");
+    let [prefix, infix, suffix] =
+        ["w.place < head_start", "w.place > head_end AND w.place < tail_start", "w.place > tail_end"].map(part);
+    let sql = format!(
+        r##"WITH "#word" AS (
+           SELECT *, min(place) OVER sentence AS opening, max(place) OVER sentence AS ending
+           FROM (SELECT {key} AS key, doc_id, sent_id, CAST(string AS TEXT) AS word,
+                        CAST(row_number() OVER (ORDER BY doc_id, sent_id, {key}) AS BIGINT) AS place FROM {name}) t
+           WINDOW sentence AS (PARTITION BY doc_id, sent_id)
+         ), "#name" AS (
+           SELECT a.doc_id, a.sent_id, a.opening, a.ending, a.place AS first_place, z.place AS last_place,
+                  s.first_tok, s.last_tok, regexp_replace(trim(lower(s.text)), '\s+', ' ', 'g') AS id
+           FROM (SELECT *, row_number() OVER (PARTITION BY first_tok ORDER BY p DESC, last_tok) AS rank FROM ({likely}) l) s
+           JOIN "#word" a ON a.key = s.first_tok JOIN "#word" z ON z.key = s.last_tok WHERE s.rank = 1
+         ), "#pair" AS (
+           SELECT h.doc_id, h.sent_id, h.first_tok AS head_tok, h.last_tok AS head_last_tok, t.first_tok AS tail_tok,
+                  t.last_tok AS tail_last_tok, h.id AS head, t.id AS tail, h.first_place AS head_start,
+                  h.last_place AS head_end, t.first_place AS tail_start, t.last_place AS tail_end,
+                  unnest(generate_series(greatest(h.opening, h.first_place - {MAX_PART_TOKENS}),
+                                         least(h.ending, t.last_place + {MAX_PART_TOKENS}))) AS place
+           FROM (SELECT *, unnest(generate_series(last_place + 1, least(ending, last_place + 1 + {MAX_PART_TOKENS}))) AS next
+                 FROM "#name") h
+           JOIN "#name" t ON t.first_place = h.next
+         )
+         SELECT p.doc_id, p.sent_id, head_tok, head_last_tok, tail_tok, tail_last_tok, head, tail,
+                {prefix} AS prefix, {infix} AS infix, {suffix} AS suffix, true AS head_first
+         FROM "#pair" p JOIN "#word" w ON w.place = p.place GROUP BY 1, 2, 3, 4, 5, 6, 7, 8 ORDER BY head_tok, tail_tok"##
+    );
+    planner.plan_sql(&sql).map_err(unplaced)
+}

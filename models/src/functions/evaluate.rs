@@ -1,0 +1,90 @@
+//! `evaluate('token', 'label', 'truth')`: how well an uncertain column finds the true values, in the rows that have one.
+//!
+//! Precision and recall judge the likeliest world. In a table of tokens an item is a whole span, and in any other a row.
+//! For a cluster column it is a pair of rows in one cluster.
+//! The calibration error is the gap between the probability of a cell's best value and how often that value is right,
+//! averaged over cells in bins of like probability.
+
+use datafusion::logical_expr::LogicalPlan;
+use marginalia_base::{Code, Error, Result};
+use marginalia_schema::Table;
+
+use super::spans;
+use crate::Planner;
+use crate::dialect::{parse_expression, quote_identifier, quote_literal, quote_table};
+
+const CALIBRATION_BINS: usize = 10;
+
+pub fn plan(planner: &Planner, table: &Table, column: usize, truth: &str, condition: &str) -> Result<LogicalPlan> {
+    if table.columns[table.position(truth)?].is_uncertain() {
+        return Err(Code::WRONG_OBJECT_TYPE.error(format!("the true values in \"{truth}\" must be certain")));
+    }
+    parse_expression(condition).map_err(unplaced)?;
+    let is_cluster = table.columns[column].cluster;
+    let (name, column) = (quote_table(&table.name), &table.columns[column].name);
+    let (table_text, column_text, truth_name) =
+        (quote_literal(&table.name), quote_literal(column), quote_identifier(truth));
+    let judged =
+        |rows: &str| format!("(SELECT * FROM {rows} AS {name} WHERE {truth_name} IS NOT NULL AND ({condition}\n))");
+    if is_cluster {
+        let (rows, cluster) = (judged(&format!("likeliest_world({table_text})")), quote_identifier(column));
+        let [actual, predicted, correct] = [&truth_name, &cluster, &format!("{truth_name}, {cluster}")]
+            .map(|group| format!("sum(count(*)) OVER (PARTITION BY {group}) - 1"));
+        let sql = format!(
+            "SELECT 'all' AS kind, correct * 1e0 / nullif(predicted, 0) AS precision, correct * 1e0 / nullif(actual, 0) AS recall,
+                    2e0 * correct / nullif(actual + predicted, 0) AS f1, CAST(NULL AS DOUBLE PRECISION) AS calibration_error, *
+             FROM (SELECT sum(n * actual) / 2 AS actual, sum(n * predicted) / 2 AS predicted, sum(n * correct) / 2 AS correct
+                   FROM (SELECT count(*) AS n, {actual} AS actual, {predicted} AS predicted, {correct} AS correct
+                         FROM {rows} t GROUP BY {truth_name}, {cluster}) mates) pairs"
+        );
+        return planner.plan_sql(&sql).map_err(unplaced);
+    }
+    let keys: Vec<String> = table.primary_key.iter().map(|&key| quote_identifier(&table.columns[key].name)).collect();
+    let is_text = keys.len() == 1 && ["doc_id", "sent_id", "string"].iter().all(|it| table.position(it).is_ok());
+
+    let item: Vec<String> = (0..if is_text { 2 } else { keys.len() }).map(|part| format!("item_{part}")).collect();
+    let items = |rows: &str, column: &str| {
+        Ok::<_, Error>(if is_text {
+            let runs = spans::certain_runs(&spans::tokens(table, &judged(rows), column)?);
+            format!("SELECT first_tok AS item_0, last_tok AS item_1, kind FROM ({runs}) runs")
+        } else {
+            let keys: String = std::iter::zip(&keys, &item).map(|(key, item)| format!("{key} AS {item}, ")).collect();
+            format!("SELECT {keys}CAST({} AS TEXT) AS kind FROM {} t", quote_identifier(column), judged(rows))
+        })
+    };
+    let (actual, predicted) = (items(&name, truth)?, items(&format!("likeliest_world({table_text})"), column)?);
+    let (item, best) = (item.join(", "), "CAST(m.best AS TEXT)");
+    let kind = if is_text { spans::kind(best) } else { best.to_owned() };
+    let same_row = keys.iter().map(|key| format!("m.{key} = t.{key}")).collect::<Vec<_>>().join(" AND ");
+    let rows = judged(&name);
+    let sql = format!(
+        "WITH \"#item\" AS (
+           SELECT kind, sum(actual) AS actual, sum(predicted) AS predicted
+           FROM (SELECT *, 1 AS actual, 0 AS predicted FROM ({actual}) a UNION ALL SELECT *, 0, 1 FROM ({predicted}) p) i
+           GROUP BY kind, {item}
+         ), \"#fact\" AS (
+           SELECT kind, -1 AS bin, actual, predicted, actual * predicted AS correct, 0 AS cells, 0e0 AS gap FROM \"#item\"
+           UNION ALL
+           SELECT {kind}, CAST(floor(least(m.probability, 0.999) * {CALIBRATION_BINS}) AS BIGINT), 0, 0, 0, 1,
+                  m.probability - CASE WHEN {best} = CAST(t.{truth_name} AS TEXT) THEN 1 ELSE 0 END
+           FROM marginals({table_text}, {column_text}) m JOIN {rows} t ON {same_row}
+         ), \"#binned\" AS (
+           SELECT overall, CASE WHEN overall THEN 'all' ELSE kind END AS name, sum(actual) AS actual,
+                  sum(predicted) AS predicted, sum(correct) AS correct, sum(cells) AS cells, abs(sum(gap)) AS gap
+           FROM \"#fact\" CROSS JOIN (VALUES (false), (true)) scope (overall) GROUP BY 1, 2, bin
+         ), \"#total\" AS (
+           SELECT overall, name, sum(actual) AS actual, sum(predicted) AS predicted, sum(correct) AS correct,
+                  CAST(sum(correct) AS DOUBLE PRECISION) AS hits, sum(gap) / nullif(sum(cells), 0) AS calibration_error
+           FROM \"#binned\" GROUP BY overall, name
+         )
+         SELECT name AS kind, hits / nullif(predicted, 0) AS precision, hits / nullif(actual, 0) AS recall,
+                2 * hits / nullif(actual + predicted, 0) AS f1, calibration_error, actual, predicted, correct
+         FROM \"#total\" WHERE overall OR actual + predicted > 0 ORDER BY overall, name"
+    );
+    planner.plan_sql(&sql).map_err(unplaced)
+}
+
+/// A place in this SQL would be taken for one in the user's.
+pub fn unplaced(error: Error) -> Error {
+    Error { position: None, ..error }
+}

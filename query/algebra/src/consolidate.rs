@@ -1,0 +1,117 @@
+//! Merging equal rows: the one operator that holds rows in memory.
+
+use arrow::array::{Array, ArrayRef, new_empty_array};
+use arrow::compute::concat;
+use arrow::datatypes::DataType;
+use marginalia_base::Result;
+use rayon::prelude::*;
+
+use crate::stream::{Sink, compact};
+use crate::{Chunk, Context, RowIndex, Stream, Weight, fingerprints, take_columns};
+
+/// Fewer pieces than this do not repay the merging of a second thread's rows.
+const PIECES_PER_THREAD: usize = 32;
+
+/// Whether a reader needs to know how often a row occurs, or only where it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Multiplicity {
+    Bag,
+    Set,
+}
+
+/// Distinct rows with a value for each, in the order in which they were first seen, on any number of threads.
+#[derive(Clone)]
+pub struct Consolidated<V> {
+    index: RowIndex,
+    /// For each column, its values in runs.
+    columns: Vec<Vec<ArrayRef>>,
+    pub values: Vec<V>,
+}
+
+impl<V> Consolidated<V> {
+    pub fn new(types: &[DataType]) -> Self {
+        let columns = types.iter().map(|data_type| vec![new_empty_array(data_type)]).collect();
+        Consolidated { index: RowIndex::default(), columns, values: Vec::new() }
+    }
+
+    /// Gives each row's item to `first` if the row is new, and else to `again`. Returns the rows' numbers.
+    pub fn merge<T>(
+        &mut self,
+        columns: &[ArrayRef],
+        items: impl ExactSizeIterator<Item = T>,
+        first: impl Fn(T) -> V,
+        again: impl Fn(&mut V, T),
+    ) -> Result<Vec<u32>> {
+        // Looking all rows up before touching any value lets the cache misses of both loops overlap.
+        let prints = fingerprints(columns, items.len())?;
+        let numbers: Vec<u32> = prints.into_iter().map(|print| self.index.insert(print).0 as u32).collect();
+        let mut new_rows = Vec::new();
+        for (row, (item, &number)) in items.zip(&numbers).enumerate() {
+            match self.values.get_mut(number as usize) {
+                Some(value) => again(value, item),
+                None => {
+                    self.values.push(first(item));
+                    new_rows.push(row as u32);
+                }
+            }
+        }
+        if !new_rows.is_empty() {
+            let taken = take_columns(columns, new_rows)?;
+            self.columns.iter_mut().zip(taken).for_each(|(runs, run)| runs.push(compact(run)));
+        }
+        Ok(numbers)
+    }
+
+    pub fn columns(&mut self) -> Result<Vec<ArrayRef>> {
+        for runs in self.columns.iter_mut().filter(|runs| runs.len() > 1) {
+            *runs = vec![concat(&runs.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?];
+        }
+        Ok(self.columns.iter().map(|runs| runs[0].clone()).collect())
+    }
+}
+
+impl<W: Weight> Consolidated<W> {
+    fn absorb(&mut self, chunk: Chunk<W>, multiplicity: Multiplicity, context: &Context) -> Result<()> {
+        let weights = chunk.weights.into_iter();
+        match multiplicity {
+            Multiplicity::Bag => self.merge(&chunk.columns, weights, |first| first, |sum, more| sum.add(&more, 1)),
+            Multiplicity::Set => self.merge(&chunk.columns, weights, |first| first, |sum, more| sum.unite(&more)),
+        }?;
+        context.hold(self.values.len())
+    }
+
+    fn into_chunk(mut self) -> Result<Chunk<W>> {
+        Ok(Chunk { columns: self.columns()?, weights: self.values })
+    }
+}
+
+impl<'a, W: Weight + 'a> Stream<'a, W> {
+    /// Each distinct row once, with the sum of its weights. A row that is in no world is left out.
+    pub fn consolidate(self, types: &[DataType], multiplicity: Multiplicity, context: &Context) -> Result<Chunk<W>> {
+        let mut rows = Consolidated::new(types);
+        self.drain(types, multiplicity, context, &mut |chunk| rows.absorb(chunk, multiplicity, context))?;
+        rows.into_chunk()?.without_zeros()
+    }
+
+    /// Gives all the rows to a sink that merges equal ones. A long stream is first merged in shares, on all threads.
+    pub(crate) fn drain(
+        self,
+        types: &[DataType],
+        multiplicity: Multiplicity,
+        context: &Context,
+        sink: &mut Sink<W>,
+    ) -> Result<()> {
+        let threads = (self.pieces / PIECES_PER_THREAD).clamp(1, rayon::current_num_threads());
+        if threads == 1 {
+            return (0..self.pieces).try_for_each(|piece| self.produce(piece, sink));
+        }
+        let share = |thread: usize| {
+            let mut rows = Consolidated::new(types);
+            for piece in self.pieces * thread / threads..self.pieces * (thread + 1) / threads {
+                self.produce(piece, &mut |chunk| rows.absorb(chunk, multiplicity, context))?;
+            }
+            rows.into_chunk()
+        };
+        (0..threads).into_par_iter().map(share).collect::<Result<Vec<_>>>()?.into_iter().try_for_each(sink)
+    }
+}

@@ -1,0 +1,201 @@
+//! Running a plan: each node becomes a stream over the streams of its inputs.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use marginalia_base::{Code, Control, Result};
+
+use crate::operators::{aggregate, each_world, join, spans};
+use crate::stream::Sink;
+use crate::{Chunk, JoinKind, Multiplicity, Node, Operator, Output, RowIndex, Stream, Weight, fingerprints, take_columns};
+
+/// What one statement's operators share.
+pub struct Context {
+    control: Control,
+    most_rows: usize,
+    rows_read: AtomicU64,
+    most_pairs: usize,
+    pairs: AtomicUsize,
+}
+
+impl Context {
+    /// No operator may hold more than `most_rows` rows.
+    pub fn new(control: Control, most_rows: usize) -> Self {
+        Context { control, most_rows, rows_read: AtomicU64::new(0), most_pairs: usize::MAX, pairs: AtomicUsize::new(0) }
+    }
+
+    /// For weights that grow with each row that is added to them: joins may give no more rows than this in all.
+    pub fn with_most_pairs(self, most_pairs: usize) -> Self {
+        Context { most_pairs, ..self }
+    }
+
+    pub(crate) fn joined(&self, pairs: usize) -> Result<()> {
+        if self.pairs.fetch_add(pairs, Ordering::Relaxed) > self.most_pairs {
+            return Err(Code::PROGRAM_LIMIT_EXCEEDED
+                .error(format!("its joins give more than the limit of {} rows", self.most_pairs)));
+        }
+        self.control.check()
+    }
+
+    /// The rows that leaves have given so far: the measure of a view's work.
+    pub fn rows_read(&self) -> u64 {
+        self.rows_read.load(Ordering::Relaxed)
+    }
+
+    /// Fails if the statement should stop, or may not hold this many rows.
+    pub fn hold(&self, rows: usize) -> Result<()> {
+        if rows > self.most_rows {
+            let message = format!("the query needs more than {} distinct rows in memory at once", self.most_rows);
+            let hint = "Select fewer rows or columns, check that each join has a condition, or raise the limit.";
+            return Err(Code::OUT_OF_MEMORY.error(message).with_hint(hint));
+        }
+        self.control.check()
+    }
+
+    pub(crate) fn counted<'a, W: Weight + 'a>(&'a self, rows: Stream<'a, W>) -> Stream<'a, W> {
+        rows.map(|chunk| {
+            self.rows_read.fetch_add(chunk.len() as u64, Ordering::Relaxed);
+            self.control.check().map(|()| chunk)
+        })
+    }
+}
+
+/// Only the rows with one of these values in a column are wanted.
+#[derive(Clone)]
+pub struct Keys {
+    pub column: usize,
+    /// Distinct. NULL may be among them.
+    pub values: ArrayRef,
+    index: Arc<RowIndex>,
+}
+
+impl Keys {
+    pub(crate) fn new(column: usize, values: &ArrayRef) -> Result<Self> {
+        let mut index = RowIndex::default();
+        let prints = fingerprints([values], values.len())?;
+        let firsts = (0..).zip(prints).filter(|&(_, print)| index.insert(print).1).map(|(row, _)| row).collect();
+        let values = take_columns(std::slice::from_ref(values), firsts)?.remove(0);
+        Ok(Keys { column, values, index: Arc::new(index) })
+    }
+
+    pub(crate) fn matches(&self, columns: &[ArrayRef]) -> Result<BooleanArray> {
+        let column = &columns[self.column];
+        Ok(fingerprints([column], column.len())?.iter().map(|print| self.index.get(print).is_some()).collect())
+    }
+}
+
+/// Where a plan's leaves get their rows.
+pub trait Leaves<'a, W> {
+    /// At least the rows that match all of `keys`.
+    fn scan(&self, leaf: usize, keys: &[Keys]) -> Result<Stream<'a, W>>;
+
+    /// Those rows of a node's input, if they are kept and need no computing.
+    fn kept(&self, _reader: &Node, _keys: &[Keys]) -> Result<Option<Stream<'a, W>>> {
+        Ok(None)
+    }
+}
+
+/// The distinct rows of the plan, and their weights.
+pub fn evaluate<'a, W: Weight + 'a>(
+    root: &'a Node,
+    leaves: &dyn Leaves<'a, W>,
+    multiplicity: Multiplicity,
+    context: &'a Context,
+) -> Result<Chunk<W>> {
+    stream(root, leaves, multiplicity, &[], context)?.consolidate(&root.types, multiplicity, context)
+}
+
+/// The rows of the plan, for a sink that asks only where each is present. A row may come more than once.
+pub fn evaluate_into<'a, W: Weight + 'a>(
+    root: &'a Node,
+    leaves: &dyn Leaves<'a, W>,
+    context: &'a Context,
+    sink: &mut Sink<W>,
+) -> Result<()> {
+    stream(root, leaves, Multiplicity::Set, &[], context)?.drain(&root.types, Multiplicity::Set, context, sink)
+}
+
+/// Exactly the rows of `node` that match all of `keys`.
+pub(crate) fn stream<'a, W: Weight + 'a>(
+    node: &'a Node,
+    leaves: &dyn Leaves<'a, W>,
+    multiplicity: Multiplicity,
+    keys: &[Keys],
+    context: &'a Context,
+) -> Result<Stream<'a, W>> {
+    let input = |input: usize, multiplicity| {
+        let sources = keys.iter().flat_map(|keys| node.sources(keys.column).into_iter().map(move |to| (keys, to)));
+        let passed = sources.filter(|(_, to)| to.0 == input).map(|(keys, to)| Keys { column: to.1, ..keys.clone() });
+        let passed: Vec<Keys> = passed.collect();
+        match leaves.kept(node, &passed)? {
+            Some(kept) => Ok(kept),
+            None => stream(&node.inputs[input], leaves, multiplicity, &passed, context),
+        }
+    };
+    let held = |index: usize, multiplicity| {
+        input(index, multiplicity)?.consolidate(&node.inputs[index].types, multiplicity, context)
+    };
+    let rows = match &node.operator {
+        Operator::Leaf(leaf) => context.counted(leaves.scan(*leaf, keys)?),
+        Operator::Filter(_) | Operator::Project(_) | Operator::Union | Operator::Unnest(_) => {
+            linear(node, (0..node.inputs.len()).map(|index| input(index, multiplicity)).collect::<Result<_>>()?)
+        }
+        Operator::Join(on) => {
+            let (indexed, probing) = if on.index_left { (0, 1) } else { (1, 0) };
+            let pairs = matches!(on.kind, JoinKind::Inner | JoinKind::Left);
+            let index = join::Index::new(on, held(indexed, if pairs { multiplicity } else { Multiplicity::Set })?)?;
+            // Where each row meets several, merging equal rows first costs less than joining them.
+            let probe = if index.multiplies() {
+                Stream::of(held(probing, multiplicity)?)
+            } else {
+                input(probing, multiplicity)?
+            };
+            probe.flat_map(move |chunk, sink| index.probe(chunk, context, sink))
+        }
+        Operator::Aggregate(groups) => aggregate::stream(groups, held(0, groups.multiplicity())?, &node.types)?,
+        Operator::Spans => spans::stream(held(0, Multiplicity::Bag)?)?,
+        Operator::EachWorld(query) => {
+            let inputs = (0..node.inputs.len()).map(|index| held(index, Multiplicity::Bag)).collect::<Result<_>>()?;
+            each_world::stream(query, inputs, context)
+        }
+    };
+    Ok(keys.iter().cloned().fold(rows, |rows, keys| {
+        rows.map(move |chunk| {
+            let keep = keys.matches(&chunk.columns)?;
+            chunk.filter(&keep)
+        })
+    }))
+}
+
+pub(crate) fn linear<'a, W: Weight + 'a>(node: &'a Node, inputs: Vec<Stream<'a, W>>) -> Stream<'a, W> {
+    let rows = Stream::concat(inputs);
+    match &node.operator {
+        Operator::Filter(condition) => rows.map(|chunk| {
+            let keep = condition(&chunk.columns, chunk.len())?;
+            chunk.filter(keep.as_boolean())
+        }),
+        Operator::Project(outputs) => rows.map(|chunk| {
+            let column = |output: &Output| match output {
+                Output::Column(column) => Ok(chunk.columns[*column].clone()),
+                Output::Computed(expression) => expression(&chunk.columns, chunk.len()),
+            };
+            Ok(Chunk { columns: outputs.iter().map(column).collect::<Result<_>>()?, weights: chunk.weights })
+        }),
+        Operator::Unnest(list) => rows.map(move |chunk| {
+            let lists = chunk.columns[*list].as_list::<i32>();
+            let elements = |row: usize| {
+                (lists.value_offsets()[row]..lists.value_offsets()[row + 1])
+                    .map(move |element| (row as u32, element as u32))
+            };
+            let (rows, elements): (Vec<u32>, Vec<u32>) =
+                (0..chunk.len()).filter(|&row| lists.is_valid(row)).flat_map(elements).unzip();
+            let weights = rows.iter().map(|&row| chunk.weights[row as usize].clone()).collect();
+            let others = [&chunk.columns[..*list], &chunk.columns[list + 1..]].concat();
+            let mut columns = take_columns(&others, rows)?;
+            columns.insert(*list, take_columns(std::slice::from_ref(lists.values()), elements)?.remove(0));
+            Ok(Chunk { columns, weights })
+        }),
+        _ => rows,
+    }
+}

@@ -1,0 +1,67 @@
+//! `GROUP BY`. Each measure of a group is an integer for each world; the group gives one row for each tuple of values
+//! that its measures take, weighted by the worlds in which they do.
+
+use arrow::datatypes::DataType;
+use marginalia_base::Result;
+
+use super::groups::Groups;
+use super::measure::Argument;
+use crate::{Aggregate, Chunk, Function, Multiplicity, Stream, Weight, fingerprints, take_columns};
+
+const GROUPS_PER_PIECE: usize = 32;
+
+impl Aggregate {
+    pub(crate) fn multiplicity(&self) -> Multiplicity {
+        let counts = |function| matches!(function, Function::Count | Function::Sum);
+        let counting = self.measures.iter().any(|measure| counts(measure.function) && !measure.distinct);
+        if counting { Multiplicity::Bag } else { Multiplicity::Set }
+    }
+}
+
+pub fn stream<'a, W: Weight + 'a>(
+    aggregate: &'a Aggregate,
+    mut input: Chunk<W>,
+    types: &'a [DataType],
+) -> Result<Stream<'a, W>> {
+    let Aggregate { keys, measures } = aggregate;
+    if measures.is_empty() && *keys > 0 {
+        input.weights.iter_mut().for_each(|weight| *weight = weight.any());
+        return Ok(Stream::of(input));
+    }
+    let groups = Groups::new((0..).zip(fingerprints(&input.columns[..*keys], input.len())?));
+    let arguments = measures.iter().map(|measure| Argument::new(*measure, &input)).collect::<Result<Vec<_>>>()?;
+    // Without keys there is one row even for no input.
+    let group_count = groups.len().max(usize::from(*keys == 0));
+    let row_count = measures.iter().position(|measure| measure.column.is_none());
+
+    Ok(Stream::new(group_count.div_ceil(GROUPS_PER_PIECE), move |piece, sink| {
+        let (mut key_rows, mut weights) = (Vec::new(), Vec::new());
+        let mut results = vec![Vec::new(); arguments.len()];
+        for group in (piece * GROUPS_PER_PIECE..group_count).take(GROUPS_PER_PIECE) {
+            let rows = if input.is_empty() { &[] } else { groups.rows(group) };
+            let folded: Vec<_> = arguments.iter().map(|argument| argument.fold(rows, &input.weights)).collect();
+            let mut numbers: Vec<W> = folded.iter().flat_map(|folded| folded.numbers.clone()).collect();
+            if *keys > 0 && row_count.is_none() {
+                let mut exists = W::constant(0);
+                rows.iter().for_each(|&row| exists.unite(&input.weights[row as usize]));
+                numbers.push(exists.any());
+            }
+            let exists = row_count.map_or(2 * folded.len(), |measure| 2 * measure);
+            W::split(&numbers, &mut |values, weight| {
+                if *keys == 0 || values[exists] != 0 {
+                    for ((result, folded), values) in results.iter_mut().zip(&folded).zip(values.chunks(2)) {
+                        result.push((values[1] != 0).then_some((values[0], folded.exponent)));
+                    }
+                    key_rows.extend(rows.first());
+                    weights.push(weight);
+                }
+                Ok(())
+            })?;
+        }
+        let mut columns = take_columns(&input.columns[..*keys], key_rows)?;
+        for ((argument, results), data_type) in arguments.iter().zip(results).zip(&types[*keys..]) {
+            columns.push(argument.decode(&results, data_type)?);
+        }
+        sink(Chunk { columns, weights })
+    }))
+}

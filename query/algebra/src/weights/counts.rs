@@ -1,0 +1,268 @@
+//! How often a row occurs in each sampled world.
+
+use marginalia_base::{BATCH_WORLDS, Mask, Result};
+
+use super::sliced::Sliced;
+use crate::Weight;
+
+/// A signed count for each world of a batch, in the cheapest form that holds it. A scan borrows from the kept worlds.
+#[derive(Clone, Debug)]
+pub enum Counts<'a> {
+    /// `exact` if the count holds in every possible world, and not only in those that were drawn.
+    Same {
+        count: i64,
+        exact: bool,
+    },
+    Few(&'a [u16]),
+    AllBut(&'a [u16]),
+    Borrowed(&'a Mask),
+    Owned(Box<Mask>),
+    Sliced(Box<Sliced>),
+}
+
+impl Counts<'_> {
+    pub const EVERY_SAMPLE: Counts<'static> = Counts::Same { count: 1, exact: false };
+
+    /// The worlds whose count is not zero.
+    #[inline]
+    pub fn support(&self) -> Mask {
+        let listed = |worlds: &[u16]| {
+            let mut mask = Mask::NONE;
+            worlds.iter().for_each(|&world| mask.insert(world as usize % BATCH_WORLDS));
+            mask
+        };
+        match self {
+            Counts::Same { count: 0, .. } => Mask::NONE,
+            Counts::Same { .. } => Mask::ALL,
+            Counts::Few(worlds) => listed(worlds),
+            Counts::AllBut(worlds) => !listed(worlds),
+            Counts::Borrowed(mask) => **mask,
+            Counts::Owned(mask) => **mask,
+            Counts::Sliced(sliced) => !sliced.zeros(),
+        }
+    }
+
+    pub fn get(&self, world: usize) -> i128 {
+        match self {
+            Counts::Same { count, .. } => i128::from(*count),
+            Counts::Few(worlds) => worlds.contains(&(world as u16)).into(),
+            Counts::AllBut(worlds) => (!worlds.contains(&(world as u16))).into(),
+            Counts::Borrowed(mask) => mask.contains(world).into(),
+            Counts::Owned(mask) => mask.contains(world).into(),
+            Counts::Sliced(sliced) => sliced.get(world),
+        }
+    }
+
+    /// Whether the row is known to be in every possible world.
+    pub fn is_certain(&self) -> bool {
+        matches!(self, Counts::Same { count: 1.., exact: true })
+    }
+
+    /// The same counts in their smallest form, borrowing nothing. They may outlive evidence, so they are not exact.
+    pub fn into_owned(self) -> Counts<'static> {
+        match self {
+            Counts::Same { count, .. } => Counts::Same { count, exact: false },
+            Counts::Sliced(mut sliced) => {
+                sliced.normalize();
+                match (i64::try_from(sliced.base), &sliced.planes[..]) {
+                    (Ok(count), []) => Counts::Same { count, exact: false },
+                    (Ok(0), [worlds]) => Counts::indicator(*worlds),
+                    _ => Counts::Sliced(sliced),
+                }
+            }
+            Counts::Owned(mask) => Counts::Owned(mask),
+            indicator => Counts::indicator(indicator.support()),
+        }
+    }
+
+    #[inline]
+    fn indicator(worlds: Mask) -> Counts<'static> {
+        if worlds.is_empty() { Counts::Same { count: 0, exact: false } } else { Counts::Owned(Box::new(worlds)) }
+    }
+
+    /// Visits masks and their coefficients, which sum to these counts.
+    fn for_each_term(&self, mut visit: impl FnMut(&Mask, i128)) {
+        match self {
+            Counts::Same { count, .. } => visit(&Mask::ALL, i128::from(*count)),
+            Counts::Sliced(sliced) => {
+                visit(&Mask::ALL, sliced.base);
+                sliced.planes.iter().enumerate().for_each(|(digit, plane)| visit(plane, 1 << digit));
+            }
+            indicator => visit(&indicator.support(), 1),
+        }
+    }
+
+    #[inline]
+    fn sliced(&mut self) -> &mut Sliced {
+        if !matches!(self, Counts::Sliced(_)) {
+            *self = Counts::Sliced(Box::new(match self {
+                Counts::Same { count, .. } => Sliced { base: i128::from(*count), planes: Vec::new() },
+                _ => Sliced { base: 0, planes: vec![self.support()] },
+            }));
+        }
+        let Counts::Sliced(sliced) = self else { unreachable!() };
+        sliced
+    }
+}
+
+impl Weight for Counts<'_> {
+    #[inline]
+    fn constant(count: i64) -> Self {
+        Counts::Same { count, exact: true }
+    }
+
+    #[inline]
+    fn is_zero(&self) -> bool {
+        match self {
+            Counts::Same { count, .. } => *count == 0,
+            Counts::Sliced(sliced) => sliced.zeros() == Mask::ALL,
+            _ => false,
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, other: &Self, scale: i128) {
+        if let (Counts::Same { count, exact }, Counts::Same { count: more, exact: also }) = (&mut *self, other)
+            && let Ok(sum) = i64::try_from(i128::from(*count) + i128::from(*more) * scale)
+        {
+            (*count, *exact) = (sum, *exact && *also);
+            return;
+        }
+        let sum = self.sliced();
+        match other {
+            Counts::Same { count, .. } => sum.base += i128::from(*count) * scale,
+            Counts::Few(worlds) if scale == 1 => worlds.iter().for_each(|&world| sum.increment(world as usize)),
+            Counts::Sliced(other) => {
+                sum.base += other.base * scale;
+                other.planes.iter().enumerate().for_each(|(digit, plane)| sum.add(plane, scale << digit));
+            }
+            indicator => sum.add(&indicator.support(), scale),
+        }
+    }
+
+    #[inline]
+    fn unite(&mut self, other: &Self) {
+        match (&mut *self, other) {
+            (Counts::Owned(mask), Counts::Few(worlds)) => {
+                worlds.iter().for_each(|&world| mask.insert(world as usize % BATCH_WORLDS));
+            }
+            (_, Counts::Same { count: 1.., exact: true }) | (Counts::Same { count: 0, .. }, _) => *self = other.clone(),
+            (Counts::Same { .. }, _) => {}
+            (Counts::Owned(mask), _) => {
+                **mask |= other.support();
+                // Once a row is in every world, no later row needs to be read for it.
+                if **mask == Mask::ALL {
+                    *self = Counts::EVERY_SAMPLE;
+                }
+            }
+            _ => *self = Counts::indicator(self.support() | other.support()),
+        }
+    }
+
+    #[inline]
+    fn times(&self, other: &Self) -> Self {
+        match (self, other) {
+            (&Counts::Same { count, exact }, &Counts::Same { count: by, exact: also })
+                if let Some(count) = count.checked_mul(by) =>
+            {
+                Counts::Same { count, exact: exact && also }
+            }
+            (Counts::Same { count: 1, .. }, factor) | (factor, Counts::Same { count: 1, .. }) => factor.clone(),
+            (Counts::Same { .. } | Counts::Sliced(_), _) | (_, Counts::Same { .. } | Counts::Sliced(_)) => {
+                let mut product = Sliced::default();
+                self.for_each_term(|left, a| other.for_each_term(|right, b| product.add(&(*left & *right), a * b)));
+                Counts::Sliced(Box::new(product)).into_owned()
+            }
+            _ => Counts::indicator(self.support() & other.support()),
+        }
+    }
+
+    /// Never exact: a row that no sample holds may still be possible.
+    fn none(&self) -> Self {
+        if self.is_zero() { Counts::EVERY_SAMPLE } else { Counts::indicator(!self.support()) }
+    }
+
+    fn any(&self) -> Self {
+        match self {
+            &Counts::Same { count, exact } => Counts::Same { count: (count != 0).into(), exact },
+            Counts::Sliced(_) => Counts::indicator(self.support()),
+            indicator => indicator.clone(),
+        }
+    }
+
+    fn split(weights: &[Self], visit: &mut dyn FnMut(&[i128], Self) -> Result<()>) -> Result<()> {
+        let mut classes = vec![Mask::ALL];
+        for weight in weights.iter().filter(|weight| !matches!(weight, Counts::Same { .. })) {
+            weight.for_each_term(|term, _| refine(&mut classes, term));
+        }
+        let mut values = vec![0; weights.len()];
+        for class in classes {
+            let word = class.0.iter().position(|&word| word != 0).expect("no class is empty");
+            let world = word * 64 + class.0[word].trailing_zeros() as usize;
+            values.iter_mut().zip(weights).for_each(|(value, weight)| *value = weight.get(world));
+            visit(&values, if class == Mask::ALL { Counts::EVERY_SAMPLE } else { Counts::indicator(class) })?;
+        }
+        Ok(())
+    }
+}
+
+/// Cuts each class of worlds into those inside `by` and those outside.
+fn refine(classes: &mut Vec<Mask>, by: &Mask) {
+    if classes.len() == BATCH_WORLDS || by.is_empty() {
+        return;
+    }
+    for index in 0..classes.len() {
+        let inside = classes[index] & *by;
+        if !inside.is_empty() && inside != classes[index] {
+            classes[index] ^= inside;
+            classes.push(inside);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::SmallRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::WorldSets;
+
+    fn numbers(counts: &Counts) -> Vec<i128> {
+        (0..BATCH_WORLDS).map(|world| counts.get(world)).collect()
+    }
+
+    #[test]
+    fn every_operation_is_pointwise() {
+        let mut random = SmallRng::seed_from_u64(1);
+        let mut sets = WorldSets::default();
+        for density in [0.005, 0.01, 0.3, 0.5, 0.99, 1.0] {
+            let mut mask = Mask::NONE;
+            (0..BATCH_WORLDS).filter(|_| random.random_bool(density)).for_each(|world| mask.insert(world));
+            sets.push(&mask);
+            assert_eq!(sets.get(sets.len() - 1).support(), mask);
+        }
+        let mut pool: Vec<Counts> = (0..6).map(|index| sets.get(index)).chain([Counts::constant(3)]).collect();
+        for _ in 0..2000 {
+            let [a, b] = [(); 2].map(|()| pool[random.random_range(0..pool.len())].clone());
+            let scale = random.random_range(-3..4);
+            let (mut result, operation) = (a.clone(), random.random_range(0..5));
+            let expected = |(a, b): (i128, i128)| [a + scale * b, a * b, (a == 0).into(), (a != 0 || b != 0).into(), a];
+            match operation {
+                0 => result.add(&b, scale),
+                1 => result = a.times(&b),
+                2 => result = a.none(),
+                3 => {
+                    result = a.any();
+                    result.unite(&b.any());
+                }
+                _ => result = result.into_owned(),
+            }
+            let pairs = numbers(&a).into_iter().zip(numbers(&b));
+            assert_eq!(numbers(&result), pairs.map(|pair| expected(pair)[operation]).collect::<Vec<_>>());
+            if numbers(&result).iter().all(|count| count.abs() < 1000) {
+                pool.push(result);
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The SQL dialect: text in, [`Statement`]s out.
+//!
+//! `sqlparser` reads queries, expressions and type names. The statements around them are read here, so a clause
+//! that the database would not enforce is a syntax error and can never be ignored.
+//!
+//! A syntax tree does not always print as SQL that means the same (`- -1` prints as a comment). What must be kept
+//! is therefore kept as the text that the user typed, and queries are composed as trees.
+
+mod copy;
+mod given;
+mod models;
+mod nesting;
+mod parser;
+mod precedence;
+mod script;
+mod session;
+mod source;
+mod statement;
+mod tables;
+mod types;
+mod writes;
+
+pub use sqlparser::ast;
+use marginalia_base::{Code, Result};
+
+use self::parser::Parser;
+pub use self::parser::normalize;
+use self::source::Source;
+pub use self::statement::*;
+
+/// The most SQL text that one request may hold.
+pub const MAX_SQL_BYTES: usize = 32 << 20;
+
+/// Parses statements that are separated by semicolons.
+pub fn parse(sql: &str) -> Result<Vec<Statement>> {
+    script::statements(&Source::new(sql)?)
+}
+
+pub fn parse_query(sql: &str) -> Result<Query> {
+    match <[Statement; 1]>::try_from(parse(sql)?) {
+        Ok([Statement::Query(query)]) => Ok(query),
+        _ => Err(Code::SYNTAX_ERROR.error("expected one query")),
+    }
+}
+
+pub fn parse_expression(sql: &str) -> Result<ast::Expr> {
+    let source = Source::new(sql)?;
+    let mut parser = Parser::new(&source, source.tokens()?)?;
+    let expression = parser.expression()?;
+    parser.expect_end()?;
+    Ok(expression)
+}
+
+/// A column's default.
+pub fn parse_value(sql: &str) -> Result<Value> {
+    let source = Source::new(sql)?;
+    Parser::new(&source, source.tokens()?)?.value()
+}
+
+/// A name as SQL text, in quotes unless it is plain.
+pub fn quote_identifier(name: &str) -> String {
+    let plain = name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
+        && !parser::is_reserved(name);
+    if plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+}
+
+/// Text as an SQL literal.
+pub fn quote_literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// A name in the catalog as SQL text.
+pub fn quote_table(name: &str) -> String {
+    name.strip_prefix("weights.")
+        .map_or_else(|| quote_identifier(name), |it| format!("weights.{}", quote_identifier(it)))
+}
+
+/// The name in the catalog that a name in a query stands for.
+pub fn catalog_name(name: &ast::ObjectName) -> Result<String> {
+    let parts: Vec<String> = name.0.iter().filter_map(ast::ObjectNamePart::as_ident).map(normalize).collect();
+    match &parts.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [name] | ["public", name] => Ok((*name).to_owned()),
+        ["weights", factor] => Ok(marginalia_schema::Catalog::weights_table(factor)),
+        _ => Err(Code::INVALID_SCHEMA_NAME.error(format!("{name} is in no schema that can be written"))),
+    }
+}

@@ -1,0 +1,33 @@
+//! sqlparser reads `a IS DISTINCT FROM b AND c` as `a IS DISTINCT FROM (b AND c)`. This puts it right.
+//!
+//! Brackets are nodes of their own, so an operator directly above a looser one can only come from that fault.
+
+use std::convert::Infallible;
+use std::ops::ControlFlow;
+
+use crate::ast::{BinaryOperator, Expr, UnaryOperator, Value, VisitMut, visit_expressions_mut};
+
+pub fn mend(tree: &mut impl VisitMut) {
+    let ControlFlow::Continue(()) = visit_expressions_mut(tree, |expression| {
+        rotate(expression);
+        ControlFlow::<Infallible>::Continue(())
+    });
+}
+
+/// `tight(x, loose(y, z))` becomes `loose(tight(x, y), z)`.
+fn rotate(tight: &mut Expr) {
+    let (operand, binds_before_and) = match tight {
+        Expr::IsDistinctFrom(_, right) | Expr::IsNotDistinctFrom(_, right) => (right, true),
+        Expr::UnaryOp { op: UnaryOperator::Not, expr } => (expr, true),
+        Expr::BinaryOp { op: BinaryOperator::And, right, .. } => (right, false),
+        _ => return,
+    };
+    let Expr::BinaryOp { left, op, right } = &mut **operand else { return };
+    if *op == BinaryOperator::Or || (*op == BinaryOperator::And && binds_before_and) {
+        let take = |expression: &mut Expr| std::mem::replace(expression, Expr::value(Value::Null));
+        let (op, right) = (op.clone(), Box::new(take(right)));
+        **operand = take(left);
+        rotate(tight);
+        *tight = Expr::BinaryOp { left: Box::new(take(tight)), op, right };
+    }
+}

@@ -1,0 +1,85 @@
+//! PostgreSQL's names of types, as Arrow types.
+
+use arrow_schema::{DataType, IntervalUnit, TimeUnit};
+use marginalia_schema::{Column, Identity, PLAIN_NUMERIC, UTC};
+use marginalia_base::Result;
+
+use crate::ast::{self, CharacterLength, ExactNumberInfo, TimezoneInfo};
+use crate::parser::Parser;
+
+const SERIALS: [(&str, DataType); 6] = [
+    ("smallserial", DataType::Int16),
+    ("serial2", DataType::Int16),
+    ("serial", DataType::Int32),
+    ("serial4", DataType::Int32),
+    ("bigserial", DataType::Int64),
+    ("serial8", DataType::Int64),
+];
+
+impl Parser<'_> {
+    /// A column of the type whose name comes next.
+    pub fn typed_column(&mut self, name: String) -> Result<Column> {
+        if let Some((_, data_type)) = SERIALS.into_iter().find(|(serial, _)| self.eat(serial)) {
+            let identity = Some(Identity { always: false, start: 1, step: 1, next: 1 });
+            return Ok(Column { identity, nullable: false, ..Column::new(name, data_type) });
+        }
+        if self.at("UNCERTAIN") {
+            return Err(self.expected("the column's type"));
+        }
+        let start = self.inner.index();
+        let declared = self.delegate(|parser| parser.parse_data_type())?;
+        let Some((data_type, max_characters)) = arrow_type(&declared) else {
+            self.seek(start);
+            return Err(self.unsupported(&format!("type {declared}")).with_hint(
+                "The types are smallint, integer, bigint, real, double precision, numeric(p, s) up to 38 digits, \
+                 text, varchar(n), boolean, date, time, timestamp, timestamptz, interval and bytea.",
+            ));
+        };
+        Ok(Column { max_characters, ..Column::new(name, data_type) })
+    }
+}
+
+/// The type, and the most characters that it allows.
+fn arrow_type(declared: &ast::DataType) -> Option<(DataType, Option<u32>)> {
+    use ast::DataType as Sql;
+    let data_type = match declared {
+        Sql::SmallInt(None) | Sql::Int2(None) => DataType::Int16,
+        Sql::Int(None) | Sql::Integer(None) | Sql::Int4(None) => DataType::Int32,
+        Sql::BigInt(None) | Sql::Int8(None) => DataType::Int64,
+        Sql::Real | Sql::Float4 | Sql::Float(ExactNumberInfo::Precision(1..=24)) => DataType::Float32,
+        Sql::DoublePrecision | Sql::Float8 | Sql::Double(ExactNumberInfo::None) => DataType::Float64,
+        Sql::Float(ExactNumberInfo::None | ExactNumberInfo::Precision(25..=53)) => DataType::Float64,
+        Sql::Numeric(digits) | Sql::Decimal(digits) | Sql::Dec(digits) => match *digits {
+            ExactNumberInfo::None => PLAIN_NUMERIC,
+            ExactNumberInfo::Precision(precision @ 1..=38) => DataType::Decimal128(precision as u8, 0),
+            ExactNumberInfo::PrecisionAndScale(precision @ 1..=38, scale)
+                if (0..=precision as i64).contains(&scale) =>
+            {
+                DataType::Decimal128(precision as u8, scale as i8)
+            }
+            _ => return None,
+        },
+        Sql::Text | Sql::Varchar(None) | Sql::CharacterVarying(None) => DataType::Utf8View,
+        Sql::Char(None) | Sql::Character(None) => return Some((DataType::Utf8View, Some(1))),
+        Sql::Varchar(Some(length))
+        | Sql::CharacterVarying(Some(length))
+        | Sql::Char(Some(length))
+        | Sql::Character(Some(length)) => {
+            let CharacterLength::IntegerLength { length: length @ 1.., unit: None } = length else { return None };
+            return Some((DataType::Utf8View, Some(u32::try_from(*length).ok()?)));
+        }
+        Sql::Bool | Sql::Boolean => DataType::Boolean,
+        Sql::Date => DataType::Date32,
+        Sql::Time(None | Some(6), TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
+            DataType::Time64(TimeUnit::Microsecond)
+        }
+        Sql::Timestamp(None | Some(6), zone) => {
+            let zoned = matches!(zone, TimezoneInfo::WithTimeZone | TimezoneInfo::Tz);
+            DataType::Timestamp(TimeUnit::Microsecond, zoned.then(|| UTC.into()))
+        }
+        Sql::Interval { fields: None, precision: None } => DataType::Interval(IntervalUnit::MonthDayNano),
+        Sql::Bytea => DataType::Binary,
+        _ => return None,
+    };
+    Some((data_type, None))
+}

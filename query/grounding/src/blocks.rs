@@ -1,0 +1,154 @@
+//! The *blocks* of a cluster column: the sets of rows that its `ALONG` connects. No cluster reaches beyond one.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, UInt32Array};
+use datafusion::arrow::compute::sort_to_indices;
+use datafusion::arrow::datatypes::{DataType, UInt32Type};
+use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Volatility, create_udf};
+use itertools::Itertools;
+use marginalia_dialect::{parse_query, quote_identifier, quote_table};
+use marginalia_planner::{Parameters, Planner};
+use marginalia_sampler::DisjointSets;
+use marginalia_schema::{Catalog, Table, show_value};
+use marginalia_base::{Code, Result};
+use rayon::slice::ParallelSliceMut;
+
+use crate::model::Planned;
+use crate::{Grounder, factor_query};
+
+/// Any of more rows than this may share a cluster only along given pairs.
+pub const MAX_UNLINKED_ROWS: usize = 20_000;
+
+pub struct Blocks {
+    /// Each block's rows, by ascending key.
+    pub rows: Vec<Vec<u32>>,
+    /// For each block, its pairs of positions. `None` without `ALONG`.
+    pub links: Option<Vec<Vec<[u32; 2]>>>,
+    /// Pairs of rows that are known to be together.
+    pub evidence: Vec<[u32; 2]>,
+    /// For each row, its block and its position there.
+    places: Vec<(u32, u32)>,
+}
+
+impl Blocks {
+    pub fn new(grounder: &Grounder, table: &Table, column: usize) -> Result<Blocks> {
+        let planner = Planner::new(grounder.executor, grounder.catalog, Parameters::Values(&[]));
+        let name = &table.columns[column].name;
+        let along = grounder.catalog.along(&table.name, name).map(|along| {
+            let pairs = factor_query(&planner, along).and_then(|plan| pairs(plan, grounder));
+            pairs.map_err(|error| Planned::blamed(&Catalog::along_name(&table.name, name), error))
+        });
+        let (along, slots) = (along.transpose()?, table.row_slots() as usize);
+        let mut sets = DisjointSets::new(slots);
+        along.iter().flatten().for_each(|&[a, b]| sets.join(a, b));
+
+        let live = table.live_rows().collect_vec();
+        let by_key = sort_to_indices(&table.gather(table.primary_key[0], &live)?, None, None)?;
+        let (mut rows, mut numbers, mut places) = (Vec::new(), vec![None; slots], vec![(0, 0); slots]);
+        for row in by_key.values().iter().map(|&at| live[at as usize]) {
+            let root = if along.is_some() { sets.root(row) as usize } else { 0 };
+            let block = *numbers[root].get_or_insert_with(|| {
+                rows.push(Vec::new());
+                rows.len() - 1
+            });
+            places[row as usize] = (block as u32, rows[block].len() as u32);
+            rows[block].push(row);
+        }
+        let links = along.map(|pairs| {
+            let mut links = vec![Vec::new(); rows.len()];
+            for [a, b] in pairs.into_iter().map(|pair| pair.map(|row| places[row as usize])) {
+                links[a.0 as usize].push([a.1.min(b.1), a.1.max(b.1)]);
+            }
+            links.into_iter().map(|links| links.into_iter().sorted_unstable().dedup().collect()).collect()
+        });
+        Ok(Blocks { rows, links, evidence: evidence(grounder, &planner, table, column)?, places })
+    }
+
+    /// A row's block, and its position there.
+    pub fn place(&self, row: u32) -> (u32, u32) {
+        self.places[row as usize]
+    }
+
+    /// The rows that may name this one's cluster: those of its block with no larger key.
+    pub fn names(&self, row: u32) -> &[u32] {
+        let (block, position) = self.place(row);
+        &self.rows[block as usize][..=position as usize]
+    }
+
+    /// From an expression of a row's number, one of its block's.
+    pub fn of(self: &Arc<Self>, row: Expr) -> Expr {
+        let blocks = self.clone();
+        let look_up = Arc::new(move |rows: &[ColumnarValue]| {
+            let numbers: UInt32Array =
+                rows[0].to_array(1)?.as_primitive::<UInt32Type>().unary(|row| blocks.place(row).0);
+            Ok(ColumnarValue::Array(Arc::new(numbers)))
+        });
+        create_udf("block", vec![DataType::UInt32], DataType::UInt32, Volatility::Immutable, look_up).call(vec![row])
+    }
+}
+
+/// A query of the rows whose keys are the two columns of another. Keys that no row has are left out.
+pub fn pairs_of_rows(table: &Table, query: &str) -> String {
+    let (name, key) = (quote_table(&table.name), quote_identifier(&table.columns[table.primary_key[0]].name));
+    format!(
+        "SELECT stored_row(x.{key}) AS a, stored_row(y.{key}) AS b
+         FROM ({query}\n) pair (a, b) JOIN {name} x ON x.{key} = pair.a JOIN {name} y ON y.{key} = pair.b"
+    )
+}
+
+pub fn has_evidence(table: &Table, column: usize) -> bool {
+    table.segments().iter().any(|segment| segment.columns()[column].null_count() < segment.len())
+}
+
+/// Fails if a cell names a key that no row has.
+fn evidence(grounder: &Grounder, planner: &Planner, table: &Table, column: usize) -> Result<Vec<[u32; 2]>> {
+    if !has_evidence(table, column) {
+        return Ok(Vec::new());
+    }
+    let [key, cluster] = [table.primary_key[0], column].map(|at| quote_identifier(&table.columns[at].name));
+    let name = quote_table(&table.name);
+    let written = format!("SELECT {key}, observed({cluster}) FROM {name} WHERE observed({cluster}) IS NOT NULL");
+    let plan = |sql: &str| planner.factor(*parse_query(sql)?.body);
+    let dangling = format!("{written} AND observed({cluster}) NOT IN (SELECT {key} FROM {name}) LIMIT 1");
+    for batch in grounder.executor.run(&grounder.executor.optimize(plan(&dangling)?)?, grounder.control)? {
+        if let [own, other] = batch?.columns()
+            && !own.is_empty()
+        {
+            let (own, other) = (show_value(own, 0), show_value(other, 0));
+            let error = Code::FOREIGN_KEY_VIOLATION
+                .error(format!("row {own} of \"{}\" is said to be with row {other}, which does not exist", table.name));
+            return Err(error.with_hint("A cluster column's evidence is the key of another row. NULL withdraws it."));
+        }
+    }
+    pairs(plan(&pairs_of_rows(table, &written))?, grounder)
+}
+
+/// In order, and without a row's pair with itself.
+fn pairs(plan: LogicalPlan, grounder: &Grounder) -> Result<Vec<[u32; 2]>> {
+    let mut pairs = Vec::new();
+    for batch in grounder.executor.run(&grounder.executor.optimize(plan)?, grounder.control)? {
+        let batch = batch?;
+        let [a, b] = [0, 1].map(|column| batch.column(column).as_primitive::<UInt32Type>().values());
+        pairs.extend(std::iter::zip(a, b).filter(|(a, b)| a != b).map(|(&a, &b)| [a, b]));
+        grounder.within_limit(pairs.len())?;
+    }
+    pairs.par_sort_unstable();
+    Ok(pairs)
+}
+
+/// Sampling or training a cluster column that has too many rows for having no `ALONG`.
+pub fn refuse_unlinked(catalog: &Catalog, table: &Table, column: usize) -> Result<()> {
+    let name = &table.columns[column].name;
+    if table.columns[column].cluster
+        && catalog.along(&table.name, name).is_none()
+        && table.row_count() > MAX_UNLINKED_ROWS
+    {
+        let message =
+            format!("cluster column \"{name}\" has more than the limit of {MAX_UNLINKED_ROWS} rows without ALONG");
+        let hint =
+            "Give candidate pairs with ALTER TABLE ... ALTER ... CLUSTER ALONG (query), or use a model of duplicates.";
+        return Err(Code::PROGRAM_LIMIT_EXCEEDED.error(message).with_hint(hint));
+    }
+    Ok(())
+}

@@ -1,0 +1,167 @@
+//! A connected part of the factor graph: the unit of sampling, of caching, and of what a write invalidates.
+
+use std::sync::{Arc, OnceLock};
+
+use itertools::Itertools;
+use marginalia_sampler::{Factor, Failure, Graph};
+use marginalia_schema::Catalog;
+use marginalia_base::{Code, Control, Error, Result};
+use rayon::prelude::*;
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::cells::{ColumnId, Run, describe_cells};
+use crate::terms::{self, Potential, Terms, describe_factors, no_possible_world};
+
+pub struct Component {
+    /// Of its cells and their potentials. It names the component's seed and its kept worlds, so two coins that are
+    /// alike still fall apart, and a component that a write leaves as it was keeps its worlds.
+    pub hash: u128,
+    /// Its variables, in order.
+    pub runs: Box<[Run]>,
+    /// Over those variables, in an order that depends on nothing but their content.
+    terms: Box<[u32]>,
+    potentials: Arc<Vec<Potential>>,
+    likeliest: OnceLock<Box<[u32]>>,
+}
+
+impl Component {
+    pub fn len(&self) -> usize {
+        self.runs.iter().map(|run| run.rows.len()).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    pub fn cells(&self) -> impl Iterator<Item = (ColumnId, u32)> {
+        self.runs.iter().flat_map(|run| run.rows.clone().map(|row| (run.column, row)))
+    }
+
+    pub fn graph(&self) -> Graph<'_> {
+        let sizes = self.runs.iter().flat_map(|run| run.rows.clone().map(|_| run.size)).collect();
+        Graph { sizes, factors: self.terms().map(|(potential, variables)| potential.applied(variables)).collect() }
+    }
+
+    /// Whether any weight is minus infinity.
+    pub fn forbids(&self) -> bool {
+        self.terms().any(|(potential, variables)| potential.applied(variables).forbids())
+    }
+
+    /// The values of the most probable world that can be found. They depend on nothing but the component.
+    pub fn likeliest(&self, catalog: &Catalog, control: &Control) -> Result<&[u32]> {
+        if let Some(world) = self.likeliest.get() {
+            return Ok(world);
+        }
+        let world = marginalia_sampler::likeliest(&self.graph(), self.hash as u64, &|| control.check().is_err());
+        let world = control.check().and(world.map_err(|failure| self.explain(&failure, catalog)))?;
+        Ok(self.likeliest.get_or_init(|| world.into()))
+    }
+
+    /// From a variable and the sampler's value for it, the value that worlds keep. For a member that is the row which
+    /// names its cluster.
+    pub fn kept_values(&self) -> impl Fn(u32, u32) -> u32 {
+        let (mut rows, mut blocks) = (Vec::new(), Vec::new());
+        if self.runs.iter().any(|run| run.size == 0) {
+            rows.extend(self.cells().map(|(_, row)| row));
+            blocks.resize(rows.len(), None);
+            for (potential, variables) in self.terms() {
+                if let Factor::Partition { .. } = potential.applied(variables) {
+                    variables.iter().for_each(|&member| blocks[member as usize] = Some(variables));
+                }
+            }
+        }
+        move |variable, value| match blocks.get(variable as usize) {
+            Some(Some(members)) => rows[members[value as usize] as usize],
+            _ => value,
+        }
+    }
+
+    /// For each of the graph's factors, the name of the one that it was grounded from.
+    pub fn factor_names(&self) -> Vec<&str> {
+        self.terms().map(|(potential, _)| &*potential.factor).collect()
+    }
+
+    /// The sampler's failure, in the user's terms.
+    pub fn explain(&self, failure: &Failure, catalog: &Catalog) -> Error {
+        let (Failure::Impossible { variables, factors } | Failure::NotFound { variables, factors }) = failure else {
+            return Code::QUERY_CANCELED.error("sampling was stopped");
+        };
+        let (names, cells) = (self.factor_names(), self.cells().collect::<Vec<_>>());
+        let factors: Vec<&str> = factors.iter().map(|&factor| names[factor]).sorted().dedup().collect();
+        let place =
+            format!(" at {}", describe_cells(catalog, variables.iter().map(|&variable| cells[variable as usize])));
+        if let Failure::Impossible { .. } = failure {
+            return no_possible_world(&factors, &place);
+        }
+        let message =
+            format!("no world was found that satisfies {}{place}, though one may exist", describe_factors(&factors));
+        Code::OBJECT_NOT_IN_PREREQUISITE_STATE
+            .error(message)
+            .with_hint("Raise time_budget, or give evidence for some of these cells.")
+    }
+
+    fn terms(&self) -> impl Iterator<Item = (&Potential, &[u32])> {
+        terms::read(&self.terms, &self.potentials)
+            .map(|(number, variables)| (&self.potentials[number as usize], variables))
+    }
+
+    fn new(runs: Vec<Run>, words: Vec<u32>, potentials: &Arc<Vec<Potential>>) -> Self {
+        let mut sorted: Vec<(u32, &[u32])> = terms::read(&words, potentials).collect();
+        let content = |number: u32| potentials[number as usize].fingerprint;
+        sorted.sort_by(|a, b| a.1.cmp(b.1).then_with(|| content(a.0).cmp(&content(b.0))));
+        let (mut terms, mut bytes) = (Vec::with_capacity(words.len()), Vec::with_capacity(words.len() * 12));
+        for run in &runs {
+            bytes.extend(run.column.0.to_le_bytes());
+            bytes.extend([run.size, run.rows.start, run.rows.end].into_iter().flat_map(u32::to_le_bytes));
+        }
+        for (number, variables) in sorted {
+            potentials[number as usize].write(number, variables.iter().copied(), &mut terms);
+            bytes.extend(content(number).to_le_bytes());
+            variables.iter().for_each(|variable| bytes.extend(variable.to_le_bytes()));
+        }
+        let (potentials, likeliest) = (potentials.clone(), OnceLock::new());
+        Component { hash: xxh3_128(&bytes), runs: runs.into(), terms: terms.into(), potentials, likeliest }
+    }
+
+    /// The components of the free cells, in the order of their first cells.
+    pub(crate) fn assemble(terms: Terms) -> Vec<Arc<Component>> {
+        let Terms { cells, potentials, blocks, .. } = terms;
+        // A union-find forest in which a parent is never later than its child.
+        let mut parents: Vec<u32> = (0..cells.len() as u32).collect();
+        for (_, scope) in blocks.iter().flat_map(|block| terms::read(block, &potentials)) {
+            for pair in scope.windows(2) {
+                let roots = [pair[0], pair[1]].map(|mut cell| {
+                    while parents[cell as usize] != cell {
+                        parents[cell as usize] = parents[parents[cell as usize] as usize];
+                        cell = parents[cell as usize];
+                    }
+                    cell
+                });
+                parents[roots[0].max(roots[1]) as usize] = roots[0].min(roots[1]);
+            }
+        }
+        // So one pass in order can overwrite each parent with its component's number.
+        let (mut numbers, mut variables) = (parents, vec![0; cells.len()]);
+        let mut parts: Vec<(Vec<Run>, Vec<u32>)> = Vec::new();
+        let mut sizes = Vec::new();
+        for (cell, run) in cells.free() {
+            let parent = numbers[cell as usize];
+            let number = if parent == cell { parts.len() } else { numbers[parent as usize] as usize };
+            if parent == cell {
+                parts.push(Default::default());
+                sizes.push(0);
+            }
+            (numbers[cell as usize], variables[cell as usize]) = (number as u32, sizes[number]);
+            sizes[number] += 1;
+            Run::push(&mut parts[number].0, run);
+        }
+        for block in blocks {
+            for (number, scope) in terms::read(&block, &potentials) {
+                let (_, words) = &mut parts[numbers[scope[0] as usize] as usize];
+                potentials[number as usize].write(number, scope.iter().map(|&cell| variables[cell as usize]), words);
+            }
+        }
+        let potentials = Arc::new(potentials);
+        parts.into_par_iter().map(|(runs, words)| Arc::new(Component::new(runs, words, &potentials))).collect()
+    }
+}

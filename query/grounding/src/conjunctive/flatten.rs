@@ -1,0 +1,178 @@
+//! A tree of joins, filters and projections as one list of tables, one of conditions and one of outputs.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Column, DFSchema, NullEquality};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder};
+use itertools::Itertools;
+use marginalia_planner::tables::{Stored, is_uncertain, provider};
+use marginalia_planner::{from_datafusion, project, same};
+use marginalia_base::Result;
+
+use super::clusters::{Aspect, Reading};
+use super::split::Split;
+use crate::cells::Cells;
+use crate::slices::Restriction;
+
+/// Past these, a factor is grounded as a residue, whose size follows its rows and not all the combinations of values.
+const MOST_BRANCHES: usize = 256;
+const LARGEST_TABLE: usize = 1 << 22;
+
+#[derive(Clone, Default)]
+pub struct Conjunctive {
+    pub leaves: Vec<Leaf>,
+    pub conditions: Vec<Expr>,
+    pub outputs: Vec<Expr>,
+    /// What it reads of cluster columns. At most one is left once it is whole.
+    pub readings: Vec<Reading>,
+}
+
+/// A stored table, or any plan of certain columns. Its name qualifies its columns.
+#[derive(Clone)]
+pub struct Leaf {
+    pub name: String,
+    pub plan: LogicalPlan,
+    pub stored: Option<Arc<Stored>>,
+}
+
+/// The queries whose union the plan is. `None` if it aggregates or negates anything uncertain.
+pub fn flatten(plan: &LogicalPlan, restriction: &Restriction, cells: &Cells) -> Result<Option<Vec<Conjunctive>>> {
+    let queries = Flattener { restriction, cells, leaves: 0 }.flatten(plan).map_err(from_datafusion)?;
+    let queries: Option<Vec<_>> = queries.and_then(|all| all.into_iter().map(|it| it.read_clusters(cells)).collect());
+    let fits = |query: &Conjunctive| {
+        let split = Split::new(query);
+        let (shape, counts) = (split.shape(), query.readings.iter().any(|it| matches!(it.aspect, Aspect::Size(_))));
+        !shape.is_empty()
+            && (!counts || shape.len() == 1 && split.leaves.len() == 1)
+            && shape
+                .iter()
+                .try_fold(1usize, |size, &axis| size.checked_mul(axis as usize))
+                .is_some_and(|size| size <= LARGEST_TABLE)
+    };
+    Ok(queries.filter(|queries| queries.iter().all(fits)))
+}
+
+struct Flattener<'a> {
+    restriction: &'a Restriction<'a>,
+    cells: &'a Cells,
+    leaves: usize,
+}
+
+type Planned<T> = datafusion::common::Result<T>;
+
+impl Flattener<'_> {
+    fn flatten(&mut self, plan: &LogicalPlan) -> Planned<Option<Vec<Conjunctive>>> {
+        if let LogicalPlan::Aggregate(aggregate) = plan
+            && is_uncertain(plan)
+        {
+            let Some(Ok([rows])) = self.flatten(&aggregate.input)?.map(<[_; 1]>::try_from) else { return Ok(None) };
+            let groups = aggregate.group_expr.iter().map(|it| inline(it, aggregate.input.schema(), &rows.outputs));
+            let groups = groups.try_collect()?;
+            return Ok(rows.sizes(aggregate, groups, self.cells).map(|sizes| vec![sizes]));
+        }
+        let is_linear = match plan {
+            LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => true,
+            LogicalPlan::Join(join) => join.join_type == JoinType::Inner,
+            LogicalPlan::Union(_) => is_uncertain(plan),
+            _ => false,
+        };
+        if !is_linear {
+            return Ok(self.leaf(plan)?.map(|leaf| vec![leaf]));
+        }
+        let inputs: Option<Vec<Vec<Conjunctive>>> =
+            plan.inputs().into_iter().map(|input| self.flatten(input)).collect::<Planned<_>>()?;
+        let Some(mut inputs) = inputs else { return Ok(None) };
+        let (mut queries, schema) = match plan {
+            LogicalPlan::Join(_) => {
+                let (right, left) = (inputs.remove(1), inputs.remove(0));
+                (left.into_iter().cartesian_product(right).map(side_by_side).collect(), plan.schema())
+            }
+            _ => (inputs.concat(), plan.inputs()[0].schema()),
+        };
+        if queries.len() > MOST_BRANCHES {
+            return Ok(None);
+        }
+        let conditions: Vec<Expr> = match plan {
+            LogicalPlan::Filter(filter) => vec![filter.predicate.clone()],
+            LogicalPlan::Join(join) => {
+                let equal = if join.null_equality == NullEquality::NullEqualsNull { same } else { Expr::eq };
+                join.on.iter().cloned().map(|(left, right)| equal(left, right)).chain(join.filter.clone()).collect()
+            }
+            _ => Vec::new(),
+        };
+        for query in &mut queries {
+            for condition in &conditions {
+                query.conditions.extend(split_conjunction_owned(inline(condition, schema, &query.outputs)?));
+            }
+            if let LogicalPlan::Projection(projection) = plan {
+                query.outputs =
+                    projection.expr.iter().map(|output| inline(output, schema, &query.outputs)).try_collect()?;
+            }
+        }
+        Ok(Some(queries))
+    }
+
+    fn leaf(&mut self, plan: &LogicalPlan) -> Planned<Option<Conjunctive>> {
+        self.leaves += 1;
+        let name = format!("t{}", self.leaves);
+        let stored = if let LogicalPlan::TableScan(scan) = plan { provider::<Stored>(scan) } else { None };
+        let stored = stored.map(|stored| Arc::new(self.restriction.apply(&stored, is_uncertain(plan), None)));
+        let (columns, plan): (Vec<String>, _) = match &stored {
+            Some(stored) => {
+                let scan = LogicalPlanBuilder::scan(&name, provider_as_source(stored.clone()), None)?;
+                (plan.schema().fields().iter().map(|field| field.name().clone()).collect(), scan)
+            }
+            None if is_uncertain(plan) => return Ok(None),
+            None => {
+                let columns: Vec<String> =
+                    (0..plan.schema().fields().len()).map(|column| format!("c{column}")).collect();
+                let renamed = plan
+                    .schema()
+                    .columns()
+                    .into_iter()
+                    .zip(&columns)
+                    .map(|(column, name)| Expr::from(column).alias(name));
+                let renamed = project(plan.clone(), renamed)?;
+                (columns, LogicalPlanBuilder::from(renamed).alias(&name)?)
+            }
+        };
+        let outputs = columns.into_iter().map(|column| Column::new(Some(&name), column).into()).collect();
+        Ok(Some(Conjunctive {
+            leaves: vec![Leaf { name, plan: plan.build()?, stored }],
+            outputs,
+            ..Conjunctive::default()
+        }))
+    }
+}
+
+fn side_by_side((mut left, right): (Conjunctive, Conjunctive)) -> Conjunctive {
+    left.leaves.extend(right.leaves);
+    left.conditions.extend(right.conditions);
+    left.outputs.extend(right.outputs);
+    left.readings.extend(right.readings);
+    left
+}
+
+/// The expression over the leaves' columns, given what each column of its input is.
+fn inline(expression: &Expr, input: &DFSchema, columns: &[Expr]) -> Planned<Expr> {
+    let inlined = expression.clone().transform_up(|part| match part {
+        Expr::Column(column) => Ok(Transformed::yes(columns[input.index_of_column(&column)?].clone())),
+        Expr::Alias(alias) => Ok(Transformed::yes(*alias.expr)),
+        other => Ok(Transformed::no(other)),
+    });
+    inlined.data()
+}
+
+/// The expression with some of its columns replaced.
+pub fn substitute(expression: &Expr, replacement: impl Fn(&Column) -> Option<Column>) -> Expr {
+    let replace = |part: Expr| {
+        Ok(part
+            .try_as_col()
+            .and_then(&replacement)
+            .map_or(Transformed::no(part), |column| Transformed::yes(column.into())))
+    };
+    expression.clone().transform_up(replace).data().expect("the rewriter does not fail")
+}

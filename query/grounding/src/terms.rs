@@ -1,0 +1,315 @@
+//! Ground factors. Each is a *term*: a potential, which many terms share, and the free cells that it applies to.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use marginalia_sampler::{Factor, Residue, Table};
+use marginalia_schema::Catalog;
+use marginalia_base::{Code, Error, Result};
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::GIVEN;
+use crate::blocks::Blocks;
+use crate::cells::{Cells, ColumnId, describe_cells};
+
+/// Terms are collected in blocks of about this many words, so that no huge vector is ever copied to grow.
+const BLOCK_WORDS: usize = 1 << 18;
+
+/// The name under which a cluster column's own terms go. No identifier holds this character.
+const EVIDENCE: &str = "\0";
+
+pub struct Potential {
+    /// The name of the factor that it came from.
+    pub factor: Arc<str>,
+    pub fingerprint: u128,
+    form: Form,
+}
+
+enum Form {
+    Table(Kind, Table),
+    Residue(Box<Residue>),
+    Partition(Option<Vec<[u32; 2]>>),
+}
+
+/// The kinds of [`Factor`] that have a table.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Table,
+    Tally,
+    Pair,
+    Census,
+}
+
+impl Potential {
+    pub fn applied<'a>(&'a self, variables: &'a [u32]) -> Factor<'a> {
+        match &self.form {
+            Form::Table(Kind::Table, table) => Factor::Table { variables, table },
+            Form::Table(Kind::Tally, table) => Factor::Tally { variables, table },
+            Form::Table(Kind::Pair, table) => Factor::Pair { variables, table },
+            Form::Table(Kind::Census, table) => Factor::Census { variables, table },
+            Form::Partition(links) => Factor::Partition { variables, links: links.as_deref() },
+            Form::Residue(residue) => Factor::Residue { variables, residue },
+        }
+    }
+
+    /// Tables are by far the most terms, and their shape says how many cells follow.
+    fn arity(&self) -> Option<usize> {
+        match &self.form {
+            Form::Table(Kind::Table, table) => Some(table.shape().len()),
+            Form::Table(Kind::Pair, table) => Some(table.shape().len() + 1),
+            _ => None,
+        }
+    }
+
+    /// Appends a term: the potential's number, the count of cells unless that is known, and the cells.
+    pub fn write(&self, number: u32, cells: impl ExactSizeIterator<Item = u32>, words: &mut Vec<u32>) {
+        words.push(number);
+        words.extend(self.arity().is_none().then_some(cells.len() as u32));
+        words.extend(cells);
+    }
+}
+
+/// The terms that were written to `words`, as the numbers of their potentials and their cells.
+pub fn read<'a>(mut words: &'a [u32], potentials: &'a [Potential]) -> impl Iterator<Item = (u32, &'a [u32])> {
+    std::iter::from_fn(move || {
+        let number = *words.split_off_first()?;
+        let arity = potentials[number as usize].arity().or_else(|| Some(*words.split_off_first()? as usize))?;
+        Some((number, words.split_off(..arity)?))
+    })
+}
+
+/// A table of one factor, before evidence is applied.
+#[derive(Clone, Copy)]
+pub enum Tabulated {
+    /// The same finite weight for all values, which changes no probability.
+    Flat,
+    Potential(u32),
+}
+
+/// What a table's axis is tied to.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Axis {
+    Evidence(u32),
+    /// An index among the term's distinct free cells.
+    Free(usize),
+}
+
+pub struct Terms<'a> {
+    pub cells: &'a Cells,
+    catalog: &'a Catalog,
+    pub potentials: Vec<Potential>,
+    pub blocks: Vec<Vec<u32>>,
+    /// Of the factor being grounded: its name, its potentials by content, and its tables under evidence.
+    factor: Arc<str>,
+    known: HashMap<u128, u32>,
+    conditioned: HashMap<(u32, Vec<Axis>), Tabulated>,
+    /// For each potential, whether it holds NaN or plus infinity.
+    invalid: Vec<bool>,
+}
+
+impl<'a> Terms<'a> {
+    pub fn new(cells: &'a Cells, catalog: &'a Catalog) -> Self {
+        let (potentials, factor, known, conditioned, invalid) = Default::default();
+        Terms { cells, catalog, potentials, blocks: vec![Vec::new()], factor, known, conditioned, invalid }
+    }
+
+    pub fn begin_factor(&mut self, name: &str) {
+        self.factor = name.into();
+        self.known.clear();
+        self.conditioned.clear();
+    }
+
+    pub fn tabulate(&mut self, kind: Kind, shape: &[u32], weights: &[f64]) -> Tabulated {
+        if weights.iter().all(|weight| weight.is_finite() && *weight == weights[0]) {
+            return Tabulated::Flat;
+        }
+        Tabulated::Potential(self.intern_table(kind, shape, weights))
+    }
+
+    /// Applies a table to cells, which may hold evidence or repeat.
+    #[inline]
+    pub fn add_table(&mut self, table: Tabulated, cells: &[u32]) -> Result<()> {
+        let Tabulated::Potential(number) = table else { return Ok(()) };
+        if self.cells.are_free_and_distinct(cells) {
+            return self.push(number, cells, cells);
+        }
+        let (axes, free) = tie_axes(self.cells, cells);
+        let key = (number, axes);
+        let conditioned = self.conditioned.get(&key).copied().unwrap_or_else(|| {
+            let Form::Table(kind, table) = &self.potentials[number as usize].form else {
+                unreachable!("it was tabulated")
+            };
+            let (shape, entries) = condition(table.shape(), &key.1);
+            let kind = if key.1[0] == Axis::Free(0) { *kind } else { Kind::Table };
+            let weights: Vec<f64> = entries.into_iter().map(|entry| table.log_weights()[entry]).collect();
+            let conditioned = self.tabulate(kind, &shape, &weights);
+            self.conditioned.insert(key, conditioned);
+            conditioned
+        });
+        if let Tabulated::Potential(number) = conditioned { self.push(number, &free, cells) } else { Ok(()) }
+    }
+
+    /// Applies a symmetric table to every pair of the cells, which are in order.
+    pub fn add_tally(&mut self, size: usize, weights: &[f64], cells: &[u32]) -> Result<()> {
+        let (free, observed): (Vec<u32>, Vec<u32>) = cells.iter().partition(|&&cell| self.cells.is_free(cell));
+        // Members with evidence pull on each free member, and on each other.
+        let mut pull = vec![0.0_f64; size];
+        for (count, &cell) in observed.iter().enumerate() {
+            let value = self.cells.evidence(cell).expect("not free") as usize;
+            if !pull[value].is_finite() {
+                let clashes = |other: &&u32| {
+                    self.cells
+                        .evidence(**other)
+                        .is_some_and(|other| !weights[value * size + other as usize].is_finite())
+                };
+                return self.add_constant(
+                    pull[value],
+                    &observed[..count].iter().filter(clashes).copied().chain([cell]).collect::<Vec<_>>(),
+                );
+            }
+            pull.iter_mut().zip(&weights[value * size..]).for_each(|(pull, weight)| *pull += weight);
+        }
+        let pull = self.tabulate(Kind::Table, &[size as u32], &pull);
+        free.iter().try_for_each(|&cell| self.add_table(pull, &[cell]))?;
+        if free.len() < 2 || weights.iter().all(|weight| weight.is_finite() && *weight == weights[0]) {
+            return Ok(());
+        }
+        let number = self.intern_table(Kind::Tally, &[size as u32; 2], weights);
+        self.push(number, &free, &free)
+    }
+
+    /// `weights` are by how many of the members a cluster holds.
+    pub fn add_census(&mut self, weights: &[f64], members: &[u32]) -> Result<()> {
+        match self.tabulate(Kind::Census, &[weights.len() as u32], weights) {
+            Tabulated::Potential(number) => self.push(number, members, members),
+            Tabulated::Flat => Ok(()),
+        }
+    }
+
+    /// What a cluster column says by itself: its blocks, and its evidence.
+    pub fn add_partitions(&mut self, column: ColumnId, blocks: &Blocks) -> Result<()> {
+        self.begin_factor(EVIDENCE);
+        let (cell, mut members) = (self.cells.numbering(column), Vec::new());
+        for (block, rows) in blocks.rows.iter().enumerate() {
+            let links = blocks.links.as_ref().map(|links| &links[block]);
+            let mut hasher = Xxh3::with_seed(u64::MAX - u64::from(links.is_some()));
+            links.into_iter().flatten().flatten().for_each(|position| hasher.update(&position.to_le_bytes()));
+            let number = self.intern(hasher.digest128(), false, || Form::Partition(links.cloned()));
+            members.extend(rows.iter().map(|&row| cell(row)));
+            self.push(number, &members, &members)?;
+            members.clear();
+        }
+        let together = self.tabulate(Kind::Pair, &[2], &[f64::NEG_INFINITY, 0.0]);
+        blocks.evidence.iter().try_for_each(|pair| self.add_table(together, &pair.map(&cell)))
+    }
+
+    pub fn add_residue(&mut self, residue: Residue, cells: &[u32]) -> Result<()> {
+        let number = self.intern(residue.fingerprint().into(), false, || Form::Residue(Box::new(residue)));
+        self.push(number, cells, cells)
+    }
+
+    /// A weight that every world has. It matters only if it forbids them all, or is no number.
+    pub fn add_constant(&self, weight: f64, cells: &[u32]) -> Result<()> {
+        if weight.is_finite() {
+            return Ok(());
+        }
+        let cells = describe_cells(self.catalog, cells.iter().map(|&cell| self.cells.name(cell)));
+        let place = if cells.is_empty() { cells } else { format!(" at {cells}") };
+        if weight == f64::NEG_INFINITY {
+            return Err(no_possible_world(&[&self.factor], &place));
+        }
+        let message = format!("factor \"{}\" gives the weight {weight}{place}", self.factor);
+        Err(Code::NUMERIC_VALUE_OUT_OF_RANGE
+            .error(message)
+            .with_hint("A weight is a number, or minus infinity to forbid a world."))
+    }
+
+    fn intern_table(&mut self, kind: Kind, shape: &[u32], weights: &[f64]) -> u32 {
+        let mut hasher = Xxh3::with_seed(kind as u64);
+        shape.iter().for_each(|size| hasher.update(&size.to_le_bytes()));
+        weights.iter().for_each(|weight| hasher.update(&weight.to_le_bytes()));
+        let invalid = weights.iter().any(|&weight| weight.is_nan() || weight == f64::INFINITY);
+        self.intern(hasher.digest128(), invalid, || Form::Table(kind, Table::new(shape.to_vec(), weights.to_vec())))
+    }
+
+    fn intern(&mut self, fingerprint: u128, invalid: bool, form: impl FnOnce() -> Form) -> u32 {
+        *self.known.entry(fingerprint).or_insert_with(|| {
+            self.potentials.push(Potential { factor: self.factor.clone(), fingerprint, form: form() });
+            self.invalid.push(invalid);
+            self.potentials.len() as u32 - 1
+        })
+    }
+
+    /// `named` are the cells to name if the term is at fault.
+    #[inline]
+    fn push(&mut self, number: u32, free: &[u32], named: &[u32]) -> Result<()> {
+        let potential = &self.potentials[number as usize];
+        if (self.invalid[number as usize] || free.is_empty())
+            && let Form::Table(_, table) = &potential.form
+        {
+            let worst = table.log_weights().iter().find(|weight| weight.is_nan() || **weight == f64::INFINITY);
+            return self.add_constant(*worst.unwrap_or(&table.log_weights()[0]), named);
+        }
+        if self.blocks.last().is_some_and(|block| block.len() + 2 + free.len() > BLOCK_WORDS) {
+            self.blocks.push(Vec::with_capacity(BLOCK_WORDS));
+        }
+        potential.write(number, free.iter().copied(), self.blocks.last_mut().expect("there is always one"));
+        Ok(())
+    }
+}
+
+/// What each axis of a table over `scope` is tied to, and the distinct free cells. Two members share the first axis.
+pub fn tie_axes(cells: &Cells, scope: &[u32]) -> (Vec<Axis>, Vec<u32>) {
+    if let &[a, b, ref others @ ..] = scope
+        && let Some(block) = cells.block(a)
+    {
+        let (axes, free) = tie_axes(cells, others);
+        if a == b || cells.block(b) != Some(block) {
+            return ([vec![Axis::Evidence((a == b).into())], axes].concat(), free);
+        }
+        let shifted = axes.into_iter().map(|axis| if let Axis::Free(at) = axis { Axis::Free(at + 1) } else { axis });
+        return ([Axis::Free(0)].into_iter().chain(shifted).collect(), [vec![a, b], free].concat());
+    }
+    let mut free = Vec::new();
+    let axis = |&cell: &u32| match cells.evidence(cell) {
+        Some(value) => Axis::Evidence(value),
+        None => Axis::Free(free.iter().position(|&seen| seen == cell).unwrap_or_else(|| {
+            free.push(cell);
+            free.len() - 1
+        })),
+    };
+    (scope.iter().map(axis).collect(), free)
+}
+
+/// The shape of a table over its distinct free cells, and the old place of each of its entries.
+pub fn condition(sizes: &[u32], axes: &[Axis]) -> (Vec<u32>, Vec<usize>) {
+    let free = axes.iter().map(|axis| if let Axis::Free(at) = axis { at + 1 } else { 0 }).max().unwrap_or(0);
+    let (mut shape, mut strides, mut offset, mut stride) = (vec![0; free], vec![0; free], 0, 1);
+    for (axis, &size) in axes.iter().zip(sizes).rev() {
+        match *axis {
+            Axis::Evidence(value) => offset += value as usize * stride,
+            Axis::Free(cell) => (shape[cell], strides[cell]) = (size, strides[cell] + stride),
+        }
+        stride *= size as usize;
+    }
+    let entries = shape.iter().zip(strides).fold(vec![offset], |entries, (&size, stride)| {
+        entries.iter().flat_map(|entry| (0..size as usize).map(move |value| entry + value * stride)).collect()
+    });
+    (shape, entries)
+}
+
+/// How a message names some factors.
+pub fn describe_factors(factors: &[&str]) -> String {
+    let name = |factor: &&str| match *factor {
+        GIVEN => "the GIVEN condition".into(),
+        EVIDENCE => "the evidence".into(),
+        _ => format!("\"{factor}\""),
+    };
+    factors.iter().map(name).collect::<Vec<String>>().join(" and ")
+}
+
+pub fn no_possible_world(factors: &[&str], place: &str) -> Error {
+    let error =
+        Code::CHECK_VIOLATION.error(format!("no possible world satisfies {}{place}", describe_factors(factors)));
+    error.with_hint("Evidence, assertions, ALONG and weights of minus infinity must leave at least one world.")
+}

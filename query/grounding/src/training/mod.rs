@@ -1,0 +1,148 @@
+//! The graph that `TRAIN` fits: the learned factors that read its columns as features, and all others as they are.
+
+mod family;
+mod leaks;
+mod tables;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::ScalarValue;
+use itertools::Itertools;
+use marginalia_dialect::Query;
+use marginalia_planner::{Parameters, Planner};
+use marginalia_sampler::Failure;
+use marginalia_sampler::learn::Problem;
+use marginalia_schema::{Catalog, Factor, FactorKind};
+use marginalia_base::{Code, Error, Progress, Result};
+
+use self::family::Family;
+use crate::cells::Cells;
+use crate::conjunctive::connected;
+use crate::model::Planned;
+use crate::terms::{self, describe_factors};
+use crate::{ColumnId, Grounder, Model, Region, describe_cells, factor_query, refuse_unlinked};
+
+/// A column to train, and a query whose one column is its true value.
+pub struct Target {
+    pub column: ColumnId,
+    pub query: Query,
+}
+
+pub struct Training<'a> {
+    pub problem: Problem,
+    catalog: &'a Catalog,
+    /// They are the problem's variables.
+    cells: Cells,
+    families: Vec<Family>,
+    /// Where the terms of each given factor end, and its name.
+    given: Vec<(usize, String)>,
+}
+
+impl<'a> Training<'a> {
+    /// The grounder's catalog holds only the rows to train on, without evidence in the targets' columns. `labelled` is
+    /// the same with the true values as evidence.
+    pub fn new(
+        grounder: Grounder<'a>,
+        labelled: &Catalog,
+        targets: &[Target],
+        parameters: &[ScalarValue],
+    ) -> Result<Self> {
+        let Grounder { executor, catalog, control, .. } = grounder;
+        let plan = |(name, factor): (&String, &Arc<Factor>)| {
+            let plan = factor_query(&Planner::new(executor, catalog, Parameters::Values(&[])), factor);
+            let plan = plan.and_then(|plan| executor.optimize(plan)).map_err(|error| Planned::blamed(name, error))?;
+            Ok(Planned { name: name.clone(), plan, untrained: false })
+        };
+        let factors: Vec<Planned> = catalog.factors.iter().map(plan).collect::<Result<_>>()?;
+        let columns: BTreeSet<ColumnId> = targets.iter().map(|target| target.column).collect();
+        let direct = factors.iter().filter(|factor| !factor.columns().is_disjoint(&columns)).collect_vec();
+        let is_learned = |factor: &&Planned| matches!(catalog.factors[&factor.name].kind, FactorKind::Learned { .. });
+        let learned = direct.iter().copied().filter(is_learned).collect_vec();
+        if learned.is_empty() {
+            let error = Code::OBJECT_NOT_IN_PREREQUISITE_STATE
+                .error("no learned factor reads the column, so there is nothing to train");
+            return Err(error.with_hint("Declare one with CREATE LEARNED FACTOR or CREATE MODEL."));
+        }
+        for target in targets {
+            let planner = Planner::new(executor, catalog, Parameters::Values(parameters));
+            leaks::refuse(&planner.answer(&target.query.body)?.0, &direct)?;
+        }
+
+        let linked = connected(columns.clone(), &factors.iter().map(Planned::columns).collect_vec());
+        for (id, table, column) in ColumnId::all(catalog).filter(|(id, ..)| linked.contains(id)) {
+            refuse_unlinked(catalog, table, column)?;
+            if table.columns[column].cluster && !columns.contains(&id) {
+                let (table, column) = (&table.name, &table.columns[column].name);
+                let message =
+                    format!("factors tie the columns to {table}.{column}, whose true clusters are needed too");
+                let hint = "Train them together: TRAIN a SET entity = truth, b SET label = truth.";
+                return Err(Code::OBJECT_NOT_IN_PREREQUISITE_STATE.error(message).with_hint(hint));
+            }
+        }
+
+        let cells = Cells::new(&grounder, &Region::everything())?;
+        let truth = Cells::new(&Grounder { catalog: labelled, ..grounder }, &Region::everything())?;
+        let (mut sizes, mut values) = (vec![1; cells.len()], vec![None; cells.len()]);
+        for (cell, run) in cells.free() {
+            (sizes[cell as usize], values[cell as usize]) = (run.size.max(1), truth.evidence(cell));
+        }
+        for (column, blocks) in &truth.clusters {
+            let alone = blocks.rows.iter().flatten().map(|&row| [row, row]);
+            let cell = cells.numbering(*column);
+            alone
+                .chain(blocks.evidence.iter().copied())
+                .for_each(|[row, first]| values[cell(row) as usize] = Some(first));
+        }
+        let mut training =
+            Training { problem: Problem::new(sizes, values), catalog, cells, families: Vec::new(), given: Vec::new() };
+        let is_given = |factor: &&Planned| {
+            !factor.columns().is_disjoint(&linked) && !learned.iter().any(|own| own.name == factor.name)
+        };
+        let given =
+            factors.iter().filter(is_given).map(|factor| (factor.name.clone(), catalog.factors[&factor.name].clone()));
+        let given = Catalog { factors: given.collect(), ..catalog.clone() };
+        training.cells.clusters.retain(|(column, _)| linked.contains(column));
+        training.add_given(Grounder { catalog: &given, ..grounder })?;
+        for (done, factor) in learned.iter().enumerate() {
+            control.progress(Progress { task: "finding features", done: done as u64, total: learned.len() as u64 });
+            let family = Family::ground(factor, &grounder, &training.cells, &mut training.problem);
+            training.families.push(family.map_err(|error| Planned::blamed(&factor.name, error))?);
+        }
+        Ok(training)
+    }
+
+    fn add_given(&mut self, grounder: Grounder) -> Result<()> {
+        let model = Model::new(grounder, None)?;
+        let grounded = model.terms(&Region::everything(), &self.cells)?;
+        let all = grounded.blocks.iter().flat_map(|block| terms::read(block, &grounded.potentials));
+        let all = all.map(|(number, cells)| (&grounded.potentials[number as usize], cells));
+        for (name, terms) in &all.chunk_by(|(potential, _)| &potential.factor) {
+            self.problem.add_given(terms.map(|(potential, cells)| potential.applied(cells)));
+            self.given.push((self.problem.term_count(), name.to_string()));
+        }
+        Ok(())
+    }
+
+    /// For each factor that was trained, its name and the columns of its table of weights.
+    pub fn tables(self, weights: &[f32]) -> Result<Vec<(String, Vec<ArrayRef>)>> {
+        self.families.into_iter().map(|family| Ok((family.name.clone(), family.rows(weights)?))).collect()
+    }
+
+    /// The sampler's failure, in the user's terms.
+    pub fn explain(&self, failure: &Failure) -> Error {
+        let (Failure::Impossible { variables, factors } | Failure::NotFound { variables, factors }) = failure else {
+            return Code::QUERY_CANCELED.error("training was stopped");
+        };
+        let name = |&term: &usize| Some(self.given.iter().find(|(end, _)| term < *end)?.1.as_str());
+        let names = factors.iter().filter_map(name).sorted().dedup().collect_vec();
+        let cells = describe_cells(self.catalog, variables.iter().map(|&cell| self.cells.name(cell)));
+        let verdict =
+            if matches!(failure, Failure::Impossible { .. }) { "there is no world" } else { "no world was found" };
+        let message = format!("{verdict} in which the true values satisfy {} at {cells}", describe_factors(&names));
+        Code::CHECK_VIOLATION
+            .error(message)
+            .with_hint("Correct those rows, give them a NULL target, or leave them out with WHERE.")
+    }
+}

@@ -1,0 +1,177 @@
+//! The features of each signature's table, from the tail of a conjunctive factor.
+//!
+//! In `SELECT lower(string), label FROM token`, each column reads either the signature or the cells, and no condition
+//! reads both. The tail then falls into two small queries, one for each side, and its rows are their product.
+
+use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::datatypes::UInt32Type;
+use datafusion::logical_expr::Expr;
+use itertools::Itertools;
+use marginalia_sampler::learn::Features;
+use marginalia_base::Result;
+use marginalia_algebra::take_columns;
+
+use super::family::{Family, Keys};
+use crate::Grounder;
+use crate::conjunctive::{Conjunctive, Skeleton, Split};
+
+/// A row of a tail.
+#[derive(Clone, Copy)]
+struct Row {
+    signature: u32,
+    entry: u32,
+    key: u32,
+    scale: f32,
+}
+
+pub struct Tables {
+    /// The skeleton's signatures, renumbered in the order of their use.
+    numbers: Vec<u32>,
+    /// By signature, and where each signature's begin.
+    rows: Vec<Row>,
+    starts: Vec<usize>,
+    /// What each row stands for: features counted from its entry, and from the first weight of its key.
+    pattern: Vec<Features>,
+    first_weight: u32,
+    width: u32,
+    features: Vec<Features>,
+}
+
+impl Tables {
+    /// Joins give their rows in any order. Numbering by the order of `used` makes training repeatable.
+    /// A query that is `alone` in its family may choose the layout of the weights.
+    pub fn new(
+        split: &Split,
+        skeleton: &Skeleton,
+        used: impl Iterator<Item = u32>,
+        alone: bool,
+        family: &mut Family,
+        grounder: &Grounder,
+    ) -> Result<Tables> {
+        let (mut numbers, mut order) = (vec![u32::MAX; skeleton.signature_count], Vec::new());
+        for signature in used {
+            if numbers[signature as usize] == u32::MAX {
+                numbers[signature as usize] = order.len() as u32;
+                order.push(signature);
+            }
+        }
+        let count = order.len();
+        let signatures = take_columns(&skeleton.signatures, order)?;
+        let volume: usize = split.shape().iter().map(|&size| size as usize).product();
+        grounder.within_limit(count.saturating_mul(volume))?;
+
+        let reads = |expression: &Expr, cells: bool| {
+            expression
+                .column_refs()
+                .into_iter()
+                .any(|column| split.variables.iter().any(|variable| variable.column == *column) == cells)
+        };
+        let is_mixed = |expression: &Expr| reads(expression, true) && reads(expression, false);
+        let (mut keyed, mut pattern) = (split.clone(), vec![Features { entry: 0, weight: 0, length: 1, scale: 1.0 }]);
+        if alone && family.keys.len() == 0 && !split.tail_conditions.iter().chain(&split.query.outputs).any(is_mixed) {
+            let [keys, mut values] = [false, true].map(|cells| {
+                let is_its = |column: &usize| reads(&split.query.outputs[*column], true) == cells;
+                Keys::new(
+                    family.keys.columns.iter().copied().filter(is_its).collect(),
+                    family.keys.times.filter(is_its),
+                    &family.types,
+                )
+            });
+            let mut valued = Split { leaves: (0..split.query.leaves.len()).collect(), ..split.clone() };
+            (valued.tail_conditions, keyed.tail_conditions) =
+                split.tail_conditions.iter().cloned().partition(|condition| reads(condition, true));
+            keyed.variables.clear();
+            let rows = run(&valued, &[], 1, &mut values, grounder)?;
+            pattern = joined(rows.into_iter().map(|row| Features {
+                entry: row.entry,
+                weight: row.key,
+                length: 1,
+                scale: row.scale,
+            }));
+            (family.keys, family.values) = (keys, Some(values));
+        }
+        let rows = run(&keyed, &signatures, count, &mut family.keys, grounder)?;
+        grounder.within_limit(
+            rows.len().saturating_mul(pattern.len()).max(family.keys.len().saturating_mul(family.width())),
+        )?;
+        let mut starts = vec![0; count + 1];
+        rows.iter().for_each(|row| starts[row.signature as usize + 1] += 1);
+        (0..count).for_each(|signature| starts[signature + 1] += starts[signature]);
+        let (first_weight, width) = (family.weights.start as u32, family.width() as u32);
+        Ok(Tables { numbers, rows, starts, pattern, first_weight, width, features: Vec::new() })
+    }
+
+    pub fn features(&mut self, signature: u32) -> &[Features] {
+        let number = self.numbers[signature as usize] as usize;
+        self.features.clear();
+        for row in &self.rows[self.starts[number]..self.starts[number + 1]] {
+            self.features.extend(self.pattern.iter().map(|part| Features {
+                entry: row.entry + part.entry,
+                weight: self.first_weight + row.key * self.width + part.weight,
+                length: part.length,
+                scale: row.scale * part.scale,
+            }));
+        }
+        &self.features
+    }
+}
+
+/// The tail's rows for some of the factor's columns, by signature and entry.
+fn run(split: &Split, signatures: &[ArrayRef], count: usize, keys: &mut Keys, grounder: &Grounder) -> Result<Vec<Row>> {
+    let outputs = keys.columns.iter().chain(&keys.times).map(|&column| split.query.outputs[column].clone()).collect();
+    let query = Conjunctive { outputs, ..split.query.clone() };
+    let plan = grounder.executor.optimize(Split { query: &query, ..split.clone() }.tail(signatures, count)?)?;
+    let (shape, mut rows) = (split.shape(), Vec::new());
+    for batch in grounder.executor.run(&plan, grounder.control)? {
+        let batch = batch?;
+        let (numbers, outputs) = batch.columns().split_at(1 + shape.len());
+        let numbers = numbers.iter().map(|column| column.as_primitive::<UInt32Type>().values()).collect_vec();
+        for (row, (key, scale)) in
+            keys.number(outputs, batch.num_rows())?.enumerate().filter(|(_, (_, scale))| *scale != 0.0)
+        {
+            let entry = shape.iter().zip(&numbers[1..]).fold(0, |entry, (size, values)| entry * size + values[row]);
+            rows.push(Row { signature: numbers[0][row], entry, key, scale });
+        }
+        grounder.within_limit(rows.len())?;
+    }
+    rows.sort_by_key(|row| (row.signature, row.entry));
+    Ok(rows)
+}
+
+/// The features of a table made of these entries of another, in an order that depends only on their content.
+pub fn select(features: &[Features], entries: &[usize]) -> Vec<Features> {
+    combine(features, (0..).zip(entries).map(|(entry, &old)| (entry, old, 1.0)))
+}
+
+/// The features of a census of up to `most`, given the entries of a table that each count adds, and how often.
+pub fn by_count(features: &[Features], most: usize, entries: impl Fn(usize) -> Vec<(usize, f64)>) -> Vec<Features> {
+    let parts = |count: usize| entries(count).into_iter().map(move |(old, times)| (count as u32, old, times as f32));
+    combine(features, (0..=most).flat_map(parts))
+}
+
+/// Each part adds to an entry of the new table some multiple of an entry of the old.
+fn combine(features: &[Features], parts: impl Iterator<Item = (u32, usize, f32)>) -> Vec<Features> {
+    let singles =
+        features.iter().flat_map(|run| (0..run.length).map(move |at| (run.entry + at, run.weight + at, run.scale)));
+    let singles = singles.sorted_by_key(|&(entry, weight, scale)| (entry, weight, scale.to_bits())).collect_vec();
+    joined(parts.flat_map(|(entry, old, times)| {
+        let own = singles[singles.partition_point(|single| (single.0 as usize) < old)..].iter();
+        own.take_while(move |single| single.0 as usize == old).map(move |&(_, weight, scale)| Features {
+            entry,
+            weight,
+            length: 1,
+            scale: times * scale,
+        })
+    }))
+}
+
+/// Merges runs that follow on from each other.
+fn joined(runs: impl Iterator<Item = Features>) -> Vec<Features> {
+    let merged = runs.coalesce(|a, b| {
+        match (a.entry + a.length, a.weight + a.length, a.scale) == (b.entry, b.weight, b.scale) {
+            true => Ok(Features { length: a.length + b.length, ..a }),
+            false => Err((a, b)),
+        }
+    });
+    merged.collect()
+}

@@ -1,0 +1,57 @@
+//! What a query returns.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use marginalia_base::Result;
+
+pub struct Rows {
+    pub schema: SchemaRef,
+    /// `None` if the query read no probability.
+    pub sampling: Option<Sampling>,
+    batches: Box<dyn Iterator<Item = Result<RecordBatch>> + Send>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sampling {
+    pub worlds: u64,
+    pub converged: bool,
+}
+
+impl Rows {
+    pub fn new(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
+        Rows::streamed(schema, batches.into_iter().map(Ok))
+    }
+
+    pub(crate) fn streamed(
+        schema: SchemaRef,
+        batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
+    ) -> Self {
+        Rows { schema, sampling: None, batches: Box::new(batches) }
+    }
+}
+
+impl Iterator for Rows {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.batches.next()
+    }
+}
+
+/// A finished result that many readers share.
+#[derive(Debug)]
+pub struct Answer {
+    pub rows: RecordBatch,
+    pub sampling: Option<Sampling>,
+    /// No other answer of this process has it.
+    pub version: u64,
+}
+
+impl Answer {
+    pub fn new(rows: RecordBatch, sampling: Option<Sampling>) -> Self {
+        static VERSIONS: AtomicU64 = AtomicU64::new(1);
+        Answer { rows, sampling, version: VERSIONS.fetch_add(1, Ordering::Relaxed) }
+    }
+}

@@ -1,0 +1,193 @@
+//! DataFusion, as the rest of the engine uses it: optimise a plan, compile an expression, run a plan of certain tables.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
+use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::prelude::SessionConfig;
+use futures::StreamExt;
+use marginalia_base::{Control, Result};
+use marginalia_schema::UTC;
+use marginalia_algebra::Expression;
+use tokio::runtime::{Builder, Runtime};
+
+use crate::rewrite::{arithmetic, null_safe_joins, repeated_matches};
+use crate::{from_datafusion, tables};
+
+/// Below this many input rows, splitting a plan among threads costs more than it saves.
+const PARALLEL_ROWS: usize = 100_000;
+const CANCEL_INTERVAL: Duration = Duration::from_millis(20);
+/// Plans and expressions are walked recursively, as deep as the limit on nesting.
+pub const STACK_BYTES: usize = 64 << 20;
+
+/// Apart from the runtime that serves sockets, so that no query holds up a health check.
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    let runtime =
+        Builder::new_multi_thread().thread_name("datafusion").thread_stack_size(STACK_BYTES).enable_time().build();
+    runtime.expect("threads can be started")
+});
+
+pub struct Executor {
+    serial: SessionState,
+    parallel: SessionState,
+    task: Arc<TaskContext>,
+    memory_bytes: usize,
+}
+
+impl Executor {
+    /// All running queries share `memory_bytes`. Nothing spills to disk.
+    pub fn new(memory_bytes: usize) -> Self {
+        let mut config = SessionConfig::new();
+        let options = config.options_mut();
+        options.execution.time_zone = Some(UTC.into());
+        options.sql_parser.collect_spans = true;
+        options.sql_parser.enable_subquery_sort_elimination = false;
+        options.optimizer.enable_dynamic_filter_pushdown = false;
+        options.optimizer.enable_join_dynamic_filter_pushdown = false;
+        options.optimizer.enable_topk_dynamic_filter_pushdown = false;
+        options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+        options.optimizer.enable_leaf_expression_pushdown = false;
+        let environment = RuntimeEnvBuilder::new()
+            .with_memory_limit(memory_bytes, 1.0)
+            .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled))
+            .build_arc()
+            .expect("it opens no file");
+        let state = |config| {
+            let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(environment.clone());
+            let mut builder = builder.with_default_features();
+            builder.expr_planners().get_or_insert_default().insert(0, Arc::new(arithmetic::ExactLiterals));
+            builder.build()
+        };
+        let (serial, parallel) = (state(config.clone().with_target_partitions(1)), state(config));
+        Executor { task: parallel.task_ctx(), serial, parallel, memory_bytes }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_bytes
+    }
+
+    pub(crate) fn state(&self) -> &SessionState {
+        &self.serial
+    }
+
+    /// DataFusion's rewrites hold within each world, so they serve plans that read uncertain columns too.
+    pub fn optimize(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let options = self.serial.config_options();
+        let optimized = || {
+            let plan =
+                arithmetic::check_overflow(self.serial.analyzer().execute_and_check(plan, options, |_, _| {})?)?;
+            // Each plan has its own `now()`, and numbers its aliases from one.
+            let mut context = self.serial.clone();
+            context.mark_start_execution();
+            null_safe_joins::around(plan, |plan| self.serial.optimizer().optimize(plan, &context, |_, _| {}))
+        };
+        optimized().map_err(from_datafusion)
+    }
+
+    /// Starts an optimised plan that reads no uncertain column.
+    pub fn run(&self, plan: &LogicalPlan, control: &Control) -> Result<Batches> {
+        self.start(self.physical(plan)?, control)
+    }
+
+    pub fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+        // A plan that only filters and projects stays on one thread, which keeps its rows in their stored order.
+        let heavy = |plan: &LogicalPlan| {
+            Ok(matches!(
+                plan,
+                LogicalPlan::Join(_) | LogicalPlan::Aggregate(_) | LogicalPlan::Sort(_) | LogicalPlan::Window(_)
+            ))
+        };
+        let rows: usize = tables::stored_scans(plan).iter().map(|(_, stored)| stored.row_estimate()).sum();
+        let state =
+            if rows >= PARALLEL_ROWS && plan.exists(heavy).unwrap_or(false) { &self.parallel } else { &self.serial };
+        // These mend DataFusion's own operators, so plans that are lowered to ours never see them.
+        let mend = |plan| repeated_matches::drop(plan)?.transform_data(arithmetic::check_sums);
+        let plan = plan.clone().transform_up(mend).map_err(from_datafusion)?.data;
+        RUNTIME.block_on(DefaultPhysicalPlanner::default().create_physical_plan(&plan, state)).map_err(from_datafusion)
+    }
+
+    pub fn start(&self, plan: Arc<dyn ExecutionPlan>, control: &Control) -> Result<Batches> {
+        let _runtime = RUNTIME.enter();
+        let stream = execute_stream(plan, self.task.clone()).map_err(from_datafusion)?;
+        Ok(Batches { stream, control: control.clone() })
+    }
+}
+
+/// A running plan. Dropping it stops the plan.
+pub struct Batches {
+    stream: SendableRecordBatchStream,
+    control: Control,
+}
+
+/// All the batches, unless they outgrow a limit.
+pub fn collect_within(
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+    most_bytes: usize,
+) -> Result<Vec<RecordBatch>> {
+    let mut bytes = 0;
+    let counted = batches.map(|batch| {
+        // Counting buffers would charge each batch for all the text that it shares with its table.
+        bytes += batch.as_ref().map_or(0, |batch| 1024 + batch.num_rows() * batch.num_columns() * 8);
+        if bytes > most_bytes { Err(crate::error::out_of_memory()) } else { batch }
+    });
+    counted.collect()
+}
+
+impl Iterator for Batches {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        RUNTIME.block_on(async {
+            loop {
+                if let Err(stopped) = self.control.check() {
+                    return Some(Err(stopped));
+                }
+                if let Ok(next) = tokio::time::timeout(CANCEL_INTERVAL, self.stream.next()).await {
+                    return next.map(|batch| batch.map_err(from_datafusion));
+                }
+            }
+        })
+    }
+}
+
+pub(crate) fn physical_expression(expression: &Expr, input: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
+    create_physical_expr(expression, input, &ExecutionProps::new(), &Default::default()).map_err(from_datafusion)
+}
+
+/// An expression whose types were coerced, over columns in the order of `input`.
+pub fn compile(expression: &Expr, input: &DFSchema) -> Result<Expression> {
+    let physical = physical_expression(expression, input)?;
+    let data_type = expression.get_type(input).map_err(from_datafusion)?;
+    let schema = nullable(input.as_arrow());
+    Ok(Arc::new(move |columns, rows| {
+        let value = physical.evaluate(&batch(&schema, columns.to_vec(), rows)?);
+        Ok(cast(&value.and_then(|value| value.into_array(rows)).map_err(from_datafusion)?, &data_type)?)
+    }))
+}
+
+pub fn nullable(schema: &Schema) -> SchemaRef {
+    Arc::new(Schema::new(
+        schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true)).collect::<Vec<_>>(),
+    ))
+}
+
+/// A batch that may have no columns.
+pub fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
+}

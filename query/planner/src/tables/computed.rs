@@ -1,0 +1,94 @@
+//! Ordinary tables whose rows come from sampling. A plan is made with their schemas, and run once they are filled.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{MemTable, Session, TableProvider};
+use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::{ScalarValue, internal_err};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use marginalia_base::Result;
+
+use super::Stored;
+use crate::{from_datafusion, to_datafusion};
+
+#[derive(Debug)]
+pub struct Computed {
+    pub schema: SchemaRef,
+    pub computation: Computation,
+}
+
+#[derive(Debug)]
+pub enum Computation {
+    Answer(Summation),
+    MaterializedView(String),
+    CurrentWorld(Stored),
+    LikeliestWorld(Stored),
+    Marginals(Stored, usize),
+    Why(Stored, usize, Vec<ScalarValue>),
+    Diagnostics,
+}
+
+/// Where worlds are summed out. Being a table, it is crossed by no filter, limit or pruning of columns.
+///
+/// The plan gives `keys` columns and then, for each statistic, its argument and the value that stands in for that in
+/// a world without the group. The answer has the keys, the statistics, the probability and its standard error.
+#[derive(Debug)]
+pub struct Summation {
+    pub plan: LogicalPlan,
+    pub keys: usize,
+    pub statistics: Vec<Statistic>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Statistic {
+    Expected,
+    Credible(f64),
+}
+
+/// Replaces each computed table by the rows that `compute` gives for it. It may leave out rows that fail the filters.
+pub fn fill_computed(
+    plan: LogicalPlan,
+    mut compute: impl FnMut(&Arc<Computed>, &[Expr]) -> Result<Vec<RecordBatch>>,
+) -> Result<LogicalPlan> {
+    let filled = plan.transform_up_with_subqueries(|plan| {
+        let LogicalPlan::TableScan(scan) = &plan else { return Ok(Transformed::no(plan)) };
+        let Some(computed) = super::provider::<Computed>(scan) else { return Ok(Transformed::no(plan)) };
+        let rows = compute(&computed, &scan.filters).map_err(to_datafusion)?;
+        let source = provider_as_source(Arc::new(MemTable::try_new(computed.schema.clone(), vec![rows])?));
+        Ok(Transformed::yes(LogicalPlan::TableScan(TableScan { source, filters: Vec::new(), ..scan.clone() })))
+    });
+    filled.data().map_err(from_datafusion)
+}
+
+#[async_trait]
+impl TableProvider for Computed {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> datafusion::common::Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        _: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        internal_err!("a computed table was scanned before it was filled")
+    }
+}

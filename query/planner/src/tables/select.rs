@@ -1,0 +1,140 @@
+//! Finding a table's rows by their certain columns, skipping segments by their bounds.
+
+use std::collections::HashSet;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_null_array};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::{interleave, prep_null_mask_filter, sort};
+use datafusion::catalog::TableProvider;
+use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::{Column, DFSchema, ScalarValue};
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, lit};
+use datafusion::physical_optimizer::pruning::PruningPredicate;
+use marginalia_base::Result;
+use rayon::prelude::*;
+
+use super::{RowSet, Stored};
+use crate::executor::physical_expression;
+use crate::{compile, from_datafusion};
+
+/// With fewer segments, reading them is quicker than deciding not to.
+const SEGMENTS_WORTH_PRUNING: usize = 8;
+
+impl Stored {
+    /// The live rows for which all the conditions hold. They read certain columns only.
+    pub fn select(&self, conditions: &[Expr]) -> Result<RowSet> {
+        let candidates = self.candidates(conditions)?;
+        let Some((condition, columns, schema)) = self.narrowed(conditions)? else { return Ok(candidates) };
+        let condition = compile(&condition, &schema)?;
+        let select = |(segment, rows): (usize, &BooleanBuffer)| {
+            // A deleted row must not even be looked at: it could fail a cast or a division.
+            let (values, count) = self.read(segment, rows, &columns)?;
+            let holds = condition(&values, count)?;
+            let holds = if holds.null_count() > 0 {
+                prep_null_mask_filter(holds.as_boolean())
+            } else {
+                holds.as_boolean().clone()
+            };
+            if count == self.table.segments()[segment].len() {
+                return Ok((segment, holds.values().clone()));
+            }
+            let mut holds = holds.values().iter();
+            Ok((segment, rows.iter().map(|candidate| candidate && holds.next() == Some(true)).collect()))
+        };
+        let selected = candidates.segments().collect::<Vec<_>>().into_par_iter().with_min_len(16).map(select);
+        Ok(selected.collect::<Result<Vec<_>>>()?.into_iter().collect())
+    }
+
+    /// The live rows of the segments whose bounds do not rule the conditions out.
+    pub(super) fn candidates(&self, conditions: &[Expr]) -> Result<RowSet> {
+        let segments = self.table.segments();
+        let mut numbers: Vec<usize> = match &self.rows {
+            Some(rows) => rows.segments().map(|(segment, _)| segment).filter(|&at| at < segments.len()).collect(),
+            None => (0..segments.len()).collect(),
+        };
+        if numbers.len() >= SEGMENTS_WORTH_PRUNING
+            && let Some((condition, _, schema)) = self.narrowed(conditions)?
+        {
+            #[expect(deprecated, reason = "its successor is in a crate that DataFusion does not export")]
+            let predicate =
+                PruningPredicate::try_new(physical_expression(&condition, &schema)?, schema.inner().clone());
+            let possible = predicate.and_then(|predicate| predicate.prune(&Bounds(self, &numbers)));
+            let mut possible = possible.map_err(from_datafusion)?.into_iter();
+            numbers.retain(|_| possible.next() == Some(true));
+        }
+        let live = |number: usize| {
+            let segment = &segments[number];
+            (number, segment.live().cloned().unwrap_or_else(|| BooleanBuffer::new_set(segment.len())))
+        };
+        let live: RowSet = numbers.into_iter().map(live).collect();
+        Ok(match &self.rows {
+            Some(rows) => live.intersection(rows),
+            None => live,
+        })
+    }
+
+    /// The conditions as one, the columns that it reads, and their schema.
+    fn narrowed(&self, conditions: &[Expr]) -> Result<Option<(Expr, Vec<usize>, DFSchema)>> {
+        let Some(condition) = conjunction(conditions.iter().cloned()).map(unnormalize_col) else { return Ok(None) };
+        let schema = self.schema();
+        let columns = condition.column_refs().into_iter().map(|column| schema.index_of(&column.name));
+        let columns = columns.collect::<Result<Vec<_>, _>>()?;
+        let schema = DFSchema::try_from(schema.project(&columns)?).map_err(from_datafusion)?;
+        Ok(Some((condition, columns, schema)))
+    }
+}
+
+/// `column IS NOT DISTINCT FROM ANY (values)`, in a form that prunes segments.
+pub fn one_of(column: Expr, values: &ArrayRef) -> Result<Expr> {
+    let sorted = sort(values, None)?;
+    let value = |row| ScalarValue::try_from_array(&sorted, row).map(lit).map_err(from_datafusion);
+    let list = (sorted.null_count()..sorted.len()).map(value).collect::<Result<Vec<_>>>()?;
+    let listed = match (list.first().cloned(), list.last().cloned()) {
+        (Some(least), Some(greatest)) => {
+            column.clone().gt_eq(least).and(column.clone().lt_eq(greatest)).and(column.clone().in_list(list, false))
+        }
+        _ => lit(false),
+    };
+    Ok(if sorted.null_count() > 0 { listed.or(column.is_null()) } else { listed })
+}
+
+struct Bounds<'a>(&'a Stored, &'a [usize]);
+
+impl Bounds<'_> {
+    fn ends(&self, column: &Column, end: usize) -> Option<ArrayRef> {
+        let Bounds(stored, segments) = self;
+        let at = stored.table.position(&column.name).ok().filter(|&at| !stored.is_uncertain(at))?;
+        let unknown = new_null_array(stored.field(at).data_type(), 2);
+        let bounds = segments.iter().map(|&segment| stored.table.segments()[segment].bounds(at).unwrap_or(&unknown));
+        let bounds: Vec<&dyn Array> = bounds.map(AsRef::as_ref).collect();
+        interleave(&bounds, &(0..bounds.len()).map(|segment| (segment, end)).collect::<Vec<_>>()).ok()
+    }
+}
+
+impl PruningStatistics for Bounds<'_> {
+    fn min_values(&self, column: &Column) -> Option<ArrayRef> {
+        self.ends(column, 0)
+    }
+
+    fn max_values(&self, column: &Column) -> Option<ArrayRef> {
+        self.ends(column, 1)
+    }
+
+    fn num_containers(&self) -> usize {
+        self.1.len()
+    }
+
+    fn null_counts(&self, _: &Column) -> Option<ArrayRef> {
+        None
+    }
+
+    fn row_counts(&self) -> Option<ArrayRef> {
+        None
+    }
+
+    fn contained(&self, _: &Column, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {
+        None
+    }
+}

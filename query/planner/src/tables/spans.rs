@@ -1,0 +1,148 @@
+//! `spans('token', 'label')`: each run of tokens with one kind of label, as a row.
+//!
+//! `O` is outside every run. `B-X` begins a run of kind `X`; `I-X`, or a plain `X`, continues the run before it if that
+//! is of its kind, and else begins one.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, Int64Array};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Field, Int64Type};
+use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNodeCore, ident};
+use marginalia_base::{Code, Result};
+use marginalia_schema::Table;
+use marginalia_dialect::{quote_identifier, quote_table};
+
+use super::Stored;
+use crate::{Planner, from_datafusion};
+
+const COLUMNS: [&str; 6] = ["doc_id", "sent_id", "first_tok", "last_tok", "kind", "text"];
+
+pub fn plan(planner: &Planner, stored: &Stored, column: &str) -> Result<LogicalPlan> {
+    let table = &stored.table;
+    let tokens = tokens(table, &quote_table(&table.name), column)?;
+    let runs = if stored.is_uncertain(table.position(column)?) {
+        LogicalPlan::Extension(Extension {
+            node: Arc::new(Spans::new(planner.plan_sql(&tokens)?).map_err(from_datafusion)?),
+        })
+    } else {
+        planner.plan_sql(&certain_runs(&tokens))?
+    };
+    LogicalPlanBuilder::from(runs)
+        .project(COLUMNS.map(ident))
+        .and_then(LogicalPlanBuilder::build)
+        .map_err(from_datafusion)
+}
+
+/// A query of the tokens that are inside a run. `rows` is the table, or a subquery of some of its rows.
+pub(super) fn tokens(table: &Table, rows: &str, column: &str) -> Result<String> {
+    for needed in ["doc_id", "sent_id", "string"] {
+        table.position(needed)?;
+    }
+    let &[key] = &table.primary_key[..] else {
+        let message = format!("spans needs a primary key of one column, which orders the tokens of \"{}\"", table.name);
+        return Err(Code::INVALID_TABLE_DEFINITION.error(message));
+    };
+    let (name, key_name, label) =
+        (quote_table(&table.name), quote_identifier(&table.columns[key].name), quote_identifier(column));
+    let label = format!("CAST(t.{label} AS TEXT)");
+    let kind = kind(&label);
+    let (position, numbering) = if is_consecutive(table, key) {
+        (format!("t.{key_name}"), String::new())
+    } else {
+        let position = format!("row_number() OVER (PARTITION BY doc_id, sent_id ORDER BY {key_name})");
+        let numbered = format!("SELECT {key_name} AS key, doc_id, {position} AS position FROM {name}");
+        ("n.position".to_string(), format!("JOIN ({numbered}) n ON n.key = t.{key_name}"))
+    };
+    Ok(format!(
+        "SELECT t.doc_id, t.sent_id, {kind} AS kind,
+                CAST({position} AS BIGINT) AS position, t.{key_name} AS key, CAST(coalesce(t.string, '') AS TEXT) AS word,
+                starts_with({label}, 'B-') AS begins
+         FROM {rows} t {numbering} WHERE {label} <> 'O'"
+    ))
+}
+
+pub(super) fn kind(label: &str) -> String {
+    format!("CASE WHEN left({label}, 2) IN ('B-', 'I-') THEN substr({label}, 3) ELSE {label} END")
+}
+
+pub(super) fn certain_runs(tokens: &str) -> String {
+    let in_order = "OVER (PARTITION BY doc_id, sent_id, kind ORDER BY position)";
+    format!(
+            "SELECT doc_id, sent_id, kind, min(key) AS first_tok, max(key) AS last_tok, string_agg(word, ' ' ORDER BY position) AS text
+             FROM (SELECT *, sum(starts) {in_order} AS run
+                   FROM (SELECT *, CASE WHEN NOT begins AND lag(position) {in_order} = position - 1 THEN 0 ELSE 1 END AS starts
+                         FROM ({tokens}) tokens) marked) numbered
+             GROUP BY doc_id, sent_id, kind, run"
+    )
+}
+
+/// Whether the keys are integers without a gap, so that neighbours differ by one.
+fn is_consecutive(table: &Table, key: usize) -> bool {
+    let ends = |bounds| cast(bounds, &DataType::Int64).ok().map(|ends| ends.as_primitive::<Int64Type>().clone());
+    let ends: Vec<Int64Array> = table.segments().iter().filter_map(|segment| ends(segment.bounds(key)?)).collect();
+    let keys = || ends.iter().flatten().flatten();
+    let width = keys().max().zip(keys().min()).map_or(0, |(last, first)| i128::from(last) - i128::from(first) + 1);
+    table.columns[key].data_type.is_integer() && width == table.row_count() as i128
+}
+
+/// The operator of the same name, in a logical plan.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Spans {
+    input: LogicalPlan,
+    schema: DFSchemaRef,
+}
+
+impl Spans {
+    fn new(input: LogicalPlan) -> datafusion::common::Result<Self> {
+        let column = |at: usize| (input.schema().qualified_field(at).0.cloned(), input.schema().field(at).clone());
+        let named =
+            |name: &str, like: usize| (None, Arc::new(Field::new(name, column(like).1.data_type().clone(), true)));
+        let fields =
+            vec![column(0), column(1), column(2), named("first_tok", 4), named("last_tok", 4), named("text", 5)];
+        Ok(Spans { schema: Arc::new(DFSchema::new_with_metadata(fields, Default::default())?), input })
+    }
+}
+
+impl PartialOrd for Spans {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        self.input.partial_cmp(&other.input)
+    }
+}
+
+impl UserDefinedLogicalNodeCore for Spans {
+    fn name(&self) -> &str {
+        "Spans"
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        vec![&self.input]
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        &self.schema
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        Vec::new()
+    }
+
+    fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
+        ["first_tok", "last_tok", "text"].map(String::from).into()
+    }
+
+    fn necessary_children_exprs(&self, _: &[usize]) -> Option<Vec<Vec<usize>>> {
+        Some(vec![(0..self.input.schema().fields().len()).collect()])
+    }
+
+    fn fmt_for_explain(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("Spans")
+    }
+
+    fn with_exprs_and_inputs(&self, _: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> datafusion::common::Result<Self> {
+        Spans::new(inputs.swap_remove(0))
+    }
+}

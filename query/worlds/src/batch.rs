@@ -1,0 +1,153 @@
+//! 1,024 worlds of the cells that a query reads.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use marginalia_grounding::ColumnId;
+use marginalia_planner::Scan;
+use marginalia_planner::tables::RowSet;
+use marginalia_base::BATCH_WORLDS;
+use marginalia_schema::SEGMENT_ROWS;
+use marginalia_algebra::{Counts, Stream};
+
+use crate::draws::Draws;
+use crate::shard::Shard;
+use crate::{Reads, is_read};
+
+type Part = (Arc<Shard>, Arc<Draws>);
+
+/// Offsets in a segment, a value for each, and the worlds in which the cell takes it.
+type Found<'a> = (Vec<u32>, Vec<u32>, Vec<Counts<'a>>);
+
+pub struct Batch {
+    pub number: u32,
+    pub parts: Vec<Part>,
+    pub quality: Quality,
+    /// False if it did not fit in the memory for kept worlds.
+    pub is_kept: bool,
+}
+
+/// Of some batches, judged by the worst component that was read in each.
+#[derive(Clone, Copy, Debug)]
+pub struct Quality {
+    pub worlds: u64,
+    pub effective_worlds: f64,
+    /// Whether each component's chains agreed.
+    pub agree: bool,
+    /// Whether no Markov chain was needed.
+    pub independent: bool,
+    /// Whether every cell that was read holds evidence.
+    pub exact: bool,
+}
+
+impl Default for Quality {
+    fn default() -> Self {
+        Quality { worlds: 0, effective_worlds: 0.0, agree: true, independent: true, exact: true }
+    }
+}
+
+impl Quality {
+    pub fn then(&self, next: &Quality) -> Quality {
+        Quality {
+            worlds: self.worlds + next.worlds,
+            effective_worlds: self.effective_worlds + next.effective_worlds,
+            agree: self.agree && next.agree,
+            independent: self.independent && next.independent,
+            exact: self.exact && next.exact,
+        }
+    }
+}
+
+impl Batch {
+    pub fn new(number: u32, parts: Vec<Part>, reads: &Reads, is_kept: bool) -> Self {
+        let independent = parts.iter().all(|(_, draws)| draws.independent);
+        let worlds = BATCH_WORLDS as u64;
+        let mut quality =
+            Quality { worlds, effective_worlds: worlds as f64, agree: true, independent, exact: parts.is_empty() };
+        for (shard, draws) in &parts {
+            for &weak in draws.weak.iter().filter(|&&weak| is_read(&shard.components[weak].runs, reads)) {
+                let diagnosis = draws.drawn[weak].diagnosis;
+                quality.effective_worlds = quality.effective_worlds.min(f64::from(diagnosis.effective_worlds).max(1.0));
+                quality.agree &= diagnosis.agree;
+            }
+        }
+        Batch { number, parts, quality, is_kept }
+    }
+
+    pub fn varying_cells(&self) -> usize {
+        self.parts.iter().map(|(_, draws)| draws.varying).sum()
+    }
+
+    /// One row for each wanted value that a cell without evidence takes, with the worlds in which it does.
+    pub fn scan<'a>(&'a self, scan: &'a Scan, rows: Arc<RowSet>) -> Stream<'a, Counts<'a>> {
+        let (column, wanted) = scan.uncertain.as_ref().expect("it has variables");
+        let reads = vec![(ColumnId::new(&scan.stored.table, *column), rows)];
+        let parts: Vec<&Draws> =
+            self.parts.iter().filter(|(shard, _)| is_read(&shard.extent, &reads)).map(|(_, draws)| &**draws).collect();
+        Stream::new(parts.len(), move |piece, sink| {
+            let (column, rows) = &reads[0];
+            let mut found: BTreeMap<usize, Found> = BTreeMap::new();
+            for (value, postings) in
+                (0..).zip(parts[piece].postings(*column)).filter(|(value, _)| wanted[*value as usize])
+            {
+                let mut first = 0;
+                for stretch in postings.rows.chunk_by(|a, b| (a ^ b) < SEGMENT_ROWS as u32) {
+                    let segment = stretch[0] as usize / SEGMENT_ROWS;
+                    if let Some(selected) = rows.segment(segment) {
+                        let (offsets, values, weights) = found.entry(segment).or_default();
+                        offsets.reserve(stretch.len());
+                        weights.reserve(stretch.len());
+                        for (index, offset) in (first..).zip(stretch.iter().map(|row| row % SEGMENT_ROWS as u32)) {
+                            if selected.value(offset as usize) {
+                                offsets.push(offset);
+                                weights.push(postings.worlds.get(index));
+                                values.extend(postings.names.as_ref().map(|names| names[index]));
+                            }
+                        }
+                        values.resize(offsets.len(), value);
+                    }
+                    first += stretch.len();
+                }
+            }
+            found.into_iter().try_for_each(|(segment, (offsets, values, weights))| {
+                sink(scan.gather(segment, offsets, values, weights)?)
+            })
+        })
+    }
+
+    /// The rows whose cell may differ in some world between two batches: all but those that have the same draws in both,
+    /// or keep the same one value throughout both.
+    pub fn changed_rows(&self, other: &Batch, column: ColumnId) -> RowSet {
+        let [mine, theirs] = [(self, other), (other, self)].map(|(batch, other)| {
+            let shared: HashSet<*const Draws> = other.parts.iter().map(|(_, draws)| Arc::as_ptr(draws)).collect();
+            batch.parts.iter().filter(|(_, draws)| !shared.contains(&Arc::as_ptr(draws))).collect::<Vec<&Part>>()
+        });
+        let versions = |parts: &[&Part], number: u32| -> HashSet<(u128, u32, u32)> {
+            parts.iter().flat_map(|(_, draws)| &draws.drawn).map(|drawn| (drawn.hash, drawn.effort, number)).collect()
+        };
+        let (my_versions, their_versions) = (versions(&mine, self.number), versions(&theirs, other.number));
+        let same: HashSet<u128> = my_versions.intersection(&their_versions).map(|version| version.0).collect();
+        let components = mine
+            .iter()
+            .chain(&theirs)
+            .flat_map(|(shard, _)| &shard.components)
+            .filter(|component| !same.contains(&component.hash));
+        let runs = components.flat_map(|component| &component.runs).filter(|run| run.column == column);
+        let redrawn: RowSet = runs.flat_map(|run| run.rows.clone()).collect();
+
+        let steady = |parts: &[&Part], value: usize| -> RowSet {
+            let postings = parts.iter().filter_map(|(_, draws)| draws.postings(column).get(value));
+            postings
+                .filter(|postings| postings.names.is_none())
+                .flat_map(|postings| {
+                    (0..postings.rows.len()).filter(|&at| postings.worlds.is_full(at)).map(|at| postings.rows[at])
+                })
+                .collect()
+        };
+        let size = mine.iter().map(|(_, draws)| draws.postings(column).len()).max().unwrap_or(0);
+        (0..size).fold(redrawn, |changed, value| {
+            changed.difference(&steady(&mine, value).intersection(&steady(&theirs, value)))
+        })
+    }
+}

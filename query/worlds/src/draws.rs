@@ -1,0 +1,176 @@
+//! One batch of worlds of some components.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use foldhash::HashMap;
+use marginalia_grounding::{ColumnId, Component, Run};
+use marginalia_planner::tables::RowSet;
+use marginalia_base::{BATCH_WORLDS, Mask};
+use marginalia_sampler::{Diagnosis, Failure, Method, Request};
+use marginalia_algebra::WorldSets;
+
+use crate::shard::{Shard, identity};
+
+pub struct Draws {
+    /// Equal to a shard's if they are of exactly its components.
+    pub identity: u128,
+    pub drawn: Vec<Drawn>,
+    /// The positions in `drawn` of the components whose worlds are not as good as independent.
+    pub weak: Vec<usize>,
+    /// Whether every component was drawn exactly.
+    pub independent: bool,
+    /// The cells that did not keep one value throughout.
+    pub varying: usize,
+    /// For each column, by value.
+    columns: Vec<(ColumnId, Vec<Postings>)>,
+    bytes: usize,
+    total_bytes: Arc<AtomicUsize>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Drawn {
+    pub hash: u128,
+    pub effort: u32,
+    pub diagnosis: Diagnosis,
+}
+
+/// The rows whose cell takes one value in some world, and those worlds. A cluster column has too many values for
+/// that: it has one list, which says for each entry the row that `names` its cluster.
+#[derive(Default)]
+pub struct Postings {
+    pub rows: Vec<u32>,
+    pub worlds: WorldSets,
+    pub names: Option<Vec<u32>>,
+}
+
+impl Postings {
+    /// That of an entry, given the list's own.
+    #[inline]
+    pub fn value(&self, entry: usize, own: u32) -> u32 {
+        self.names.as_ref().map_or(own, |names| names[entry])
+    }
+}
+
+impl Draws {
+    pub fn postings(&self, column: ColumnId) -> &[Postings] {
+        self.columns.iter().find(|(own, _)| *own == column).map_or(&[], |(_, values)| values)
+    }
+
+    /// A shard's draws, with each component from the last of the `sources` that has it.
+    pub fn merge(shard: &Shard, sources: &[Arc<Draws>], total_bytes: &Arc<AtomicUsize>) -> Arc<Draws> {
+        if let Some(last) = sources.last().filter(|last| last.identity == shard.identity) {
+            return last.clone();
+        }
+        let all = sources
+            .iter()
+            .enumerate()
+            .flat_map(|(source, draws)| draws.drawn.iter().map(move |drawn| (drawn.hash, (source, *drawn))));
+        let latest: HashMap<u128, (usize, Drawn)> = all.collect();
+        let mut builder = Builder::default();
+        let mut taken: Vec<Vec<&Run>> = vec![Vec::new(); sources.len()];
+        for component in &shard.components {
+            let (source, drawn) = latest[&component.hash];
+            builder.drawn.push(drawn);
+            taken[source].extend(&component.runs);
+        }
+        for (source, runs) in sources.iter().zip(taken) {
+            for (column, values) in &source.columns {
+                let rows: RowSet =
+                    runs.iter().filter(|run| run.column == *column).flat_map(|run| run.rows.clone()).collect();
+                let place = builder.place(*column, if values[0].names.is_some() { 0 } else { values.len() as u32 });
+                for (value, postings) in (0..).zip(values) {
+                    for (index, &row) in postings.rows.iter().enumerate().filter(|(_, row)| rows.contains(**row)) {
+                        builder.push(place, row, postings.value(index, value), &postings.worlds.get(index).support());
+                    }
+                }
+            }
+        }
+        builder.finish(shard.cells, total_bytes)
+    }
+}
+
+impl Drop for Draws {
+    fn drop(&mut self) {
+        self.total_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub struct Builder {
+    drawn: Vec<Drawn>,
+    columns: Vec<(ColumnId, Vec<Postings>)>,
+    steady: usize,
+}
+
+impl Builder {
+    /// Adds a component to a builder for each of the request's batches. If it fails, they are of no further use.
+    pub fn draw(builders: &mut [Builder], component: &Component, request: &Request) -> Result<(), Failure> {
+        let mut cells = Vec::with_capacity(component.len());
+        for run in &component.runs {
+            let place = builders.iter_mut().fold(0, |_, builder| builder.place(run.column, run.size));
+            cells.extend(run.rows.clone().map(|row| (place, row)));
+        }
+        let seed = (component.hash >> 64) as u64
+            ^ (component.hash as u64).wrapping_mul(request.seed.wrapping_mul(2) | 1)
+            ^ request.seed;
+        let kept = component.kept_values();
+        let diagnoses = marginalia_sampler::draw(
+            &component.graph(),
+            &Request { seed, ..*request },
+            &mut |batch, variable, value, worlds| {
+                let (place, row) = cells[variable as usize];
+                builders[batch].push(place, row, kept(variable, value), worlds);
+            },
+        )?;
+        for (builder, diagnosis) in builders.iter_mut().zip(diagnoses) {
+            builder.drawn.push(Drawn { hash: component.hash, effort: request.effort, diagnosis });
+        }
+        Ok(())
+    }
+
+    fn place(&mut self, column: ColumnId, size: u32) -> usize {
+        let place = self.columns.iter().position(|(own, _)| *own == column).unwrap_or_else(|| {
+            self.columns.push((column, Vec::new()));
+            self.columns.len() - 1
+        });
+        let values = &mut self.columns[place].1;
+        let list = || Postings { names: (size == 0).then(Vec::new), ..Postings::default() };
+        values.resize_with(values.len().max(size.max(1) as usize), list);
+        place
+    }
+
+    #[inline]
+    fn push(&mut self, place: usize, row: u32, value: u32, worlds: &Mask) {
+        let postings = match &mut self.columns[place].1[..] {
+            [only] => only,
+            lists => &mut lists[value as usize],
+        };
+        postings.names.iter_mut().for_each(|names| names.push(value));
+        postings.rows.push(row);
+        postings.worlds.push(worlds);
+        self.steady += usize::from(postings.worlds.is_full(postings.rows.len() - 1));
+    }
+
+    pub fn finish(mut self, cells: usize, total_bytes: &Arc<AtomicUsize>) -> Arc<Draws> {
+        let mut bytes = size_of::<Draws>() + size_of_val(&*self.drawn);
+        for postings in self.columns.iter_mut().flat_map(|(_, values)| values) {
+            postings.rows.shrink_to_fit();
+            postings.worlds.shrink_to_fit();
+            bytes += size_of::<Postings>() + size_of_val(&*postings.rows) + postings.worlds.bytes();
+            bytes += postings.names.as_ref().map_or(0, |names| names.capacity() * size_of::<u32>());
+        }
+        total_bytes.fetch_add(bytes, Ordering::Relaxed);
+        let is_weak = |drawn: &Drawn| !drawn.diagnosis.agree || drawn.diagnosis.effective_worlds < BATCH_WORLDS as f32;
+        Arc::new(Draws {
+            identity: identity(self.drawn.iter().map(|drawn| drawn.hash)),
+            weak: (0..self.drawn.len()).filter(|&at| is_weak(&self.drawn[at])).collect(),
+            independent: self.drawn.iter().all(|drawn| drawn.diagnosis.method == Method::Exact),
+            varying: cells - self.steady,
+            drawn: self.drawn,
+            columns: self.columns,
+            bytes,
+            total_bytes: total_bytes.clone(),
+        })
+    }
+}

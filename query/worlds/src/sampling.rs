@@ -1,0 +1,232 @@
+//! Drawing the worlds that a statement needs and that are not kept.
+//!
+//! Every component is first drawn with little effort, so that some answer exists early. Then, while time remains, those
+//! that the query reads and whose diagnosis is poor are drawn again with more.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use foldhash::HashSet;
+use marginalia_grounding::Component;
+use marginalia_sampler::{Failure, Request};
+use marginalia_base::{Control, Progress, Result};
+use rayon::prelude::*;
+
+use crate::draws::{Builder, Drawn, Draws};
+use crate::shard::{Shard, Source};
+use crate::{Batch, Graph, Reads, is_read, Engine};
+use crate::engine::lock_until;
+use crate::statement::Statement;
+
+/// Enough for one batch to meet the default tolerance.
+const ENOUGH_EFFECTIVE_WORLDS: f32 = 640.0;
+const SHARDS_PER_THREAD: usize = 32;
+/// After this much effort, a search for a first possible world is given up.
+const MOST_SEARCH_EFFORT: u32 = 2;
+
+pub struct Sampler<'a> {
+    engine: &'a Engine,
+    graph: &'a Graph,
+    control: &'a Control,
+    deadline: Instant,
+    source: Source,
+    reads: Reads,
+    shards: Vec<&'a Arc<Shard>>,
+}
+
+/// A shard's draws for each of the batches at hand, as far as they exist.
+type Held = Vec<Option<Arc<Draws>>>;
+
+impl<'a> Sampler<'a> {
+    pub fn new(statement: &'a Statement, reads: &Reads) -> Result<Self> {
+        let graph = statement.graph()?;
+        graph.check_readable(reads)?;
+        let reads = [reads.clone(), graph.in_doubt.clone()].concat();
+        let shards = graph
+            .shards
+            .iter()
+            .filter(|shard| is_read(&shard.extent, &reads) && is_read(&shard.runs, &reads))
+            .collect();
+        let source = Source { seed: statement.settings.seed, options: statement.settings.sampler };
+        let Statement { snapshot, control, deadline, .. } = statement;
+        Ok(Sampler { engine: &snapshot.engine, graph, control, deadline: *deadline, source, reads, shards })
+    }
+
+    pub fn cells(&self) -> usize {
+        self.shards.iter().map(|shard| shard.cells).sum()
+    }
+
+    /// Batch 0 is drawn whatever the time budget. If that runs out before later ones are whole, there are none.
+    pub fn draw(&self, numbers: Range<u32>) -> Result<Vec<Batch>> {
+        if !self.engine.has_room_for_worlds() {
+            self.graph.shards.iter().for_each(|shard| shard.keep_only(self.source));
+        }
+        let round = Round { sampler: self, keep: self.engine.has_room_for_worlds(), numbers: numbers.collect() };
+        let mut held: Vec<Held> = vec![vec![None; round.numbers.len()]; self.shards.len()];
+        round.pass(&mut held, 0)?;
+        if held.iter().flatten().any(Option::is_none) {
+            return Ok(Vec::new());
+        }
+        let mut effort = 1;
+        while Instant::now() < self.deadline
+            && self.shards.iter().zip(&held).any(|(shard, held)| round.needs(shard, held, u32::MAX))
+        {
+            round.pass(&mut held, effort)?;
+            effort += 1;
+        }
+        let batch = |(index, &number): (usize, &u32)| {
+            let parts =
+                self.shards.iter().zip(&held).filter_map(|(&shard, held)| Some((shard.clone(), held[index].clone()?)));
+            let is_kept = round.keep || self.shards.iter().all(|shard| shard.complete(self.source, number).is_some());
+            Batch::new(number, parts.collect(), &self.reads, is_kept)
+        };
+        Ok(round.numbers.iter().enumerate().map(batch).collect())
+    }
+}
+
+struct Round<'a> {
+    sampler: &'a Sampler<'a>,
+    numbers: Vec<u32>,
+    keep: bool,
+}
+
+impl Round<'_> {
+    /// Gives every shard its draws if `effort` is 0, and else draws poor components again with that effort.
+    fn pass(&self, held: &mut [Held], effort: u32) -> Result<()> {
+        let Sampler { engine, control, shards, .. } = self.sampler;
+        let deadline = (effort > 0 || self.numbers[0] > 0).then_some(self.sampler.deadline);
+        let mut waiting: Vec<(&Shard, &mut Held)> = shards.iter().map(|shard| &***shard).zip(held).collect();
+        waiting.retain_mut(|(shard, held)| self.refresh(shard, held, effort));
+        let (task, total) = (if effort == 0 { "sampling" } else { "sampling hard components" }, waiting.len() as u64);
+        while !waiting.is_empty() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+            control.progress(Progress { task, done: total - waiting.len() as u64, total });
+            let mut claims = Vec::new();
+            let most = SHARDS_PER_THREAD * engine.samplers.current_num_threads();
+            let wave = waiting.extract_if(.., |&mut (shard, _)| {
+                claims.len() < most && shard.claim.try_lock().map(|claim| claims.push(claim)).is_some()
+            });
+            let wave: Vec<(&Shard, &mut Held)> = wave.collect();
+            if wave.is_empty() {
+                lock_until(&waiting[0].0.claim, deadline, control)?;
+                waiting.retain_mut(|(shard, held)| self.refresh(shard, held, effort));
+            }
+            let work = |(shard, held): (&Shard, &mut Held)| match effort {
+                _ if !self.refresh(shard, held, effort) => Ok(()),
+                0 => self.fill(shard, held, deadline),
+                _ => self.improve(shard, held, effort),
+            };
+            engine.samplers.install(|| wave.into_par_iter().with_max_len(1).try_for_each(work))?;
+            control.check()?;
+        }
+        Ok(())
+    }
+
+    /// Takes up what is kept, which another statement may have drawn meanwhile. Tells whether there is work left.
+    fn refresh(&self, shard: &Shard, held: &mut Held, effort: u32) -> bool {
+        for (held, &number) in held.iter_mut().zip(&self.numbers).filter(|(held, _)| self.keep || held.is_none()) {
+            *held = shard.complete(self.sampler.source, number).or(held.take());
+        }
+        self.needs(shard, held, effort)
+    }
+
+    fn needs(&self, shard: &Shard, held: &Held, effort: u32) -> bool {
+        held.iter().any(|draws| draws.as_ref().is_none_or(|draws| self.poor(shard, draws, effort).next().is_some()))
+    }
+
+    /// The components that should be drawn again, and have had less effort than this.
+    fn poor(&self, shard: &Shard, draws: &Draws, effort: u32) -> impl Iterator<Item = usize> {
+        draws.weak.iter().copied().filter(move |&weak| {
+            let Drawn { effort: spent, diagnosis, .. } = draws.drawn[weak];
+            let is_poor = !diagnosis.agree || diagnosis.effective_worlds < ENOUGH_EFFECTIVE_WORLDS;
+            is_poor
+                && diagnosis.improvable
+                && spent < effort
+                && is_read(&shard.components[weak].runs, &self.sampler.reads)
+        })
+    }
+
+    fn fill(&self, shard: &Shard, held: &mut Held, deadline: Option<Instant>) -> Result<()> {
+        let mut sources: Vec<Vec<Arc<Draws>>> =
+            self.numbers.iter().map(|&number| shard.kept(self.sampler.source, number)).collect();
+        let inherited =
+            |sources: &Vec<Arc<Draws>>| sources.iter().flat_map(|draws| &draws.drawn).map(|drawn| drawn.hash).collect();
+        let inherited: Vec<HashSet<u128>> = sources.iter().map(inherited).collect();
+        let mut jobs: BTreeMap<Vec<usize>, Vec<&Component>> = BTreeMap::new();
+        for component in &shard.components {
+            let lacking =
+                (0..held.len()).filter(|&batch| held[batch].is_none() && !inherited[batch].contains(&component.hash));
+            jobs.entry(lacking.collect()).or_default().push(component);
+        }
+        for (batches, components) in jobs.into_iter().filter(|(batches, _)| !batches.is_empty()) {
+            let Some(drawn) = self.draw(&components, &batches, 0, deadline)? else { return Ok(()) };
+            batches.into_iter().zip(drawn).for_each(|(batch, draws)| sources[batch].push(draws));
+        }
+        for (batch, sources) in sources.iter().enumerate() {
+            if held[batch].is_none() {
+                self.store(shard, held, batch, sources);
+            }
+        }
+        Ok(())
+    }
+
+    fn improve(&self, shard: &Shard, held: &mut Held, effort: u32) -> Result<()> {
+        let mut jobs: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+        for (batch, draws) in held.iter().flatten().enumerate() {
+            self.poor(shard, draws, effort).for_each(|component| jobs.entry(component).or_default().push(batch));
+        }
+        let redraw = |(&component, batches): (&usize, &Vec<usize>)| {
+            self.draw(&[&shard.components[component]], batches, effort, Some(self.sampler.deadline))
+        };
+        let redrawn = jobs.par_iter().map(redraw).collect::<Result<Vec<_>>>()?;
+        let mut sources: Vec<Vec<Arc<Draws>>> = held.iter().map(|draws| Vec::from_iter(draws.clone())).collect();
+        for (batches, drawn) in jobs.into_values().zip(redrawn) {
+            batches.into_iter().zip(drawn.into_iter().flatten()).for_each(|(batch, draws)| sources[batch].push(draws));
+        }
+        sources.iter().enumerate().for_each(|(batch, sources)| self.store(shard, held, batch, sources));
+        Ok(())
+    }
+
+    fn store(&self, shard: &Shard, held: &mut Held, batch: usize, sources: &[Arc<Draws>]) {
+        let draws = Draws::merge(shard, sources, &self.sampler.engine.kept_worlds_bytes);
+        if self.keep || !shard.kept(self.sampler.source, self.numbers[batch]).is_empty() {
+            shard.keep(self.sampler.source, self.numbers[batch], draws.clone());
+        }
+        held[batch] = Some(draws);
+    }
+
+    /// Some of the batches at hand, for some components. `None` if the deadline came first.
+    fn draw(
+        &self,
+        components: &[&Component],
+        batches: &[usize],
+        effort: u32,
+        deadline: Option<Instant>,
+    ) -> Result<Option<Vec<Arc<Draws>>>> {
+        let Sampler { engine, control, source, graph, .. } = self.sampler;
+        let numbers: Vec<u32> = batches.iter().map(|&batch| self.numbers[batch]).collect();
+        let stop = || control.check().is_err() || deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        // No seed that a user can name gives the worlds that are drawn without one.
+        let seed = source.seed.map_or(0, |seed| seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ 0x5851_f42d_4c95_7f2d);
+        let mut builders: Vec<Builder> = numbers.iter().map(|_| Builder::default()).collect();
+        for component in components {
+            let mut request = Request { options: source.options, seed, effort, batches: &numbers, stop: &stop };
+            while let Err(failure) = Builder::draw(&mut builders, component, &request) {
+                match failure {
+                    Failure::Stopped => return control.check().map(|()| None),
+                    Failure::NotFound { .. }
+                        if request.effort < effort + MOST_SEARCH_EFFORT && Instant::now() < self.sampler.deadline =>
+                    {
+                        request.effort += 1
+                    }
+                    failure => return Err(component.explain(&failure, &graph.catalog)),
+                }
+            }
+        }
+        engine.components_sampled.fetch_add((components.len() * numbers.len()) as u64, Ordering::Relaxed);
+        let cells = components.iter().map(|component| component.len()).sum();
+        Ok(Some(builders.into_iter().map(|builder| builder.finish(cells, &engine.kept_worlds_bytes)).collect()))
+    }
+}

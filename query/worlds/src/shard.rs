@@ -1,0 +1,120 @@
+//! Components that are stored and scanned together, and the batches of worlds that are kept for them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use itertools::Itertools;
+use marginalia_grounding::{Component, Run};
+use marginalia_sampler::Options;
+use parking_lot::Mutex;
+
+use crate::draws::Draws;
+
+const SHARD_CELLS: usize = 8192;
+/// Besides the default one.
+const MOST_SOURCES_KEPT: usize = 3;
+
+/// A sequence of batches of worlds. Equal sources give equal worlds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Source {
+    pub seed: Option<u64>,
+    pub options: Options,
+}
+
+/// By batch number: the shard's own draws, or else those of the older shards that its components came from.
+type Kept = BTreeMap<u32, Vec<Arc<Draws>>>;
+
+pub struct Shard {
+    pub components: Vec<Arc<Component>>,
+    /// Of the components' hashes, in order.
+    pub identity: u128,
+    /// Its cells, in order.
+    pub runs: Vec<Run>,
+    /// For each column, from its first cell here to its last.
+    pub extent: Vec<Run>,
+    pub cells: usize,
+    /// Held by whoever is sampling it, so that others wait and do not repeat the work.
+    pub claim: Mutex<()>,
+    /// The most recently used source is last.
+    kept: Mutex<Vec<(Source, Kept)>>,
+}
+
+impl Shard {
+    /// Each component comes with the shard that holds its worlds so far, if any.
+    pub fn pack(mut components: Vec<(Arc<Component>, Option<&Arc<Shard>>)>) -> Vec<Arc<Shard>> {
+        components.sort_by_key(|(component, _)| (component.runs[0].column, component.runs[0].rows.start));
+        let (mut shards, mut start, mut cells) = (Vec::new(), 0, 0);
+        for (last, (component, _)) in components.iter().enumerate() {
+            cells += component.len();
+            if cells >= SHARD_CELLS || last + 1 == components.len() {
+                shards.push(Arc::new(Shard::new(&components[start..=last], cells)));
+                (start, cells) = (last + 1, 0);
+            }
+        }
+        shards
+    }
+
+    fn new(members: &[(Arc<Component>, Option<&Arc<Shard>>)], cells: usize) -> Shard {
+        let components: Vec<Arc<Component>> = members.iter().map(|(component, _)| component.clone()).collect();
+        let mut runs = Vec::new();
+        let all = components.iter().flat_map(|component| component.runs.iter().cloned());
+        all.sorted_by_key(|run| (run.column, run.rows.start)).for_each(|run| Run::push(&mut runs, run));
+        let extent = |runs: &[Run]| Run { rows: runs[0].rows.start..runs[runs.len() - 1].rows.end, ..runs[0] };
+        let extent = runs.chunk_by(|a, b| a.column == b.column).map(extent).collect();
+
+        let mut kept: Vec<(Source, Kept)> = Vec::new();
+        let own: HashSet<u128> =
+            members.iter().filter(|(_, older)| older.is_some()).map(|(component, _)| component.hash).collect();
+        for older in members.iter().filter_map(|(_, older)| *older).unique_by(|older| Arc::as_ptr(older)) {
+            for (source, batches) in older.kept.lock().iter() {
+                for (number, draws) in batches {
+                    let inherited = batches_of(&mut kept, *source).entry(*number).or_default();
+                    let is_useful = |draws: &&Arc<Draws>| draws.drawn.iter().any(|drawn| own.contains(&drawn.hash));
+                    inherited.extend(draws.iter().filter(is_useful).cloned());
+                    *inherited = inherited.drain(..).unique_by(Arc::as_ptr).collect();
+                }
+            }
+        }
+        let identity = identity(components.iter().map(|component| component.hash));
+        Shard { components, identity, runs, extent, cells, claim: Mutex::default(), kept: Mutex::new(kept) }
+    }
+
+    pub fn is_small(&self) -> bool {
+        self.cells < SHARD_CELLS / 2
+    }
+
+    /// Draws that may hold some of its components.
+    pub fn kept(&self, source: Source, batch: u32) -> Vec<Arc<Draws>> {
+        let kept = self.kept.lock();
+        kept.iter()
+            .find(|(own, _)| *own == source)
+            .and_then(|(_, batches)| batches.get(&batch).cloned())
+            .unwrap_or_default()
+    }
+
+    /// Its own draws, if it has them.
+    pub fn complete(&self, source: Source, batch: u32) -> Option<Arc<Draws>> {
+        self.kept(source, batch).into_iter().find(|draws| draws.identity == self.identity)
+    }
+
+    pub fn keep(&self, source: Source, batch: u32, draws: Arc<Draws>) {
+        batches_of(&mut self.kept.lock(), source).insert(batch, vec![draws]);
+    }
+
+    pub fn keep_only(&self, source: Source) {
+        self.kept.lock().retain(|(own, _)| *own == source);
+    }
+}
+
+fn batches_of(kept: &mut Vec<(Source, Kept)>, source: Source) -> &mut Kept {
+    let entry = kept.iter().position(|(own, _)| *own == source).map_or((source, Kept::new()), |at| kept.remove(at));
+    if kept.len() > MOST_SOURCES_KEPT {
+        kept.remove(usize::from(kept[0].0 == Source::default()));
+    }
+    &mut kept.push_mut(entry).1
+}
+
+pub fn identity(hashes: impl Iterator<Item = u128>) -> u128 {
+    hashes.fold(0, |identity, hash| identity.wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835) ^ hash)
+}

@@ -1,0 +1,177 @@
+//! CSV and TSV as people save them, and the text and CSV input of PostgreSQL's `COPY`.
+//!
+//! The fields are split here and not by the `csv` crate, which copies each and forgets whether it was quoted: that is
+//! what tells NULL from the empty string.
+
+mod dialect;
+mod header;
+
+use std::borrow::Cow;
+
+use arrow::array::RecordBatch;
+use itertools::Itertools;
+use marginalia_base::{Code, Result, CopyOptions};
+use marginalia_schema::Column;
+
+use self::dialect::{Dialect, Quoting};
+use super::Sheet;
+use super::blocks::{Block, Blocks, line_end};
+use super::names::{Columns, check_distinct, check_width, shown};
+use super::parts::{Part, assemble};
+use super::values::{Cell, ColumnReader};
+
+const SAMPLE_LINES: usize = 100;
+const QUOTING_HINT: &str = "Put a field in quotes if it holds the delimiter or a quote, and double the quotes in it.";
+const COPY_HINT: &str = "COPY goes by position, with the DELIMITER and FORMAT that it is given. \
+    `marginalia load` finds a file's delimiter and header by itself.";
+
+
+
+pub fn read(mut blocks: Blocks, usual_delimiter: u8, columns: Columns) -> Result<Sheet> {
+    let header = header::find(&blocks.peek(SAMPLE_LINES, line_end)?, usual_delimiter, columns)?;
+    blocks.skip(header.end);
+    check_width(header.names.len())?;
+    let place = format!("line {}", header.line);
+    let column = |(index, name): (usize, &String)| match name.is_empty() {
+        true => Ok(columns.find(&format!("column_{}", index + 1), String::new).ok()),
+        false => columns.find(name, || place.clone()).map(Some),
+    };
+    let fields: Vec<Option<Column>> = header.names.iter().enumerate().map(column).try_collect()?;
+    check_distinct(fields.iter().flatten(), &place)?;
+
+    let unnamed = fields.iter().zip(&header.names).filter(|(_, name)| name.is_empty());
+    let unnamed = unnamed.filter_map(|(column, _)| Some(column.as_ref()?.name.clone())).collect_vec();
+    let layout = Layout { dialect: header.dialect, fields, copy: None };
+    let mut parts = blocks.parse(|bytes| layout.dialect.record_end(bytes), |block| layout.parse(block))?;
+    // A header alone still names the columns.
+    parts.push(layout.part(vec![Vec::new(); layout.fields.len()], &|_| String::new())?);
+    let mut batches = assemble(&parts)?;
+    // A delimiter at the end of each line makes a column with neither a name nor values.
+    for name in &unnamed {
+        let index = batches[0].schema().index_of(name)?;
+        if batches.iter().all(|batch| batch.column(index).null_count() == batch.num_rows()) {
+            batches.iter_mut().for_each(|batch| drop(batch.remove_column(index)));
+        }
+    }
+    Ok(Sheet { batches, semicolons: layout.dialect.delimiter == b';', strings: Vec::new() })
+}
+
+pub fn copy(mut blocks: Blocks, options: &CopyOptions, columns: Columns) -> Result<Vec<RecordBatch>> {
+    let Columns::Declared(columns) = columns else { return Err(Code::UNDEFINED_TABLE.error("COPY needs a table")) };
+    let CopyOptions { delimiter, quote, escape, .. } = *options;
+    let special = if options.csv { quote } else { b'\\' };
+    if delimiter == special || [delimiter, quote, escape].iter().any(|byte| !byte.is_ascii() || b"\r\n".contains(byte))
+    {
+        let message = "COPY's delimiter and quote must be different ASCII characters, and not line ends";
+        return Err(Code::INVALID_PARAMETER_VALUE.error(message));
+    }
+    let quoting = if options.csv { Quoting::Anywhere { quote, escape } } else { Quoting::Backslashes };
+    let dialect = Dialect { delimiter, quoting, null: options.null.clone(), padded: false };
+    if options.header {
+        let header = blocks.peek(1, |bytes| dialect.record_end(bytes))?;
+        header::check_order(header.text()?, &dialect, columns)?;
+        blocks.skip(header.text()?.len());
+    }
+    let layout = Layout { dialect, fields: columns.iter().cloned().map(Some).collect(), copy: Some(options) };
+    assemble(&blocks.parse(|bytes| layout.dialect.record_end(bytes), |block| layout.parse(block))?)
+}
+
+/// How to read the records of one file.
+struct Layout<'a> {
+    dialect: Dialect,
+    /// The column of each field. A field with none must be empty.
+    fields: Vec<Option<Column>>,
+    copy: Option<&'a CopyOptions>,
+}
+
+impl Layout<'_> {
+    fn parse(&self, block: &Block) -> Result<Part> {
+        let (text, width) = (block.text()?, self.fields.len());
+        let expected_rows = marginalia_schema::SEGMENT_ROWS.min(text.len() / width.max(1));
+        let mut columns: Vec<Vec<Cell>> = (0..width).map(|_| Vec::with_capacity(expected_rows)).collect();
+        let (mut starts, mut start) = (Vec::with_capacity(expected_rows), 0);
+        while start < text.len() {
+            let mut count = 0;
+            let end = self.dialect.read_record(text, start, |cell| {
+                if let Some(column) = columns.get_mut(count) {
+                    column.push(cell);
+                }
+                count += 1;
+            });
+            let end = end.map_err(|cause| block.malformed(start, cause).with_hint(QUOTING_HINT))?;
+            let record = &text[start..end];
+            if self.is_no_row(record) {
+                columns.iter_mut().for_each(|column| column.truncate(starts.len()));
+            } else if count != width {
+                let cause = format!("expected {width} fields but found {count}, in {}", shown(record.trim_end()));
+                let hint = if self.copy.is_some() { COPY_HINT } else { QUOTING_HINT };
+                return Err(block.malformed(start, cause).with_hint(hint));
+            } else {
+                starts.push(start);
+            }
+            start = end;
+        }
+        let place = |row: usize| format!("line {}", block.line(starts[row]));
+        if self.copy.is_none() && memchr::memchr(b'"', text.as_bytes()).is_some() {
+            self.check_lone_quotes(&columns, &place)?;
+        }
+        self.part(columns, &place)
+    }
+
+    /// An empty row of a saved file. For `COPY`, the mark that may end its data, or a blank line that can be no row.
+    fn is_no_row(&self, record: &str) -> bool {
+        match self.copy {
+            Some(_) => {
+                let is_blank = |byte: u8| byte != self.dialect.delimiter && byte.is_ascii_whitespace();
+                record.trim_end_matches(['\r', '\n']) == "\\."
+                    || (self.fields.len() > 1 && record.bytes().all(is_blank))
+            }
+            None => record.bytes().all(|byte| byte == self.dialect.delimiter || byte.is_ascii_whitespace()),
+        }
+    }
+
+    /// Two tokens `"` that a careless writer left unquoted make valid CSV, in which the rows between them are one field.
+    fn check_lone_quotes(&self, columns: &[Vec<Cell>], place: &dyn Fn(usize) -> String) -> Result<()> {
+        let delimiter = char::from(self.dialect.delimiter);
+        let edges = [delimiter, '\n', '\r'];
+        let holds_rows = |text: &Cow<str>| {
+            let delimiters = || text.matches('\n').count() * (columns.len() - 1);
+            text.starts_with(edges) && text.ends_with(edges) && {
+                delimiters() > 0 && text.matches(delimiter).count() == delimiters()
+            }
+        };
+        let suspect = |column: &Vec<Cell>| column.iter().position(|cell| cell.as_ref().is_some_and(holds_rows));
+        columns.iter().filter_map(suspect).min().map_or(Ok(()), |row| {
+            let cause = "a lone quote is ambiguous: it may be a value, or open a field that holds the next rows";
+            let hint = "Write the value \" as \"\"\"\". To read the rows as one field, use COPY.";
+            Err(Code::BAD_COPY_FILE_FORMAT.error(format!("{}: {cause}", place(row))).with_hint(hint))
+        })
+    }
+
+    fn part(&self, cells: Vec<Vec<Cell>>, place: &dyn Fn(usize) -> String) -> Result<Part> {
+        let mut part = Part { rows: cells.first().map_or(0, Vec::len), columns: Vec::new() };
+        let semicolons = self.dialect.delimiter == b';';
+        for (index, (field, mut cells)) in self.fields.iter().zip(cells).enumerate() {
+            if let Some(column) = field {
+                self.force_nulls(column, &mut cells);
+                part.columns.push((column.clone(), ColumnReader { column, semicolons, place }.read(&cells)?));
+            } else if let Some(row) = cells.iter().position(|cell| cell.as_ref().is_some_and(|text| !text.is_empty())) {
+                let message = format!("{}: field {} has a value, but no name in the header", place(row), index + 1);
+                return Err(Code::BAD_COPY_FILE_FORMAT.error(message));
+            }
+        }
+        Ok(part)
+    }
+
+    fn force_nulls(&self, column: &Column, cells: &mut [Cell]) {
+        let Some(CopyOptions { null, force_null, force_not_null, .. }) = self.copy else { return };
+        let (to_null, from_null) = (force_null.contains(&column.name), force_not_null.contains(&column.name));
+        for cell in cells {
+            match cell {
+                None if from_null => *cell = Some(Cow::Owned(null.clone())),
+                Some(text) if to_null && text == null => *cell = None,
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Files into rows.
+//!
+//! Bytes are inflated and decoded (`source`), then cut between records into `blocks`, which are parsed on all cores.
+//! A format finds each block's cells, and `values` turns those into typed columns. What a column's spelling means,
+//! such as the order of day and month, is settled only when the whole file has been seen (`parts`).
+
+mod blocks;
+mod delimited;
+mod inference;
+mod json_lines;
+mod names;
+mod parquet;
+mod parts;
+mod source;
+mod tokens;
+mod values;
+
+use std::io::Read;
+
+use arrow::array::RecordBatch;
+use marginalia_base::{Code, Control, Error, Result, Format};
+use marginalia_schema::Column;
+
+pub use self::inference::Inferred;
+use self::names::Columns;
+
+
+
+
+/// The table that a file is read for.
+#[derive(Clone, Debug, Default)]
+pub struct Target {
+    /// For `COPY`, the listed columns in their order.
+    pub columns: Vec<Column>,
+    pub file: Option<String>,
+    pub next_tok_id: i64,
+    pub next_doc_id: i64,
+    pub next_sent_id: i64,
+}
+
+/// Reads a whole file. The batches share one schema: the target's columns that the file fills, in their declared types.
+///
+/// This waits for rayon's pool, so it must not be called from that pool.
+pub fn read(format: &Format, source: impl Read + Send, target: &Target, control: &Control) -> Result<Vec<RecordBatch>> {
+    let sheet = read_sheet(format, Box::new(source), Columns::Declared(&target.columns), target, control);
+    let mut batches = sheet.map_err(|error| in_file(error, target.file.as_deref()))?.batches;
+    batches.retain(|batch| batch.num_rows() > 0);
+    Ok(batches)
+}
+
+/// Reads a whole file for a table that does not exist yet, and declares that table.
+pub fn infer(format: &Format, source: impl Read + Send, file: Option<&str>, control: &Control) -> Result<Inferred> {
+    let target = Target { columns: tokens::table(), file: file.map(str::to_owned), ..Target::default() };
+    let inferred = read_sheet(format, Box::new(source), Columns::Open, &target, control).and_then(|sheet| match format
+        .is_tokens()
+    {
+        true => Ok(Inferred::declared(&target.columns, vec![0], sheet.batches)),
+        false => inference::narrow(sheet, control),
+    });
+    inferred.map_err(|error| in_file(error, file))
+}
+
+/// A file's rows, and what the file says of how to type them.
+#[derive(Default)]
+struct Sheet {
+    batches: Vec<RecordBatch>,
+    /// Semicolons separate the fields, as they do where a comma is the decimal mark.
+    semicolons: bool,
+    /// The columns that the format itself declares to be text.
+    strings: Vec<String>,
+}
+
+fn read_sheet(
+    format: &Format,
+    source: Box<dyn Read + '_>,
+    columns: Columns,
+    target: &Target,
+    control: &Control,
+) -> Result<Sheet> {
+    let bytes = source::inflated(source)?;
+    let blocks = |bytes| blocks::Blocks::new(source::decoded(bytes), control);
+    let sheet = |batches| Sheet { batches, ..Sheet::default() };
+    match format {
+        Format::Csv => delimited::read(blocks(bytes), b',', columns),
+        Format::Tsv => delimited::read(blocks(bytes), b'\t', columns),
+        Format::Copy(options) => delimited::copy(blocks(bytes), options, columns).map(sheet),
+        Format::JsonLines => json_lines::read(blocks(bytes), columns),
+        Format::Parquet => parquet::read(bytes, columns, control),
+        Format::Conll => tokens::conll::read(&blocks(bytes).into_text()?, target, control).map(sheet),
+        Format::Text => tokens::prose::read(&blocks(bytes).into_text()?, target, control).map(sheet),
+    }
+}
+
+fn in_file(mut error: Error, file: Option<&str>) -> Error {
+    if let Some(file) = file.filter(|_| error.code != Code::QUERY_CANCELED) {
+        error.message = format!("{file}: {}", error.message);
+    }
+    error
+}
+
+/// A fault in the layout of a file, as opposed to one of its values.
+fn malformed(line: u64, cause: impl std::fmt::Display) -> Error {
+    Code::BAD_COPY_FILE_FORMAT.error(format!("line {line}: {cause}"))
+}

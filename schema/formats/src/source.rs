@@ -1,0 +1,62 @@
+//! A file's bytes, inflated and decoded.
+
+use std::io::{self, Cursor, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+use marginalia_base::{Code, Error, Result};
+
+pub type Source<'a> = Box<dyn Read + 'a>;
+
+const GZIP_MARK: [u8; 2] = [0x1f, 0x8b];
+
+/// Inflates `source` if it is gzip.
+pub fn inflated(mut source: Source) -> Result<Source> {
+    let mut start = Vec::new();
+    source.by_ref().take(2).read_to_end(&mut start).map_err(read_error)?;
+    let is_gzip = start == GZIP_MARK;
+    let source: Source = Box::new(Cursor::new(start).chain(source));
+    if !is_gzip {
+        return Ok(source);
+    }
+    Ok(Box::new(Gzip { decoder: MultiGzDecoder::new(source.take(u64::MAX)), inflated_bytes: 0 }))
+}
+
+/// Drops a byte-order mark, and turns the UTF-16 that it may announce into UTF-8. Other bytes pass unchecked.
+pub fn decoded(source: Source) -> Source {
+    Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source))
+}
+
+/// Refuses a compressed file that grows far more than real data does, since a small one could otherwise fill memory.
+pub fn check_inflation(compressed_bytes: u64, inflated_bytes: u64) -> Result<()> {
+    const ALLOWANCE_BYTES: u64 = 128 << 20;
+    const MAX_RATIO: u64 = 100;
+    const MAX_BYTES: u64 = 8 << 30;
+    if inflated_bytes <= (ALLOWANCE_BYTES + MAX_RATIO * compressed_bytes).min(MAX_BYTES) {
+        return Ok(());
+    }
+    let message = format!("the file inflates to over {MAX_RATIO} times its size, or to over {} GiB", MAX_BYTES >> 30);
+    Err(Code::PROGRAM_LIMIT_EXCEEDED.error(message).with_hint("Load it uncompressed, or in parts."))
+}
+
+/// A reader may wrap an error of ours, such as an upload's limit, which is passed on as it is.
+pub fn read_error(error: io::Error) -> Error {
+    error
+        .downcast::<Error>()
+        .unwrap_or_else(|error| Code::BAD_COPY_FILE_FORMAT.error(format!("the file is cut short or damaged: {error}")))
+}
+
+struct Gzip<'a> {
+    /// `Take` counts the compressed bytes, downwards.
+    decoder: MultiGzDecoder<io::Take<Source<'a>>>,
+    inflated_bytes: u64,
+}
+
+impl Read for Gzip<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.decoder.read(buffer)?;
+        self.inflated_bytes += length as u64;
+        check_inflation(u64::MAX - self.decoder.get_ref().limit(), self.inflated_bytes).map_err(io::Error::other)?;
+        Ok(length)
+    }
+}

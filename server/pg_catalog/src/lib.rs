@@ -1,0 +1,252 @@
+//! `pg_catalog` and `information_schema`, by which tools learn what tables there are.
+//!
+//! A query that reads them runs apart from the engine, on a DataFusion context that is made for it. That context holds
+//! a description of the database and none of its rows, is given only queries, and has no store of files.
+
+mod functions;
+mod objects;
+mod rewrite;
+mod types;
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::ControlFlow;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::{CatalogProvider, CatalogProviderList, MemTable, MemoryCatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider, TableProvider};
+use datafusion::common::{Result as Planned, TableReference};
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
+use datafusion::scalar::ScalarValue;
+use datafusion::sql::parser::Statement;
+use datafusion_pg_catalog::pg_catalog::context::EmptyContextProvider;
+use datafusion_pg_catalog::pg_catalog::{PgCatalogSchemaProvider, PgCatalogStaticTables, PgCatalogTable};
+use futures::TryStreamExt;
+use marginalia_dialect::{self as dialect, Query, ast, normalize};
+use marginalia_planner::from_datafusion;
+use marginalia_schema::Catalog;
+use marginalia_base::{Code, Control, Result};
+
+pub use self::objects::Objects;
+use self::rewrite::{Rewriter, distinguish_columns, is_object_type, last_name, parameter_number};
+pub use self::types::{PostgresType, wire_type};
+
+const DATABASE: &str = "marginalia";
+const MEMORY_BYTES: usize = 256 << 20;
+const CANCEL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// The library's tables whose rows hold here too. The others describe objects that this database never has.
+const TRUE_OF_US: [&str; 7] = ["pg_am", "pg_cast", "pg_opclass", "pg_operator", "pg_range", "pg_tablespace", "pg_type"];
+
+static STATIC_TABLES: LazyLock<Arc<PgCatalogStaticTables>> =
+    LazyLock::new(|| Arc::new(PgCatalogStaticTables::try_new().expect("they are compiled in")));
+
+/// The queries of `relations.sql`, by schema and name.
+static VIEWS: LazyLock<HashMap<Name, Query>> = LazyLock::new(|| {
+    let views = include_str!("relations.sql").split("CREATE VIEW ").skip(1).map(|view| {
+        let (name, query) = view.split_once(" AS\n")?;
+        let (schema, name) = name.split_once('.')?;
+        Some(((schema.to_owned(), name.to_owned()), dialect::parse_query(query).ok()?))
+    });
+    views.collect::<Option<_>>().expect("valid definitions")
+});
+
+/// The library's functions and type names.
+static STATE: LazyLock<SessionState> = LazyLock::new(|| {
+    let config = SessionConfig::new().with_default_catalog_and_schema(DATABASE, "pg_catalog").with_target_partitions(1);
+    let environment = RuntimeEnvBuilder::new()
+        .with_memory_limit(MEMORY_BYTES, 1.0)
+        .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled));
+    let context = SessionContext::new_with_config_rt(config, environment.build_arc().expect("it opens no file"));
+    let files = datafusion::execution::object_store::ObjectStoreUrl::local_filesystem();
+    context.runtime_env().deregister_object_store(files.as_ref()).expect("it is there by default");
+    datafusion_pg_catalog::setup_pg_catalog(&context, DATABASE, EmptyContextProvider).expect("the catalog exists");
+    context.state()
+});
+
+/// A schema and a relation.
+type Name = (String, String);
+
+/// A query for this module, with the relations of the catalog that it names.
+pub struct CatalogQuery<'a> {
+    query: &'a Query,
+    names: BTreeSet<Name>,
+}
+
+impl<'a> CatalogQuery<'a> {
+    /// `None` for a query that is the engine's.
+    pub fn recognize(query: &'a Query, catalog: &Catalog) -> Result<Option<Self>> {
+        let (mut names, mut reads_ours) = (BTreeSet::new(), false);
+        let _ = ast::visit_relations(&query.body, |name| {
+            let is_ours = |name: String| catalog.tables.contains_key(&name) || catalog.views.contains_key(&name);
+            if dialect::catalog_name(name).is_ok_and(is_ours) {
+                reads_ours = true;
+            } else {
+                names.extend(system_name(name));
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        if reads_ours && !names.is_empty() {
+            let message = "a query cannot read both the system catalog and the database's own tables";
+            return Err(Code::FEATURE_NOT_SUPPORTED.error(message));
+        }
+        let is_ours = !names.is_empty() || (reads_nothing(query) && calls_system_function(query));
+        Ok((is_ours && query.given.is_none()).then_some(CatalogQuery { query, names }))
+    }
+
+    pub fn parameter_count(&self) -> usize {
+        let mut count = 0;
+        let _ = ast::visit_expressions(&self.query.body, |expression| {
+            if let ast::Expr::Value(value) = expression {
+                count = count.max(parameter_number(&value.value).unwrap_or(0));
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        count
+    }
+
+    pub fn describe(&self, objects: Objects) -> Result<SchemaRef> {
+        block_on(async { Ok(self.plan(objects, &[]).await?.1) }, &Control::default())
+    }
+
+    pub fn run(
+        &self,
+        objects: Objects,
+        parameters: &[ScalarValue],
+        control: &Control,
+    ) -> Result<(SchemaRef, Vec<RecordBatch>)> {
+        if parameters.len() < self.parameter_count() {
+            return Err(Code::UNDEFINED_PARAMETER.error(format!("there is no parameter ${}", self.parameter_count())));
+        }
+        let rows = async {
+            let (frame, schema) = self.plan(objects, parameters).await?;
+            let (mut stream, mut batches, mut bytes) = (frame.execute_stream().await?, Vec::new(), 0);
+            while let Some(batch) = stream.try_next().await? {
+                bytes += batch.get_array_memory_size();
+                if bytes > MEMORY_BYTES {
+                    return datafusion::common::resources_err!("the result");
+                }
+                batches.push(RecordBatch::try_new(schema.clone(), batch.columns().to_vec())?);
+            }
+            Ok((schema, batches))
+        };
+        block_on(rows, control)
+    }
+
+    /// The plan, and its columns under PostgreSQL's names.
+    async fn plan(&self, objects: Objects, parameters: &[ScalarValue]) -> Planned<(DataFrame, SchemaRef)> {
+        let context = context(Arc::new(objects))?;
+        for name in &self.names {
+            let table = match (VIEWS.get(name), library_table(name)) {
+                (Some(view), _) => {
+                    let frame = frame(&context, ast::Statement::Query(view.body.clone())).await?;
+                    in_memory(frame.schema().inner().clone(), frame.collect().await?)?
+                }
+                (None, Some(table)) if TRUE_OF_US.contains(&&*name.1) => table.try_into_table_provider()?,
+                (None, Some(table)) => in_memory(table.schema(), Vec::new())?,
+                (None, None) => continue,
+            };
+            context.register_table(TableReference::partial(&*name.0, &*name.1), table)?;
+        }
+
+        let mut body = self.query.body.clone();
+        let names = distinguish_columns(&mut body);
+        let is_empty = |name: Name| {
+            !VIEWS.contains_key(&name) && !TRUE_OF_US.contains(&&*name.1) && library_table(&name).is_some()
+        };
+        let statement = Rewriter {
+            parameters,
+            is_empty: &|name| system_name(name).is_some_and(is_empty),
+            is_aggregate: &|name| STATE.aggregate_functions().contains_key(name),
+        }
+        .rewrite(body);
+        let frame = frame(&context, statement).await?;
+        let fields = frame.schema().fields().iter().enumerate().map(|(index, field)| {
+            let name = names.get(index).unwrap_or(field.name());
+            datafusion::arrow::datatypes::Field::new(name, field.data_type().clone(), true)
+        });
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        Ok((frame, schema))
+    }
+}
+
+fn system_name(name: &ast::ObjectName) -> Option<Name> {
+    let parts: Vec<_> = name.0.iter().filter_map(ast::ObjectNamePart::as_ident).map(normalize).collect();
+    match &parts[..] {
+        [.., schema, name] if schema == "pg_catalog" || schema == "information_schema" => {
+            Some((schema.clone(), name.clone()))
+        }
+        [name] if name.starts_with("pg_") => {
+            Some(("pg_catalog".to_owned(), name.clone())).filter(|name| library_table(name).is_some())
+        }
+        _ => None,
+    }
+}
+
+fn reads_nothing(query: &Query) -> bool {
+    ast::visit_relations(&query.body, |_| ControlFlow::Break(())).is_continue()
+}
+
+fn calls_system_function(query: &Query) -> bool {
+    let call = ast::visit_expressions(&query.body, |expression| match expression {
+        ast::Expr::Function(call) if functions::is_function(&last_name(&call.name)) => ControlFlow::Break(()),
+        ast::Expr::Cast { data_type, .. } if is_object_type(data_type) => ControlFlow::Break(()),
+        ast::Expr::Identifier(name) if normalize(name) == "current_schema" => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    });
+    call.is_break()
+}
+
+fn library_table((schema, name): &Name) -> Option<PgCatalogTable> {
+    let nothing: Arc<dyn CatalogProviderList> = Arc::new(MemoryCatalogProviderList::new());
+    let library = PgCatalogSchemaProvider::try_new(nothing, STATIC_TABLES.clone(), EmptyContextProvider).ok()?;
+    library.build_table_by_name(name).ok()?.filter(|_| schema == "pg_catalog")
+}
+
+fn context(objects: Arc<Objects>) -> Planned<SessionContext> {
+    let state = SessionStateBuilder::new_from_existing(STATE.clone());
+    let context =
+        SessionContext::new_with_state(state.with_catalog_list(Arc::new(MemoryCatalogProviderList::new())).build());
+    let catalog = Arc::new(MemoryCatalogProvider::new());
+    for schema in ["pg_catalog", "information_schema", "objects"] {
+        catalog.register_schema(schema, Arc::new(MemorySchemaProvider::new()))?;
+    }
+    context.register_catalog(DATABASE, catalog);
+    for (name, batch) in objects.tables().map_err(marginalia_planner::to_datafusion)? {
+        context.register_table(TableReference::partial("objects", name), in_memory(batch.schema(), vec![batch])?)?;
+    }
+    context.register_table("objects.types", STATIC_TABLES.pg_type.try_into_memtable()?)?;
+    functions::all(&objects).for_each(|function| context.register_udf(function));
+    Ok(context)
+}
+
+async fn frame(context: &SessionContext, statement: ast::Statement) -> Planned<DataFrame> {
+    let state = context.state();
+    let plan = state.statement_to_plan(Statement::Statement(Box::new(statement))).await?;
+    // `SELECT INTO` and `WITH ... INSERT` are queries to the parser.
+    datafusion::prelude::SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).verify_plan(&plan)?;
+    // Only now does the plan have the types that its rows will have.
+    let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
+    Ok(DataFrame::new(state, plan))
+}
+
+fn in_memory(schema: SchemaRef, batches: Vec<RecordBatch>) -> Planned<Arc<dyn TableProvider>> {
+    Ok(Arc::new(MemTable::try_new(schema, vec![batches])?))
+}
+
+fn block_on<T>(work: impl Future<Output = Planned<T>>, control: &Control) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+    runtime.map_err(|error| Code::IO_ERROR.error(error.to_string()))?.block_on(async {
+        let mut work = std::pin::pin!(work);
+        loop {
+            control.check()?;
+            if let Ok(result) = tokio::time::timeout(CANCEL_INTERVAL, &mut work).await {
+                return result.map_err(from_datafusion);
+            }
+        }
+    })
+}
