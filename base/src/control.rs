@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex, MutexGuard};
+
 use crate::{Code, Result};
 
 /// One statement's cancel flag, deadline and listener. Clones share all three.
@@ -54,6 +56,25 @@ impl Control {
             return Err(Code::QUERY_CANCELED.error("canceling statement due to statement timeout"));
         }
         Ok(())
+    }
+
+    /// Waits for work that another statement is doing. `None` once the deadline has passed.
+    pub fn lock_until<'a, T>(
+        &self,
+        mutex: &'a Mutex<T>,
+        deadline: Option<Instant>,
+    ) -> Result<Option<MutexGuard<'a, T>>> {
+        loop {
+            let guard = mutex.try_lock_for(Duration::from_millis(20));
+            if guard.is_some() || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Ok(guard);
+            }
+            self.check()?;
+        }
+    }
+
+    pub fn lock<'a, T>(&self, mutex: &'a Mutex<T>) -> Result<MutexGuard<'a, T>> {
+        Ok(self.lock_until(mutex, None)?.expect("there is no deadline"))
     }
 
     pub fn progress(&self, progress: Progress) {

@@ -33,6 +33,11 @@ impl Error {
         }
     }
 
+    /// For a fault in SQL that the user has not seen, whose places would be taken for places in their own.
+    pub fn unplaced(self) -> Self {
+        Error { position: None, ..self }
+    }
+
     pub fn at(mut self, line: u64, column: u64) -> Self {
         self.position = (line > 0).then_some((line, column));
         self

@@ -10,4 +10,4 @@ pub use control::{Control, Event, Progress};
 pub use error::{Code, Error, Result};
 pub use format::{CopyOptions, Format};
 pub use mask::{BATCH_WORLDS, Mask};
-pub use options::parse_boolean;
+pub use options::{OptionList, parse_boolean, parse_choice, parse_number};

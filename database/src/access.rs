@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
+use marginalia_base::{Code, Error, Result};
 use marginalia_dialect::ast::{self, SetExpr, TableFactor, Visit, Visitor};
 use marginalia_dialect::{CopySource, Query, Statement, catalog_name, normalize};
 use marginalia_schema::Catalog;
-use marginalia_base::{Code, Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use marginalia_base::{Code, Control, Result};
 use marginalia_inference::{Engine, Limits, Snapshot};
 use marginalia_schema::{Catalog, Storage};
-use marginalia_base::{Code, Control, Result};
 use parking_lot::Mutex;
 
 use crate::model::Library;
 use crate::result_cache::ResultCache;
 use crate::writer::Writer;
-use crate::{Role, Session};
+use crate::{Role, Session, SystemCatalog};
 
 pub struct Options {
     pub limits: Limits,
@@ -21,8 +21,8 @@ pub struct Options {
     pub result_bytes: usize,
     /// How long a transaction that has written may sit idle while another waits to write.
     pub idle_writer_timeout: Duration,
-    /// The kinds of model that `CREATE MODEL` knows.
-    pub models: Option<Arc<dyn Library>>,
+    pub models: Library,
+    pub system_catalog: Option<SystemCatalog>,
 }
 
 impl Default for Options {
@@ -31,7 +31,8 @@ impl Default for Options {
             limits: Limits::default(),
             result_bytes: 1 << 30,
             idle_writer_timeout: Duration::from_secs(30),
-            models: None,
+            models: Library::default(),
+            system_catalog: None,
         }
     }
 }
@@ -49,7 +50,8 @@ pub(crate) struct Shared {
     pub writer: Arc<Writer>,
     pub results: ResultCache,
     pub result_bytes: usize,
-    pub models: Option<Arc<dyn Library>>,
+    pub models: Library,
+    pub system_catalog: Option<SystemCatalog>,
 }
 
 enum Durability {
@@ -74,9 +76,9 @@ impl Database {
     }
 
     fn new(durability: Durability, catalog: Catalog, options: Options) -> Self {
-        let engine = Engine::new(options.limits);
+        let engine = Engine::new(options.limits, &options.models.table_functions);
         let snapshot = Snapshot::new(&engine, catalog);
-        engine.publish(&snapshot);
+        snapshot.publish();
         let shared = Shared {
             engine,
             committed: ArcSwap::new(snapshot),
@@ -85,6 +87,7 @@ impl Database {
             results: ResultCache::default(),
             result_bytes: options.result_bytes,
             models: options.models,
+            system_catalog: options.system_catalog,
         };
         Database { shared: Arc::new(shared) }
     }
@@ -123,7 +126,7 @@ impl Database {
             Durability::Stopped => return Err(Code::ADMIN_SHUTDOWN.error("the database is shutting down")),
         }
         self.shared.committed.store(snapshot.clone());
-        self.shared.engine.publish(snapshot);
+        snapshot.publish();
         Ok(())
     }
 }

@@ -7,10 +7,10 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_empty_
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::scalar::ScalarValue;
-use marginalia_inference::{Description, Rows, Sampling, Settings, Snapshot};
-use marginalia_dialect::Query;
-use marginalia_schema::{Catalog, Table};
 use marginalia_base::{Code, Control, Result};
+use marginalia_dialect::Query;
+use marginalia_inference::{Description, Rows, Sampling, Settings, Snapshot};
+use marginalia_schema::{Catalog, Table};
 
 use crate::model::Library;
 use crate::select::with_time;
@@ -24,7 +24,7 @@ pub struct Execution<'a> {
     pub result_bytes: usize,
     /// When the transaction began.
     pub now: SystemTime,
-    pub models: Option<&'a dyn Library>,
+    pub models: &'a Library,
 }
 
 impl Execution<'_> {

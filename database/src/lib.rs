@@ -9,13 +9,14 @@
 //! 4. A commit checks that a world is still possible, stores the catalog's changes, and publishes the snapshot.
 //!
 //! ```
-//! use marginalia_database::{Control, Database, Output, Role};
+//! use marginalia_base::Control;
+//! use marginalia_database::{Database, Output, Role};
 //!
 //! let database = Database::in_memory();
 //! let script = "CREATE TABLE city (name TEXT PRIMARY KEY); INSERT INTO city VALUES ('Oslo'); SELECT * FROM city";
 //! let output = database.session(Role::Owner).execute_script(script, &[], &Control::default())?;
 //! assert!(matches!(output, Output::Rows { tag, .. } if tag == "SELECT 1"));
-//! # Ok::<(), marginalia_database::Error>(())
+//! # Ok::<(), marginalia_base::Error>(())
 //! ```
 
 mod access;
@@ -23,22 +24,19 @@ mod database;
 mod define;
 mod execution;
 pub mod model;
-mod pg_catalog;
 mod result_cache;
 mod select;
 mod session;
+mod system;
 mod train;
 mod write;
 mod writer;
 
-pub use datafusion::arrow;
 pub use datafusion::scalar::ScalarValue;
 pub use marginalia_inference::{Answer, Engine, Limits, Rows, STACK_BYTES, Sampling, Settings, Snapshot, Statistics};
-pub use marginalia_planner::dialect;
-pub use marginalia_schema::{self as schema, Code, Control, Error, Event, Progress, Result, formats};
 
 pub use crate::access::Role;
 pub use crate::database::{Database, Options};
-pub use crate::pg_catalog::{PostgresType, wire_type};
 pub use crate::session::{Description, Output, Session, Statement, Status};
+pub use crate::system::{Asker, SystemCatalog, SystemQuery};
 pub use crate::write::{Load, Loaded};

@@ -5,7 +5,6 @@
 //! whatever happened to the catalog in between.
 
 use std::hash::BuildHasher;
-use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
@@ -14,9 +13,10 @@ use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::Volatility;
 use datafusion::scalar::ScalarValue;
 use foldhash::{HashMap, HashSet};
-use marginalia_inference::{Answer, Settings, Snapshot};
-use marginalia_dialect::{Query, ast};
 use marginalia_base::Result;
+use marginalia_dialect::walk::contains_anywhere;
+use marginalia_dialect::{Query, ast};
+use marginalia_inference::{Answer, Settings, Snapshot};
 use parking_lot::RwLock;
 
 use crate::access::only_views;
@@ -45,13 +45,10 @@ impl Versions {
     /// `None` if the query's result cannot be kept, or a view is not ready.
     pub fn of(query: &Query, snapshot: &Snapshot, settings: &Settings) -> Option<Self> {
         let views = only_views(query, snapshot.catalog()).ok()?;
-        let changeable = ast::visit_expressions(&query.body, |expression| match expression {
-            ast::Expr::Function(call) if !IMMUTABLE_FUNCTIONS.contains(&call.name.to_string().to_lowercase()) => {
-                ControlFlow::Break(())
-            }
-            _ => ControlFlow::Continue(()),
-        });
-        changeable.continue_value()?;
+        let may_change = |part: &ast::Expr| matches!(part, ast::Expr::Function(call) if !IMMUTABLE_FUNCTIONS.contains(&call.name.to_string().to_lowercase()));
+        if contains_anywhere(&query.body, may_change) {
+            return None;
+        }
         let version = |name: String| snapshot.ready_view(&name, settings).map(|answer| (name, answer.version));
         views.into_iter().map(version).collect::<Option<_>>().map(Versions)
     }

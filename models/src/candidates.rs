@@ -3,25 +3,45 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int16Array, Int64Array, RecordBatch, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int16Array, Int64Array, RecordBatch, UInt32Array,
+};
 use arrow::compute::{concat_batches, take};
 use arrow::datatypes::DataType;
 use itertools::Itertools;
-use marginalia_linkage::{Field, Pair, Phrases, Records};
-use marginalia_database::Rows;
-use marginalia_dialect::CreateModel;
-use marginalia_database::model::{Context, Step};
 use marginalia_base::{Progress, Result};
-use marginalia_schema::assign;
+use marginalia_database::Rows;
+use marginalia_database::model::{Context, ModelKind, Step};
+use marginalia_dialect::CreateModel;
+use marginalia_linkage::{Field, Pair, Phrases, Records};
+use marginalia_schema::{Model, assign};
 use rayon::prelude::*;
 
 use crate::clusters::Clusters;
 use crate::request::{Holds, Request};
 use crate::{citations, duplicates};
 
+pub const NAME: &str = "candidates";
+
+pub struct Candidates;
+
+impl ModelKind for Candidates {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn steps(&self, statement: &CreateModel, context: &Context) -> Result<Vec<Step>> {
+        steps(statement, context)
+    }
+
+    fn derive(&self, _: &Model, _: &str, rows: Rows, context: &Context) -> Result<Rows> {
+        pairs(rows, context)
+    }
+}
+
 /// It compares columns as `duplicates` does or, on two columns, citations as `citations` does. The query of either
 /// gives each row's key, its source, and the texts to compare under the names of their levels.
-pub fn steps(statement: &CreateModel, context: &Context) -> Result<Vec<Step>> {
+fn steps(statement: &CreateModel, context: &Context) -> Result<Vec<Step>> {
     let (derivation, request) = if statement.on.len() == 2 {
         let [request, words] = Request::each(statement, citations::COLUMNS, &citations::PAIR_OPTIONS, context)?;
         (citations::texts(&words)?, request)
@@ -52,7 +72,7 @@ pub fn records(rows: &RecordBatch) -> Result<Records> {
 
 /// The keys `a` and `b` of each pair, whether it is a `candidate`, its `share` and `rarity`, and its levels. For
 /// citations, `a_found` and `b_found` have a bit for each phrase of that one which the other has.
-pub fn pairs(rows: Rows, context: &Context) -> Result<Rows> {
+fn pairs(rows: Rows, context: &Context) -> Result<Rows> {
     let (mut rows, control) = (in_one_batch(rows)?, context.control());
     let phrases = rows.schema().index_of(citations::PHRASES).ok().map(|column| rows.remove_column(column));
     control.progress(Progress { task: "finding pairs", done: 0, total: 1 });

@@ -3,39 +3,69 @@
 //! A citation's *phrases* are what lies between its punctuation marks. The joint factors say that a run of words which
 //! two citations of a paper share is of one field in both, and that a phrase which one lacks is seldom the title.
 
+use marginalia_base::Result;
+use marginalia_database::Rows;
+use marginalia_database::model::{Context, ModelKind, Step};
+use marginalia_dialect::{CreateModel, quote_identifier, quote_literal};
 use marginalia_linkage::{Level, MOST_PHRASES, Pair, SHORTEST_PHRASE};
-use marginalia_dialect::{quote_identifier, quote_literal};
-use marginalia_database::model::Step;
-use marginalia_base::{Code, Result};
-use marginalia_schema::Derivation;
+use marginalia_schema::{Derivation, Model};
 
 use crate::clusters::Clusters;
-use crate::named_entities::{self, features};
+use crate::named_entities::{self, CONTEXT, features};
+use crate::part::Part;
 use crate::request::{Holds, Request};
 use crate::tokens::{self, Tokens};
 
 pub const COLUMNS: [Holds; 2] = [Holds::Clusters, Holds::Values];
-pub const OPTIONS: [&str; 4] = ["joint", "doc_id", "string", "truth"];
+const OPTIONS: [&str; 4] = ["joint", "doc_id", "string", "truth"];
 pub const PAIR_OPTIONS: [&str; 2] = ["doc_id", "string"];
 /// The column of phrases among the texts to compare.
 pub const PHRASES: &str = "#phrases";
 
-pub fn steps([citations, words]: &[Request; 2]) -> Result<Vec<Step>> {
+/// The table of each citation's phrases.
+const PHRASE_TABLE: Part = Part("phrases");
+
+/// How far fields and clusters inform each other.
+#[derive(Clone, Copy)]
+enum Joint {
+    Full,
+    Semi,
+    None,
+}
+
+const JOINTS: [(&str, Joint); 3] = [("full", Joint::Full), ("semi", Joint::Semi), ("none", Joint::None)];
+
+pub struct Citations;
+
+impl ModelKind for Citations {
+    fn name(&self) -> &'static str {
+        "citations"
+    }
+
+    fn steps(&self, statement: &CreateModel, context: &Context) -> Result<Vec<Step>> {
+        steps(&Request::each(statement, COLUMNS, &OPTIONS, context)?)
+    }
+
+    fn derive(&self, model: &Model, _: &str, rows: Rows, _: &Context) -> Result<Rows> {
+        tokens::check(model, rows)
+    }
+}
+
+fn steps([citations, words]: &[Request; 2]) -> Result<Vec<Step>> {
     let (clusters, tokens) = (Clusters::new(citations)?, Tokens::in_sentences(words, "doc_id")?);
-    let (shares_runs, compares_fields) = match words.option("joint").unwrap_or("full").to_lowercase().as_str() {
-        "full" => (true, true),
-        "semi" => (true, false),
-        "none" => (false, false),
-        _ => return Err(Code::INVALID_PARAMETER_VALUE.error("option \"joint\" must be 'full', 'semi' or 'none'")),
+    let (shares_runs, compares_fields) = match words.options().choice("joint", &JOINTS)?.unwrap_or(Joint::Full) {
+        Joint::Full => (true, true),
+        Joint::Semi => (true, false),
+        Joint::None => (false, false),
     };
     let (labels, add_column) = tokens::labels(words, || named_entities::true_labels(words, &tokens))?;
-    let [context, phrases] = ["context", "phrases"].map(|suffix| quote_identifier(&words.part(suffix)));
+    let [context, phrases] = [CONTEXT, PHRASE_TABLE].map(|part| quote_identifier(&words.part(part)));
     let mut steps = Vec::from_iter(add_column);
     steps.extend(clusters.steps(&PAIR_OPTIONS)?);
-    steps.push(Step::Derive(words.part("context"), tokens.by_sentence(features::context(&tokens))));
+    steps.push(Step::Derive(words.part(CONTEXT), tokens.by_sentence(features::context(&tokens))));
     let long =
         format!("{}\nHAVING length({PHRASE}) >= {SHORTEST_PHRASE} AND number < {MOST_PHRASES}", phrases_of(&tokens));
-    steps.push(Step::Derive(words.part("phrases"), tokens.by_sentence(long)));
+    steps.push(Step::Derive(words.part(PHRASE_TABLE), tokens.by_sentence(long)));
 
     // Where titles are compared, they decide. Weighing venues would part a report from the paper that it became.
     let titles = labels.iter().filter(|label| compares_fields && tokens::kind(label).eq_ignore_ascii_case("title"));
@@ -48,7 +78,7 @@ pub fn steps([citations, words]: &[Request; 2]) -> Result<Vec<Step>> {
     factors.push(("found".into(), found(&clusters, &tokens, &phrases, compares_fields.then_some(&titles))));
     factors.extend(shares_runs.then(|| ("runs".into(), runs(&clusters, &tokens, &context))));
     let learned = |(suffix, definition): (String, String)| {
-        Step::Run(format!("CREATE LEARNED FACTOR {} {definition}", quote_identifier(&words.part(&suffix))))
+        Step::Run(format!("CREATE LEARNED FACTOR {} {definition}", quote_identifier(&words.part(Part(&suffix)))))
     };
     steps.extend(factors.into_iter().map(learned));
     Ok(steps)

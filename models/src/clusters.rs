@@ -1,12 +1,23 @@
 //! What the models on a cluster column share: their pairs, the verdicts on pairs, and the factor that weighs likeness.
 
 use itertools::Itertools;
-use marginalia_dialect::{CreateModel, quote_identifier, quote_literal, quote_table};
-use marginalia_database::model::{Step, statement};
-use marginalia_schema::{Catalog, Column, type_name};
 use marginalia_base::{Code, Result};
+use marginalia_database::model::{Step, statement};
+use marginalia_dialect::{CreateModel, quote_identifier, quote_literal, quote_table};
+use marginalia_schema::{Catalog, Column, type_name};
 
+use crate::candidates;
+use crate::part::Part;
 use crate::request::Request;
+
+/// The model of `candidates`, and its table.
+pub const PAIRS: Part = Part("pairs");
+/// The factor that weighs each pair of a cluster.
+pub const LIKENESS: Part = Part("likeness");
+/// The table of the pairs that people have judged.
+const VERDICTS: Part = Part("verdicts");
+/// The assertion of those verdicts.
+const OBEYED: Part = Part("obeyed");
 
 /// The names of the table, of its columns and of the model's table of pairs, as SQL.
 pub struct Clusters<'a> {
@@ -27,7 +38,7 @@ impl<'a> Clusters<'a> {
             return Err(Code::INVALID_TABLE_DEFINITION.error(message).with_hint(hint));
         };
         let key_column = &request.table.columns[key];
-        let [key, cluster, pairs] = [&key_column.name, request.column, &request.part("pairs")].map(quote_identifier);
+        let [key, cluster, pairs] = [&key_column.name, request.column, &request.part(PAIRS)].map(quote_identifier);
         Ok(Clusters { table, key, cluster, pairs, key_column, request })
     }
 
@@ -46,10 +57,10 @@ impl<'a> Clusters<'a> {
             let error = Code::DUPLICATE_OBJECT.error(format!("column \"{}\" has an ALONG already", request.column));
             return Err(error.with_hint(format!("Drop the assertion {}, or its model.", quote_identifier(&along))));
         }
-        let options = own.options.iter().filter(|(name, _)| passed.contains(&name.as_str())).cloned().collect();
+        let options = own.options.only(passed);
         let candidates =
-            CreateModel { name: request.part("pairs"), using: "candidates".into(), options, on: own.on.clone() };
-        let [verdicts, obeyed] = ["verdicts", "obeyed"].map(|it| quote_identifier(&request.part(it)));
+            CreateModel { name: request.part(PAIRS), using: candidates::NAME.into(), options, on: own.on.clone() };
+        let [verdicts, obeyed] = [VERDICTS, OBEYED].map(|it| quote_identifier(&request.part(it)));
         let (key_type, judged) = (type_name(&self.key_column.data_type), self.both_rows("v"));
         let statements = [
             statement(&candidates),
@@ -76,7 +87,7 @@ impl<'a> Clusters<'a> {
     /// The factor that weighs each pair of a cluster: by a prior, maybe by a number, and by some levels. Each of those is
     /// a name and an expression over the pair `p`.
     pub fn likeness(&self, number: Option<(&str, &str)>, levels: &[(String, String)]) -> Step {
-        let (Clusters { cluster, pairs, .. }, name) = (self, quote_identifier(&self.request.part("likeness")));
+        let (Clusters { cluster, pairs, .. }, name) = (self, quote_identifier(&self.request.part(LIKENESS)));
         let cases =
             levels.iter().map(|(name, level)| format!("    WHEN {} THEN {level}\n", quote_literal(name))).join("");
         let names = ["prior"].into_iter().chain(number.map(|it| it.0)).chain(levels.iter().map(|it| it.0.as_str()));

@@ -5,28 +5,49 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Float64Array, Int16Array, RecordBatch, StringViewArray};
 use arrow::datatypes::{Int16Type, Int64Type};
 use itertools::Itertools;
-use marginalia_linkage::{Level, Pattern, Weights};
+use marginalia_base::{Code, OptionList, Result};
 use marginalia_database::Rows;
-use marginalia_dialect::{Options, quote_identifier};
-use marginalia_database::model::{Context, Step, Trained};
+use marginalia_database::model::{Context, ModelKind, Step, Trained};
+use marginalia_dialect::{CreateModel, quote_identifier};
+use marginalia_linkage::{Level, Pattern, Weights};
 use marginalia_schema::{Catalog, Derivation};
-use marginalia_base::{Code, Result};
 
 use crate::candidates;
-use crate::clusters::Clusters;
-use crate::request::{Request, certain};
+use crate::clusters::{Clusters, LIKENESS, PAIRS};
+use crate::part::Part;
+use crate::request::{Holds, Request, certain};
 
 pub const OPTIONS: [&str; 2] = ["compare", "unique_within"];
 const MAX_COMPARED: usize = 32;
 
-pub fn steps(request: &Request) -> Result<Vec<Step>> {
+/// The assertion that no cluster has two rows of one source.
+const UNIQUE: Part = Part("unique");
+
+pub struct Duplicates;
+
+impl ModelKind for Duplicates {
+    fn name(&self) -> &'static str {
+        "duplicates"
+    }
+
+    fn steps(&self, statement: &CreateModel, context: &Context) -> Result<Vec<Step>> {
+        let [request] = Request::each(statement, [Holds::Clusters], &OPTIONS, context)?;
+        steps(&request)
+    }
+
+    fn train(&self, name: &str, options: &OptionList, context: &Context) -> Result<Option<Trained>> {
+        train(name, options, context).map(Some)
+    }
+}
+
+fn steps(request: &Request) -> Result<Vec<Step>> {
     let clusters = Clusters::new(request)?;
     let levels =
         compared(request)?.into_iter().map(level).map(|name| (name.clone(), format!("p.{}", quote_identifier(&name))));
     let mut steps = clusters.steps(&OPTIONS)?;
     steps.push(clusters.likeness(Some(("rarity", "p.rarity")), &levels.collect_vec()));
     if let Some(source) = source(request)?.map(quote_identifier) {
-        let (Clusters { table, key, cluster, .. }, name) = (&clusters, quote_identifier(&request.part("unique")));
+        let (Clusters { table, key, cluster, .. }, name) = (&clusters, quote_identifier(&request.part(UNIQUE)));
         steps.push(Step::Run(format!(
             "CREATE ASSERTION {name} CHECK (NOT EXISTS (
   SELECT 1 FROM {table} a JOIN {table} b ON a.{source} = b.{source} AND a.{key} < b.{key} WHERE a.{cluster} = b.{cluster}
@@ -55,13 +76,9 @@ pub fn texts(request: &Request) -> Result<Derivation> {
 }
 
 /// `TRAIN MODEL`: the weights of the model's one learned factor.
-pub fn train(name: &str, options: &Options, context: &Context) -> Result<Trained> {
-    if let Some((option, _)) = options.first() {
-        return Err(
-            Code::INVALID_PARAMETER_VALUE.error(format!("a model of duplicates trains with no option \"{option}\""))
-        );
-    }
-    let pairs = format!("{name}_pairs");
+fn train(name: &str, options: &OptionList, context: &Context) -> Result<Trained> {
+    options.refuse_unknown("TRAIN MODEL", &[])?;
+    let pairs = PAIRS.of(name);
     let texts = context.query(&context.catalog().models[&pairs].derived[&pairs].sql)?;
     let levels = texts.schema.fields()[2..].iter().map(|field| field.name().clone()).collect_vec();
     let records = candidates::records(&candidates::in_one_batch(texts)?)?;
@@ -93,7 +110,7 @@ pub fn train(name: &str, options: &Options, context: &Context) -> Result<Trained
         ("level", Arc::new(Int16Array::from(levels))),
         ("weight", Arc::new(Float64Array::from(weights))),
     ])?;
-    let table = (Catalog::weights_table(&format!("{name}_likeness")), Rows::new(batch.schema(), vec![batch]));
+    let table = (Catalog::weights_table(&LIKENESS.of(name)), Rows::new(batch.schema(), vec![batch]));
     Ok(Trained { examples: records.count, tables: vec![table] })
 }
 
@@ -102,11 +119,12 @@ fn level(column: &str) -> String {
 }
 
 fn source<'a>(request: &Request<'a>) -> Result<Option<&'a str>> {
-    request.option("unique_within").map(|name| column(request, name)).transpose()
+    request.options().text("unique_within").map(|name| column(request, name)).transpose()
 }
 
 fn compared<'a>(request: &Request<'a>) -> Result<Vec<&'a str>> {
-    let listed = request.option("compare").unwrap_or_default().split(',').filter(|name| !name.trim().is_empty());
+    let listed =
+        request.options().text("compare").unwrap_or_default().split(',').filter(|name| !name.trim().is_empty());
     let columns: Vec<&str> = listed.map(|name| column(request, name)).try_collect()?;
     request.table.positions(&columns)?;
     if !(1..=MAX_COMPARED).contains(&columns.len()) {

@@ -2,10 +2,12 @@
 
 use arrow::array::AsArray;
 use itertools::Itertools;
-use marginalia_dialect::{CreateModel, quote_identifier, quote_table};
+use marginalia_base::{Code, OptionList, Result};
 use marginalia_database::model::{Context, Step};
-use marginalia_base::{Code, Result, parse_boolean};
+use marginalia_dialect::{CreateModel, quote_identifier, quote_table};
 use marginalia_schema::{Column, Table, assign};
+
+use crate::part::Part;
 
 pub struct Request<'a> {
     pub statement: &'a CreateModel,
@@ -45,15 +47,12 @@ impl<'a> Request<'a> {
             let wanted = columns.map(Holds::name).join(", and then ");
             return Err(Code::INVALID_OBJECT_DEFINITION.error(format!("a model of {using} is on {wanted}")));
         }
-        if let Some((unknown, _)) = statement.options.iter().find(|(name, _)| !options.contains(&name.as_str())) {
-            let error = Code::INVALID_PARAMETER_VALUE.error(format!("{using} has no option \"{unknown}\""));
-            return Err(error.with_hint(format!("Its options are {}.", options.join(", "))).suggest(unknown, options));
-        }
+        statement.options.refuse_unknown(using, options)?;
         let request = |((table, column), holds): (&'a (String, String), Holds)| {
             let request = Request { statement, context, table: context.catalog().table(table)?, column };
             let fault = match request.declared() {
                 Some(declared) if !declared.is_uncertain() => "uncertain",
-                Some(declared) if declared.cluster != (holds == Holds::Clusters) => holds.name(),
+                Some(declared) if declared.is_cluster() != (holds == Holds::Clusters) => holds.name(),
                 _ => return Ok(request),
             };
             let error = Code::WRONG_OBJECT_TYPE.error(format!("column \"{column}\" is not {fault}"));
@@ -63,18 +62,13 @@ impl<'a> Request<'a> {
         Ok(requests.into_iter().collect_array().expect("they were counted"))
     }
 
-    pub fn option(&self, name: &str) -> Option<&'a str> {
-        option(&self.statement.options, name)
-    }
-
-    pub fn flag(&self, name: &str, default: bool) -> Result<bool> {
-        let invalid = || Code::INVALID_PARAMETER_VALUE.error(format!("option \"{name}\" must be true or false"));
-        self.option(name).map_or(Some(default), parse_boolean).ok_or_else(invalid)
+    pub fn options(&self) -> &'a OptionList {
+        &self.statement.options
     }
 
     /// The name of a factor or a table of this model.
-    pub fn part(&self, suffix: &str) -> String {
-        format!("{}_{suffix}", self.statement.name)
+    pub fn part(&self, part: Part) -> String {
+        part.of(&self.statement.name)
     }
 
     /// The model's column, if the table has it yet.
@@ -96,10 +90,6 @@ impl<'a> Request<'a> {
         }
         Ok(all)
     }
-}
-
-pub fn option<'a>(options: &'a [(String, String)], name: &str) -> Option<&'a str> {
-    options.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_str())
 }
 
 /// Without NULLs.

@@ -7,19 +7,27 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::Float64Type;
 use arrow::row::{RowConverter, SortField};
 use itertools::Itertools;
-use marginalia_database::Rows;
-use marginalia_dialect::{quote_identifier, quote_table};
-use marginalia_database::model::{Context, Step};
 use marginalia_base::{Code, Error, Result};
+use marginalia_database::Rows;
+use marginalia_database::model::{Context, ModelKind, Step};
+use marginalia_dialect::{CreateModel, quote_identifier, quote_table};
 use marginalia_schema::{Column, Derivation, Model, Table, show_value, type_name};
 
+use crate::part::Part;
 use crate::request::{Request, certain, preset};
 
-pub const OPTIONS: [&str; 4] = ["source", "key", "value", "probability"];
+const OPTIONS: [&str; 4] = ["source", "key", "value", "probability"];
 /// A classifier's 0 is a rounded number. Taken at its word, it would refuse a correction and make training diverge.
 pub const LEAST_PROBABILITY: f64 = 1e-9;
 /// How far past 1 the rounded probabilities of one row may add up.
 const ROUNDING: f64 = 0.05;
+
+/// The table of each row's score for each value.
+pub const SCORES: Part = Part("scores");
+/// The factor that weighs those scores.
+pub const SHARPNESS: Part = Part("sharpness");
+/// The factor that weighs each value by itself.
+const BIAS: Part = Part("bias");
 
 /// The columns of the table of scores.
 struct Source<'a> {
@@ -29,7 +37,23 @@ struct Source<'a> {
     probability: &'a Column,
 }
 
-pub fn steps(request: &Request) -> Result<Vec<Step>> {
+pub struct Scores;
+
+impl ModelKind for Scores {
+    fn name(&self) -> &'static str {
+        "scores"
+    }
+
+    fn steps(&self, statement: &CreateModel, context: &Context) -> Result<Vec<Step>> {
+        steps(&Request::new(statement, &OPTIONS, context)?)
+    }
+
+    fn derive(&self, model: &Model, _: &str, rows: Rows, context: &Context) -> Result<Rows> {
+        check(model, rows, context)
+    }
+}
+
+fn steps(request: &Request) -> Result<Vec<Step>> {
     let (source, target) = (Source::new(request)?, request.table);
     let (table, label) = (quote_table(&target.name), quote_identifier(request.column));
     let (source_name, value) = (quote_table(&source.table.name), quote_identifier(&source.value.name));
@@ -44,7 +68,7 @@ pub fn steps(request: &Request) -> Result<Vec<Step>> {
     }
     let declared = request.declared();
     let value_type = type_name(&declared.unwrap_or(source.value).data_type);
-    let values = match declared.and_then(|column| column.domain.as_ref()) {
+    let values = match declared.and_then(|column| column.domain()) {
         Some(domain) => domain.len(),
         None => {
             let values = format!("SELECT DISTINCT {value} FROM {source_name} WHERE {value} IS NOT NULL");
@@ -52,7 +76,7 @@ pub fn steps(request: &Request) -> Result<Vec<Step>> {
             request.texts(&values)?.len()
         }
     };
-    steps.push(Step::Derive(request.part("scores"), source.derivation(&value_type, values)));
+    steps.push(Step::Derive(request.part(SCORES), source.derivation(&value_type, values)));
     let matched = |(key, own): (&&Column, &&Column)| {
         let given = format!("s.{}", quote_identifier(&own.name));
         let is_alike = key.data_type == own.data_type;
@@ -63,7 +87,7 @@ pub fn steps(request: &Request) -> Result<Vec<Step>> {
     };
     let keys = std::iter::zip(&keys, &source.keys).map(matched).collect_vec();
     steps.extend(factor(request, &keys));
-    let bias = request.part("bias");
+    let bias = request.part(BIAS);
     steps.push(Step::Run(format!("CREATE LEARNED FACTOR {} AS\nSELECT {label} FROM {table}", quote_identifier(&bias))));
     steps.push(preset(&bias, 0));
 
@@ -81,7 +105,7 @@ pub fn steps(request: &Request) -> Result<Vec<Step>> {
 /// The factor that weighs the `score` of each `value` in the model's table of scores `s`. `keys` pairs each column of
 /// the row's key with its expression over `s`.
 pub fn factor(request: &Request, keys: &[(String, String)]) -> [Step; 2] {
-    let (name, scores) = (request.part("sharpness"), quote_identifier(&request.part("scores")));
+    let (name, scores) = (request.part(SHARPNESS), quote_identifier(&request.part(SCORES)));
     let (table, label, same_row) = (quote_table(&request.table.name), quote_identifier(request.column), same_row(keys));
     let sql = format!(
         "CREATE LEARNED FACTOR {} TIMES score AS
@@ -102,16 +126,16 @@ impl<'a> Source<'a> {
             let error = Code::INVALID_PARAMETER_VALUE.error("a model of scores needs their table");
             error.with_hint("Add WITH (source = 'table'), naming a table of (key, value, probability).")
         };
-        let table = request.context.catalog().table(request.option("source").ok_or_else(missing)?)?;
+        let table = request.context.catalog().table(request.options().text("source").ok_or_else(missing)?)?;
         let own_keys = request.table.primary_key.iter().map(|&key| request.table.columns[key].name.as_str());
         let mut roles: Vec<(&str, Vec<&str>)> = own_keys.map(|key| ("key", vec![key])).collect();
-        if roles.len() > 1 && request.option("key").is_some() {
+        if roles.len() > 1 && request.options().text("key").is_some() {
             let error = Code::INVALID_PARAMETER_VALUE.error("option \"key\" is for a key of one column");
             return Err(error.with_hint("Give the source's columns the names of the key's."));
         }
         roles.extend(roles.is_empty().then_some(("key", vec!["key", "id"])));
         roles.extend([("value", vec!["value", request.column]), ("probability", vec!["probability"])]);
-        let by_name = |(role, names): &(&str, Vec<&str>)| match request.option(role) {
+        let by_name = |(role, names): &(&str, Vec<&str>)| match request.options().text(role) {
             Some(name) => certain(table, name).map(Some),
             None => Ok(names.iter().find_map(|name| certain(table, name).ok())),
         };
@@ -162,7 +186,7 @@ ORDER BY {keys}, value"
 }
 
 /// Refuses scores that are no distribution over the column's values.
-pub fn check(model: &Model, rows: Rows, context: &Context) -> Result<Rows> {
+fn check(model: &Model, rows: Rows, context: &Context) -> Result<Rows> {
     let table = context.catalog().table(&model.on.0)?;
     let (column, schema) = (&table.columns[table.position(&model.on.1)?], rows.schema.clone());
     let source = &model.derived.values().next().expect("it derives its scores").source;

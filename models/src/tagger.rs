@@ -6,19 +6,37 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, partition, take};
 use itertools::Itertools;
-use marginalia_neural::{Classifier, Classifiers};
+use marginalia_base::{Code, OptionList, Result};
 use marginalia_database::Rows;
-use marginalia_database::model::{Context, Step};
-use marginalia_base::{Code, Result};
+use marginalia_database::model::{Context, ModelKind, Step};
+use marginalia_dialect::CreateModel;
+use marginalia_neural::{Classifier, Classifiers};
 use marginalia_schema::Model;
 
-use crate::request::{Request, option, texts};
+use crate::request::{Request, texts};
 use crate::scores::LEAST_PROBABILITY;
 use crate::tokens::{self, OUTSIDE, Tokens};
 
+pub const NAME: &str = "tagger";
 pub const OPTIONS: [&str; 4] = ["pretrained", "doc_id", "sent_id", "string"];
 
-pub fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
+pub struct Tagger(pub Arc<Classifiers>);
+
+impl ModelKind for Tagger {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn steps(&self, statement: &CreateModel, context: &Context) -> Result<Vec<Step>> {
+        steps(&Request::new(statement, &OPTIONS, context)?, &self.0)
+    }
+
+    fn derive(&self, model: &Model, _: &str, rows: Rows, context: &Context) -> Result<Rows> {
+        tag(model, rows, context, &self.0)
+    }
+}
+
+fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
     let tokens = Tokens::new(request)?;
     let (labels, add_column) = tokens::labels(request, || labels(request, classifiers))?;
     let classifier = load(&request.statement.options, request.context, classifiers)?;
@@ -40,9 +58,9 @@ pub fn labels(request: &Request, classifiers: &Classifiers) -> Result<Vec<String
     Ok(tokens::bio(classifier.labels().iter().map(|tag| split(tag).1)))
 }
 
-fn load(options: &[(String, String)], context: &Context, classifiers: &Classifiers) -> Result<Arc<Classifier>> {
+fn load(options: &OptionList, context: &Context, classifiers: &Classifiers) -> Result<Arc<Classifier>> {
     let missing = || Code::INVALID_PARAMETER_VALUE.error("a tagger needs the option pretrained = 'name'");
-    classifiers.classifier(option(options, "pretrained").ok_or_else(missing)?, context.control())
+    classifiers.classifier(options.text("pretrained").ok_or_else(missing)?, context.control())
 }
 
 /// Whether a classifier's tag, in any scheme, begins a name, and that name's kind.
@@ -68,9 +86,9 @@ fn ignored_kinds<'a>(tags: &'a [String], labels: &[String]) -> Result<Vec<&'a st
 }
 
 /// For each token of these sentences and each label: the token's places, `value`, `probability` and `score`.
-pub fn tag(model: &Model, rows: Rows, context: &Context, classifiers: &Classifiers) -> Result<Rows> {
+fn tag(model: &Model, rows: Rows, context: &Context, classifiers: &Classifiers) -> Result<Rows> {
     let table = context.catalog().table(&model.on.0)?;
-    let domain = table.columns[table.position(&model.on.1)?].domain.as_ref().expect("the column is uncertain");
+    let domain = table.columns[table.position(&model.on.1)?].domain().expect("the column is uncertain");
     let (labels, schema) = (texts(domain)?, rows.schema.clone());
     let tokens = concat_batches(&schema, &tokens::check(model, rows)?.collect::<Result<Vec<_>>>()?)?;
     let (words, places) = tokens.columns().split_last().expect("there is a column of words");

@@ -2,10 +2,10 @@
 
 use arrow::array::{Array, RecordBatch};
 use itertools::Itertools;
-use marginalia_database::Rows;
-use marginalia_dialect::{quote_identifier, quote_literal, quote_table};
-use marginalia_database::model::Step;
 use marginalia_base::{Code, Error, Result};
+use marginalia_database::Rows;
+use marginalia_database::model::Step;
+use marginalia_dialect::{quote_identifier, quote_literal, quote_table};
 use marginalia_schema::{Derivation, Model, show_value};
 
 use crate::request::{Request, certain, texts};
@@ -42,7 +42,7 @@ impl Tokens {
             return Err(Code::INVALID_TABLE_DEFINITION.error(message).with_hint(hint));
         };
         let column = |role: &str| {
-            let column = certain(table, request.option(role).unwrap_or(role));
+            let column = certain(table, request.options().text(role).unwrap_or(role));
             let hinted = |error: Error| error.with_hint(format!("Name the column with WITH ({role} = '...')."));
             column.map(|column| column.name.clone()).map_err(hinted)
         };
@@ -88,7 +88,7 @@ pub fn check(model: &Model, rows: Rows) -> Result<Rows> {
 
 /// The values of the model's column, and the step that adds it, with the labels that are `found`, if it is missing.
 pub fn labels(request: &Request, found: impl FnOnce() -> Result<Vec<String>>) -> Result<(Vec<String>, Option<Step>)> {
-    if let Some(domain) = request.declared().and_then(|column| column.domain.as_ref()) {
+    if let Some(domain) = request.declared().and_then(|column| column.domain()) {
         return Ok((texts(domain)?, None));
     }
     let labels = found()?;

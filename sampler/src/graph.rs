@@ -1,5 +1,7 @@
 //! The factor graphs that callers describe.
 
+use itertools::Itertools;
+
 use crate::Residue;
 
 /// Log weights for every combination of some variables' values.
@@ -28,6 +30,13 @@ impl Table {
 
     pub fn log_weights(&self) -> &[f64] {
         &self.log_weights
+    }
+
+    /// The log weight of one value for each axis.
+    pub fn entry(&self, values: impl IntoIterator<Item = u32>) -> f64 {
+        let offset =
+            self.shape.iter().zip(values).fold(0, |offset, (&size, value)| offset * size as usize + value as usize);
+        self.log_weights[offset]
     }
 
     /// Whether some combination is impossible.
@@ -70,6 +79,31 @@ impl<'a> Factor<'a> {
         }
     }
 
+    /// What it adds to the log weight of a world, which has a value for each variable of the graph.
+    pub fn log_weight(&self, world: &[u32]) -> f64 {
+        let mut values = self.variables().iter().map(|&variable| world[variable as usize]);
+        match self {
+            Factor::Table { table, .. } => table.entry(values),
+            Factor::Tally { table, .. } => values.array_combinations().map(|pair: [u32; 2]| table.entry(pair)).sum(),
+            Factor::Residue { residue, .. } => residue.log_weight(&values.collect_vec()),
+            Factor::Partition { .. } => 0.0,
+            Factor::Pair { table, .. } => {
+                let together = u32::from(values.next() == values.next());
+                table.entry([together].into_iter().chain(values))
+            }
+            Factor::Census { table, .. } => {
+                values.sorted_unstable().dedup_with_count().map(|(count, _)| table.log_weights()[count]).sum()
+            }
+        }
+    }
+
+    /// The part of its log weight that involves one of its variables.
+    pub fn pull(&self, variable: u32, world: &[u32]) -> f64 {
+        let Factor::Tally { variables, table } = self else { return self.log_weight(world) };
+        let others = variables.iter().filter(|&&other| other != variable);
+        others.map(|&other| table.entry([world[variable as usize], world[other as usize]])).sum()
+    }
+
     /// Whether the factor may rule a world out.
     pub fn forbids(&self) -> bool {
         match self {
@@ -92,6 +126,10 @@ pub struct Graph<'a> {
 }
 
 impl Graph<'_> {
+    pub fn log_weight(&self, world: &[u32]) -> f64 {
+        self.factors.iter().map(|factor| factor.log_weight(world)).sum()
+    }
+
     pub(crate) fn has_partitions(&self) -> bool {
         self.factors.iter().any(|factor| matches!(factor, Factor::Partition { .. }))
     }

@@ -3,8 +3,8 @@
 use marginalia_base::Mask;
 
 use crate::exact::{Combine, Elimination, Spread, expand, order};
+use crate::field::MarkovField;
 use crate::graph::forbids;
-use crate::model::Model;
 use crate::ragged::Ragged;
 use crate::random::{Random, Stream};
 use crate::request::{EXACT, Failure, Stop, poll};
@@ -86,7 +86,7 @@ pub fn check(graph: &Graph, stop: Stop) -> Result<(), Failure> {
     Search::new(Domains::of_graph(graph))?.world(|_| None, CHECK_WORK, random, stop).map(drop)
 }
 
-/// Where search finds no world to start from, elimination gets its full effort. Failures in a reduced model no longer
+/// Where search finds no world to start from, elimination gets its full effort. Failures in a reduced field no longer
 /// know their factors, so a search of the graph itself names them.
 fn with_fallback<T>(
     graph: &Graph,
@@ -123,20 +123,25 @@ struct Reduction<'a> {
 
 impl<'a> Reduction<'a> {
     /// Also returns the core. Without `combine`, nothing is eliminated.
-    fn new(graph: &Graph<'a>, combine: Option<Combine>, effort: u32, stop: Stop) -> Result<(Self, Model<'a>), Failure> {
-        let mut model = Model::new(graph);
-        let mut reduction = Reduction { values: None, stages: Vec::new(), variables: model.len() };
+    fn new(
+        graph: &Graph<'a>,
+        combine: Option<Combine>,
+        effort: u32,
+        stop: Stop,
+    ) -> Result<(Self, MarkovField<'a>), Failure> {
+        let mut mrf = MarkovField::new(graph);
+        let mut reduction = Reduction { values: None, stages: Vec::new(), variables: mrf.len() };
         if graph.factors.iter().any(Factor::forbids) {
-            reduction.values = Some(model.prune(&Search::new(Domains::of_graph(graph))?.domains.allowed));
+            reduction.values = Some(mrf.prune(&Search::new(Domains::of_graph(graph))?.domains.allowed));
         }
-        let Some(combine) = combine else { return Ok((reduction, model)) };
-        let mut eliminate = |model: Model<'a>, order: &[u32]| {
-            let (stage, rest) = Elimination::new(model, order, combine, stop)?;
+        let Some(combine) = combine else { return Ok((reduction, mrf)) };
+        let mut eliminate = |mrf: MarkovField<'a>, order: &[u32]| {
+            let (stage, rest) = Elimination::new(mrf, order, combine, stop)?;
             reduction.stages.push(stage);
             Ok(rest)
         };
-        let order = order::thin(&model);
-        let mut core = eliminate(model, &order)?;
+        let order = order::thin(&mrf);
+        let mut core = eliminate(mrf, &order)?;
         let scale = 4usize.pow(effort.min(FULL_EFFORT + 2));
         let caution = if core.tallies.is_empty() { WITHOUT_TALLIES } else { 1 };
         let budget = caution * scale * ENTRIES_PER_VARIABLE * (core.len() as usize + 16);

@@ -1,7 +1,7 @@
 //! Random bits, a mask's worth at a time.
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 use marginalia_base::Mask;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::lanes::{LANES, Lanes, each};
 

@@ -46,7 +46,7 @@ pub struct Request<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Method {
     Exact,
-    Blocks,
+    Joint,
     Tempering,
     SplitMerge,
     SingleSite,
@@ -56,7 +56,7 @@ impl fmt::Display for Method {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(match self {
             Method::Exact => "exact",
-            Method::Blocks => "blocks",
+            Method::Joint => "blocks",
             Method::Tempering => "tempering",
             Method::SplitMerge => "split and merge",
             Method::SingleSite => "single site",

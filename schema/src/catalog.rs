@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use marginalia_base::{Code, Error, OptionList, Result};
 use serde::{Deserialize, Serialize};
-use marginalia_base::{Code, Error, Result};
 
 use crate::Table;
 
@@ -57,7 +57,7 @@ pub struct Model {
     /// Its kind, the table and column that it is on, and its options, as `CREATE MODEL` gave them.
     pub using: String,
     pub on: (String, String),
-    pub options: Vec<(String, String)>,
+    pub options: OptionList,
     /// Statements that can be run in its place.
     pub sql: String,
     /// Its parts, which go when it does.

@@ -7,8 +7,8 @@ use arrow::compute::take;
 use arrow::datatypes::{DataType, Field};
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 use marginalia_base::{Code, Error, Result};
+use serde::{Deserialize, Serialize};
 
 use crate::table::encode_rows;
 use crate::{assign, show_value};
@@ -23,17 +23,24 @@ pub struct Column {
     #[serde(with = "as_text")]
     pub data_type: DataType,
     pub nullable: bool,
-    /// The values of an uncertain column: distinct, not NULL, of `data_type`.
-    #[serde(skip)]
-    pub domain: Option<ArrayRef>,
-    /// `UNCERTAIN CLUSTER`: it has no domain, and a stored value is the key of a row that this one is with.
-    #[serde(default)]
-    pub cluster: bool,
+    #[serde(default, rename = "cluster", with = "as_flag")]
+    pub kind: ColumnKind,
     /// The `n` of `varchar(n)`.
     pub max_characters: Option<u32>,
     /// An SQL expression.
     pub default: Option<String>,
     pub identity: Option<Identity>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum ColumnKind {
+    #[default]
+    Certain,
+    /// `UNCERTAIN (...)`, over a *domain*: distinct values of the column's type, none of them NULL. A stored value is a
+    /// position in it.
+    Values(ArrayRef),
+    /// `UNCERTAIN CLUSTER`. A stored value is the key of a row that this one is with.
+    Clusters,
 }
 
 /// The counter of an identity or serial column.
@@ -60,12 +67,23 @@ impl Identity {
 impl Column {
     pub fn new(name: impl Into<String>, data_type: DataType) -> Self {
         let name = name.into();
-        let (domain, cluster, max_characters, default, identity) = Default::default();
-        Column { name, data_type, nullable: true, domain, cluster, max_characters, default, identity }
+        let (kind, max_characters, default, identity) = Default::default();
+        Column { name, data_type, nullable: true, kind, max_characters, default, identity }
     }
 
     pub fn is_uncertain(&self) -> bool {
-        self.domain.is_some() || self.cluster
+        !matches!(self.kind, ColumnKind::Certain)
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        matches!(self.kind, ColumnKind::Clusters)
+    }
+
+    pub fn domain(&self) -> Option<&ArrayRef> {
+        match &self.kind {
+            ColumnKind::Values(domain) => Some(domain),
+            ColumnKind::Certain | ColumnKind::Clusters => None,
+        }
     }
 
     /// The same column, uncertain over these values.
@@ -86,7 +104,7 @@ impl Column {
         if let Some(repeated) = rows.iter().position(|row| !seen.insert(row)) {
             return Err(refuse(&format!("lists the value {} twice", show_value(&values, repeated))));
         }
-        Ok(Column { domain: Some(values), ..self })
+        Ok(Column { kind: ColumnKind::Values(values), ..self })
     }
 
     /// As declared.
@@ -96,7 +114,7 @@ impl Column {
 
     /// The type of this column in a segment.
     pub fn stored_type(&self) -> &DataType {
-        if self.domain.is_some() { &DataType::UInt32 } else { &self.data_type }
+        if self.domain().is_some() { &DataType::UInt32 } else { &self.data_type }
     }
 
     /// Casts values to the declared type.
@@ -125,7 +143,7 @@ impl Column {
             return Ok(new_null_array(self.stored_type(), nulls));
         }
         let values = self.convert(values)?;
-        let Some(domain) = &self.domain else { return Ok(values) };
+        let Some(domain) = self.domain() else { return Ok(values) };
         let (known, given) = (encode_rows(std::slice::from_ref(domain))?, encode_rows(std::slice::from_ref(&values))?);
         let indices: HashMap<_, u32> = known.iter().zip(0..).collect();
         let index =
@@ -136,17 +154,33 @@ impl Column {
 
     /// Stored values in the declared type. Those of an uncertain column are its evidence.
     pub fn decode(&self, stored: &ArrayRef) -> Result<ArrayRef> {
-        self.domain.as_ref().map_or_else(|| Ok(stored.clone()), |domain| Ok(take(domain, stored, None)?))
+        self.domain().map_or_else(|| Ok(stored.clone()), |domain| Ok(take(domain, stored, None)?))
     }
 
     /// The error for a value, as [`show_value`] shows it, that is outside this uncertain column's domain.
     pub fn not_a_value(&self, value: &str) -> Error {
         const MAX_LISTED: usize = 50;
-        let values = self.domain.iter().flat_map(|domain| (0..domain.len()).map(move |row| show_value(domain, row)));
+        let values =
+            self.domain().into_iter().flat_map(|domain| (0..domain.len()).map(move |row| show_value(domain, row)));
         let listed = values.take(MAX_LISTED).join(", ");
-        let more = if self.domain.as_ref().is_some_and(|domain| domain.len() > MAX_LISTED) { ", ..." } else { "" };
+        let more = if self.domain().is_some_and(|domain| domain.len() > MAX_LISTED) { ", ..." } else { "" };
         let message = format!("{value} is not a value of column \"{}\", whose values are {listed}{more}", self.name);
         Code::INVALID_TEXT_REPRESENTATION.error(message)
+    }
+}
+
+/// A declaration says only whether it is of clusters. A domain is stored apart, as an array.
+mod as_flag {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::ColumnKind;
+
+    pub fn serialize<S: Serializer>(kind: &ColumnKind, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bool(matches!(kind, ColumnKind::Clusters))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ColumnKind, D::Error> {
+        Ok(if bool::deserialize(deserializer)? { ColumnKind::Clusters } else { ColumnKind::Certain })
     }
 }
 

@@ -8,7 +8,7 @@ mod table;
 mod types;
 
 pub use catalog::{Catalog, Derivation, Factor, FactorKind, Model, View};
-pub use column::{Column, Identity, MAX_DOMAIN_VALUES};
+pub use column::{Column, ColumnKind, Identity, MAX_DOMAIN_VALUES};
 pub use segment::{SEGMENT_ROWS, Segment};
 pub use storage::{DATA_FILE, Storage};
 pub use table::{Conflict, Key, KeyKind, MAX_COLUMNS, Table};

@@ -60,7 +60,6 @@ pub fn type_name(data_type: &DataType) -> String {
     name.to_owned()
 }
 
-
 /// One value as a message shows it: text in quotes, and cut short if it is long.
 pub fn show_value(array: &dyn Array, row: usize) -> String {
     const MAX_CHARACTERS: usize = 80;

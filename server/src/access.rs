@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use marginalia_database::Role;
 use marginalia_base::{Code, Result};
+use marginalia_database::Role;
 use subtle::ConstantTimeEq;
 
 pub const READER: &str = "reader";

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use marginalia_database::{Database, Sampling};
 use marginalia_base::{Code, Control, Error, Event, Progress, Result};
+use marginalia_database::{Database, Sampling};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 

@@ -1,8 +1,8 @@
 //! Takes a result's rows in pieces that are small enough to encode and send one after another.
 
 use arrow::array::RecordBatch;
-use marginalia_database::{Answer, Rows};
 use marginalia_base::Result;
+use marginalia_database::{Answer, Rows};
 
 pub const PIECE_ROWS: usize = 2048;
 

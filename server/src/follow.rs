@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use marginalia_database::{Answer, Session};
 use marginalia_base::{Control, Result};
+use marginalia_database::{Answer, Session};
 use parking_lot::Mutex;
 
 use crate::app::blocking;

@@ -6,9 +6,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use marginalia_models::Models;
-use marginalia_database::{Database, Limits, Options, STACK_BYTES};
 use marginalia_base::{Code, Error, Result};
+use marginalia_database::{Database, Limits, Options, STACK_BYTES};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -97,7 +96,8 @@ impl ServeOptions {
             },
             result_bytes: bytes(limits.max_result_mib),
             idle_writer_timeout: Duration::from_secs(limits.idle_writer_timeout),
-            models: Some(Arc::new(Models::new(self.model_dir.clone()))),
+            models: marginalia_models::library(self.model_dir.clone()),
+            system_catalog: Some(marginalia_pg_catalog::recognize),
         }
     }
 

@@ -1,17 +1,16 @@
 //! A session that answers in text, and panics where a test would unwrap.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
 use arrow::array::RecordBatch;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use marginalia_models::Models;
 use marginalia_base::{Control, Error, Event, Result};
 use marginalia_database::{Database, Load, Loaded, Options, Output, Role, Sampling, ScalarValue, Session};
 
 /// The defaults, with the ready-made models.
 pub fn options() -> Options {
-    Options { models: Some(Arc::new(Models::default())), ..Options::default() }
+    Options { models: marginalia_models::library(None), ..Options::default() }
 }
 
 pub struct Client {

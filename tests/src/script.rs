@@ -15,8 +15,8 @@
 
 use std::collections::BTreeMap;
 
-use marginalia_database::{Database, Role};
 use marginalia_base::Result;
+use marginalia_database::{Database, Role};
 
 use crate::{Client, Reply, options};
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use marginalia_base::{Code, Result};
 use marginalia_dialect::{TableChange, ast};
 use marginalia_schema::{Catalog, Column, Table};
-use marginalia_base::{Code, Result};
 
 use super::{check_name_is_free, dependents, drop, tables};
 use crate::execution::Execution;

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Field;
 use itertools::Itertools;
-use marginalia_inference::{Description, Snapshot};
-use marginalia_dialect::{ObjectKind, parse_expression, parse_query};
-use marginalia_schema::{Catalog, FactorKind, View};
 use marginalia_base::{Code, Result};
+use marginalia_dialect::{ObjectKind, parse_expression, parse_query};
+use marginalia_inference::{Description, Snapshot};
+use marginalia_schema::{Catalog, FactorKind, View};
 
 use super::{drop, rebinding};
 use crate::execution::Execution;

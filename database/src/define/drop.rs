@@ -1,9 +1,9 @@
 //! `DROP`.
 
 use itertools::Itertools;
+use marginalia_base::{Code, Result};
 use marginalia_dialect::ObjectKind;
 use marginalia_schema::Catalog;
-use marginalia_base::{Code, Result};
 
 use super::dependents::{self, Object, factor_kind, view_kind};
 use super::tables;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Schema};
-use marginalia_schema::{Catalog, Column, Factor, FactorKind, Table};
 use marginalia_base::{Code, Result};
+use marginalia_schema::{Catalog, Column, Factor, FactorKind, Table};
 
 use super::dependents::{Object, factor_kind};
 use super::{columns_of, drop};

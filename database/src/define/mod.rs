@@ -8,9 +8,9 @@ mod rebinding;
 mod tables;
 mod views;
 
+use marginalia_base::{Code, Error, Result};
 use marginalia_dialect::{Definition, TrainingSubject};
 use marginalia_schema::{Catalog, FactorKind};
-use marginalia_base::{Code, Error, Result};
 
 pub use self::tables::columns_of;
 use crate::execution::Execution;

@@ -1,12 +1,12 @@
 //! `CREATE TABLE`, `CREATE INDEX` and `TRUNCATE`.
 
-use std::ops::ControlFlow;
-
 use datafusion::arrow::datatypes::{DataType, Schema};
+use marginalia_base::{Code, Result};
 use marginalia_dialect::ast::{self, Expr};
+use marginalia_dialect::tree::column_path;
+use marginalia_dialect::walk::contains;
 use marginalia_dialect::{ColumnDefinition, Domain, KeyDefinition, Query, TableContents, Value, parse_value};
 use marginalia_schema::{Catalog, Column, KeyKind, Table, storable_type, type_name};
-use marginalia_base::{Code, Result};
 
 use super::check_name_is_free;
 use crate::execution::Execution;
@@ -82,13 +82,12 @@ pub fn column(execution: &Execution, definition: &ColumnDefinition) -> Result<Co
 pub fn check_default(execution: &Execution, column: &Column) -> Result<()> {
     let Some(default) = &column.default else { return Ok(()) };
     let value = parse_value(default)?;
-    let looks_elsewhere = |expression: &Expr| match expression {
-        Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. } => ControlFlow::Break(()),
-        Expr::Identifier(_) | Expr::CompoundIdentifier(_) => ControlFlow::Break(()),
-        Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(_), .. }) => ControlFlow::Break(()),
-        _ => ControlFlow::Continue(()),
+    let looks_elsewhere = |part: &Expr| {
+        let is_subquery = matches!(part, Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. });
+        let is_parameter = matches!(part, Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(_), .. }));
+        is_subquery || is_parameter || column_path(part).is_some()
     };
-    let depends = value.expression().is_some_and(|it| ast::visit_expressions(it, looks_elsewhere).is_break());
+    let depends = value.expression().is_some_and(|expression| contains(expression, looks_elsewhere));
     if depends || matches!(value, Value::Default | Value::Parameter(_)) {
         let message = format!("the default of column \"{}\" cannot use columns, subqueries or parameters", column.name);
         return Err(Code::FEATURE_NOT_SUPPORTED.error(message));
@@ -108,7 +107,7 @@ pub fn check_has_key(table: &Table) -> Result<()> {
         let message = format!("table \"{}\" has an uncertain column, so it needs a primary key", table.name);
         return Err(Code::INVALID_TABLE_DEFINITION.error(message));
     }
-    for Column { name, data_type, .. } in table.columns.iter().filter(|column| column.cluster) {
+    for Column { name, data_type, .. } in table.columns.iter().filter(|column| column.is_cluster()) {
         let refuse =
             |need: String| Code::INVALID_TABLE_DEFINITION.error(format!("cluster column \"{name}\" needs {need}"));
         let &[key] = &table.primary_key[..] else { return Err(refuse("a primary key of one column".into())) };

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use marginalia_base::{Code, Result};
 use marginalia_dialect::parse_query;
 use marginalia_schema::{Catalog, View};
-use marginalia_base::{Code, Result};
 
 use super::{check_name_is_free, dependents};
 use crate::execution::Execution;

@@ -9,14 +9,14 @@ use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::logical_expr::{Expr, ident, lit};
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
-use marginalia_inference::Rows;
+use marginalia_base::{Code, Error, Result};
 use marginalia_dialect::quote_identifier;
+use marginalia_inference::Rows;
 use marginalia_planner::from_datafusion;
 use marginalia_planner::tables::{Stored, one_of};
 use marginalia_schema::{Catalog, Column, Derivation, Model, Table};
-use marginalia_base::{Code, Error, Result};
 
-use super::{Context, library};
+use super::Context;
 use crate::define::{check_name_is_free, columns_of};
 use crate::execution::Execution;
 
@@ -48,7 +48,7 @@ pub fn maintain(execution: &Execution, catalog: &mut Catalog) -> Result<()> {
         let (old, new) = (before.table(&derivation.source)?, catalog.table(&derivation.source)?);
         if let Some(conditions) = changed_partitions(derivation, old, new)? {
             let table = refresh(&execution.with_catalog(catalog.clone()), model, name, &conditions);
-            catalog.put_table(table.map_err(|error| Error { position: None, ..error })?);
+            catalog.put_table(table.map_err(Error::unplaced)?);
         }
     }
     Ok(())
@@ -60,8 +60,8 @@ fn check_intact(name: &str, model: &Model, before: &Catalog, after: &Catalog) ->
     let kept = |table: &str, column: &String| {
         let declared = |catalog: &Catalog| {
             let table = catalog.tables.get(table)?;
-            let Column { data_type, domain, .. } = &table.columns[table.position(column).ok()?];
-            Some((data_type.clone(), domain.clone()))
+            let Column { data_type, kind, .. } = &table.columns[table.position(column).ok()?];
+            Some((data_type.clone(), kind.clone()))
         };
         let changed = || refuse(format!("depends on column \"{column}\" of table \"{table}\""));
         (declared(before) == declared(after)).then_some(()).ok_or_else(|| changed().with_hint("Drop the model first."))
@@ -100,7 +100,12 @@ fn refresh(execution: &Execution, model: &Model, name: &str, conditions: &[Expr]
 }
 
 pub fn derive(execution: &Execution, model: &Model, name: &str, source: &Execution) -> Result<Rows> {
-    library(execution)?.derive(model, name, Context(source).query(&model.derived[name].sql)?, &Context(execution))
+    execution.models.kind(&model.using)?.derive(
+        model,
+        name,
+        Context(source).query(&model.derived[name].sql)?,
+        &Context(execution),
+    )
 }
 
 pub fn append(execution: &Execution, table: &mut Table, rows: Rows) -> Result<()> {

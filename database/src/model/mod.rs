@@ -1,6 +1,6 @@
-//! Ready-made models. A [`Library`] says what one is made of, and the database knows nothing more of it.
+//! Ready-made models. A [`ModelKind`] says what one is made of, and the database knows nothing more of it.
 //!
-//! `CREATE MODEL` runs the library's [`Step`]s, and records which factors and tables came of them. From then on each
+//! `CREATE MODEL` runs the kind's [`Step`]s, and records which factors and tables came of them. From then on each
 //! statement that changes the source of a derived table also derives the affected rows again.
 
 mod derived;
@@ -10,24 +10,49 @@ use std::sync::Arc;
 use datafusion::arrow::array::{RecordBatch, StringViewArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use itertools::Itertools;
-use marginalia_inference::Rows;
+use marginalia_base::{Code, Control, Error, OptionList, Result};
 use marginalia_dialect::{self as dialect, CreateModel, Definition, Statement, parse_query, quote_identifier};
+use marginalia_inference::Rows;
+use marginalia_planner::TableFunction;
 use marginalia_schema::{Catalog, Derivation, Model};
-use marginalia_base::{Code, Control, Error, Result};
 
 pub(crate) use self::derived::maintain;
 use crate::execution::Execution;
 use crate::{define, write};
 
-pub trait Library: Send + Sync {
+/// What a database knows of ready-made models.
+#[derive(Clone, Default)]
+pub struct Library {
+    pub kinds: Vec<Arc<dyn ModelKind>>,
+    pub table_functions: Vec<TableFunction>,
+}
+
+impl Library {
+    fn kind(&self, name: &str) -> Result<&dyn ModelKind> {
+        self.kinds.iter().find(|kind| kind.name() == name).map(Arc::as_ref).ok_or_else(|| {
+            let names = self.kinds.iter().map(|kind| kind.name()).collect_vec();
+            let error = Code::FEATURE_NOT_SUPPORTED.error(format!("the kind of model \"{name}\" is not available"));
+            error.with_hint(format!("The kinds are {}.", names.join(", "))).suggest(name, &names)
+        })
+    }
+}
+
+/// What `CREATE MODEL ... USING` names.
+pub trait ModelKind: Send + Sync {
+    fn name(&self) -> &'static str;
+
     /// What makes this model.
     fn steps(&self, request: &CreateModel, context: &Context) -> Result<Vec<Step>>;
 
     /// The rows of a derived table, from those of its query over some whole partitions of the source.
-    fn derive(&self, model: &Model, table: &str, rows: Rows, context: &Context) -> Result<Rows>;
+    fn derive(&self, _model: &Model, _table: &str, rows: Rows, _context: &Context) -> Result<Rows> {
+        Ok(rows)
+    }
 
     /// `TRAIN MODEL`. `None` if the model learns only from true values.
-    fn train(&self, name: &str, options: &dialect::Options, context: &Context) -> Result<Option<Trained>>;
+    fn train(&self, _name: &str, _options: &OptionList, _context: &Context) -> Result<Option<Trained>> {
+        Ok(None)
+    }
 }
 
 /// What a model learned without labels.
@@ -45,7 +70,7 @@ pub enum Step {
     Prepare(String),
     /// A table of this name, which `SHOW CREATE MODEL` prints as a view.
     Derive(String, Derivation),
-    /// One whose rows only the library can compute. Its model can be shown only as the statement that made it.
+    /// One whose rows only the kind can compute. Its model can be shown only as the statement that made it.
     Compute(String, Derivation),
     /// An empty table of this name and schema, for what `TRAIN MODEL` learns.
     Parameters(String, SchemaRef),
@@ -53,7 +78,7 @@ pub enum Step {
     Summary(String),
 }
 
-/// What a library may see of the statement that calls it.
+/// What a kind of model may see of the statement that calls it.
 pub struct Context<'a>(&'a Execution<'a>);
 
 impl Context<'_> {
@@ -75,7 +100,7 @@ pub(crate) fn create(execution: &Execution, request: &CreateModel) -> Result<Cat
     if before.models.contains_key(&request.name) {
         return Err(Code::DUPLICATE_OBJECT.error(format!("model \"{}\" already exists", request.name)));
     }
-    let steps = library(execution)?.steps(request, &Context(execution))?;
+    let steps = execution.models.kind(&request.using)?.steps(request, &Context(execution))?;
     let (using, on, options) = (request.using.clone(), request.on[0].clone(), request.options.clone());
     let mut model = Model { using, on, options, sql: script(request, &steps), ..Model::default() };
     let mut execution = Execution { parameters: &[], ..execution.clone() };
@@ -96,7 +121,7 @@ pub(crate) fn create(execution: &Execution, request: &CreateModel) -> Result<Cat
             }
         };
         // The user has not seen the text in which the place is.
-        execution = execution.with_catalog(catalog.map_err(|error| Error { position: None, ..error })?);
+        execution = execution.with_catalog(catalog.map_err(Error::unplaced)?);
     }
     let mut catalog = execution.catalog().clone();
     catalog.models.insert(request.name.clone(), Arc::new(model));
@@ -104,15 +129,10 @@ pub(crate) fn create(execution: &Execution, request: &CreateModel) -> Result<Cat
 }
 
 /// `TRAIN MODEL`. Returns the number of examples.
-pub(crate) fn train(
-    execution: &Execution,
-    catalog: &mut Catalog,
-    name: &str,
-    options: &dialect::Options,
-) -> Result<usize> {
+pub(crate) fn train(execution: &Execution, catalog: &mut Catalog, name: &str, options: &OptionList) -> Result<usize> {
     let model = execution.catalog().model(name)?;
     let (table, column) = &model.on;
-    let Some(trained) = library(execution)?.train(name, options, &Context(execution))? else {
+    let Some(trained) = execution.models.kind(&model.using)?.train(name, options, &Context(execution))? else {
         let (table, column) = (dialect::quote_table(table), quote_identifier(column));
         let error = Code::WRONG_OBJECT_TYPE.error(format!("model \"{name}\" learns from true values"));
         return Err(error.with_hint(format!("Run TRAIN {table} SET {column} = <the true value>.")));
@@ -125,11 +145,6 @@ pub(crate) fn train(
     // A new version of a model may come with new tables.
     catalog.models.insert(name.to_owned(), Arc::new(Model::clone(model)));
     Ok(trained.examples)
-}
-
-fn library<'a>(execution: &Execution<'a>) -> Result<&'a dyn Library> {
-    let missing = || Code::FEATURE_NOT_SUPPORTED.error("this database was opened without a library of models");
-    execution.models.ok_or_else(missing)
 }
 
 /// Runs one statement, and makes what it defines a part of the model.
@@ -170,8 +185,11 @@ pub fn statement(CreateModel { name, on, using, options }: &CreateModel) -> Stri
     let on = on.iter().map(|(table, column)| format!("{} ({})", dialect::quote_table(table), quote_identifier(column)));
     let option =
         |(name, value): &(String, String)| format!("{} = {}", quote_identifier(name), dialect::quote_literal(value));
-    let with =
-        if options.is_empty() { String::new() } else { format!(" WITH ({})", options.iter().map(option).join(", ")) };
+    let with = if options.0.is_empty() {
+        String::new()
+    } else {
+        format!(" WITH ({})", options.0.iter().map(option).join(", "))
+    };
     format!("CREATE MODEL {} ON {} USING {}{with}", quote_identifier(name), on.format(", "), quote_identifier(using))
 }
 

@@ -4,8 +4,8 @@ use std::io::{self, Read};
 
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
+use marginalia_base::{Control, CopyOptions, Format, Result};
 use marginalia_dialect::{CopySource, Query, parse_query, quote_identifier, quote_table};
-use marginalia_base::{CopyOptions, Format, Control, Result};
 use marginalia_schema::Catalog;
 
 use super::transaction::Transaction;

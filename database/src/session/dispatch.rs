@@ -6,16 +6,15 @@ use std::time::SystemTime;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::scalar::ScalarValue;
-use marginalia_inference::{Rows, Snapshot};
-use marginalia_dialect::{self as dialect, CopySource, Definition, Query, TableContents};
 use marginalia_base::{Code, Control, Result};
+use marginalia_dialect::{self as dialect, CopySource, Definition, Query, TableContents};
+use marginalia_inference::{Rows, Snapshot};
 
 use super::parameters::{self, Parameters};
 use super::{Description, Output, Session, Statement, Status};
 use crate::execution::{Execution, Finished};
-use crate::pg_catalog::{CatalogQuery, Objects};
 use crate::result_cache::Versions;
-use crate::{define, model, write};
+use crate::{Asker, SystemQuery, define, model, write};
 
 impl Session {
     pub(super) fn describe_statement(
@@ -28,15 +27,15 @@ impl Session {
         if let Transaction(_) = statement {
             return Ok(description);
         }
-        if let Some((query, objects)) = self.catalog_query(statement)? {
+        if let Some((query, asker)) = self.system_query(statement)? {
             description.learn(vec![None; query.parameter_count()]);
-            return Ok(Description { schema: Some(query.describe(objects)?), ..description });
+            return Ok(Description { schema: Some(query.describe(asker)?), ..description });
         }
         let snapshot = self.permitted(statement)?;
         let mut describe = |query: &dialect::Query| {
             let described = snapshot.describe(query, declared)?;
             description.learn(described.parameters);
-            Ok::<_, crate::Error>(described.schema)
+            Ok::<_, marginalia_base::Error>(described.schema)
         };
         description.schema = match statement {
             Query(query) => Some(describe(query)?),
@@ -71,8 +70,8 @@ impl Session {
             return self.control_transaction(command, control);
         }
         control.check()?;
-        if let Some((query, objects)) = self.catalog_query(statement.syntax())? {
-            let (schema, batches) = query.run(objects, parameters, control)?;
+        if let Some((query, asker)) = self.system_query(statement.syntax())? {
+            let (schema, batches) = query.run(asker, parameters, control)?;
             let count: usize = batches.iter().map(RecordBatch::num_rows).sum();
             return Ok(Output::Rows { tag: format!("SELECT {count}"), rows: Rows::new(schema, batches) });
         }
@@ -136,13 +135,19 @@ impl Session {
         }
     }
 
-    /// A query of `pg_catalog` or `information_schema`, with what this session may see there.
-    fn catalog_query<'a>(&mut self, statement: &'a dialect::Statement) -> Result<Option<(CatalogQuery<'a>, Objects)>> {
-        let dialect::Statement::Query(query) = statement else { return Ok(None) };
+    /// A query about the database itself, and this session as it is to be seen there.
+    fn system_query<'a>(
+        &mut self,
+        statement: &'a dialect::Statement,
+    ) -> Result<Option<(Box<dyn SystemQuery + 'a>, Asker)>> {
+        let (dialect::Statement::Query(query), Some(recognize)) = (statement, self.database.shared.system_catalog)
+        else {
+            return Ok(None);
+        };
         let snapshot = self.visible()?;
-        let Some(query) = CatalogQuery::recognize(query, snapshot.catalog())? else { return Ok(None) };
+        let Some(query) = recognize(query, snapshot.catalog())? else { return Ok(None) };
         let settings = parameters::names().map(|name| Ok((name.to_owned(), self.parameter(name)?)));
-        Ok(Some((query, Objects::new(&snapshot, self.role, settings.collect::<Result<_>>()?))))
+        Ok(Some((query, Asker { snapshot, role: self.role, settings: settings.collect::<Result<_>>()? })))
     }
 
     /// The transaction's snapshot, or else the last commit. It fixes nothing about the transaction.
@@ -166,15 +171,7 @@ impl Session {
     ) -> Execution<'a> {
         let (settings, result_bytes) = (self.parameters.sampler(), self.database.shared.result_bytes);
         let now = self.transaction.as_ref().map_or_else(SystemTime::now, |transaction| transaction.began);
-        Execution {
-            snapshot,
-            parameters,
-            settings,
-            control,
-            result_bytes,
-            now,
-            models: self.database.shared.models.as_deref(),
-        }
+        Execution { snapshot, parameters, settings, control, result_bytes, now, models: &self.database.shared.models }
     }
 
     pub(super) fn query(

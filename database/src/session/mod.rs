@@ -14,9 +14,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::scalar::ScalarValue;
-use marginalia_inference::{Answer, Rows, STACK_BYTES, Snapshot};
+use marginalia_base::{Code, Control, CopyOptions, Result};
 use marginalia_dialect as dialect;
-use marginalia_base::{CopyOptions, Code, Control, Result};
+use marginalia_inference::{Answer, Rows, STACK_BYTES, Snapshot};
 
 use self::parameters::Parameters;
 use self::transaction::Transaction;

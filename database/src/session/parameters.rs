@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use marginalia_inference::Settings;
-use marginalia_dialect::{ISOLATION_LEVELS, Modes};
 use marginalia_base::{Code, Error, Result, parse_boolean};
+use marginalia_dialect::{ISOLATION_LEVELS, Modes};
+use marginalia_inference::Settings;
 
 use super::Session;
 use crate::Role;

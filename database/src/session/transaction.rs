@@ -7,10 +7,10 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use marginalia_inference::Snapshot;
-use marginalia_dialect::{ISOLATION_LEVELS, Modes, TransactionCommand};
-use marginalia_schema::Catalog;
 use marginalia_base::{Code, Control, Error, Result};
+use marginalia_dialect::{ISOLATION_LEVELS, Modes, TransactionCommand};
+use marginalia_inference::Snapshot;
+use marginalia_schema::Catalog;
 
 use super::parameters::Parameters;
 use super::{Output, Session, Status};
@@ -160,7 +160,7 @@ impl Session {
             let (lease, latest) = (database.shared.writer.acquire(timeout, control)?, database.snapshot());
             if !Arc::ptr_eq(transaction.base.get_or_insert_with(|| latest.clone()), &latest) {
                 let message = "could not serialize access: another transaction committed after this one began";
-                return Err(Code::SERIALIZATION_FAILURE.error(message).with_hint("Run the transaction again."));
+                return Err(Code::SERIALIZATION_FAILURE.error(message).with_hint("CellRange the transaction again."));
             }
             transaction.lease = Some(lease);
         }

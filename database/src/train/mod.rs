@@ -9,11 +9,11 @@ use datafusion::arrow::compute::{filter, is_not_null};
 use datafusion::arrow::row::{RowConverter, SortField};
 use foldhash::HashMap;
 use itertools::Itertools;
+use marginalia_base::{Code, OptionList, Progress, Result};
+use marginalia_dialect::{TrainingTarget, quote_table};
 use marginalia_grounding::{ColumnId, Target, Training};
-use marginalia_dialect::{self as dialect, TrainingTarget, quote_table};
 use marginalia_sampler::learn::{Monitor, fit};
 use marginalia_schema::{Catalog, Table};
-use marginalia_base::{Code, Progress, Result};
 
 use crate::execution::Execution;
 use crate::select::Select;
@@ -24,7 +24,7 @@ pub fn execute(
     execution: &Execution,
     catalog: &mut Catalog,
     tables: &[TrainingTarget],
-    options: &dialect::Options,
+    options: &OptionList,
 ) -> Result<usize> {
     let (options, control) = (options::parse(options, execution.settings.seed)?, execution.control);
     if let Some(table) = tables.iter().map(|target| &target.table).duplicates().next() {
@@ -86,13 +86,13 @@ impl Selection {
         let expressions = target.assignments.iter().map(|(_, expression)| expression);
         let (mut rows, mut values) =
             write::for_rows(execution, &table, expressions.clone(), target.condition.as_ref())?;
-        for at in positions.iter().positions(|&position| table.columns[position].cluster) {
+        for at in positions.iter().positions(|&position| table.columns[position].is_cluster()) {
             // A row whose true cluster is unknown is left out.
             let known = is_not_null(&values[at])?;
             rows = std::iter::zip(rows, known.values()).filter_map(|(row, is_known)| is_known.then_some(row)).collect();
             values = values.iter().map(|values| filter(values, &known)).try_collect()?;
         }
-        for at in positions.iter().positions(|&position| table.columns[position].cluster) {
+        for at in positions.iter().positions(|&position| table.columns[position].is_cluster()) {
             values[at] = as_evidence(&table, &rows, &values[at])?;
         }
         let count: usize = values.iter().map(|values| values.len() - values.logical_null_count()).sum();

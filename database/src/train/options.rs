@@ -1,45 +1,23 @@
 //! The `WITH` clause of `TRAIN`.
 
-use std::str::FromStr;
-
-use marginalia_dialect as dialect;
+use marginalia_base::{OptionList, Result};
 use marginalia_sampler::learn::{Loops, Method, Options};
-use marginalia_base::{Code, Result};
 
 const NAMES: [&str; 6] = ["method", "l2", "iterations", "tolerance", "loops", "seed"];
+const METHODS: [(&str, Method); 2] = [("likelihood", Method::Likelihood), ("samplerank", Method::SampleRank)];
+const LOOPS: [(&str, Loops); 3] =
+    [("auto", Loops::Auto), ("sampled", Loops::Sampled), ("propagated", Loops::Propagated)];
 
-pub fn parse(given: &dialect::Options, seed: Option<u64>) -> Result<Options> {
-    let is_samplerank = given.iter().any(|(name, value)| name == "method" && value.eq_ignore_ascii_case("samplerank"));
-    let (method, most_steps) = if is_samplerank { (Method::SampleRank, 10) } else { (Method::Likelihood, 200) };
-    let mut options =
-        Options { method, l2: 0.1, most_steps, tolerance: 1e-3, loops: Loops::Auto, seed: seed.unwrap_or(0) };
-    for (name, value) in given {
-        let invalid =
-            |wanted: &str| Code::INVALID_PARAMETER_VALUE.error(format!("{name} must be {wanted}, not {value}"));
-        let amount =
-            || number(value, |amount| (0.0..=1e9).contains(amount)).ok_or_else(|| invalid("a number from 0 to 1e9"));
-        match (name.as_str(), value.to_lowercase().as_str()) {
-            ("method", "likelihood" | "samplerank") => {}
-            ("method", _) => return Err(invalid("'likelihood' or 'samplerank'")),
-            ("l2", _) => options.l2 = amount()?,
-            ("tolerance", _) => options.tolerance = amount()?,
-            ("iterations", _) => {
-                options.most_steps = number(value, |&steps| steps > 0).ok_or_else(|| invalid("a positive integer"))?
-            }
-            ("seed", _) => options.seed = number(value, |_| true).ok_or_else(|| invalid("an integer from 0"))?,
-            ("loops", "auto") => options.loops = Loops::Auto,
-            ("loops", "sampled") => options.loops = Loops::Sampled,
-            ("loops", "propagated") => options.loops = Loops::Propagated,
-            ("loops", _) => return Err(invalid("'auto', 'sampled' or 'propagated'")),
-            _ => {
-                let error = Code::INVALID_PARAMETER_VALUE.error(format!("TRAIN has no option \"{name}\""));
-                return Err(error.with_hint(format!("Its options are {}.", NAMES.join(", "))).suggest(name, NAMES));
-            }
-        }
-    }
-    Ok(options)
-}
-
-fn number<T: FromStr>(text: &str, is_valid: impl Fn(&T) -> bool) -> Option<T> {
-    text.parse().ok().filter(is_valid)
+pub fn parse(given: &OptionList, seed: Option<u64>) -> Result<Options> {
+    given.refuse_unknown("TRAIN", &NAMES)?;
+    let method = given.choice("method", &METHODS)?.unwrap_or(Method::Likelihood);
+    let usual_steps = if method == Method::SampleRank { 10 } else { 200 };
+    Ok(Options {
+        method,
+        l2: given.number("l2", 0.0..=1e9)?.unwrap_or(0.1),
+        most_steps: given.number("iterations", 1..=u32::MAX)?.unwrap_or(usual_steps),
+        tolerance: given.number("tolerance", 0.0..=1e9)?.unwrap_or(1e-3),
+        loops: given.choice("loops", &LOOPS)?.unwrap_or(Loops::Auto),
+        seed: given.number("seed", 0..=u64::MAX)?.or(seed).unwrap_or(0),
+    })
 }

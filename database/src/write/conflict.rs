@@ -6,8 +6,8 @@
 use datafusion::arrow::array::{Array, ArrayRef, UInt32Array};
 use datafusion::arrow::compute::{concat, take_arrays};
 use itertools::Itertools;
-use marginalia_dialect::{ConflictTarget, Filter, OnConflict, Query, Write, quote_identifier};
 use marginalia_base::{Code, Control, Result};
+use marginalia_dialect::{ConflictTarget, Filter, OnConflict, Query, Write, quote_identifier};
 use marginalia_schema::{Conflict, Key, Table};
 
 use super::returning::certain_table;

@@ -1,8 +1,8 @@
 //! `INSERT`.
 
 use datafusion::arrow::array::ArrayRef;
-use marginalia_dialect::{Insert, InsertSource, Query, Value, Write, ast};
 use marginalia_base::{Code, Result};
+use marginalia_dialect::{Insert, InsertSource, Query, Value, Write, ast};
 use marginalia_schema::{Column, Table};
 
 use super::{conflict, values};

@@ -5,8 +5,8 @@ use std::io::Read;
 use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::compute::{cast, max};
 use datafusion::arrow::datatypes::{DataType, Int64Type};
+use marginalia_base::{Code, Control, Error, Format, Result};
 use marginalia_formats::{self as formats, Inferred, Target};
-use marginalia_base::{Format, Code, Control, Error, Result};
 use marginalia_schema::{Catalog, Column, KeyKind, Table};
 
 use super::insert::{Batch, complete};

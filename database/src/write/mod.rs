@@ -10,10 +10,10 @@ pub mod values;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
-use marginalia_inference::Snapshot;
-use marginalia_dialect::{Action, Assignment, InsertSource, Query, Value, Write};
-use marginalia_schema::{Catalog, Table};
 use marginalia_base::Result;
+use marginalia_dialect::{Action, Assignment, InsertSource, Query, Value, Write};
+use marginalia_inference::Snapshot;
+use marginalia_schema::{Catalog, Table};
 
 pub use self::load::{Load, Loaded};
 use self::update::Matches;

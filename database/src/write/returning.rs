@@ -1,11 +1,11 @@
 //! `RETURNING`: a query over a table of the rows that were written. An uncertain column gives its evidence there.
 
 use datafusion::arrow::array::ArrayRef;
-use marginalia_dialect::ast::{Ident, SelectItem};
-use marginalia_dialect::{Query, Write, quote_identifier};
-use marginalia_dialect::tree::replace;
-use marginalia_schema::{Column, Table};
 use marginalia_base::{Control, Result};
+use marginalia_dialect::ast::{Ident, SelectItem};
+use marginalia_dialect::walk::replace;
+use marginalia_dialect::{Query, Write, quote_identifier};
+use marginalia_schema::{Column, Table};
 
 use crate::select::{Select, observed_argument};
 
@@ -32,6 +32,6 @@ pub fn query(write: &Write) -> Result<Query> {
         }
     }
     replace(&mut items, |expression| Ok(observed_argument(expression).cloned()))?;
-    select.block().projection = items;
+    select.clauses().projection = items;
     Ok(select.query(write.with.as_ref()))
 }

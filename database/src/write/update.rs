@@ -1,15 +1,14 @@
 //! `UPDATE` and `DELETE`: one query finds the rows, by their stored numbers, and computes their new values.
 
-use std::ops::ControlFlow;
-
 use datafusion::arrow::array::{ArrayRef, AsArray, UInt32Array};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::UInt32Type;
 use itertools::Itertools;
-use marginalia_dialect::ast::{self, Expr};
-use marginalia_dialect::{Action, Assignment, Filter, Query, Value, Write, normalize, quote_identifier, quote_table};
-use marginalia_dialect::tree::replace;
 use marginalia_base::{Code, Error, Result};
+use marginalia_dialect::ast::{self, Expr};
+use marginalia_dialect::tree::column_path;
+use marginalia_dialect::walk::{contains_anywhere, replace};
+use marginalia_dialect::{Action, Assignment, Filter, Query, Value, Write, normalize, quote_identifier, quote_table};
 use marginalia_schema::Table;
 
 use super::values;
@@ -33,11 +32,11 @@ pub fn query_from(
     let row = format!("stored_row({}.{})", quote_identifier(&write.alias), quote_identifier(&table.columns[0].name));
     let computed = assignments.iter().filter_map(|assignment| assignment.value.expression());
     let mut select = Select::parse(&format!("SELECT {row} AS \"#row\" FROM {from}"))?.columns(computed);
-    select.block().from.extend(filter.from.iter().cloned());
-    select.block().selection = filter.condition.clone();
-    let block = select.block();
-    check_reads_evidence_only(&mut block.projection[1..].to_vec(), write, table, filter)?;
-    check_reads_evidence_only(&mut block.selection.clone(), write, table, filter)?;
+    select.clauses().from.extend(filter.from.iter().cloned());
+    select.clauses().selection = filter.condition.clone();
+    let clauses = select.clauses();
+    check_reads_evidence_only(&mut clauses.projection[1..].to_vec(), write, table, filter)?;
+    check_reads_evidence_only(&mut clauses.selection.clone(), write, table, filter)?;
     Ok(select.query(write.with.as_ref()))
 }
 
@@ -93,13 +92,7 @@ fn reads_uncertain(what: &str) -> Error {
 /// An `UPDATE` that stores the client's own values, in a row that another transaction changed after the client last
 /// read, would overwrite a change that the client never saw.
 pub fn check_nothing_is_lost(table: &Table, seen: &Table, rows: &[u32], assignments: &[Assignment]) -> Result<()> {
-    let reads_row = |expression: &Expr| {
-        let is_column = |it: &Expr| matches!(it, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
-        ast::visit_expressions(expression, |it| {
-            if is_column(it) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        })
-        .is_break()
-    };
+    let reads_row = |expression: &Expr| contains_anywhere(expression, |part| column_path(part).is_some());
     if table.id != seen.id || assignments.iter().filter_map(|it| it.value.expression()).any(reads_row) {
         return Ok(());
     }

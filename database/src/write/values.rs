@@ -6,8 +6,8 @@ use datafusion::arrow::array::{Array, ArrayRef, NullArray, StringViewBuilder, UI
 use datafusion::arrow::compute::{interleave, take};
 use datafusion::arrow::datatypes::DataType;
 use itertools::Itertools;
-use marginalia_dialect::{Query, Value, ast, parse_value};
 use marginalia_base::{Code, Result};
+use marginalia_dialect::{Query, Value, ast, parse_value};
 use marginalia_schema::{Column, type_name};
 
 use crate::execution::Execution;

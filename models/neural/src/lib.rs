@@ -1,5 +1,6 @@
 //! Neural networks, run on the processor: pretrained ones of the BERT family, and the one that discovers [`relations`].
 
+mod bert;
 mod encoder;
 mod files;
 mod network;

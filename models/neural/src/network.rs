@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
-use candle_transformers::models::bert::{self, BertModel, HiddenAct};
 use serde::Deserialize;
 
 use crate::Fault;
+use crate::bert::{Bert, Shape};
 use crate::files::Files;
 
 const DISTILBERT_NAMES: [(&str, &str); 10] = [
@@ -24,23 +24,7 @@ const DISTILBERT_NAMES: [(&str, &str); 10] = [
 ];
 
 #[derive(Deserialize)]
-struct Config {
-    vocab_size: usize,
-    #[serde(alias = "dim")]
-    hidden_size: usize,
-    #[serde(alias = "n_layers")]
-    num_hidden_layers: usize,
-    #[serde(alias = "n_heads")]
-    num_attention_heads: usize,
-    #[serde(alias = "hidden_dim")]
-    intermediate_size: usize,
-    #[serde(alias = "activation")]
-    hidden_act: HiddenAct,
-    max_position_embeddings: usize,
-    type_vocab_size: Option<usize>,
-    layer_norm_eps: Option<f64>,
-    #[serde(default)]
-    position_embedding_type: bert::PositionEmbeddingType,
+struct Labels {
     #[serde(default)]
     id2label: BTreeMap<usize, String>,
 }
@@ -56,14 +40,14 @@ pub enum Task {
 pub struct Checkpoint {
     pub task: Task,
     pub labels: Vec<String>,
-    pub shape: bert::Config,
+    pub shape: Shape,
     pub weights: VarBuilder<'static>,
 }
 
 pub struct Network {
     /// The most pieces in one input.
     pub positions: usize,
-    encoder: BertModel,
+    encoder: Bert,
 }
 
 impl Checkpoint {
@@ -80,9 +64,9 @@ impl Checkpoint {
         };
         let task = task.filter(|task| tasks.contains(task));
         let task = task.ok_or_else(|| format!("it is {architecture}, not a BERT or DistilBERT {wanted}"))?;
-        let config: Config = serde_json::from_slice(&json)?;
-        let lacks_labels = task == Task::TokenClassification && config.id2label.is_empty();
-        if config.num_attention_heads == 0 || config.max_position_embeddings < 4 || lacks_labels {
+        let (shape, Labels { id2label }): (Shape, _) = (serde_json::from_slice(&json)?, serde_json::from_slice(&json)?);
+        let lacks_labels = task == Task::TokenClassification && id2label.is_empty();
+        if shape.num_attention_heads == 0 || shape.max_position_embeddings < 4 || lacks_labels {
             return Err("its config.json gives it no heads, positions or labels".into());
         }
         let tensors: HashMap<String, Tensor> = match files.require(&["model.safetensors", "pytorch_model.bin"])? {
@@ -95,27 +79,13 @@ impl Checkpoint {
             changes.fold(name, |name, (old, new)| name.replace(old, new)).trim_start_matches("bert.").to_owned()
         };
         let mut tensors: HashMap<_, _> = tensors.into_iter().map(|(name, tensor)| (rename(name), tensor)).collect();
-        let token_types = config.type_vocab_size.unwrap_or(2);
+
         if is_distilled {
-            let zeros = Tensor::zeros((token_types, config.hidden_size), DType::F32, &Device::Cpu)?;
+            let zeros = Tensor::zeros((shape.token_types(), shape.hidden_size), DType::F32, &Device::Cpu)?;
             tensors.insert("embeddings.token_type_embeddings.weight".to_owned(), zeros);
         }
-        let defaults = bert::Config::default();
-        let shape = bert::Config {
-            vocab_size: config.vocab_size,
-            hidden_size: config.hidden_size,
-            num_hidden_layers: config.num_hidden_layers,
-            num_attention_heads: config.num_attention_heads,
-            intermediate_size: config.intermediate_size,
-            hidden_act: config.hidden_act,
-            max_position_embeddings: config.max_position_embeddings,
-            type_vocab_size: token_types,
-            layer_norm_eps: config.layer_norm_eps.unwrap_or(defaults.layer_norm_eps),
-            position_embedding_type: config.position_embedding_type,
-            ..defaults
-        };
         let weights = VarBuilder::from_tensors(tensors, DType::F32, &Device::Cpu);
-        Ok(Checkpoint { task, labels: config.id2label.into_values().collect(), shape, weights })
+        Ok(Checkpoint { task, labels: id2label.into_values().collect(), shape, weights })
     }
 
     /// A row for each piece of the vocabulary.
@@ -124,7 +94,7 @@ impl Checkpoint {
     }
 
     pub fn network(&self) -> Result<Network, Fault> {
-        let encoder = BertModel::load(self.weights.clone(), &self.shape)?;
+        let encoder = Bert::load(&self.weights, &self.shape)?;
         Ok(Network { positions: self.shape.max_position_embeddings, encoder })
     }
 }
@@ -133,12 +103,13 @@ impl Network {
     /// States by input and position. Short inputs are padded, and the padding is masked.
     pub fn run(&self, inputs: &[Vec<u32>]) -> Result<Tensor, Fault> {
         let width = inputs.iter().map(Vec::len).max().unwrap_or(0);
-        let matrix = |cell: fn(Option<&u32>) -> u32| {
-            let cells = inputs.iter().flat_map(|input| (0..width).map(move |position| cell(input.get(position))));
-            Tensor::from_vec(cells.collect(), (inputs.len(), width), &Device::Cpu)
-        };
-        let (ids, mask) = (matrix(|id| id.copied().unwrap_or(0))?, matrix(|id| id.is_some().into())?);
-        Ok(self.encoder.forward(&ids, &ids.zeros_like()?, Some(&mask))?)
+        let cells = || inputs.iter().flat_map(|input| (0..width).map(move |position| input.get(position)));
+        let pieces = cells().map(|piece| piece.copied().unwrap_or(0)).collect();
+        let padding = cells().map(|piece| if piece.is_some() { 0.0 } else { f32::MIN }).collect();
+        let (shape, device) = ((inputs.len(), width), &Device::Cpu);
+        Ok(self
+            .encoder
+            .forward(&Tensor::from_vec(pieces, shape, device)?, &Tensor::from_vec(padding, shape, device)?)?)
     }
 }
 

@@ -1,31 +1,40 @@
 //! `entity_pairs('token')`: each two likely names of a sentence, with the text before, between and after them.
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::LogicalPlan;
+use arrow::datatypes::DataType;
 use itertools::Itertools;
 use marginalia_base::{Code, Result};
+use marginalia_database::ScalarValue;
+use marginalia_dialect::{quote_identifier, quote_literal, quote_table};
+use marginalia_planner::tables::spans;
+use marginalia_planner::{Call, Relation, TableFunction};
 use marginalia_schema::Table;
-
-use super::{spans, unplaced};
-use crate::Planner;
-use crate::dialect::{quote_identifier, quote_literal, quote_table};
 
 /// The most tokens in each of the three texts, so that a sentence without an end costs no more than many short ones.
 const MAX_PART_TOKENS: usize = 100;
 
-pub fn plan(
-    planner: &Planner,
-    table: &Table,
-    column: Option<&str>,
-    least: Option<&ScalarValue>,
-) -> Result<LogicalPlan> {
-    let least = match least.map(|least| least.cast_to(&DataType::Float64)) {
-        None => 0.5,
-        Some(Ok(ScalarValue::Float64(Some(least @ 0.0..=1.0)))) => least,
-        _ => return Err(Code::INVALID_PARAMETER_VALUE.error("min_probability must be from 0 to 1")),
+pub const FUNCTION: TableFunction = TableFunction {
+    name: "entity_pairs",
+    usage: "entity_pairs('table'), or entity_pairs('table', 'column', min_probability => 0.5)",
+    named: &[("min_probability", 1), ("min_probability", 2)],
+    plan,
+};
+
+fn plan(call: &Call) -> Result<Relation> {
+    call.expect_count(&[1, 2, 3])?;
+    let column = call.text(1).ok();
+    let least = match &call.arguments[1 + usize::from(column.is_some())..] {
+        [] => 0.5,
+        [least] if least.data_type().is_numeric() => match least.cast_to(&DataType::Float64) {
+            Ok(ScalarValue::Float64(Some(least @ 0.0..=1.0))) => least,
+            _ => return Err(Code::INVALID_PARAMETER_VALUE.error("min_probability must be from 0 to 1")),
+        },
+        _ => return Err(call.misused()),
     };
-    let uncertain = table.columns.iter().filter(|column| column.domain.is_some());
+    call.query(&sql(&call.table(0)?.table, column, least)?)
+}
+
+fn sql(table: &Table, column: Option<&str>, least: f64) -> Result<String> {
+    let uncertain = table.columns.iter().filter(|column| column.domain().is_some());
     let column = column.or(uncertain.exactly_one().ok().map(|column| column.name.as_str())).unwrap_or("label");
     let name = quote_table(&table.name);
     spans::tokens(table, &name, column)?;
@@ -66,5 +75,5 @@ pub fn plan(
                 {prefix} AS prefix, {infix} AS infix, {suffix} AS suffix, true AS head_first
          FROM "#pair" p JOIN "#word" w ON w.place = p.place GROUP BY 1, 2, 3, 4, 5, 6, 7, 8 ORDER BY head_tok, tail_tok"##
     );
-    planner.plan_sql(&sql).map_err(unplaced)
+    Ok(sql)
 }

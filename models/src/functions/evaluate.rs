@@ -5,22 +5,33 @@
 //! The calibration error is the gap between the probability of a cell's best value and how often that value is right,
 //! averaged over cells in bins of like probability.
 
-use datafusion::logical_expr::LogicalPlan;
 use marginalia_base::{Code, Error, Result};
+use marginalia_dialect::{parse_expression, quote_identifier, quote_literal, quote_table};
+use marginalia_planner::tables::spans;
+use marginalia_planner::{Call, Relation, TableFunction};
 use marginalia_schema::Table;
-
-use super::spans;
-use crate::Planner;
-use crate::dialect::{parse_expression, quote_identifier, quote_literal, quote_table};
 
 const CALIBRATION_BINS: usize = 10;
 
-pub fn plan(planner: &Planner, table: &Table, column: usize, truth: &str, condition: &str) -> Result<LogicalPlan> {
+pub const FUNCTION: TableFunction = TableFunction {
+    name: "evaluate",
+    usage: "evaluate('table', 'column', 'true column'), or add a condition such as 'doc_id >= 400'",
+    named: &[("condition", 3)],
+    plan,
+};
+
+fn plan(call: &Call) -> Result<Relation> {
+    call.expect_count(&[3, 4])?;
+    let (stored, condition) = (call.table(0)?, if call.arguments.len() == 4 { call.text(3)? } else { "true" });
+    call.query(&sql(&stored.table, call.uncertain_column(&stored, 1)?, call.text(2)?, condition)?)
+}
+
+fn sql(table: &Table, column: usize, truth: &str, condition: &str) -> Result<String> {
     if table.columns[table.position(truth)?].is_uncertain() {
         return Err(Code::WRONG_OBJECT_TYPE.error(format!("the true values in \"{truth}\" must be certain")));
     }
-    parse_expression(condition).map_err(unplaced)?;
-    let is_cluster = table.columns[column].cluster;
+    parse_expression(condition).map_err(Error::unplaced)?;
+    let is_cluster = table.columns[column].is_cluster();
     let (name, column) = (quote_table(&table.name), &table.columns[column].name);
     let (table_text, column_text, truth_name) =
         (quote_literal(&table.name), quote_literal(column), quote_identifier(truth));
@@ -37,7 +48,7 @@ pub fn plan(planner: &Planner, table: &Table, column: usize, truth: &str, condit
                    FROM (SELECT count(*) AS n, {actual} AS actual, {predicted} AS predicted, {correct} AS correct
                          FROM {rows} t GROUP BY {truth_name}, {cluster}) mates) pairs"
         );
-        return planner.plan_sql(&sql).map_err(unplaced);
+        return Ok(sql);
     }
     let keys: Vec<String> = table.primary_key.iter().map(|&key| quote_identifier(&table.columns[key].name)).collect();
     let is_text = keys.len() == 1 && ["doc_id", "sent_id", "string"].iter().all(|it| table.position(it).is_ok());
@@ -81,10 +92,5 @@ pub fn plan(planner: &Planner, table: &Table, column: usize, truth: &str, condit
                 2 * hits / nullif(actual + predicted, 0) AS f1, calibration_error, actual, predicted, correct
          FROM \"#total\" WHERE overall OR actual + predicted > 0 ORDER BY overall, name"
     );
-    planner.plan_sql(&sql).map_err(unplaced)
-}
-
-/// A place in this SQL would be taken for one in the user's.
-pub fn unplaced(error: Error) -> Error {
-    Error { position: None, ..error }
+    Ok(sql)
 }

@@ -2,21 +2,31 @@
 //!
 //! A row's confidence is the probability that its cluster and the exported one share more than half the rows of each.
 
-use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 use marginalia_base::{Code, Result};
+use marginalia_dialect::{quote_identifier, quote_literal, quote_table};
+use marginalia_planner::{Call, Relation, TableFunction};
 use marginalia_schema::Table;
-
-use super::evaluate::unplaced;
-use crate::Planner;
-use crate::dialect::{quote_identifier, quote_literal, quote_table};
 
 /// An export does not show the ids that were retired before it. So new ones count from a point that is a hash of it,
 /// above those of any first export and within the integers that JSON keeps exact.
 const NEW_IDS: std::ops::Range<i64> = 1 << 32..1 << 52;
 
-pub fn plan(planner: &Planner, table: &Table, previous: Option<&Table>) -> Result<LogicalPlan> {
-    let Ok(column) = table.columns.iter().filter(|column| column.cluster).exactly_one() else {
+pub const FUNCTION: TableFunction = TableFunction {
+    name: "resolve",
+    usage: "resolve('table'), or resolve('table', previous => 'table of the last export')",
+    named: &[("previous", 1)],
+    plan,
+};
+
+fn plan(call: &Call) -> Result<Relation> {
+    call.expect_count(&[1, 2])?;
+    let previous = (call.arguments.len() == 2).then(|| call.table(1)).transpose()?;
+    call.query(&sql(&call.table(0)?.table, previous.as_ref().map(|stored| &*stored.table))?)
+}
+
+fn sql(table: &Table, previous: Option<&Table>) -> Result<String> {
+    let Ok(column) = table.columns.iter().filter(|column| column.is_cluster()).exactly_one() else {
         let message = format!("resolve needs a table with one CLUSTER column, and \"{}\" is none", table.name);
         return Err(Code::WRONG_OBJECT_TYPE.error(message));
     };
@@ -57,7 +67,7 @@ pub fn plan(planner: &Planner, table: &Table, previous: Option<&Table>) -> Resul
          FROM "#best" b LEFT JOIN "#heir" h ON h.best = b.best LEFT JOIN "#sure" s ON s.key = b.key CROSS JOIN "#start" n
          ORDER BY b.key"##
     );
-    planner.plan_sql(&sql).map_err(unplaced)
+    Ok(sql)
 }
 
 /// A query of an earlier export's keys and ids.

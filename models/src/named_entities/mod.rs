@@ -2,44 +2,71 @@
 
 pub mod features;
 
-use marginalia_neural::Classifiers;
-use marginalia_dialect::{CreateModel, quote_identifier};
-use marginalia_database::model::{Step, statement};
+use std::sync::Arc;
+
 use marginalia_base::{Code, Result};
+use marginalia_database::Rows;
+use marginalia_database::model::{Context, ModelKind, Step, statement};
+use marginalia_dialect::{CreateModel, quote_identifier};
+use marginalia_neural::Classifiers;
+use marginalia_schema::Model;
 
+use crate::part::Part;
 use crate::request::{Request, certain, preset};
+use crate::scores::{self, SCORES};
+use crate::tagger;
 use crate::tokens::{self, Tokens};
-use crate::{scores, tagger};
 
-pub const OPTIONS: [&str; 7] = ["skip_edges", "passage", "pretrained", "doc_id", "sent_id", "string", "truth"];
+const OPTIONS: [&str; 7] = ["skip_edges", "passage", "pretrained", "doc_id", "sent_id", "string", "truth"];
 /// A transition is a table of pairs of labels, for each token.
 const MAX_LABELS: usize = 256;
 const PASSAGE_SENTENCES: u32 = 512;
 
-pub fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
-    let (mut tokens, skip_edges) = (Tokens::new(request)?, request.flag("skip_edges", true)?);
+/// The table of what surrounds each token.
+pub const CONTEXT: Part = Part("context");
+/// The assertion that `I-X` follows a label of its kind.
+const BIO: Part = Part("bio");
+
+pub struct NamedEntities(pub Arc<Classifiers>);
+
+impl ModelKind for NamedEntities {
+    fn name(&self) -> &'static str {
+        "named_entities"
+    }
+
+    fn steps(&self, statement: &CreateModel, context: &Context) -> Result<Vec<Step>> {
+        steps(&Request::new(statement, &OPTIONS, context)?, &self.0)
+    }
+
+    fn derive(&self, model: &Model, _: &str, rows: Rows, _: &Context) -> Result<Rows> {
+        tokens::check(model, rows)
+    }
+}
+
+fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
+    let (mut tokens, skip_edges) = (Tokens::new(request)?, request.options().flag("skip_edges")?.unwrap_or(true));
     tokens.passage = passage(request)?;
-    let is_pretrained = request.option("pretrained").is_some();
+    let is_pretrained = request.options().text("pretrained").is_some();
     let found = || if is_pretrained { tagger::labels(request, classifiers) } else { true_labels(request, &tokens) };
     let (labels, add_column) = tokens::labels(request, found)?;
     if labels.len() > MAX_LABELS {
         let message = format!("there are more labels than the limit of {MAX_LABELS}");
         return Err(Code::PROGRAM_LIMIT_EXCEEDED.error(message));
     }
-    let context = quote_identifier(&request.part("context"));
+    let context = quote_identifier(&request.part(CONTEXT));
     let mut steps = Vec::from_iter(add_column);
-    steps.push(Step::Derive(request.part("context"), tokens.by_sentence(features::context(&tokens))));
+    steps.push(Step::Derive(request.part(CONTEXT), tokens.by_sentence(features::context(&tokens))));
     if is_bio(&labels)? {
-        steps.push(legal_sequences(&request.part("bio"), &tokens, &context));
+        steps.push(legal_sequences(&request.part(BIO), &tokens, &context));
     }
     for (suffix, definition) in features::factors(&tokens, &context, skip_edges) {
-        let name = request.part(&suffix);
+        let name = request.part(Part(&suffix));
         steps.push(Step::Run(format!("CREATE LEARNED FACTOR {} {definition}", quote_identifier(&name))));
         steps.extend(is_pretrained.then(|| preset(&name, 0)));
     }
     if is_pretrained {
-        let options = request.statement.options.iter().filter(|(name, _)| tagger::OPTIONS.contains(&name.as_str()));
-        let (name, using, options) = (request.part("scores"), "tagger".to_owned(), options.cloned().collect());
+        let (name, using, options) =
+            (request.part(SCORES), tagger::NAME.to_owned(), request.options().only(&tagger::OPTIONS));
         steps.push(Step::Run(statement(&CreateModel { name, using, options, on: request.statement.on.clone() })));
         steps.extend(scores::factor(request, &[(tokens.key.clone(), format!("s.{}", tokens.key))]));
     }
@@ -48,18 +75,21 @@ pub fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> 
 
 /// How many sentences skip edges reach over. Only sentences that are numbered can be counted.
 fn passage(request: &Request) -> Result<Option<u32>> {
-    let is_numbered = certain(request.table, request.option("sent_id").unwrap_or("sent_id"))?.data_type.is_integer();
-    let Some(length) = request.option("passage") else { return Ok(is_numbered.then_some(PASSAGE_SENTENCES)) };
-    let message = "option \"passage\" must be a whole number above 0, and needs sentences that integers number";
-    let length = length.parse().ok().filter(|&length| length > 0 && is_numbered);
-    length.map(Some).ok_or_else(|| Code::INVALID_PARAMETER_VALUE.error(message))
+    let is_numbered =
+        certain(request.table, request.options().text("sent_id").unwrap_or("sent_id"))?.data_type.is_integer();
+    match request.options().number("passage", 1..=u32::MAX)? {
+        Some(_) if !is_numbered => {
+            Err(Code::INVALID_PARAMETER_VALUE.error("passage needs sentences that integers number"))
+        }
+        given => Ok(given.or(is_numbered.then_some(PASSAGE_SENTENCES))),
+    }
 }
 
 /// The labels of the column of true labels, in its own scheme.
 pub fn true_labels(request: &Request, Tokens { table, .. }: &Tokens) -> Result<Vec<String>> {
-    let name = request.option("truth").unwrap_or("truth");
+    let name = request.options().text("truth").unwrap_or("truth");
     let mut labels = Vec::new();
-    if request.option("truth").is_some() || request.table.position(name).is_ok() {
+    if request.options().text("truth").is_some() || request.table.position(name).is_ok() {
         let truth = quote_identifier(&certain(request.table, name)?.name);
         labels = request.texts(&format!("SELECT DISTINCT {truth} FROM {table} ORDER BY 1 LIMIT {}", MAX_LABELS + 2))?;
     }

@@ -9,22 +9,49 @@ mod summary;
 mod tables;
 mod training;
 
+use std::sync::Arc;
+
+use marginalia_base::{Code, OptionList, Result};
+use marginalia_database::Rows;
+use marginalia_database::model::{Context, ModelKind, Step, Trained};
+use marginalia_dialect::{CreateModel, quote_identifier};
 use marginalia_neural::Classifiers;
-use marginalia_dialect::quote_identifier;
-use marginalia_database::model::Step;
-use marginalia_base::{Code, Result};
+use marginalia_schema::Model;
 
-pub use self::options::OPTIONS;
-use self::options::{RELATIONS, Settings};
+use self::options::{OPTIONS, RELATIONS, Settings};
 use self::pairs::Pairs;
-pub use self::tables::derive;
-pub use self::training::train;
+use crate::part::Part;
 use crate::request::Request;
-use crate::scores;
+use crate::scores::{self, SCORES};
 
-pub fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
+/// The table of the classifier's parameters.
+const PARAMETERS: Part = Part("parameters");
+/// The table of a pretrained encoder's vector for each row.
+const VECTORS: Part = Part("vectors");
+
+pub struct Relations(pub Arc<Classifiers>);
+
+impl ModelKind for Relations {
+    fn name(&self) -> &'static str {
+        "relations"
+    }
+
+    fn steps(&self, statement: &CreateModel, context: &Context) -> Result<Vec<Step>> {
+        steps(&Request::new(statement, &OPTIONS, context)?, &self.0)
+    }
+
+    fn derive(&self, model: &Model, table: &str, rows: Rows, context: &Context) -> Result<Rows> {
+        tables::derive(model, table, rows, context, &self.0)
+    }
+
+    fn train(&self, name: &str, options: &OptionList, context: &Context) -> Result<Option<Trained>> {
+        training::train(name, options, context, &self.0).map(Some)
+    }
+}
+
+fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
     let settings = Settings(request.statement.options.clone());
-    let declared = request.declared().and_then(|column| Some(column.domain.as_ref()?.len()));
+    let declared = request.declared().and_then(|column| Some(column.domain()?.len()));
     let relations = settings.relations()?.or(declared).unwrap_or(10);
     if !RELATIONS.contains(&relations) || declared.is_some_and(|declared| declared != relations) {
         let wanted =
@@ -38,14 +65,14 @@ pub fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> 
     if declared.is_none() {
         steps.push(request.add_column("INTEGER", &itertools::join(1..=relations, ", ")));
     }
-    steps.push(Step::Parameters(request.part("parameters"), tables::parameters_schema()));
+    steps.push(Step::Parameters(request.part(PARAMETERS), tables::parameters_schema()));
     let mut inputs = pairs.sentences();
     if let Some(encoder) = settings.encoder() {
         classifiers.encoder(encoder, request.context.control())?;
-        steps.push(Step::Compute(request.part("vectors"), inputs));
-        inputs = pairs.vectors(&request.part("vectors"));
+        steps.push(Step::Compute(request.part(VECTORS), inputs));
+        inputs = pairs.vectors(&request.part(VECTORS));
     }
-    steps.push(Step::Compute(request.part("scores"), inputs));
+    steps.push(Step::Compute(request.part(SCORES), inputs));
     // Without the weight that would let it answer before it is trained.
     let keys = pairs.keys.iter().map(|key| quote_identifier(key)).map(|key| (key.clone(), format!("s.{key}")));
     let [factor, _] = scores::factor(request, &keys.collect::<Vec<_>>());

@@ -2,9 +2,9 @@
 
 use arrow::datatypes::DataType;
 use itertools::Itertools;
-use marginalia_dialect::{quote_identifier, quote_table};
-use marginalia_database::model::Step;
 use marginalia_base::{Code, Error, Result};
+use marginalia_database::model::Step;
+use marginalia_dialect::{quote_identifier, quote_table};
 use marginalia_schema::{Derivation, Table};
 
 use super::options::Settings;
@@ -36,9 +36,9 @@ impl<'a> Pairs<'a> {
         }
         let column = |role: &str| {
             let hinted = |error: Error| error.with_hint(format!("Name the column with WITH ({role} = '...')."));
-            certain(table, settings.text(role).unwrap_or(role)).map_err(hinted)
+            certain(table, settings.0.text(role).unwrap_or(role)).map_err(hinted)
         };
-        let is_ordered = settings.text("head_first").is_some() || table.position("head_first").is_ok();
+        let is_ordered = settings.0.text("head_first").is_some() || table.position("head_first").is_ok();
         let head_first = is_ordered.then(|| column("head_first")).transpose()?;
         if let Some(column) = head_first.filter(|it| it.data_type != DataType::Boolean && !it.data_type.is_integer()) {
             return Err(Code::DATATYPE_MISMATCH.error(format!("column \"{}\" should be boolean", column.name)));

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BinaryArray, Float64Array, Int64Array, RecordBatch, StringViewArray, UInt32Array};
+use arrow::array::{
+    ArrayRef, AsArray, BinaryArray, Float64Array, Int64Array, RecordBatch, StringViewArray, UInt32Array,
+};
 use arrow::compute::{concat_batches, take};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use itertools::{Itertools, izip};
-use marginalia_neural::Classifiers;
-use marginalia_neural::relations::{Classifier, Inputs, Sentence};
+use marginalia_base::Result;
 use marginalia_database::Rows;
 use marginalia_database::model::Context;
+use marginalia_neural::Classifiers;
+use marginalia_neural::relations::{Classifier, Inputs, Sentence};
 use marginalia_schema::Model;
-use marginalia_base::Result;
 
 use super::options::Settings;
 use crate::scores::LEAST_PROBABILITY;
@@ -97,7 +99,7 @@ pub fn scores(model: &Model, classifier: Option<&Classifier>, rows: &Keyed, cont
 /// The values of the model's column.
 pub fn relations<'a>(model: &Model, context: &'a Context) -> Result<&'a ArrayRef> {
     let table = context.catalog().table(&model.on.0)?;
-    Ok(table.columns[table.position(&model.on.1)?].domain.as_ref().expect("the column is uncertain"))
+    Ok(table.columns[table.position(&model.on.1)?].domain().expect("the column is uncertain"))
 }
 
 pub fn one_batch(batch: RecordBatch) -> Rows {

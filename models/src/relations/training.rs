@@ -5,20 +5,21 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, RecordBatch};
 use itertools::Itertools;
+use marginalia_base::{Code, OptionList, Result};
+use marginalia_database::model::{Context, Trained};
+use marginalia_dialect::{quote_identifier, quote_table};
 use marginalia_neural::Classifiers;
 use marginalia_neural::relations::{self, Corpus};
-use marginalia_dialect::{Options, quote_identifier, quote_table};
-use marginalia_database::model::{Context, Trained};
 use marginalia_schema::{Catalog, show_value};
-use marginalia_base::{Code, Result};
 
 use super::options::Settings;
 use super::pairs::Pairs;
 use super::tables::{self, Keyed};
 use crate::request::texts;
+use crate::scores::{SCORES, SHARPNESS};
 
-pub fn train(name: &str, options: &Options, context: &Context, classifiers: &Classifiers) -> Result<Trained> {
-    let (model, scores) = (context.catalog().model(name)?, format!("{name}_scores"));
+pub fn train(name: &str, options: &OptionList, context: &Context, classifiers: &Classifiers) -> Result<Trained> {
+    let (model, scores) = (context.catalog().model(name)?, SCORES.of(name));
     let (settings, values) =
         (Settings::overridden(&model.options, options)?, texts(tables::relations(model, context)?)?);
     let (options, table) = (settings.training(values.len())?, context.catalog().table(&model.on.0)?);
@@ -39,7 +40,7 @@ pub fn train(name: &str, options: &Options, context: &Context, classifiers: &Cla
     let tables = vec![
         (model.parameters.clone().expect("the model has parameters"), tables::store(&classifier)?),
         (scores, tables::scores(model, Some(&classifier), &rows, context)?),
-        (Catalog::weights_table(&format!("{name}_sharpness")), tables::one_batch(sharpness)),
+        (Catalog::weights_table(&SHARPNESS.of(name)), tables::one_batch(sharpness)),
     ];
     Ok(Trained { examples: table.row_count(), tables })
 }

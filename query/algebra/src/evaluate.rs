@@ -8,7 +8,9 @@ use marginalia_base::{Code, Control, Result};
 
 use crate::operators::{aggregate, each_world, join, spans};
 use crate::stream::Sink;
-use crate::{Chunk, JoinKind, Multiplicity, Node, Operator, Output, RowIndex, Stream, Weight, fingerprints, take_columns};
+use crate::{
+    Chunk, JoinKind, Multiplicity, Node, Operator, Output, RowIndex, Stream, Weight, fingerprints, take_columns,
+};
 
 /// What one statement's operators share.
 pub struct Context {

@@ -9,8 +9,10 @@ use arrow::array::{Array, ArrayRef};
 use arrow::compute::concat;
 use marginalia_base::Result;
 
-use crate::evaluate::{linear, stream, self};
-use crate::{Chunk, Consolidated, Context, Counts, Keys, Leaves, Multiplicity, Node, Operator, Stream, Weight, take_columns};
+use crate::evaluate::{evaluate, linear, stream};
+use crate::{
+    Chunk, Consolidated, Context, Counts, Keys, Leaves, Multiplicity, Node, Operator, Stream, Weight, take_columns,
+};
 
 type Rows<'a> = Stream<'a, Counts<'a>>;
 

@@ -1,7 +1,7 @@
 //! `COPY`, from and to the client alone: no statement names a file of the server.
 
+use marginalia_base::{Code, CopyOptions, Format, Result, parse_boolean};
 use sqlparser::tokenizer::Token;
-use marginalia_base::{CopyOptions, Format, Code, Result, parse_boolean};
 
 use crate::parser::{Parser, located};
 use crate::{CopySource, Statement};

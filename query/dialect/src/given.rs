@@ -3,12 +3,11 @@
 //! A statement is first read as plain SQL. If that fails, each `given` is tried as the start of the clause: the
 //! clause is cut out, and the rest must then read as a statement with a query around the cut.
 
-use std::ops::ControlFlow;
-
-use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 use marginalia_base::{Code, Error, Result};
+use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 
 use crate::parser::{Parser, is_word, located};
+use crate::walk::relations;
 use crate::{Statement, ast};
 
 /// Each try reads the statement again.
@@ -31,11 +30,10 @@ impl Given {
     /// The condition holds for the whole query, so a subquery may carry it only if nothing outside reads a table.
     pub fn condition_for(self, query: &ast::Query) -> Result<ast::Expr> {
         let Some((open, close)) = self.enclosure else { return Ok(self.condition) };
-        let outside = ast::visit_relations(query, |name| match name.0[0].as_ident() {
-            Some(name) if open < name.span.start && name.span.start < close => ControlFlow::Continue(()),
-            _ => ControlFlow::Break(()),
-        });
-        if outside.is_break() { Err(misplaced(self.span.start)) } else { Ok(self.condition) }
+        let is_enclosed = |name: &ast::ObjectName| {
+            name.0[0].as_ident().is_some_and(|name| open < name.span.start && name.span.start < close)
+        };
+        if relations(query).iter().all(is_enclosed) { Ok(self.condition) } else { Err(misplaced(self.span.start)) }
     }
 }
 

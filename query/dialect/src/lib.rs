@@ -17,11 +17,13 @@ mod session;
 mod source;
 mod statement;
 mod tables;
+pub mod tree;
 mod types;
+pub mod walk;
 mod writes;
 
-pub use sqlparser::ast;
 use marginalia_base::{Code, Result};
+pub use sqlparser::ast;
 
 use self::parser::Parser;
 pub use self::parser::normalize;

@@ -1,8 +1,8 @@
 //! Views, factors, assertions, models and `TRAIN`.
 
-use sqlparser::tokenizer::Token;
-use marginalia_base::{Code, Result};
+use marginalia_base::{Code, OptionList, Result};
 use marginalia_schema::FactorKind;
+use sqlparser::tokenizer::Token;
 
 use crate::parser::{Parser, located};
 use crate::{CreateModel, Definition, TrainingSubject, TrainingTarget};
@@ -40,23 +40,14 @@ impl Parser<'_> {
     }
 
     fn view(&mut self, or_replace: bool) -> Result<Definition> {
-        let mut materialized = self.eat("MATERIALIZED").then_some(DEFAULT_VIEW_TOLERANCE);
+        let is_materialized = self.eat("MATERIALIZED");
         self.expect("VIEW")?;
         let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.table_name()?);
         if self.at("(") {
             return Err(self.unsupported("a list of a view's columns").with_hint("Name them with AS in its query."));
         }
-        let start = self.location();
-        for (option, value) in self.options()? {
-            let refuse = |message| located(Code::INVALID_PARAMETER_VALUE.error(message), start);
-            if option != "tolerance" || materialized.is_none() {
-                return Err(refuse(format!(
-                    "unknown option \"{option}\": only a materialized view has one, tolerance"
-                )));
-            }
-            let tolerance = value.parse().ok().filter(|tolerance| 0.0 < *tolerance && *tolerance < 1.0);
-            materialized = Some(tolerance.ok_or_else(|| refuse(format!("tolerance {value} is not between 0 and 1")))?);
-        }
+        let (start, options) = (self.location(), self.options()?);
+        let materialized = tolerance(&options, is_materialized).map_err(|error| located(error, start))?;
         self.expect("AS")?;
         let (start, sql) = self.placed_text(Self::query)?;
         self.eat("WITH DATA");
@@ -116,5 +107,17 @@ impl Parser<'_> {
             assignments.push((column, self.expression()?));
         }
         Ok(TrainingTarget { table, assignments, condition: self.after("WHERE", Self::expression)? })
+    }
+}
+
+/// The one option of a materialized view.
+fn tolerance(options: &OptionList, is_materialized: bool) -> Result<Option<f64>> {
+    if !is_materialized {
+        return options.refuse_unknown("a view that is not materialized", &[]).map(|()| None);
+    }
+    options.refuse_unknown("a materialized view", &["tolerance"])?;
+    match options.number("tolerance", 0.0..=1.0)? {
+        Some(0.0 | 1.0) => Err(Code::INVALID_PARAMETER_VALUE.error("tolerance must lie between 0 and 1")),
+        given => Ok(given.or(Some(DEFAULT_VIEW_TOLERANCE))),
     }
 }

@@ -6,9 +6,9 @@
 
 use std::ops::ControlFlow;
 
+use marginalia_base::{Code, Error, Result};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
-use marginalia_base::{Code, Error, Result};
 
 use crate::ast::{self, BinaryOperator, Expr, SetExpr};
 use crate::parser::located;

@@ -1,14 +1,16 @@
 //! The cursor over tokens, and the choice of a statement by its first words.
 
+use marginalia_base::{Code, Error, OptionList, Result};
 use sqlparser::dialect::PostgreSqlDialect;
-use sqlparser::keywords::{ALL_KEYWORDS, ALL_KEYWORDS_INDEX, Keyword, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS};
+use sqlparser::keywords::{
+    ALL_KEYWORDS, ALL_KEYWORDS_INDEX, Keyword, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS,
+};
 use sqlparser::parser::{self, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
-use marginalia_base::{Code, Error, Result};
 
 use crate::given::Given;
 use crate::source::{START, Source};
-use crate::{Definition, ObjectKind, Options, Query, Statement, ast, catalog_name, nesting, precedence};
+use crate::{Definition, ObjectKind, Query, Statement, ast, catalog_name, nesting, precedence};
 
 /// Statements of PostgreSQL that deserve a better answer than "syntax error".
 const UNSUPPORTED: &str = "ALTER ANALYZE CALL CHECKPOINT CLOSE CLUSTER COMMENT CREATE DECLARE DO DROP EXECUTE FETCH \
@@ -295,15 +297,15 @@ impl<'a> Parser<'a> {
     }
 
     /// `WITH (name = value, ...)`, if it comes next. A name alone is true.
-    pub fn options(&mut self) -> Result<Options> {
-        let mut options = Options::new();
+    pub fn options(&mut self) -> Result<OptionList> {
+        let mut options = OptionList::default();
         if self.eat("WITH (") {
             self.list(|parser| {
                 let (start, name) = (parser.location(), parser.name()?);
-                if options.iter().any(|(earlier, _)| *earlier == name) {
+                if options.text(&name).is_some() {
                     return Err(located(syntax_error(&format!("option \"{name}\" is given twice")), start));
                 }
-                options.push((name, parser.after("=", Self::setting)?.unwrap_or_else(|| "true".to_owned())));
+                options.0.push((name, parser.after("=", Self::setting)?.unwrap_or_else(|| "true".to_owned())));
                 Ok(())
             })?;
             self.expect(")")?;

@@ -1,7 +1,7 @@
 //! Cuts a text into statements. The rows of a long `INSERT ... VALUES` are parsed as they come, and their tokens let go.
 
-use sqlparser::tokenizer::{Token, TokenWithSpan};
 use marginalia_base::{Code, Result};
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::parser::{Parser, is_word, located};
 use crate::source::Source;

@@ -1,7 +1,7 @@
 //! Statements about the session itself: transactions and settings.
 
-use sqlparser::tokenizer::Token;
 use marginalia_base::Result;
+use sqlparser::tokenizer::Token;
 
 use crate::parser::Parser;
 use crate::{ISOLATION_LEVELS, Modes, Statement, TransactionCommand};

@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 
-use sqlparser::dialect::PostgreSqlDialect;
-use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use itertools::Itertools;
 use marginalia_base::{Code, Result};
+use sqlparser::dialect::PostgreSqlDialect;
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 use crate::MAX_SQL_BYTES;
 use crate::parser::{located, syntax_error};

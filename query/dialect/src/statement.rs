@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use marginalia_base::{CopyOptions, Format};
+use marginalia_base::{CopyOptions, Format, OptionList};
 use marginalia_schema::{Column, FactorKind, KeyKind};
 
 use crate::ast;
@@ -193,7 +193,7 @@ pub enum Definition {
     CreateModel(CreateModel),
     Train {
         subject: TrainingSubject,
-        options: Options,
+        options: OptionList,
     },
     Drop {
         kind: ObjectKind,
@@ -293,16 +293,13 @@ impl fmt::Display for ObjectKind {
     }
 }
 
-/// `WITH (name = value, ...)`, in order, with each value as text. No name comes twice.
-pub type Options = Vec<(String, String)>;
-
 #[derive(Clone, Debug)]
 pub struct CreateModel {
     pub name: String,
     /// Each a table and one of its columns.
     pub on: Vec<(String, String)>,
     pub using: String,
-    pub options: Options,
+    pub options: OptionList,
 }
 
 #[derive(Clone, Debug)]

@@ -1,8 +1,8 @@
 //! `CREATE TABLE`, `ALTER TABLE`, `CREATE INDEX` and `TRUNCATE`.
 
 use arrow_schema::DataType;
-use marginalia_schema::{Catalog, Column, FactorKind, Identity, KeyKind};
 use marginalia_base::{Code, Result};
+use marginalia_schema::{Catalog, Column, ColumnKind, FactorKind, Identity, KeyKind};
 
 use crate::parser::{Parser, located};
 use crate::{ColumnDefinition, Definition, Domain, KeyDefinition, TableChange, TableContents, Value};
@@ -116,8 +116,8 @@ impl Parser<'_> {
             } else if column.identity.is_none() && self.eat("GENERATED") {
                 (column.identity, column.nullable) = (Some(self.identity()?), false);
             } else if domain.is_none() && self.eat("UNCERTAIN CLUSTER") {
-                column.cluster = true;
-            } else if domain.is_none() && !column.cluster && self.eat("UNCERTAIN") {
+                column.kind = ColumnKind::Clusters;
+            } else if domain.is_none() && !column.is_cluster() && self.eat("UNCERTAIN") {
                 *domain = Some(self.domain(column)?);
             } else if name.is_some() {
                 return Err(self.expected("a constraint"));

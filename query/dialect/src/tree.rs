@@ -1,14 +1,18 @@
-//! Small tools for sqlparser's trees.
-//!
-//! Each type of visitor compiles a walk of the whole grammar, so these take their functions as `dyn`.
+//! Reading and building small parts of syntax trees.
 
-use std::ops::ControlFlow;
 use std::sync::LazyLock;
 
-use marginalia_base::{Error, Result};
+use marginalia_base::Error;
 
-use crate::{FreshNames, normalize, parse_query};
-use crate::ast::{BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, OrderBy, OrderByKind, Query, Select, SetExpr, Spanned, TableFactor, Visit, VisitMut, Visitor, VisitorMut, With};
+use crate::ast::{
+    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, OrderBy,
+    OrderByKind, Query, Select, SetExpr, Spanned, TableFactor, Value, ValueWithSpan, With,
+};
+use crate::walk::replace_anywhere;
+use crate::{normalize, parse_expression, parse_query};
+
+/// The name of a result column for which there is no better one.
+pub const UNNAMED: &str = "?column?";
 
 fn template(sql: &str) -> Query {
     *parse_query(sql).expect("a template parses").body
@@ -34,7 +38,7 @@ fn query_of(body: SetExpr) -> Query {
     Query { body: Box::new(body), ..OF_TABLE.clone() }
 }
 
-/// The block as a query of its own, which sees the tables of the enclosing `WITH`s.
+/// The `SELECT` as a query of its own, which sees the tables of the enclosing `WITH`s.
 pub fn standalone(select: Select, scopes: &[Option<With>]) -> Query {
     let visible = scopes.iter().rev().flatten().filter(|with| !with.cte_tables.is_empty());
     visible.fold(query_of(SetExpr::Select(Box::new(select))), |query, with| Query {
@@ -43,13 +47,13 @@ pub fn standalone(select: Select, scopes: &[Option<With>]) -> Query {
     })
 }
 
-/// The query's one block. A set operation is first wrapped in `SELECT * FROM (...)`.
-pub fn as_block<'a>(query: &'a mut Query, names: &FreshNames) -> (&'a mut Select, &'a mut Option<OrderBy>) {
+/// The query's one `SELECT`. A set operation is first wrapped in `SELECT * FROM (...)`.
+pub fn as_select(query: &mut Query, alias_name: impl FnOnce() -> String) -> (&mut Select, &mut Option<OrderBy>) {
     if query.body.as_select().is_none() {
         let mut select = OF_SUBQUERY.body.as_select().expect("a template").clone();
         if let TableFactor::Derived { subquery, alias: Some(alias), .. } = &mut select.from[0].relation {
             std::mem::swap(&mut subquery.body, &mut query.body);
-            alias.name = quoted(names.next("rows"));
+            alias.name = quoted(alias_name());
         }
         *query.body = SetExpr::Select(Box::new(select));
     }
@@ -94,7 +98,12 @@ pub fn column_path(expression: &Expr) -> Option<&[Ident]> {
 
 pub fn called(expression: &Expr) -> Option<(String, &Function)> {
     let Expr::Function(call) = expression else { return None };
-    Some((normalize(call.name.0.last()?.as_ident()?), call))
+    Some((last_name(&call.name), call))
+}
+
+/// Without its schema.
+pub fn last_name(name: &ObjectName) -> String {
+    name.0.last().and_then(|part| part.as_ident()).map(normalize).unwrap_or_default()
 }
 
 pub fn arguments(call: &Function) -> Vec<&Expr> {
@@ -105,12 +114,17 @@ pub fn arguments(call: &Function) -> Vec<&Expr> {
     list.args.iter().filter_map(plain).collect()
 }
 
-/// `template`, an expression, with each `$1` replaced.
-pub fn fill(template: &str, argument: &Expr) -> Expr {
-    let mut filled = crate::parse_expression(template).expect("a template parses");
-    let is_slot = |part: &Expr| matches!(part, Expr::Value(value) if value.to_string() == "$1");
-    replace(&mut filled, |part| Ok(is_slot(part).then(|| argument.clone()))).expect("the replacement does not fail");
+/// The expression `template`, with the operands in place of `$1` and so on.
+pub fn fill<const N: usize>(template: &str, operands: [&Expr; N]) -> Expr {
+    let mut filled = parse_expression(template).expect("a template parses");
+    replace_anywhere(&mut filled, |part| Some(operands[parameter_number(part)? - 1].clone()));
     filled
+}
+
+/// The `n` of `$n`. The protocol numbers parameters in sixteen bits.
+pub fn parameter_number(expression: &Expr) -> Option<usize> {
+    let Expr::Value(ValueWithSpan { value: Value::Placeholder(name), .. }) = expression else { return None };
+    name.strip_prefix('$')?.parse::<u16>().ok().filter(|&number| number > 0).map(usize::from)
 }
 
 pub fn at(error: Error, expression: &Expr) -> Error {
@@ -118,52 +132,17 @@ pub fn at(error: Error, expression: &Expr) -> Error {
     error.at(start.line, start.column)
 }
 
-/// Whether `test` holds for any expression of this block, not counting its subqueries.
-pub fn contains(tree: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
-    struct Search<'a>(&'a dyn Fn(&Expr) -> bool, usize);
-    impl Visitor for Search<'_> {
-        type Break = ();
-        fn pre_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
-            self.1 += 1;
-            ControlFlow::Continue(())
-        }
-        fn post_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
-            self.1 -= 1;
-            ControlFlow::Continue(())
-        }
-        fn pre_visit_expr(&mut self, expression: &Expr) -> ControlFlow<()> {
-            if self.1 == 0 && self.0(expression) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+/// The name that PostgreSQL gives a result column that has no alias.
+pub fn default_name(expression: &Expr) -> String {
+    match expression {
+        Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => default_name(inner),
+        Expr::Case { .. } => "case".into(),
+        Expr::Exists { .. } => "exists".into(),
+        Expr::Substring { shorthand, .. } => if *shorthand { "substr" } else { "substring" }.into(),
+        Expr::Extract { .. } => "extract".into(),
+        _ => {
+            let column = column_path(expression).and_then(<[_]>::last).map(normalize);
+            column.or(called(expression).map(|(name, _)| name)).unwrap_or(UNNAMED.into())
         }
     }
-    tree.visit(&mut Search(&test, 0)).is_break()
-}
-
-/// Replaces expressions of this block from the top down. What is put in is not looked at again.
-pub fn replace(tree: &mut impl VisitMut, mut replacement: impl FnMut(&Expr) -> Result<Option<Expr>>) -> Result<()> {
-    /// The count is how deep the walk is inside a subquery or a replacement.
-    struct Replace<'a>(&'a mut dyn FnMut(&Expr) -> Result<Option<Expr>>, usize);
-    impl VisitorMut for Replace<'_> {
-        type Break = Error;
-        fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
-            self.1 += 1;
-            ControlFlow::Continue(())
-        }
-        fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
-            self.1 -= 1;
-            ControlFlow::Continue(())
-        }
-        fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Error> {
-            if self.1 > 0 {
-                self.1 += 1;
-            } else if let Some(new) = self.0(expression).map_or_else(ControlFlow::Break, ControlFlow::Continue)? {
-                (*expression, self.1) = (new, 1);
-            }
-            ControlFlow::Continue(())
-        }
-        fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
-            self.1 = self.1.saturating_sub(1);
-            ControlFlow::Continue(())
-        }
-    }
-    tree.visit(&mut Replace(&mut replacement, 0)).break_value().map_or(Ok(()), Err)
 }

@@ -1,8 +1,8 @@
 //! PostgreSQL's names of types, as Arrow types.
 
 use arrow_schema::{DataType, IntervalUnit, TimeUnit};
-use marginalia_schema::{Column, Identity, PLAIN_NUMERIC, UTC};
 use marginalia_base::Result;
+use marginalia_schema::{Column, Identity, PLAIN_NUMERIC, UTC};
 
 use crate::ast::{self, CharacterLength, ExactNumberInfo, TimezoneInfo};
 use crate::parser::Parser;

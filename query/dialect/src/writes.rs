@@ -1,11 +1,13 @@
 //! `INSERT`, `UPDATE` and `DELETE`.
 
+use marginalia_base::{Code, Error, Result};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Token};
-use marginalia_base::{Code, Error, Result};
 
 use crate::parser::{Parser, located};
-use crate::{Action, Assignment, ConflictTarget, Filter, Insert, InsertSource, OnConflict, Statement, Value, Write, ast};
+use crate::{
+    Action, Assignment, ConflictTarget, Filter, Insert, InsertSource, OnConflict, Statement, Value, Write, ast,
+};
 
 impl Parser<'_> {
     pub fn at_write(&self) -> bool {

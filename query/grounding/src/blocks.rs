@@ -7,15 +7,16 @@ use datafusion::arrow::compute::sort_to_indices;
 use datafusion::arrow::datatypes::{DataType, UInt32Type};
 use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Volatility, create_udf};
 use itertools::Itertools;
+use marginalia_base::{Code, Result};
 use marginalia_dialect::{parse_query, quote_identifier, quote_table};
 use marginalia_planner::{Parameters, Planner};
 use marginalia_sampler::DisjointSets;
 use marginalia_schema::{Catalog, Table, show_value};
-use marginalia_base::{Code, Result};
 use rayon::slice::ParallelSliceMut;
 
-use crate::model::Planned;
-use crate::{Grounder, factor_query};
+use crate::grounder::Grounder;
+use crate::planned::blamed;
+use crate::plans::{factor_query, pairs_of_rows};
 
 /// Any of more rows than this may share a cluster only along given pairs.
 pub const MAX_UNLINKED_ROWS: usize = 20_000;
@@ -37,7 +38,7 @@ impl Blocks {
         let name = &table.columns[column].name;
         let along = grounder.catalog.along(&table.name, name).map(|along| {
             let pairs = factor_query(&planner, along).and_then(|plan| pairs(plan, grounder));
-            pairs.map_err(|error| Planned::blamed(&Catalog::along_name(&table.name, name), error))
+            pairs.map_err(|error| blamed(&Catalog::along_name(&table.name, name), error))
         });
         let (along, slots) = (along.transpose()?, table.row_slots() as usize);
         let mut sets = DisjointSets::new(slots);
@@ -88,15 +89,6 @@ impl Blocks {
     }
 }
 
-/// A query of the rows whose keys are the two columns of another. Keys that no row has are left out.
-pub fn pairs_of_rows(table: &Table, query: &str) -> String {
-    let (name, key) = (quote_table(&table.name), quote_identifier(&table.columns[table.primary_key[0]].name));
-    format!(
-        "SELECT stored_row(x.{key}) AS a, stored_row(y.{key}) AS b
-         FROM ({query}\n) pair (a, b) JOIN {name} x ON x.{key} = pair.a JOIN {name} y ON y.{key} = pair.b"
-    )
-}
-
 pub fn has_evidence(table: &Table, column: usize) -> bool {
     table.segments().iter().any(|segment| segment.columns()[column].null_count() < segment.len())
 }
@@ -140,7 +132,7 @@ fn pairs(plan: LogicalPlan, grounder: &Grounder) -> Result<Vec<[u32; 2]>> {
 /// Sampling or training a cluster column that has too many rows for having no `ALONG`.
 pub fn refuse_unlinked(catalog: &Catalog, table: &Table, column: usize) -> Result<()> {
     let name = &table.columns[column].name;
-    if table.columns[column].cluster
+    if table.columns[column].is_cluster()
         && catalog.along(&table.name, name).is_none()
         && table.row_count() > MAX_UNLINKED_ROWS
     {

@@ -3,13 +3,13 @@
 use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
-use marginalia_sampler::{Factor, Failure, Graph};
-use marginalia_schema::Catalog;
 use marginalia_base::{Code, Control, Error, Result};
+use marginalia_sampler::{DisjointSets, Factor, Failure, Graph};
+use marginalia_schema::Catalog;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::cells::{ColumnId, Run, describe_cells};
+use crate::column::{CellKind, CellRange, ColumnId, describe_cells};
 use crate::terms::{self, Potential, Terms, describe_factors, no_possible_world};
 
 pub struct Component {
@@ -17,7 +17,7 @@ pub struct Component {
     /// alike still fall apart, and a component that a write leaves as it was keeps its worlds.
     pub hash: u128,
     /// Its variables, in order.
-    pub runs: Box<[Run]>,
+    pub ranges: Box<[CellRange]>,
     /// Over those variables, in an order that depends on nothing but their content.
     terms: Box<[u32]>,
     potentials: Arc<Vec<Potential>>,
@@ -26,19 +26,19 @@ pub struct Component {
 
 impl Component {
     pub fn len(&self) -> usize {
-        self.runs.iter().map(|run| run.rows.len()).sum()
+        self.ranges.iter().map(|range| range.rows.len()).sum()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.runs.is_empty()
+        self.ranges.is_empty()
     }
 
     pub fn cells(&self) -> impl Iterator<Item = (ColumnId, u32)> {
-        self.runs.iter().flat_map(|run| run.rows.clone().map(|row| (run.column, row)))
+        self.ranges.iter().flat_map(|range| range.rows.clone().map(|row| (range.column, row)))
     }
 
     pub fn graph(&self) -> Graph<'_> {
-        let sizes = self.runs.iter().flat_map(|run| run.rows.clone().map(|_| run.size)).collect();
+        let sizes = self.ranges.iter().flat_map(|range| range.rows.clone().map(|_| range.kind.size())).collect();
         Graph { sizes, factors: self.terms().map(|(potential, variables)| potential.applied(variables)).collect() }
     }
 
@@ -61,7 +61,7 @@ impl Component {
     /// names its cluster.
     pub fn kept_values(&self) -> impl Fn(u32, u32) -> u32 {
         let (mut rows, mut blocks) = (Vec::new(), Vec::new());
-        if self.runs.iter().any(|run| run.size == 0) {
+        if self.ranges.iter().any(|range| range.kind == CellKind::Member) {
             rows.extend(self.cells().map(|(_, row)| row));
             blocks.resize(rows.len(), None);
             for (potential, variables) in self.terms() {
@@ -105,14 +105,14 @@ impl Component {
             .map(|(number, variables)| (&self.potentials[number as usize], variables))
     }
 
-    fn new(runs: Vec<Run>, words: Vec<u32>, potentials: &Arc<Vec<Potential>>) -> Self {
+    fn new(ranges: Vec<CellRange>, words: Vec<u32>, potentials: &Arc<Vec<Potential>>) -> Self {
         let mut sorted: Vec<(u32, &[u32])> = terms::read(&words, potentials).collect();
         let content = |number: u32| potentials[number as usize].fingerprint;
         sorted.sort_by(|a, b| a.1.cmp(b.1).then_with(|| content(a.0).cmp(&content(b.0))));
         let (mut terms, mut bytes) = (Vec::with_capacity(words.len()), Vec::with_capacity(words.len() * 12));
-        for run in &runs {
-            bytes.extend(run.column.0.to_le_bytes());
-            bytes.extend([run.size, run.rows.start, run.rows.end].into_iter().flat_map(u32::to_le_bytes));
+        for range in &ranges {
+            bytes.extend(range.column.0.to_le_bytes());
+            bytes.extend([range.kind.size(), range.rows.start, range.rows.end].into_iter().flat_map(u32::to_le_bytes));
         }
         for (number, variables) in sorted {
             potentials[number as usize].write(number, variables.iter().copied(), &mut terms);
@@ -120,48 +120,38 @@ impl Component {
             variables.iter().for_each(|variable| bytes.extend(variable.to_le_bytes()));
         }
         let (potentials, likeliest) = (potentials.clone(), OnceLock::new());
-        Component { hash: xxh3_128(&bytes), runs: runs.into(), terms: terms.into(), potentials, likeliest }
+        Component { hash: xxh3_128(&bytes), ranges: ranges.into(), terms: terms.into(), potentials, likeliest }
     }
 
     /// The components of the free cells, in the order of their first cells.
     pub(crate) fn assemble(terms: Terms) -> Vec<Arc<Component>> {
-        let Terms { cells, potentials, blocks, .. } = terms;
-        // A union-find forest in which a parent is never later than its child.
-        let mut parents: Vec<u32> = (0..cells.len() as u32).collect();
-        for (_, scope) in blocks.iter().flat_map(|block| terms::read(block, &potentials)) {
-            for pair in scope.windows(2) {
-                let roots = [pair[0], pair[1]].map(|mut cell| {
-                    while parents[cell as usize] != cell {
-                        parents[cell as usize] = parents[parents[cell as usize] as usize];
-                        cell = parents[cell as usize];
-                    }
-                    cell
-                });
-                parents[roots[0].max(roots[1]) as usize] = roots[0].min(roots[1]);
-            }
+        let Terms { cells, potentials, pages, .. } = terms;
+        let mut sets = DisjointSets::new(cells.len());
+        for (_, scope) in pages.iter().flat_map(|page| terms::read(page, &potentials)) {
+            scope.windows(2).for_each(|pair| sets.join(pair[0], pair[1]));
         }
-        // So one pass in order can overwrite each parent with its component's number.
-        let (mut numbers, mut variables) = (parents, vec![0; cells.len()]);
-        let mut parts: Vec<(Vec<Run>, Vec<u32>)> = Vec::new();
+        // A root is its set's first cell, so one pass in order can overwrite each root with its component's number.
+        let (mut numbers, mut variables) = (sets.into_roots(), vec![0; cells.len()]);
+        let mut parts: Vec<(Vec<CellRange>, Vec<u32>)> = Vec::new();
         let mut sizes = Vec::new();
-        for (cell, run) in cells.free() {
-            let parent = numbers[cell as usize];
-            let number = if parent == cell { parts.len() } else { numbers[parent as usize] as usize };
-            if parent == cell {
+        for (cell, range) in cells.free() {
+            let root = numbers[cell as usize];
+            let number = if root == cell { parts.len() } else { numbers[root as usize] as usize };
+            if root == cell {
                 parts.push(Default::default());
                 sizes.push(0);
             }
             (numbers[cell as usize], variables[cell as usize]) = (number as u32, sizes[number]);
             sizes[number] += 1;
-            Run::push(&mut parts[number].0, run);
+            CellRange::push(&mut parts[number].0, range);
         }
-        for block in blocks {
-            for (number, scope) in terms::read(&block, &potentials) {
+        for page in pages {
+            for (number, scope) in terms::read(&page, &potentials) {
                 let (_, words) = &mut parts[numbers[scope[0] as usize] as usize];
                 potentials[number as usize].write(number, scope.iter().map(|&cell| variables[cell as usize]), words);
             }
         }
         let potentials = Arc::new(potentials);
-        parts.into_par_iter().map(|(runs, words)| Arc::new(Component::new(runs, words, &potentials))).collect()
+        parts.into_par_iter().map(|(ranges, words)| Arc::new(Component::new(ranges, words, &potentials))).collect()
     }
 }

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use marginalia_base::{Code, Error, Result};
 use marginalia_sampler::{Factor, Residue, Table};
 use marginalia_schema::Catalog;
-use marginalia_base::{Code, Error, Result};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::GIVEN;
 use crate::blocks::Blocks;
-use crate::cells::{Cells, ColumnId, describe_cells};
+use crate::cells::Cells;
+use crate::column::{ColumnId, describe_cells};
+use crate::planned::GIVEN;
 
-/// Terms are collected in blocks of about this many words, so that no huge vector is ever copied to grow.
-const BLOCK_WORDS: usize = 1 << 18;
+/// Terms are collected in pages of about this many words, so that no huge vector is ever copied to grow.
+const PAGE_WORDS: usize = 1 << 18;
 
 /// The name under which a cluster column's own terms go. No identifier holds this character.
 const EVIDENCE: &str = "\0";
@@ -98,7 +99,7 @@ pub struct Terms<'a> {
     pub cells: &'a Cells,
     catalog: &'a Catalog,
     pub potentials: Vec<Potential>,
-    pub blocks: Vec<Vec<u32>>,
+    pub pages: Vec<Vec<u32>>,
     /// Of the factor being grounded: its name, its potentials by content, and its tables under evidence.
     factor: Arc<str>,
     known: HashMap<u128, u32>,
@@ -110,7 +111,7 @@ pub struct Terms<'a> {
 impl<'a> Terms<'a> {
     pub fn new(cells: &'a Cells, catalog: &'a Catalog) -> Self {
         let (potentials, factor, known, conditioned, invalid) = Default::default();
-        Terms { cells, catalog, potentials, blocks: vec![Vec::new()], factor, known, conditioned, invalid }
+        Terms { cells, catalog, potentials, pages: vec![Vec::new()], factor, known, conditioned, invalid }
     }
 
     pub fn begin_factor(&mut self, name: &str) {
@@ -250,10 +251,10 @@ impl<'a> Terms<'a> {
             let worst = table.log_weights().iter().find(|weight| weight.is_nan() || **weight == f64::INFINITY);
             return self.add_constant(*worst.unwrap_or(&table.log_weights()[0]), named);
         }
-        if self.blocks.last().is_some_and(|block| block.len() + 2 + free.len() > BLOCK_WORDS) {
-            self.blocks.push(Vec::with_capacity(BLOCK_WORDS));
+        if self.pages.last().is_some_and(|page| page.len() + 2 + free.len() > PAGE_WORDS) {
+            self.pages.push(Vec::with_capacity(PAGE_WORDS));
         }
-        potential.write(number, free.iter().copied(), self.blocks.last_mut().expect("there is always one"));
+        potential.write(number, free.iter().copied(), self.pages.last_mut().expect("there is always one"));
         Ok(())
     }
 }

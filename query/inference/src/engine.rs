@@ -1,17 +1,15 @@
 //! What all the snapshots of one database share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use marginalia_planner::{Executor, STACK_BYTES};
-use marginalia_base::{Control, Result};
-use parking_lot::{Mutex, MutexGuard};
-use rayon::{ThreadPool, ThreadPoolBuilder};
-use marginalia_worlds::Graph;
+use marginalia_planner::{Executor, STACK_BYTES, TableFunction};
+use marginalia_worlds::Store;
+use rayon::ThreadPoolBuilder;
 
-use crate::Snapshot;
-use crate::materialized::{Sharpener, Views};
+use crate::background::Background;
+use crate::functions;
+use crate::view_state::{ByView, Lasting};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -41,78 +39,39 @@ pub struct Statistics {
 }
 
 pub struct Engine {
-    pub(crate) limits: Limits,
     pub(crate) executor: Arc<Executor>,
-    /// Apart from the threads that evaluate queries, so that long sampling holds up no query whose worlds are kept.
-    pub(crate) samplers: ThreadPool,
-    /// Any graph can be the starting point for grounding another snapshot.
-    pub(crate) latest_graph: Mutex<Option<Arc<Graph>>>,
-    pub(crate) views: Views,
-    pub(crate) kept_worlds_bytes: Arc<AtomicUsize>,
-    pub(crate) cells_grounded: AtomicU64,
-    pub(crate) components_sampled: AtomicU64,
+    pub(crate) store: Arc<Store>,
+    pub(crate) views: ByView<Lasting>,
+    /// It sharpens the views of the latest commit.
+    pub(crate) sharpener: Background,
     pub(crate) rows_evaluated: AtomicU64,
-    sharpener: Sharpener,
 }
 
 impl Engine {
-    pub fn new(limits: Limits) -> Arc<Engine> {
+    /// Queries can call these table functions, besides its own.
+    pub fn new(limits: Limits, table_functions: &[TableFunction]) -> Arc<Engine> {
         // It fails only if the process has its pool already.
         let _ = ThreadPoolBuilder::new().stack_size(STACK_BYTES).build_global();
-        let samplers = ThreadPoolBuilder::new().stack_size(STACK_BYTES).thread_name(|_| "sampler".into()).build();
+        let executor = Arc::new(Executor::new(limits.query_memory_bytes, &[&functions::ALL, table_functions].concat()));
         Arc::new(Engine {
-            limits,
-            executor: Arc::new(Executor::new(limits.query_memory_bytes)),
-            samplers: samplers.expect("threads can be started"),
-            latest_graph: Mutex::default(),
-            views: Views::default(),
-            kept_worlds_bytes: Arc::default(),
-            cells_grounded: AtomicU64::default(),
-            components_sampled: AtomicU64::default(),
+            store: Arc::new(Store::new(executor.clone(), limits.kept_worlds_bytes, limits.factor_rows)),
+            executor,
+            views: ByView::default(),
+            sharpener: Background::start("sharpener"),
             rows_evaluated: AtomicU64::default(),
-            sharpener: Sharpener::start(),
         })
     }
 
-    /// Tells of a commit. The snapshot's materialized views sharpen in the background until the next.
-    pub fn publish(&self, snapshot: &Arc<Snapshot>) {
-        self.views.retain(snapshot.catalog());
-        self.sharpener.turn_to(Some(snapshot.clone()));
-    }
-
     pub fn stop(&self) {
-        self.sharpener.turn_to(None);
+        self.sharpener.stop();
     }
 
     pub fn statistics(&self) -> Statistics {
         Statistics {
-            kept_worlds_bytes: self.kept_worlds_bytes.load(Ordering::Relaxed) as u64,
-            cells_grounded: self.cells_grounded.load(Ordering::Relaxed),
-            components_sampled: self.components_sampled.load(Ordering::Relaxed),
+            kept_worlds_bytes: self.store.kept_bytes() as u64,
+            cells_grounded: self.store.cells_grounded(),
+            components_sampled: self.store.components_sampled(),
             rows_evaluated: self.rows_evaluated.load(Ordering::Relaxed),
         }
     }
-
-    pub(crate) fn has_room_for_worlds(&self) -> bool {
-        self.kept_worlds_bytes.load(Ordering::Relaxed) <= self.limits.kept_worlds_bytes
-    }
-}
-
-/// Waits for work that another statement is doing. `None` once the deadline has passed.
-pub(crate) fn lock_until<'a, T>(
-    mutex: &'a Mutex<T>,
-    deadline: Option<Instant>,
-    control: &Control,
-) -> Result<Option<MutexGuard<'a, T>>> {
-    loop {
-        let guard = mutex.try_lock_for(Duration::from_millis(20));
-        if guard.is_some() || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-            return Ok(guard);
-        }
-        control.check()?;
-    }
-}
-
-pub(crate) fn lock<'a, T>(mutex: &'a Mutex<T>, control: &Control) -> Result<MutexGuard<'a, T>> {
-    Ok(lock_until(mutex, None, control)?.expect("there is no deadline"))
 }

@@ -2,88 +2,89 @@
 //!
 //! A probability is the share of worlds that hold the row. Its variance is `τ p (1 - p) / n`, where `τ` is how many
 //! kept worlds are worth one independent world. For exact draws `τ` is 1. Otherwise it comes from *batch means*: how
-//! much the row's count varies between blocks of 32 neighbouring worlds. One row's figure is noisy, so rows share a
+//! much the row's count varies between stretches of 32 neighbouring worlds. One row's figure is noisy, so rows share a
 //! pooled one, except those whose own is too large to be noise.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{ArrayRef, Float64Array, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
-use marginalia_planner::tables::Summation;
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::DataType;
+use marginalia_algebra::{Chunk, Consolidated, Counts, Weight};
 use marginalia_base::{BATCH_WORLDS, Mask, Result};
-use marginalia_algebra::{Chunk, Consolidated, Counts, Weight, take_columns};
-use multiversion::multiversion;
 use marginalia_worlds::Quality;
+use multiversion::multiversion;
 
-use crate::statement::conform;
-use crate::statistics;
-
-const BLOCK_WORLDS: f64 = 32.0;
-/// From here on, blocks are too short to show all of a row's autocorrelation.
+const STRETCH_WORLDS: f64 = 32.0;
+/// From here on, stretches are too short to show all of a row's autocorrelation.
 const STICKY: f64 = 8.0;
 
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct Frequency {
     worlds: u64,
-    /// The sum over blocks of the squared count.
+    /// The sum over stretches of the squared count.
     squares: u64,
     /// The worlds of the batches in which it was known to be in every possible world.
     certain_worlds: u64,
 }
 
-impl Tally {
+impl Frequency {
     fn of(counts: &Counts) -> Self {
         let (worlds, squares) = match counts {
             Counts::Few([_]) => (1, 1),
-            Counts::Borrowed(worlds) => count_blocks(worlds),
-            _ => count_blocks(&counts.support()),
+            Counts::Borrowed(worlds) => count_stretches(worlds),
+            _ => count_stretches(&counts.support()),
         };
-        Tally { worlds, squares, certain_worlds: if counts.is_certain() { BATCH_WORLDS as u64 } else { 0 } }
+        Frequency { worlds, squares, certain_worlds: if counts.is_certain() { BATCH_WORLDS as u64 } else { 0 } }
     }
 
-    fn add(&mut self, more: Tally) {
+    fn add(&mut self, more: Frequency) {
         self.worlds += more.worlds;
         self.squares += more.squares;
         self.certain_worlds += more.certain_worlds;
     }
 
-    /// The variance of a block's count as it was seen, and as it would be for independent worlds.
-    fn variances(&self, worlds: f64) -> (f64, f64) {
-        let (blocks, share) = (worlds / BLOCK_WORLDS, self.worlds as f64 / worlds);
-        (
-            (self.squares as f64 - (self.worlds as f64).powi(2) / blocks) / (blocks - 1.0),
-            BLOCK_WORLDS * share * (1.0 - share),
-        )
+    fn variances(&self, worlds: f64) -> Variances {
+        let (stretches, share) = (worlds / STRETCH_WORLDS, self.worlds as f64 / worlds);
+        Variances {
+            seen: (self.squares as f64 - (self.worlds as f64).powi(2) / stretches) / (stretches - 1.0),
+            independent: STRETCH_WORLDS * share * (1.0 - share),
+        }
     }
 }
 
+/// The variance of a row's count in a stretch: as it was seen, and as it would be if worlds were independent.
+struct Variances {
+    seen: f64,
+    independent: f64,
+}
+
 #[multiversion(targets("x86_64+avx2+popcnt"))]
-fn count_blocks(worlds: &Mask) -> (u64, u64) {
-    let blocks = worlds.0.iter().flat_map(|&word| [word as u32, (word >> 32) as u32]).map(u32::count_ones);
-    let (sum, squares) = blocks.fold((0, 0), |(sum, squares), count| (sum + count, squares + count * count));
+fn count_stretches(worlds: &Mask) -> (u64, u64) {
+    let stretches = worlds.0.iter().flat_map(|&word| [word as u32, (word >> 32) as u32]).map(u32::count_ones);
+    let (sum, squares) = stretches.fold((0, 0), |(sum, squares), count| (sum + count, squares + count * count));
     (sum.into(), squares.into())
 }
 
 /// The rows seen so far, and how often.
-pub struct Tallies(Consolidated<Tally>);
+pub struct Frequencies {
+    rows: Consolidated<Frequency>,
+}
 
-impl Tallies {
+impl Frequencies {
     pub fn new(types: &[DataType]) -> Self {
-        Tallies(Consolidated::new(types))
+        Frequencies { rows: Consolidated::new(types) }
     }
 
     pub fn len(&self) -> usize {
-        self.0.values.len()
+        self.rows.values.len()
     }
 
     /// The distinct rows of one batch.
     pub fn add(&mut self, columns: &[ArrayRef], counts: &[Counts]) -> Result<()> {
-        self.0.merge(columns, counts.iter().map(Tally::of), |first| first, Tally::add).map(drop)
+        self.rows.merge(columns, counts.iter().map(Frequency::of), |first| first, Frequency::add).map(drop)
     }
 
     /// Notes rows of a batch that may come again, in `open`. Sharing one index among all batches hashes each row once.
     pub fn gather<'a>(&mut self, rows: Chunk<Counts<'a>>, open: &mut Vec<Counts<'a>>) -> Result<()> {
-        let numbers = self.0.merge(&rows.columns, 0..rows.len(), |_| Tally::default(), |_, _| ())?;
+        let numbers = self.rows.merge(&rows.columns, 0..rows.len(), |_| Frequency::default(), |_, _| ())?;
         open.resize(self.len(), Counts::constant(0));
         for (number, counts) in numbers.into_iter().zip(rows.weights) {
             match &mut open[number as usize] {
@@ -96,35 +97,65 @@ impl Tallies {
 
     /// Ends the batch.
     pub fn close(&mut self, open: Vec<Counts>) {
-        let seen = self.0.values.iter_mut().zip(open).filter(|(_, counts)| !counts.is_zero());
-        seen.for_each(|(tally, counts)| tally.add(Tally::of(&counts)));
+        let seen = self.rows.values.iter_mut().zip(open).filter(|(_, counts)| !counts.is_zero());
+        seen.for_each(|(frequency, counts)| frequency.add(Frequency::of(&counts)));
     }
 
+    /// Each row's `τ`, from its [`Variances`]:
+    ///
+    /// ```text
+    /// own    = seen / independent
+    /// pooled = max(1, Σ seen / Σ independent)      over all rows
+    /// τ      = own if own > pooled · noise, and else pooled
+    /// ```
+    ///
+    /// Where stretches cannot show `τ`, it is at least what the chains' diagnosis says: worlds over effective worlds.
     pub fn estimates(&self, quality: &Quality) -> impl Iterator<Item = Estimate> {
         let (quality, worlds) = (*quality, quality.worlds as f64);
-        let variances = self.0.values.iter().filter(|_| !quality.independent).map(|tally| tally.variances(worlds));
-        let (seen, expected) = variances.fold((0.0, 0.0), |sum, row| (sum.0 + row.0, sum.1 + row.1));
-        let pooled = if expected > 0.0 { (seen / expected).max(1.0) } else { 1.0 };
-        // The quantile of χ²/dof (Wilson and Hilferty) that chance alone rarely passes among this many rows.
-        let spread = 2.0 / (9.0 * (worlds / BLOCK_WORLDS - 1.0));
-        let deviations = (2.0 * (self.len().max(1) as f64).ln()).sqrt() + 1.5;
-        let noise = (1.0 - spread + deviations * spread.sqrt()).powi(3);
-        self.0.values.iter().map(move |tally| {
-            let (seen, expected) = tally.variances(worlds);
-            let own = if quality.independent || expected == 0.0 { 0.0 } else { seen / expected };
-            let inflation = match if own > pooled * noise { own } else { pooled } {
-                _ if quality.exact || tally.certain_worlds == quality.worlds => 0.0,
-                // A row that never changed shows nothing of how slowly it might.
-                inflation if inflation > STICKY || expected == 0.0 => inflation.max(worlds / quality.effective_worlds),
-                inflation => inflation,
-            };
-            Estimate { hits: tally.worlds, worlds: quality.worlds, inflation }
-        })
+        let pooled = if quality.independent { 1.0 } else { self.pooled_inflation(worlds) };
+        let noise = largest_chance_ratio(worlds / STRETCH_WORLDS - 1.0, self.len());
+        let diagnosed = worlds / quality.effective_worlds;
+        let inflation = move |frequency: &Frequency| {
+            if quality.exact || frequency.certain_worlds == quality.worlds {
+                return 0.0;
+            }
+            let Variances { seen, independent } = frequency.variances(worlds);
+            let never_changed = independent == 0.0;
+            let stands_out = !quality.independent && !never_changed && seen / independent > pooled * noise;
+            let measured = if stands_out { seen / independent } else { pooled };
+            if never_changed || measured > STICKY { measured.max(diagnosed) } else { measured }
+        };
+        let estimate = move |frequency| Estimate {
+            inflation: inflation(frequency),
+            hits: frequency.worlds,
+            worlds: quality.worlds,
+        };
+        self.rows.values.iter().map(estimate)
+    }
+
+    fn pooled_inflation(&self, worlds: f64) -> f64 {
+        let (mut seen, mut independent) = (0.0, 0.0);
+        for variances in self.rows.values.iter().map(|frequency| frequency.variances(worlds)) {
+            seen += variances.seen;
+            independent += variances.independent;
+        }
+        if independent > 0.0 { f64::max(seen / independent, 1.0) } else { 1.0 }
     }
 
     pub fn finish(mut self, quality: &Quality) -> Result<Estimates> {
-        Ok(Estimates { columns: self.0.columns()?, rows: self.estimates(quality).collect() })
+        Ok(Estimates { columns: self.rows.columns()?, rows: self.estimates(quality).collect() })
     }
+}
+
+/// The ratio of variances, χ²/dof, that chance alone rarely passes in any of `rows` rows.
+///
+/// Its cube root is nearly normal, with variance `2 / (9 dof)` (Wilson and Hilferty, 1931), and the largest of `n`
+/// normal deviates is about `√(2 ln n)`.
+fn largest_chance_ratio(degrees_of_freedom: f64, rows: usize) -> f64 {
+    const MARGIN: f64 = 1.5;
+    let variance = 2.0 / (9.0 * degrees_of_freedom);
+    let deviations = (2.0 * (rows.max(1) as f64).ln()).sqrt() + MARGIN;
+    (1.0 - variance + deviations * variance.sqrt()).powi(3)
 }
 
 #[derive(Clone, Copy)]
@@ -151,22 +182,4 @@ impl Estimate {
 pub struct Estimates {
     pub columns: Vec<ArrayRef>,
     pub rows: Vec<Estimate>,
-}
-
-impl Estimates {
-    /// The most probable rows come first.
-    pub fn into_answer(self, summation: &Summation, schema: &SchemaRef) -> Result<RecordBatch> {
-        let Estimates { mut columns, rows } =
-            if summation.statistics.is_empty() { self } else { statistics::by_group(self, summation)? };
-        columns.truncate(summation.keys + summation.statistics.len());
-        let seen = rows.iter().zip(0u64..).filter(|(row, _)| row.hits > 0);
-        let mut order: Vec<u64> = seen.map(|(row, number)| (row.worlds - row.hits) << 32 | number).collect();
-        order.sort_unstable();
-        let order: Vec<u32> = order.into_iter().map(|key| key as u32).collect();
-        let floats = |value: fn(&Estimate) -> f64| -> ArrayRef {
-            Arc::new(Float64Array::from_iter_values(order.iter().map(|&row| value(&rows[row as usize]))))
-        };
-        let (estimates, count) = (vec![floats(Estimate::probability), floats(Estimate::error)], order.len());
-        conform(&[take_columns(&columns, order)?, estimates].concat(), count, schema)
-    }
 }

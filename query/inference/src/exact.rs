@@ -4,21 +4,17 @@
 //! Where the cells lie in trees, those cost less to compute than a second batch of worlds costs to draw. The plan then
 //! runs once, with each value weighted by its share of a million worlds.
 
-use std::time::Instant;
-
-use marginalia_grounding::{ColumnId, Component};
+use marginalia_algebra::{Context, Counts, Keys, Leaves, Multiplicity, Node, Operator, Stream, evaluate};
+use marginalia_base::{BATCH_WORLDS, Result};
 use marginalia_planner::tables::RowSet;
 use marginalia_planner::{Bound, Evaluation, Input, Scan};
-use marginalia_base::{BATCH_WORLDS, Result};
 use marginalia_sampler::Options;
 use marginalia_schema::SEGMENT_ROWS;
-use marginalia_algebra::{Context, Counts, Keys, Leaves, Multiplicity, Node, Operator, Stream, evaluate};
-use rayon::prelude::*;
-use marginalia_worlds::Reads;
+use marginalia_worlds::{Marginal, Reads};
 
-use crate::convergence::Precision;
+use crate::context::QueryContext;
 use crate::estimate::{Estimate, Estimates};
-use crate::statement::Statement;
+use crate::precision::Precision;
 
 /// Probabilities are computed to about seven places, and rounding to six lets one half be 0.5.
 const WORLDS: u64 = 1_000_000;
@@ -26,35 +22,21 @@ const WORLDS: u64 = 1_000_000;
 const MOST_VALUES: usize = 1 << 22;
 
 /// `None` if the answer must come from worlds, or the one batch that all queries share is enough.
-pub fn sum_out(statement: &Statement, bound: &Bound, reads: &Reads, context: &Context) -> Result<Option<Estimates>> {
-    let Statement { settings, control, memory, deadline, .. } = *statement;
+pub fn sum_out(query: &QueryContext, bound: &Bound, reads: &Reads, context: &Context) -> Result<Option<Estimates>> {
+    let settings = query.settings;
     let ([input @ Input::Scan(scan, rows)], [(column, _)]) = (&bound.inputs[..], &reads[..]) else { return Ok(None) };
-    let is_free_to_choose =
-        memory.is_none() && settings.sampler == Options::default() && settings.evaluation == Evaluation::Incremental;
+    let is_free_to_choose = settings.sampler == Options::default() && settings.evaluation == Evaluation::Incremental;
     if !is_free_to_choose || settings.least_worlds() <= BATCH_WORLDS as u64 || !is_by_cell(&bound.root, scan, rows) {
         return Ok(None);
     }
-    let graph = statement.graph()?;
-    graph.check_readable(reads)?;
-    let components = graph.components(reads);
-    let runs = components.iter().flat_map(|component| &component.runs);
-    if !graph.in_doubt.is_empty() || runs.map(|run| run.rows.len() * run.size as usize).sum::<usize>() > MOST_VALUES {
-        return Ok(None);
-    }
-    let stop = || control.check().is_err() || Instant::now() >= deadline;
-    let solve = |component: &&Component| {
-        let marginals = marginalia_sampler::marginals(&component.graph(), &stop)?;
-        (!stop()).then(|| shares(component, &marginals, *column))
-    };
-    let solve_all = || components.par_iter().map(solve).collect::<Option<Vec<_>>>();
-    let Some(shares) = statement.timed("sampling", || statement.snapshot.engine.samplers.install(solve_all)) else {
+    let worlds = query.worlds()?;
+    let Some(marginals) = query.timed("sampling", || worlds.marginals(*column, rows, MOST_VALUES, query.budget))?
+    else {
         return Ok(None);
     };
-    let mut shares = shares.concat();
-    shares.sort_by_key(|share| share.row);
-    let cells = Cells { input, shares };
-    let rows = statement.timed("evaluating worlds", || evaluate(&bound.root, &&cells, Multiplicity::Bag, context))?;
-    statement.note(Precision::exact(settings));
+    let cells = Cells { input, shares: shares(&marginals) };
+    let rows = query.timed("evaluating worlds", || evaluate(&bound.root, &&cells, Multiplicity::Bag, context))?;
+    query.note(Precision::exact(settings));
     let estimate = |counts: &Counts| {
         let hits = if counts.is_certain() { WORLDS } else { counts.get(0) as u64 };
         Estimate { hits, worlds: WORLDS, inflation: 0.0 }
@@ -83,15 +65,14 @@ struct Share {
 }
 
 /// The running total is what is rounded, so that a cell's shares make exactly all the worlds.
-fn shares(component: &Component, mut marginals: &[f64], column: ColumnId) -> Vec<Share> {
+fn shares(marginals: &[Marginal]) -> Vec<Share> {
     let mut shares = Vec::with_capacity(marginals.len());
-    for (run, row) in component.runs.iter().flat_map(|run| run.rows.clone().map(move |row| (run, row))) {
+    for cell in marginals.chunk_by(|a, b| a.row == b.row) {
         let (mut total, mut dealt) = (0.0, 0);
-        for (value, probability) in (0..).zip(marginals.split_off(..run.size as usize).expect("each cell has its own"))
-        {
+        for &Marginal { row, value, probability } in cell {
             total += probability;
             let worlds = (total * WORLDS as f64 + 0.5) as u32 - dealt;
-            shares.extend((run.column == column && worlds > 0).then_some(Share { row, value, worlds }));
+            shares.extend((worlds > 0).then_some(Share { row, value, worlds }));
             dealt += worlds;
         }
     }

@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
+use marginalia_algebra::{Node, Operator};
+use marginalia_base::Result;
 use marginalia_planner::FreshNames;
 use marginalia_planner::tables::{Computation, Computed, scans};
-use marginalia_base::Result;
-use marginalia_algebra::{Node, Operator};
 
-use crate::Rows;
-use crate::statement::Statement;
+use crate::query::RunningQuery;
+use crate::rows::Rows;
 
-impl Statement<'_> {
+impl RunningQuery<'_> {
     pub fn explain(&self, analyze: bool) -> Result<Rows> {
         let (plan, _) = self.plan()?;
         let mut lines: Vec<String> =
@@ -33,7 +33,7 @@ impl Statement<'_> {
     fn explain_answers(&self, plan: &LogicalPlan, lines: &mut Vec<String>) -> Result<()> {
         for (_, computed) in scans::<Computed>(plan) {
             let Computation::Answer(summation) = &computed.computation else { continue };
-            let plan = self.snapshot.engine.executor.optimize(summation.plan.clone())?;
+            let plan = self.context.executor.optimize(summation.plan.clone())?;
             let root = self.lower(&plan)?.root;
             let manner = if runs_each_world(&root) { "in part world by world" } else { "incremental" };
             lines.push(format!("answer: worlds are summed out ({manner})"));
@@ -44,11 +44,13 @@ impl Statement<'_> {
     }
 
     fn analyze(&self, lines: &mut Vec<String>) -> Result<()> {
-        let (start, before) = (Instant::now(), self.snapshot.engine.statistics());
+        let (start, before) = (Instant::now(), self.context.stored_worlds.store().components_sampled());
         let rows = self.run()?;
         let sampling = rows.sampling;
-        let count: usize = self.timed("ordinary SQL", || rows.map_ok(|rows| rows.num_rows()).sum::<Result<_>>())?;
-        let (timings, after) = (self.timings.borrow(), self.snapshot.engine.statistics());
+        let count: usize =
+            self.context.timed("ordinary SQL", || rows.map_ok(|rows| rows.num_rows()).sum::<Result<_>>())?;
+        let (timings, after) =
+            (self.context.notes.timings.borrow(), self.context.stored_worlds.store().components_sampled());
         let milliseconds = |time: Duration| format!("{:.3} ms", time.as_secs_f64() * 1e3);
         lines.push(format!("Rows: {count}"));
         if let Some(sampling) = sampling {
@@ -57,10 +59,7 @@ impl Statement<'_> {
                 sampling.worlds,
                 if sampling.converged { "converged" } else { "not converged" }
             ));
-            lines.push(format!(
-                "Components sampled meanwhile: {}",
-                after.components_sampled - before.components_sampled
-            ));
+            lines.push(format!("Components sampled meanwhile: {}", after - before));
         }
         for task in timings.iter().map(|(task, _)| task).unique() {
             let time = timings.iter().filter(|(own, _)| own == task).map(|(_, time)| *time).sum();

@@ -1,18 +1,18 @@
-//! Answers with error bars, from kept worlds.
+//! Answers with error bars, from the worlds of a catalog.
 //!
 //! Follow `SELECT string FROM token WHERE label = 'PER'`:
 //!
-//! 1. [`Snapshot::query`] plans it. The block that sums out worlds has become a table to compute (`statement`).
-//! 2. The snapshot's factors are grounded to components, unless they already are (`worlds::graph`).
-//! 3. The components that the query reads are sampled, 1,024 worlds at a time, unless those are kept
-//!    (`worlds::sampling`).
-//! 4. The plan runs once for each batch of worlds (`evaluation`), and `estimate` counts the worlds that hold each row.
-//! 5. Steps 3 and 4 repeat until the errors are within the tolerance (`convergence`).
+//! 1. [`Snapshot::query`] plans it. The `SELECT` that sums out worlds has become a table to compute (`query`).
+//! 2. `convergence` asks the snapshot's worlds for a batch of the cells that the query reads.
+//! 3. The plan runs once on the batch (`evaluation`), and `estimate` counts the worlds that hold each row.
+//! 4. Steps 2 and 3 repeat until the errors are within the tolerance.
 //!
-//! Some answers are computed in place of steps 3 to 5 (`exact`).
+//! Some answers are computed in place of steps 2 to 4 (`exact`).
 //!
-//! A materialized view takes the same steps, in the background, and keeps what step 4 computed (`materialized`).
+//! A materialized view takes the same steps, in the background, and keeps what step 3 computed (`materialized`).
 
+mod background;
+mod context;
 mod convergence;
 mod engine;
 mod estimate;
@@ -20,13 +20,15 @@ mod evaluation;
 mod exact;
 mod explain;
 mod functions;
+mod incremental;
 mod materialized;
+mod precision;
+mod query;
 mod rows;
 mod settings;
 mod snapshot;
-mod statement;
-mod statistics;
-mod worlds;
+mod summation;
+mod view_state;
 
 pub use engine::{Engine, Limits, Statistics};
 pub use marginalia_planner::STACK_BYTES;

@@ -2,9 +2,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::SchemaRef;
 use marginalia_base::Result;
+use marginalia_planner::batch;
 
 pub struct Rows {
     pub schema: SchemaRef,
@@ -54,4 +56,10 @@ impl Answer {
         static VERSIONS: AtomicU64 = AtomicU64::new(1);
         Answer { rows, sampling, version: VERSIONS.fetch_add(1, Ordering::Relaxed) }
     }
+}
+
+/// A batch of these columns, cast to the schema's types.
+pub fn conform(columns: &[ArrayRef], rows: usize, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = columns.iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+    batch(schema, columns.collect::<Result<_, _>>()?, rows)
 }

@@ -1,12 +1,14 @@
 //! How precise an answer should be, and how it is sampled.
 
+use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use marginalia_base::{Code, Control, Result, parse_choice, parse_number};
 use marginalia_planner::Evaluation;
 use marginalia_sampler::{Options, Proposal};
-use marginalia_base::{Code, Result};
+use marginalia_worlds::{Budget, Source};
 
 const PROPOSALS: [(&str, Proposal); 3] =
     [("auto", Proposal::Auto), ("gibbs", Proposal::Gibbs), ("metropolis", Proposal::Metropolis)];
@@ -38,33 +40,32 @@ impl Settings {
         self.worlds.unwrap_or((0.25 / self.tolerance.powi(2)).ceil() as u64)
     }
 
-    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        let text = value.trim().to_lowercase();
-        let invalid = |allowed: String| {
-            Code::INVALID_PARAMETER_VALUE
-                .error(format!("invalid value for {name}: \"{value}\""))
-                .with_hint(format!("It is {allowed}."))
-        };
+    /// The time budget, from now.
+    pub(crate) fn budget<'a>(&self, control: &'a Control) -> Budget<'a> {
+        Budget { control, deadline: Instant::now() + self.time_budget }
+    }
+
+    pub(crate) fn source(&self) -> Source {
+        Source { seed: self.seed, options: self.sampler }
+    }
+
+    pub fn set(&mut self, name: &str, text: &str) -> Result<()> {
         match name {
-            "tolerance" => number(&text, 0.0001..=1.0).map(|tolerance| self.tolerance = tolerance),
-            "time_budget" => {
-                number(&text, 0.0..=1e9).map(|seconds| self.time_budget = Duration::from_secs_f64(seconds))
-            }
-            "worlds" => optional(&text, 1..=1_000_000_000).map(|worlds| self.worlds = worlds),
-            "seed" => optional(&text, i128::from(i64::MIN)..=u64::MAX.into())
-                .map(|seed| self.seed = seed.map(|seed| seed as u64)),
-            "chains" => optional(&text, 1..=1024).map(|chains| self.sampler.chains = chains),
-            "thinning" => optional(&text, 1..=1_000_000_000).map(|steps| self.sampler.thinning = steps),
-            "burn_in" => optional(&text, 0..=1_000_000_000).map(|steps| self.sampler.burn_in = steps),
-            "proposal" => choice(&text, &PROPOSALS).map(|proposal| self.sampler.proposal = proposal),
-            "evaluation" => choice(&text, &EVALUATIONS).map(|evaluation| self.evaluation = evaluation),
+            "tolerance" => self.tolerance = parse_number(name, text, 0.0001..=1.0)?,
+            "time_budget" => self.time_budget = Duration::from_secs_f64(parse_number(name, text, 0.0..=1e9)?),
+            "worlds" => self.worlds = optional(name, text, 1..=1_000_000_000)?,
+            "seed" => self.seed = optional(name, text, i128::from(i64::MIN)..=u64::MAX.into())?.map(|seed| seed as u64),
+            "chains" => self.sampler.chains = optional(name, text, 1..=1024)?,
+            "thinning" => self.sampler.thinning = optional(name, text, 1..=1_000_000_000)?,
+            "burn_in" => self.sampler.burn_in = optional(name, text, 0..=1_000_000_000)?,
+            "proposal" => self.sampler.proposal = parse_choice(name, text, &PROPOSALS)?,
+            "evaluation" => self.evaluation = parse_choice(name, text, &EVALUATIONS)?,
             _ => {
-                return Err(Code::UNDEFINED_OBJECT
-                    .error(format!("there is no setting \"{name}\""))
-                    .suggest(name, Self::NAMES));
+                let error = Code::UNDEFINED_OBJECT.error(format!("there is no setting \"{name}\""));
+                return Err(error.suggest(name, Self::NAMES));
             }
         }
-        .map_err(invalid)
+        Ok(())
     }
 
     pub fn get(&self, name: &str) -> Option<String> {
@@ -84,20 +85,9 @@ impl Settings {
     }
 }
 
-/// The error says what is allowed.
-fn number<T: FromStr + PartialOrd + ToString>(text: &str, range: RangeInclusive<T>) -> Result<T, String> {
-    let allowed = || format!("a number from {} to {}", range.start().to_string(), range.end().to_string());
-    text.parse().ok().filter(|value| range.contains(value)).ok_or_else(allowed)
-}
-
-fn optional<T: FromStr + PartialOrd + ToString>(text: &str, range: RangeInclusive<T>) -> Result<Option<T>, String> {
-    match text {
-        "auto" | "none" | "null" => Ok(None),
-        _ => number(text, range).map(Some).map_err(|allowed| allowed.replace("a number", "auto, or a whole number")),
+fn optional<T: FromStr + PartialOrd + Display>(name: &str, text: &str, range: RangeInclusive<T>) -> Result<Option<T>> {
+    if matches!(&*text.trim().to_lowercase(), "auto" | "none" | "null") {
+        return Ok(None);
     }
-}
-
-fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    let allowed = || format!("one of {}", choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", "));
-    choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value).ok_or_else(allowed)
+    parse_number(name, text, range).map(Some).map_err(|error| error.with_hint("It may also be auto."))
 }

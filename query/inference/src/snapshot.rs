@@ -1,30 +1,28 @@
 //! A catalog, and what has been worked out from it. It never changes, so no answer mixes two states of the data.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::ScalarValue;
-use marginalia_grounding::{ColumnId, Grounder, factor_query, has_evidence};
+use marginalia_base::{Control, Result};
 use marginalia_dialect::Query;
+use marginalia_grounding::{Grounder, factor_query};
 use marginalia_planner::{Parameters, Planner};
 use marginalia_schema::{Catalog, Factor};
-use marginalia_base::{Control, Result};
-use parking_lot::Mutex;
-use marginalia_worlds::Graph;
+use marginalia_worlds::{Budget, Worlds};
 
-use crate::engine::lock;
-use crate::materialized::Reading;
-use crate::statement::Statement;
-use crate::{Engine, Rows, Settings};
+use crate::context::{Notes, QueryContext};
+use crate::engine::Engine;
+use crate::query::RunningQuery;
+use crate::rows::Rows;
+use crate::settings::Settings;
+use crate::view_state::{ByView, Current};
 
 pub struct Snapshot {
     pub(crate) engine: Arc<Engine>,
-    catalog: Catalog,
-    /// That of an earlier snapshot until it is first needed, and whether it is this one's own.
-    graph: Mutex<(Option<Arc<Graph>>, bool)>,
-    grounding: Mutex<()>,
-    pub(crate) readings: Mutex<HashMap<String, Arc<Reading>>>,
+    pub(crate) views: ByView<Current>,
+    worlds: Worlds,
 }
 
 pub struct Description {
@@ -39,30 +37,26 @@ pub struct Description {
 
 impl Snapshot {
     pub fn new(engine: &Arc<Engine>, catalog: Catalog) -> Arc<Snapshot> {
-        let (graph, grounding, readings) = Default::default();
-        Arc::new(Snapshot { engine: engine.clone(), catalog, graph, grounding, readings })
+        let worlds = Worlds::new(engine.store.clone(), catalog);
+        Arc::new(Snapshot { engine: engine.clone(), views: ByView::default(), worlds })
     }
 
-    /// The snapshot after a write. It will find out by itself what the write changed.
-    pub fn with_catalog(self: &Arc<Self>, catalog: Catalog) -> Arc<Snapshot> {
-        let next = Snapshot::new(&self.engine, catalog);
-        next.graph.lock().0 = self.graph.lock().0.clone();
-        next
+    /// The snapshot after a write.
+    pub fn with_catalog(&self, catalog: Catalog) -> Arc<Snapshot> {
+        Arc::new(Snapshot {
+            engine: self.engine.clone(),
+            views: ByView::default(),
+            worlds: self.worlds.with_catalog(catalog),
+        })
     }
 
     pub fn catalog(&self) -> &Catalog {
-        &self.catalog
+        self.worlds.catalog()
     }
 
     /// Fails if a factor cannot be grounded, or if no world is possible and a quick search can tell.
     pub fn check(&self, control: &Control) -> Result<()> {
-        // With no factor only a cluster's evidence can fail. A table that is loaded first is not grounded twice.
-        let mut clusters = ColumnId::all(&self.catalog).filter(|(_, table, column)| table.columns[*column].cluster);
-        if self.catalog.factors.is_empty() && !clusters.any(|(_, table, column)| has_evidence(table, column)) {
-            Ok(())
-        } else {
-            self.graph(control).map(drop)
-        }
+        self.worlds.check(control)
     }
 
     pub fn describe(&self, query: &Query, parameter_types: &[Option<DataType>]) -> Result<Description> {
@@ -90,7 +84,7 @@ impl Snapshot {
         settings: &Settings,
         control: &Control,
     ) -> Result<Rows> {
-        Statement::new(self, query, parameters, settings, control).run()
+        RunningQuery::new(self.context(query, parameters, settings, settings.budget(control)), None).run()
     }
 
     pub fn explain(
@@ -101,31 +95,34 @@ impl Snapshot {
         settings: &Settings,
         control: &Control,
     ) -> Result<Rows> {
-        Statement::new(self, query, parameters, settings, control).explain(analyze)
+        RunningQuery::new(self.context(query, parameters, settings, settings.budget(control)), None).explain(analyze)
     }
 
     pub fn grounder<'a>(&'a self, control: &'a Control) -> Grounder<'a> {
-        Grounder {
+        self.worlds.grounder(control)
+    }
+
+    fn planner<'a>(&'a self, parameters: Parameters<'a>) -> Planner<'a> {
+        Planner::new(&self.engine.executor, self.catalog(), parameters)
+    }
+
+    pub(crate) fn context<'a>(
+        &'a self,
+        query: &'a Query,
+        parameters: &'a [ScalarValue],
+        settings: &'a Settings,
+        budget: Budget<'a>,
+    ) -> QueryContext<'a> {
+        QueryContext {
+            query,
+            parameters,
+            settings,
+            budget,
             executor: &self.engine.executor,
-            catalog: &self.catalog,
-            control,
-            most_rows: self.engine.limits.factor_rows,
+            stored_worlds: &self.worlds,
+            views: self,
+            rows_evaluated: &self.engine.rows_evaluated,
+            notes: Notes::default(),
         }
-    }
-
-    pub(crate) fn planner<'a>(&'a self, parameters: Parameters<'a>) -> Planner<'a> {
-        Planner::new(&self.engine.executor, &self.catalog, parameters)
-    }
-
-    pub(crate) fn graph(&self, control: &Control) -> Result<Arc<Graph>> {
-        let _grounding = lock(&self.grounding, control)?;
-        let earlier = match self.graph.lock().clone() {
-            (Some(own), true) => return Ok(own),
-            (earlier, _) => earlier.or_else(|| self.engine.latest_graph.lock().clone()),
-        };
-        let graph = Arc::new(Graph::new(&self.engine, self.grounder(control), earlier.as_deref(), None)?);
-        *self.graph.lock() = (Some(graph.clone()), true);
-        *self.engine.latest_graph.lock() = Some(graph.clone());
-        Ok(graph)
     }
 }

@@ -18,13 +18,13 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
+use marginalia_algebra::Expression;
 use marginalia_base::{Control, Result};
 use marginalia_schema::UTC;
-use marginalia_algebra::Expression;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::rewrite::{arithmetic, null_safe_joins, repeated_matches};
-use crate::{from_datafusion, tables};
+use crate::{TableFunction, from_datafusion, tables};
 
 /// Below this many input rows, splitting a plan among threads costs more than it saves.
 const PARALLEL_ROWS: usize = 100_000;
@@ -44,11 +44,12 @@ pub struct Executor {
     parallel: SessionState,
     task: Arc<TaskContext>,
     memory_bytes: usize,
+    table_functions: Vec<TableFunction>,
 }
 
 impl Executor {
     /// All running queries share `memory_bytes`. Nothing spills to disk.
-    pub fn new(memory_bytes: usize) -> Self {
+    pub fn new(memory_bytes: usize, table_functions: &[TableFunction]) -> Self {
         let mut config = SessionConfig::new();
         let options = config.options_mut();
         options.execution.time_zone = Some(UTC.into());
@@ -71,11 +72,16 @@ impl Executor {
             builder.build()
         };
         let (serial, parallel) = (state(config.clone().with_target_partitions(1)), state(config));
-        Executor { task: parallel.task_ctx(), serial, parallel, memory_bytes }
+        let table_functions = [&[tables::spans::SPANS], table_functions].concat();
+        Executor { task: parallel.task_ctx(), serial, parallel, memory_bytes, table_functions }
     }
 
     pub fn memory_bytes(&self) -> usize {
         self.memory_bytes
+    }
+
+    pub(crate) fn table_function(&self, name: &str) -> Option<&TableFunction> {
+        self.table_functions.iter().find(|function| function.name == name)
     }
 
     pub(crate) fn state(&self) -> &SessionState {

@@ -1,14 +1,12 @@
-//! From SQL text to plans.
+//! From queries to plans.
 //!
-//! 1. [`dialect`] parses a statement.
-//! 2. `syntax` finds the blocks where worlds are summed out, and cuts each out as a table of its own.
-//! 3. [`Planner`] has DataFusion make a logical plan, which `rewrite` frees of subqueries.
-//! 4. [`Executor`] optimises it. A plan of certain columns runs there as it is.
-//! 5. [`lower`] turns a plan that reads uncertain columns into the operators of `marginalia_algebra`.
+//! 1. `syntax` finds the `SELECT`s where worlds are summed out, and cuts each out as a table of its own.
+//! 2. [`Planner`] has DataFusion make a logical plan, which `rewrite` frees of subqueries.
+//! 3. [`Executor`] optimises it. A plan of certain columns runs there as it is.
+//! 4. [`lower`] turns a plan that reads uncertain columns into the operators of `marginalia_algebra`.
 //!
 //! Factors and queries take the same road.
 
-pub mod dialect;
 mod error;
 mod executor;
 mod functions;
@@ -16,6 +14,7 @@ mod lower;
 mod planner;
 mod rewrite;
 mod syntax;
+mod table_function;
 pub mod tables;
 
 pub use error::{from_datafusion, to_datafusion};
@@ -24,4 +23,4 @@ pub use lower::{Bound, Evaluation, Input, Leaf, Lowered, Scan, lower};
 pub use planner::{Parameters, Planner};
 pub use rewrite::null_safe_joins::same;
 pub use rewrite::{FreshNames, is_cluster, project};
-pub use syntax::{contains, replace};
+pub use table_function::{Call, Relation, TableFunction};

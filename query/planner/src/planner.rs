@@ -11,21 +11,23 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue, TableReference};
 use datafusion::datasource::{ViewTable, provider_as_source};
-use datafusion::logical_expr::{ExprSchemable, AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF, lit};
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, ExprSchemable, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF, lit,
+};
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::optimizer::{Optimizer, OptimizerContext};
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
-use marginalia_schema::Catalog;
 use marginalia_base::{Code, Result};
 use marginalia_dialect::{ast, parse_query};
+use marginalia_schema::{Catalog, Model};
 
 use crate::functions::Builtin;
 use crate::tables::{self, Computation, Computed, Stored};
-use crate::{Executor, FreshNames, from_datafusion, rewrite, syntax, to_datafusion};
+use crate::{Call, Executor, FreshNames, TableFunction, from_datafusion, rewrite, syntax, to_datafusion};
 
 type Found<T> = datafusion::common::Result<T>;
 
@@ -45,7 +47,7 @@ pub struct Planner<'a> {
     catalog: &'a Catalog,
     parameters: Parameters<'a>,
     pub(crate) names: FreshNames,
-    /// The answers of the blocks that were cut out, by the names that stand in for them.
+    /// The answers of the `SELECT`s that were cut out, by the names that stand in for them.
     answers: RefCell<BTreeMap<String, Arc<Computed>>>,
     open_views: RefCell<Vec<String>>,
     reads: RefCell<BTreeSet<String>>,
@@ -84,7 +86,7 @@ impl<'a> Planner<'a> {
 
     /// A factor defines the worlds, so it cannot ask about them: `probability` is only ever a column's name.
     pub fn factor(&self, mut query: ast::Query) -> Result<LogicalPlan> {
-        syntax::name_outputs(&mut query, &self.names);
+        syntax::name_outputs(&mut query, self);
         self.plan(query)
     }
 
@@ -175,13 +177,15 @@ impl<'a> Planner<'a> {
         Ok(Stored::new(table.clone()))
     }
 
-    /// What a model says of itself.
-    pub(crate) fn summary(&self, name: &str) -> Result<LogicalPlan> {
+    pub(crate) fn model(&self, name: &str) -> Result<&Model> {
         let model =
             self.catalog.model(name).or_else(|error| self.catalog.model(&name.to_lowercase()).or(Err(error)))?;
-        let lacking = || Code::WRONG_OBJECT_TYPE.error(format!("model \"{name}\" of {} has no summary", model.using));
         model.tables().for_each(|table| self.note_read(table));
-        self.plan_sql(model.summary.as_ref().ok_or_else(lacking)?).map_err(tables::unplaced)
+        Ok(model)
+    }
+
+    pub(crate) fn table_function(&self, name: &str) -> Option<&TableFunction> {
+        self.executor.table_function(name)
     }
 
     pub(crate) fn note_read(&self, name: &str) {
@@ -291,8 +295,9 @@ impl ContextProvider for Planner<'_> {
         let name = name.to_lowercase();
         let arguments = arguments.into_iter().map(|argument| self.fold(argument)).collect::<Result<Vec<_>>>();
         let arguments = arguments.map_err(to_datafusion)?;
-        if let Some(plan) = tables::table_function(self, &name, &arguments).map_err(to_datafusion)? {
-            return Ok(inlined(plan));
+        if let Some(function) = self.table_function(&name) {
+            let relation = (function.plan)(&Call { arguments: &arguments, function, planner: self });
+            return Ok(inlined(relation.map_err(to_datafusion)?.0));
         }
         let state = self.executor.state();
         let missing = || to_datafusion(Code::UNDEFINED_FUNCTION.error(format!("table function {name} does not exist")));

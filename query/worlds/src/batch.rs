@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use marginalia_algebra::{Counts, Stream};
+use marginalia_base::BATCH_WORLDS;
 use marginalia_grounding::ColumnId;
 use marginalia_planner::Scan;
 use marginalia_planner::tables::RowSet;
-use marginalia_base::BATCH_WORLDS;
 use marginalia_schema::SEGMENT_ROWS;
-use marginalia_algebra::{Counts, Stream};
 
 use crate::draws::Draws;
+use crate::request::{Reads, is_read};
 use crate::shard::Shard;
-use crate::{Reads, is_read};
 
 type Part = (Arc<Shard>, Arc<Draws>);
 
@@ -22,10 +22,17 @@ type Found<'a> = (Vec<u32>, Vec<u32>, Vec<Counts<'a>>);
 
 pub struct Batch {
     pub number: u32,
-    pub parts: Vec<Part>,
+    parts: Vec<Part>,
     pub quality: Quality,
     /// False if it did not fit in the memory for kept worlds.
     pub is_kept: bool,
+}
+
+/// The worlds of a batch in which a cell has a value.
+pub struct Occurrence<'a> {
+    pub row: u32,
+    pub value: u32,
+    pub worlds: Counts<'a>,
 }
 
 /// Of some batches, judged by the worst component that was read in each.
@@ -60,19 +67,34 @@ impl Quality {
 }
 
 impl Batch {
-    pub fn new(number: u32, parts: Vec<Part>, reads: &Reads, is_kept: bool) -> Self {
+    pub(crate) fn new(number: u32, parts: Vec<Part>, reads: &Reads, is_kept: bool) -> Self {
         let independent = parts.iter().all(|(_, draws)| draws.independent);
         let worlds = BATCH_WORLDS as u64;
         let mut quality =
             Quality { worlds, effective_worlds: worlds as f64, agree: true, independent, exact: parts.is_empty() };
         for (shard, draws) in &parts {
-            for &weak in draws.weak.iter().filter(|&&weak| is_read(&shard.components[weak].runs, reads)) {
+            for &weak in draws.weak.iter().filter(|&&weak| is_read(&shard.components[weak].ranges, reads)) {
                 let diagnosis = draws.drawn[weak].diagnosis;
                 quality.effective_worlds = quality.effective_worlds.min(f64::from(diagnosis.effective_worlds).max(1.0));
                 quality.agree &= diagnosis.agree;
             }
         }
         Batch { number, parts, quality, is_kept }
+    }
+
+    /// Its cells lie in this many parts, the same in each batch of one request.
+    pub fn part_count(&self) -> usize {
+        self.parts.len()
+    }
+
+    /// Each value that a cell of one part takes.
+    pub fn occurrences(&self, part: usize, column: ColumnId) -> impl Iterator<Item = Occurrence<'_>> {
+        let (_, draws) = &self.parts[part];
+        (0..).zip(draws.postings(column)).flat_map(|(value, postings)| {
+            let occurrence =
+                move |(at, &row)| Occurrence { row, value: postings.value(at, value), worlds: postings.worlds.get(at) };
+            postings.rows.iter().enumerate().map(occurrence)
+        })
     }
 
     pub fn varying_cells(&self) -> usize {
@@ -133,8 +155,8 @@ impl Batch {
             .chain(&theirs)
             .flat_map(|(shard, _)| &shard.components)
             .filter(|component| !same.contains(&component.hash));
-        let runs = components.flat_map(|component| &component.runs).filter(|run| run.column == column);
-        let redrawn: RowSet = runs.flat_map(|run| run.rows.clone()).collect();
+        let ranges = components.flat_map(|component| &component.ranges).filter(|range| range.column == column);
+        let redrawn: RowSet = ranges.flat_map(|range| range.rows.clone()).collect();
 
         let steady = |parts: &[&Part], value: usize| -> RowSet {
             let postings = parts.iter().filter_map(|(_, draws)| draws.postings(column).get(value));

@@ -4,13 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use foldhash::HashMap;
-use marginalia_grounding::{ColumnId, Component, Run};
-use marginalia_planner::tables::RowSet;
-use marginalia_base::{BATCH_WORLDS, Mask};
-use marginalia_sampler::{Diagnosis, Failure, Method, Request};
 use marginalia_algebra::WorldSets;
-
-use crate::shard::{Shard, identity};
+use marginalia_base::{BATCH_WORLDS, Mask};
+use marginalia_grounding::{CellKind, CellRange, ColumnId, Component};
+use marginalia_planner::tables::RowSet;
+use marginalia_sampler::{Diagnosis, Failure, Method, Request};
 
 pub struct Draws {
     /// Equal to a shard's if they are of exactly its components.
@@ -57,9 +55,10 @@ impl Draws {
         self.columns.iter().find(|(own, _)| *own == column).map_or(&[], |(_, values)| values)
     }
 
-    /// A shard's draws, with each component from the last of the `sources` that has it.
-    pub fn merge(shard: &Shard, sources: &[Arc<Draws>], total_bytes: &Arc<AtomicUsize>) -> Arc<Draws> {
-        if let Some(last) = sources.last().filter(|last| last.identity == shard.identity) {
+    /// The draws of these components, each from the last of the `sources` that has it.
+    pub fn merge(components: &[Arc<Component>], sources: &[Arc<Draws>], total_bytes: &Arc<AtomicUsize>) -> Arc<Draws> {
+        let wanted = identity(components.iter().map(|component| component.hash));
+        if let Some(last) = sources.last().filter(|last| last.identity == wanted) {
             return last.clone();
         }
         let all = sources
@@ -68,17 +67,22 @@ impl Draws {
             .flat_map(|(source, draws)| draws.drawn.iter().map(move |drawn| (drawn.hash, (source, *drawn))));
         let latest: HashMap<u128, (usize, Drawn)> = all.collect();
         let mut builder = Builder::default();
-        let mut taken: Vec<Vec<&Run>> = vec![Vec::new(); sources.len()];
-        for component in &shard.components {
+        let mut taken: Vec<Vec<&CellRange>> = vec![Vec::new(); sources.len()];
+        for component in components {
             let (source, drawn) = latest[&component.hash];
             builder.drawn.push(drawn);
-            taken[source].extend(&component.runs);
+            taken[source].extend(&component.ranges);
         }
-        for (source, runs) in sources.iter().zip(taken) {
+        for (source, ranges) in sources.iter().zip(taken) {
             for (column, values) in &source.columns {
-                let rows: RowSet =
-                    runs.iter().filter(|run| run.column == *column).flat_map(|run| run.rows.clone()).collect();
-                let place = builder.place(*column, if values[0].names.is_some() { 0 } else { values.len() as u32 });
+                let rows: RowSet = ranges
+                    .iter()
+                    .filter(|range| range.column == *column)
+                    .flat_map(|range| range.rows.clone())
+                    .collect();
+                let kind =
+                    if values[0].names.is_some() { CellKind::Member } else { CellKind::Values(values.len() as u32) };
+                let place = builder.place(*column, kind);
                 for (value, postings) in (0..).zip(values) {
                     for (index, &row) in postings.rows.iter().enumerate().filter(|(_, row)| rows.contains(**row)) {
                         builder.push(place, row, postings.value(index, value), &postings.worlds.get(index).support());
@@ -86,7 +90,7 @@ impl Draws {
                 }
             }
         }
-        builder.finish(shard.cells, total_bytes)
+        builder.finish(components.iter().map(|component| component.len()).sum(), total_bytes)
     }
 }
 
@@ -107,9 +111,9 @@ impl Builder {
     /// Adds a component to a builder for each of the request's batches. If it fails, they are of no further use.
     pub fn draw(builders: &mut [Builder], component: &Component, request: &Request) -> Result<(), Failure> {
         let mut cells = Vec::with_capacity(component.len());
-        for run in &component.runs {
-            let place = builders.iter_mut().fold(0, |_, builder| builder.place(run.column, run.size));
-            cells.extend(run.rows.clone().map(|row| (place, row)));
+        for range in &component.ranges {
+            let place = builders.iter_mut().fold(0, |_, builder| builder.place(range.column, range.kind));
+            cells.extend(range.rows.clone().map(|row| (place, row)));
         }
         let seed = (component.hash >> 64) as u64
             ^ (component.hash as u64).wrapping_mul(request.seed.wrapping_mul(2) | 1)
@@ -129,14 +133,16 @@ impl Builder {
         Ok(())
     }
 
-    fn place(&mut self, column: ColumnId, size: u32) -> usize {
+    fn place(&mut self, column: ColumnId, kind: CellKind) -> usize {
         let place = self.columns.iter().position(|(own, _)| *own == column).unwrap_or_else(|| {
             self.columns.push((column, Vec::new()));
             self.columns.len() - 1
         });
         let values = &mut self.columns[place].1;
-        let list = || Postings { names: (size == 0).then(Vec::new), ..Postings::default() };
-        values.resize_with(values.len().max(size.max(1) as usize), list);
+        match kind {
+            CellKind::Values(size) => values.resize_with(size as usize, Postings::default),
+            CellKind::Member => values.resize_with(1, || Postings { names: Some(Vec::new()), ..Postings::default() }),
+        }
         place
     }
 
@@ -173,4 +179,9 @@ impl Builder {
             total_bytes: total_bytes.clone(),
         })
     }
+}
+
+/// Tells one list of components from any other.
+pub fn identity(hashes: impl Iterator<Item = u128>) -> u128 {
+    hashes.fold(0, |identity, hash| identity.wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835) ^ hash)
 }

@@ -1,21 +1,21 @@
-//! A snapshot's components. All that a write leaves as they were are shared with the snapshot before, worlds and all.
+//! A catalog's components. All that a write leaves as they were are shared with the catalog before, worlds and all.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::common::ScalarValue;
 use foldhash::HashSet;
-use marginalia_grounding::{ColumnId, Component, Grounder, Model, Region, refuse_unlinked};
+use marginalia_base::{Code, Result};
 use marginalia_dialect::{ast, quote_identifier};
+use marginalia_grounding::{CellRange, ColumnId, Component, Factors, Grounder, Region, refuse_unlinked};
 use marginalia_planner::tables::RowSet;
 use marginalia_sampler::Failure;
 use marginalia_schema::Catalog;
-use marginalia_base::{Code, Result};
 use rayon::prelude::*;
 
+use crate::request::{Reads, is_read};
 use crate::shard::Shard;
-use crate::{Reads, is_read, Engine};
 
 #[derive(Clone, Default)]
 pub struct Graph {
@@ -30,31 +30,30 @@ pub struct Graph {
 
 impl Graph {
     pub fn new(
-        engine: &Engine,
         grounder: Grounder,
         earlier: Option<&Graph>,
         given: Option<(&ast::Expr, &[ScalarValue])>,
+        cells_grounded: &AtomicU64,
     ) -> Result<Graph> {
         let catalog = grounder.catalog;
         if let Some(earlier) = earlier.filter(|earlier| given.is_none() && earlier.is_same_for(catalog)) {
             return Ok(Graph { catalog: catalog.clone(), ..earlier.clone() });
         }
-        let model = Model::new(grounder, given)?;
+        let factors = Factors::new(grounder, given)?;
         let region = match earlier {
-            Some(earlier) if earlier.is_only_extended_by(catalog) => model.changes_since(&earlier.catalog)?,
+            Some(earlier) if earlier.is_only_extended_by(catalog) => factors.changes_since(&earlier.catalog)?,
             _ => Region::everything(),
         };
-        let components = model.ground(&region)?;
-        engine
-            .cells_grounded
-            .fetch_add(components.iter().map(|component| component.len() as u64).sum(), Ordering::Relaxed);
+        let components = factors.ground(&region)?;
+        cells_grounded.fetch_add(components.iter().map(|component| component.len() as u64).sum(), Ordering::Relaxed);
 
         let old_shards = earlier.map_or(&[][..], |earlier| &earlier.shards);
         let replaced: Option<Reads> =
             ColumnId::all(catalog).map(|(id, table, _)| Some((id, region.rows(&table.name)?))).collect();
         let replaced = replaced.filter(|_| !region.is_everything());
-        let (shards, fresh) =
-            reshard(old_shards, components, |runs| replaced.as_ref().is_none_or(|replaced| is_read(runs, replaced)));
+        let (shards, fresh) = reshard(old_shards, components, |ranges| {
+            replaced.as_ref().is_none_or(|replaced| is_read(ranges, replaced))
+        });
 
         let stop = || grounder.control.check().is_err();
         let failure = |component: &Arc<Component>| {
@@ -73,18 +72,34 @@ impl Graph {
                 failure => return Err(component.explain(&failure, catalog)),
             }
         }
-        Ok(Graph { catalog: catalog.clone(), shards, in_doubt, tables: model.tables(), untrained: model.untrained() })
+        Ok(Graph {
+            catalog: catalog.clone(),
+            shards,
+            in_doubt,
+            tables: factors.tables(),
+            untrained: factors.untrained(),
+        })
     }
 
     /// Those that hold any of these cells.
-    pub fn components(&self, reads: &Reads) -> Vec<&Component> {
-        let shards = self.shards.iter().filter(|shard| is_read(&shard.extent, reads));
-        let components = shards.flat_map(|shard| &shard.components).map(|component| &**component);
-        components.filter(|component| is_read(&component.runs, reads)).collect()
+    pub fn components(&self, reads: &Reads) -> Result<Vec<&Component>> {
+        self.check_readable(reads)?;
+        let components = self.shards_of(reads).into_iter().flat_map(|shard| &shard.components).map(Arc::as_ref);
+        Ok(components.filter(|component| is_read(&component.ranges, reads)).collect())
+    }
+
+    pub fn shards_of(&self, reads: &Reads) -> Vec<&Arc<Shard>> {
+        self.shards.iter().filter(|shard| is_read(&shard.extent, reads) && is_read(&shard.ranges, reads)).collect()
+    }
+
+    /// These cells, and those that every query must sample.
+    pub fn must_draw(&self, reads: &Reads) -> Result<Reads> {
+        self.check_readable(reads)?;
+        Ok([&reads[..], &self.in_doubt].concat())
     }
 
     /// Fails if the cells cannot be sampled: they await training, or are too many to cluster.
-    pub fn check_readable(&self, reads: &Reads) -> Result<()> {
+    fn check_readable(&self, reads: &Reads) -> Result<()> {
         for (_, table, column) in ColumnId::all(&self.catalog).filter(|it| reads.iter().any(|read| read.0 == it.0)) {
             refuse_unlinked(&self.catalog, table, column)?;
         }
@@ -99,7 +114,7 @@ impl Graph {
                 let owner = self.catalog.models.iter().find(|(_, model)| model.factors.contains(factor));
                 return Err(error.with_hint(match owner.map(|(name, model)| (quote_identifier(name), model)) {
                     Some((name, model)) if model.parameters.is_some() => format!("Run TRAIN MODEL {name}."),
-                    Some((name, _)) if column.cluster => {
+                    Some((name, _)) if column.is_cluster() => {
                         format!("{labelled}, or TRAIN MODEL {name} if it needs no labels.")
                     }
                     _ => format!("{labelled}."),
@@ -132,15 +147,15 @@ impl Graph {
 fn reshard(
     old: &[Arc<Shard>],
     components: Vec<Arc<Component>>,
-    replaced: impl Fn(&[marginalia_grounding::Run]) -> bool,
+    replaced: impl Fn(&[CellRange]) -> bool,
 ) -> (Vec<Arc<Shard>>, Vec<Arc<Component>>) {
     let grounded: HashSet<u128> = components.iter().map(|component| component.hash).collect();
     let (mut shards, mut loose) = (Vec::new(), Vec::new());
     let mut known: HashSet<u128> = HashSet::default();
     for shard in old {
-        let is_touched = replaced(&shard.extent) && replaced(&shard.runs);
+        let is_touched = replaced(&shard.extent) && replaced(&shard.ranges);
         let survives = |component: &&Arc<Component>| {
-            !is_touched || grounded.contains(&component.hash) || !replaced(&component.runs)
+            !is_touched || grounded.contains(&component.hash) || !replaced(&component.ranges)
         };
         // Small shards are packed again with what is new, or many small writes would leave as many shards.
         let stays_whole =
@@ -158,6 +173,6 @@ fn reshard(
         components.into_iter().filter(|component| !known.contains(&component.hash)).collect();
     loose.extend(fresh.iter().map(|component| (component.clone(), None)));
     shards.extend(Shard::pack(loose));
-    shards.sort_by_key(|shard| (shard.runs[0].column, shard.runs[0].rows.start));
+    shards.sort_by_key(|shard| (shard.ranges[0].column, shard.ranges[0].rows.start));
     (shards, fresh)
 }

@@ -1,4 +1,7 @@
-//! The grounded factor graph, and the worlds that are kept of it.
+//! The possible worlds of a catalog: which components exist, and the worlds that are drawn and kept of them.
+//!
+//! [`Worlds`] is the whole interface. It is asked in plain data, which cells and which batches, and what it gives is a
+//! function of that and of the catalog. Grounding, effort, memory and eviction are its own affair.
 //!
 //! Components are packed into *shards* of a few thousand cells. A shard's *draws* are one batch of its worlds, stored
 //! by value, so that `label = 'PER'` reads only the cells that are ever `PER`. A [`Batch`] is the draws of all the
@@ -7,22 +10,13 @@
 mod batch;
 mod draws;
 mod graph;
+mod request;
 mod sampling;
 mod shard;
+mod store;
+mod worlds;
 
-use std::sync::Arc;
-
-use marginalia_grounding::{ColumnId, Run};
-use marginalia_planner::tables::RowSet;
-
-pub use self::batch::{Batch, Quality};
-pub use self::graph::Graph;
-pub use self::sampling::Sampler;
-pub use self::shard::Source;
-
-/// The cells that a query reads.
-pub type Reads = Vec<(ColumnId, Arc<RowSet>)>;
-
-pub fn is_read(runs: &[Run], reads: &Reads) -> bool {
-    reads.iter().any(|(column, rows)| runs.iter().any(|run| run.column == *column && rows.overlaps(run.rows.clone())))
-}
+pub use batch::{Batch, Occurrence, Quality};
+pub use request::{Budget, Reads, Source};
+pub use store::Store;
+pub use worlds::{HardComponent, Marginal, Pull, Worlds};

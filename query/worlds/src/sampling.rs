@@ -1,7 +1,7 @@
-//! Drawing the worlds that a statement needs and that are not kept.
+//! Drawing the worlds that are asked for and are not kept.
 //!
 //! Every component is first drawn with little effort, so that some answer exists early. Then, while time remains, those
-//! that the query reads and whose diagnosis is poor are drawn again with more.
+//! that are read and whose diagnosis is poor are drawn again with more.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,16 +10,17 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use foldhash::HashSet;
+use marginalia_base::{Control, Progress, Result};
 use marginalia_grounding::Component;
 use marginalia_sampler::{Failure, Request};
-use marginalia_base::{Control, Progress, Result};
 use rayon::prelude::*;
 
+use crate::batch::Batch;
 use crate::draws::{Builder, Drawn, Draws};
-use crate::shard::{Shard, Source};
-use crate::{Batch, Graph, Reads, is_read, Engine};
-use crate::engine::lock_until;
-use crate::statement::Statement;
+use crate::graph::Graph;
+use crate::request::{Budget, Reads, Source, is_read};
+use crate::shard::Shard;
+use crate::store::Store;
 
 /// Enough for one batch to meet the default tolerance.
 const ENOUGH_EFFECTIVE_WORLDS: f32 = 640.0;
@@ -28,7 +29,7 @@ const SHARDS_PER_THREAD: usize = 32;
 const MOST_SEARCH_EFFORT: u32 = 2;
 
 pub struct Sampler<'a> {
-    engine: &'a Engine,
+    store: &'a Store,
     graph: &'a Graph,
     control: &'a Control,
     deadline: Instant,
@@ -41,30 +42,16 @@ pub struct Sampler<'a> {
 type Held = Vec<Option<Arc<Draws>>>;
 
 impl<'a> Sampler<'a> {
-    pub fn new(statement: &'a Statement, reads: &Reads) -> Result<Self> {
-        let graph = statement.graph()?;
-        graph.check_readable(reads)?;
-        let reads = [reads.clone(), graph.in_doubt.clone()].concat();
-        let shards = graph
-            .shards
-            .iter()
-            .filter(|shard| is_read(&shard.extent, &reads) && is_read(&shard.runs, &reads))
-            .collect();
-        let source = Source { seed: statement.settings.seed, options: statement.settings.sampler };
-        let Statement { snapshot, control, deadline, .. } = statement;
-        Ok(Sampler { engine: &snapshot.engine, graph, control, deadline: *deadline, source, reads, shards })
+    pub fn new(store: &'a Store, graph: &'a Graph, reads: &Reads, source: Source, budget: Budget<'a>) -> Result<Self> {
+        let (reads, Budget { control, deadline }) = (graph.must_draw(reads)?, budget);
+        Ok(Sampler { store, graph, control, deadline, source, shards: graph.shards_of(&reads), reads })
     }
 
-    pub fn cells(&self) -> usize {
-        self.shards.iter().map(|shard| shard.cells).sum()
-    }
-
-    /// Batch 0 is drawn whatever the time budget. If that runs out before later ones are whole, there are none.
     pub fn draw(&self, numbers: Range<u32>) -> Result<Vec<Batch>> {
-        if !self.engine.has_room_for_worlds() {
+        if !self.store.has_room() {
             self.graph.shards.iter().for_each(|shard| shard.keep_only(self.source));
         }
-        let round = Round { sampler: self, keep: self.engine.has_room_for_worlds(), numbers: numbers.collect() };
+        let round = Round { sampler: self, keep: self.store.has_room(), numbers: numbers.collect() };
         let mut held: Vec<Held> = vec![vec![None; round.numbers.len()]; self.shards.len()];
         round.pass(&mut held, 0)?;
         if held.iter().flatten().any(Option::is_none) {
@@ -96,7 +83,7 @@ struct Round<'a> {
 impl Round<'_> {
     /// Gives every shard its draws if `effort` is 0, and else draws poor components again with that effort.
     fn pass(&self, held: &mut [Held], effort: u32) -> Result<()> {
-        let Sampler { engine, control, shards, .. } = self.sampler;
+        let Sampler { store, control, shards, .. } = self.sampler;
         let deadline = (effort > 0 || self.numbers[0] > 0).then_some(self.sampler.deadline);
         let mut waiting: Vec<(&Shard, &mut Held)> = shards.iter().map(|shard| &***shard).zip(held).collect();
         waiting.retain_mut(|(shard, held)| self.refresh(shard, held, effort));
@@ -104,13 +91,13 @@ impl Round<'_> {
         while !waiting.is_empty() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
             control.progress(Progress { task, done: total - waiting.len() as u64, total });
             let mut claims = Vec::new();
-            let most = SHARDS_PER_THREAD * engine.samplers.current_num_threads();
+            let most = SHARDS_PER_THREAD * store.samplers.current_num_threads();
             let wave = waiting.extract_if(.., |&mut (shard, _)| {
                 claims.len() < most && shard.claim.try_lock().map(|claim| claims.push(claim)).is_some()
             });
             let wave: Vec<(&Shard, &mut Held)> = wave.collect();
             if wave.is_empty() {
-                lock_until(&waiting[0].0.claim, deadline, control)?;
+                control.lock_until(&waiting[0].0.claim, deadline)?;
                 waiting.retain_mut(|(shard, held)| self.refresh(shard, held, effort));
             }
             let work = |(shard, held): (&Shard, &mut Held)| match effort {
@@ -118,13 +105,13 @@ impl Round<'_> {
                 0 => self.fill(shard, held, deadline),
                 _ => self.improve(shard, held, effort),
             };
-            engine.samplers.install(|| wave.into_par_iter().with_max_len(1).try_for_each(work))?;
+            store.samplers.install(|| wave.into_par_iter().with_max_len(1).try_for_each(work))?;
             control.check()?;
         }
         Ok(())
     }
 
-    /// Takes up what is kept, which another statement may have drawn meanwhile. Tells whether there is work left.
+    /// Takes up what is kept, which another caller may have drawn meanwhile. Tells whether there is work left.
     fn refresh(&self, shard: &Shard, held: &mut Held, effort: u32) -> bool {
         for (held, &number) in held.iter_mut().zip(&self.numbers).filter(|(held, _)| self.keep || held.is_none()) {
             *held = shard.complete(self.sampler.source, number).or(held.take());
@@ -144,7 +131,7 @@ impl Round<'_> {
             is_poor
                 && diagnosis.improvable
                 && spent < effort
-                && is_read(&shard.components[weak].runs, &self.sampler.reads)
+                && is_read(&shard.components[weak].ranges, &self.sampler.reads)
         })
     }
 
@@ -190,7 +177,7 @@ impl Round<'_> {
     }
 
     fn store(&self, shard: &Shard, held: &mut Held, batch: usize, sources: &[Arc<Draws>]) {
-        let draws = Draws::merge(shard, sources, &self.sampler.engine.kept_worlds_bytes);
+        let draws = Draws::merge(&shard.components, sources, &self.sampler.store.kept_bytes);
         if self.keep || !shard.kept(self.sampler.source, self.numbers[batch]).is_empty() {
             shard.keep(self.sampler.source, self.numbers[batch], draws.clone());
         }
@@ -205,7 +192,7 @@ impl Round<'_> {
         effort: u32,
         deadline: Option<Instant>,
     ) -> Result<Option<Vec<Arc<Draws>>>> {
-        let Sampler { engine, control, source, graph, .. } = self.sampler;
+        let Sampler { store, control, source, graph, .. } = self.sampler;
         let numbers: Vec<u32> = batches.iter().map(|&batch| self.numbers[batch]).collect();
         let stop = || control.check().is_err() || deadline.is_some_and(|deadline| Instant::now() >= deadline);
         // No seed that a user can name gives the worlds that are drawn without one.
@@ -225,8 +212,8 @@ impl Round<'_> {
                 }
             }
         }
-        engine.components_sampled.fetch_add((components.len() * numbers.len()) as u64, Ordering::Relaxed);
+        store.components_sampled.fetch_add((components.len() * numbers.len()) as u64, Ordering::Relaxed);
         let cells = components.iter().map(|component| component.len()).sum();
-        Ok(Some(builders.into_iter().map(|builder| builder.finish(cells, &engine.kept_worlds_bytes)).collect()))
+        Ok(Some(builders.into_iter().map(|builder| builder.finish(cells, &store.kept_bytes)).collect()))
     }
 }

@@ -5,22 +5,15 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 use itertools::Itertools;
-use marginalia_grounding::{Component, Run};
-use marginalia_sampler::Options;
+use marginalia_grounding::{CellRange, Component};
 use parking_lot::Mutex;
 
-use crate::draws::Draws;
+use crate::draws::{Draws, identity};
+use crate::request::Source;
 
 const SHARD_CELLS: usize = 8192;
 /// Besides the default one.
 const MOST_SOURCES_KEPT: usize = 3;
-
-/// A sequence of batches of worlds. Equal sources give equal worlds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Source {
-    pub seed: Option<u64>,
-    pub options: Options,
-}
 
 /// By batch number: the shard's own draws, or else those of the older shards that its components came from.
 type Kept = BTreeMap<u32, Vec<Arc<Draws>>>;
@@ -30,9 +23,9 @@ pub struct Shard {
     /// Of the components' hashes, in order.
     pub identity: u128,
     /// Its cells, in order.
-    pub runs: Vec<Run>,
+    pub ranges: Vec<CellRange>,
     /// For each column, from its first cell here to its last.
-    pub extent: Vec<Run>,
+    pub extent: Vec<CellRange>,
     pub cells: usize,
     /// Held by whoever is sampling it, so that others wait and do not repeat the work.
     pub claim: Mutex<()>,
@@ -43,7 +36,7 @@ pub struct Shard {
 impl Shard {
     /// Each component comes with the shard that holds its worlds so far, if any.
     pub fn pack(mut components: Vec<(Arc<Component>, Option<&Arc<Shard>>)>) -> Vec<Arc<Shard>> {
-        components.sort_by_key(|(component, _)| (component.runs[0].column, component.runs[0].rows.start));
+        components.sort_by_key(|(component, _)| (component.ranges[0].column, component.ranges[0].rows.start));
         let (mut shards, mut start, mut cells) = (Vec::new(), 0, 0);
         for (last, (component, _)) in components.iter().enumerate() {
             cells += component.len();
@@ -57,11 +50,15 @@ impl Shard {
 
     fn new(members: &[(Arc<Component>, Option<&Arc<Shard>>)], cells: usize) -> Shard {
         let components: Vec<Arc<Component>> = members.iter().map(|(component, _)| component.clone()).collect();
-        let mut runs = Vec::new();
-        let all = components.iter().flat_map(|component| component.runs.iter().cloned());
-        all.sorted_by_key(|run| (run.column, run.rows.start)).for_each(|run| Run::push(&mut runs, run));
-        let extent = |runs: &[Run]| Run { rows: runs[0].rows.start..runs[runs.len() - 1].rows.end, ..runs[0] };
-        let extent = runs.chunk_by(|a, b| a.column == b.column).map(extent).collect();
+        let mut ranges = Vec::new();
+        let all = components.iter().flat_map(|component| component.ranges.iter().cloned());
+        all.sorted_by_key(|range| (range.column, range.rows.start))
+            .for_each(|range| CellRange::push(&mut ranges, range));
+        let extent = |ranges: &[CellRange]| CellRange {
+            rows: ranges[0].rows.start..ranges[ranges.len() - 1].rows.end,
+            ..ranges[0]
+        };
+        let extent = ranges.chunk_by(|a, b| a.column == b.column).map(extent).collect();
 
         let mut kept: Vec<(Source, Kept)> = Vec::new();
         let own: HashSet<u128> =
@@ -77,7 +74,7 @@ impl Shard {
             }
         }
         let identity = identity(components.iter().map(|component| component.hash));
-        Shard { components, identity, runs, extent, cells, claim: Mutex::default(), kept: Mutex::new(kept) }
+        Shard { components, identity, ranges, extent, cells, claim: Mutex::default(), kept: Mutex::new(kept) }
     }
 
     pub fn is_small(&self) -> bool {
@@ -113,8 +110,4 @@ fn batches_of(kept: &mut Vec<(Source, Kept)>, source: Source) -> &mut Kept {
         kept.remove(usize::from(kept[0].0 == Source::default()));
     }
     &mut kept.push_mut(entry).1
-}
-
-pub fn identity(hashes: impl Iterator<Item = u128>) -> u128 {
-    hashes.fold(0, |identity, hash| identity.wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835) ^ hash)
 }

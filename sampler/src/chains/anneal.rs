@@ -1,15 +1,15 @@
 //! Searches for the heaviest world by cooling chains until they freeze.
 
-use super::contender::Contender;
+use super::adjacency::Adjacency;
 use super::kernel::{Extra, Kernel};
-use super::moves::blocks::Supply;
-use super::moves::clusters::Clusters;
+use super::moves::joint::Supply;
 use super::moves::local;
-use super::net::Net;
+use super::moves::swendsen_wang::SwendsenWang;
+use super::pilot::Pilot;
 use super::start::Start;
 use crate::Proposal;
+use crate::field::MarkovField;
 use crate::lanes::LANES;
-use crate::model::Model;
 use crate::random::Random;
 use crate::request::{Failure, Stop, poll};
 
@@ -19,22 +19,26 @@ const COST: f64 = 5e6;
 /// The power of the distribution rises from 1 to this.
 const COLDEST: f64 = 100.0;
 
-pub(crate) fn anneal(model: Model, random: &mut Random, stop: Stop) -> Result<Vec<u32>, Failure> {
-    let net = &Net::new(&model);
-    let kernel = Kernel::new(net, Proposal::Auto, Clusters::new(net).map_or(Extra::Nothing, Extra::Clusters));
-    let Contender { kernel, mut run, .. } =
-        Contender::new(kernel, Start::new(net, 0, random, stop)?.state, random, stop)?;
-    let (state, mut supplies) = (&mut run.state, vec![Supply::default(); kernel.blocks.len()]);
+pub(crate) fn anneal(mrf: MarkovField, random: &mut Random, stop: Stop) -> Result<Vec<u32>, Failure> {
+    let adjacency = &Adjacency::new(&mrf);
+    let kernel = Kernel::new(
+        adjacency,
+        Proposal::Auto,
+        SwendsenWang::new(adjacency).map_or(Extra::Nothing, Extra::SwendsenWang),
+    );
+    let Pilot { kernel, mut chains, .. } =
+        Pilot::new(kernel, Start::new(adjacency, 0, random, stop)?.state, random, stop)?;
+    let (state, mut supplies) = (&mut chains.state, vec![Supply::default(); kernel.joints.len()]);
     let steps = (COST / kernel.cost()).max(STEPS) as u32;
     for step in 1..=steps {
         poll(stop)?;
-        for (block, supply) in kernel.blocks.iter().zip(&mut supplies) {
-            block.climb(state, net, 0.0, 0.0, supply, random);
+        for (joint, supply) in kernel.joints.iter().zip(&mut supplies) {
+            joint.climb(state, adjacency, 0.0, 0.0, supply, random);
         }
-        local::sweep(state, net, COLDEST.powf((f64::from(step) / f64::from(steps)).powi(2)), random);
+        local::sweep(state, adjacency, COLDEST.powf((f64::from(step) / f64::from(steps)).powi(2)), random);
     }
-    local::sweep(state, net, 1e9, random);
-    let scores = state.score(net, &net.terms(0..net.model.len())).0;
+    local::sweep(state, adjacency, 1e9, random);
+    let scores = state.score(adjacency, &adjacency.terms(0..adjacency.mrf.len())).0;
     let best = (0..LANES).max_by(|&a, &b| scores[a].total_cmp(&scores[b])).unwrap_or(0);
     Ok(state.values.iter().map(|values| values[best]).collect())
 }

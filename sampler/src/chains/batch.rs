@@ -2,9 +2,9 @@
 
 use marginalia_base::{BATCH_WORLDS, Mask};
 
-use super::contender::Contender;
-use super::kernel::Run;
+use super::kernel::Chains;
 use super::mixing::{Judge, Mixing};
+use super::pilot::Pilot;
 use super::record::{CHAIN_WORLDS, Record};
 use super::start::Start;
 use crate::lanes::LANES;
@@ -24,37 +24,37 @@ const LAST_STUCK_EFFORT: u32 = 3;
 
 /// For each value of each variable, the worlds that have it.
 pub(super) fn draw(
-    tuned: &Contender,
+    tuned: &Pilot,
     start: &Start,
     request: &Request,
     random: &mut Random,
 ) -> Result<(Ragged<Mask>, Diagnosis), Failure> {
     let Request { options, effort, stop, .. } = *request;
-    let (kernel, net) = (&tuned.kernel, tuned.kernel.net);
+    let (kernel, adjacency) = (&tuned.kernel, tuned.kernel.adjacency);
     let thinning = options.thinning.map_or(tuned.thinning(), |steps| steps.max(1) as usize);
     let chains = options.chains.map_or(LANES, |chains| chains as usize).clamp(1, BATCH_WORLDS);
     let length = BATCH_WORLDS.div_ceil(chains);
 
-    let mut worlds = net.model.priors.like(Mask::NONE);
+    let mut worlds = adjacency.mrf.priors.like(Mask::NONE);
     let (mut mixing, mut witness) = (Mixing { time: 1.0, agree: start.scattered }, None);
     for first_chain in (0..chains).step_by(LANES) {
-        let mut run = Run { supplies: Vec::new(), ..tuned.run.clone() };
+        let mut running = Chains { supplies: Vec::new(), ..tuned.chains.clone() };
         if (options.thinning, options.burn_in) == (None, None) {
-            kernel.advance(&mut run, PARTING_WORLDS * thinning, random, stop)?;
+            kernel.advance(&mut running, PARTING_WORLDS * thinning, random, stop)?;
         } else {
             // Only tuned steps are known to make a batch forget a shared start, so the user's count from a fresh one.
-            run = Run::new(
-                Start::new(net, effort, random, stop).map_or_else(|_| start.state.clone(), |start| start.state),
+            running = Chains::new(
+                Start::new(adjacency, effort, random, stop).map_or_else(|_| start.state.clone(), |start| start.state),
             );
             let usual = CHAIN_WORLDS / 2 * thinning.max(kernel.steps_per_pass());
-            kernel.burn_in(&mut run, options.burn_in.map_or(usual, |steps| steps as usize), random, stop)?;
+            kernel.burn_in(&mut running, options.burn_in.map_or(usual, |steps| steps as usize), random, stop)?;
         }
         for first_time in (0..length).step_by(CHAIN_WORLDS) {
             // The first sixteen chains are judged on full records, however few of their worlds the user wants.
-            let mut record = Record::new(net);
+            let mut record = Record::new(adjacency);
             while record.len() < if first_chain == 0 { CHAIN_WORLDS } else { length } {
-                kernel.advance(&mut run, thinning, random, stop)?;
-                record.keep(net, &run.state);
+                kernel.advance(&mut running, thinning, random, stop)?;
+                record.keep(adjacency, &running.state);
             }
             for (lane, chain) in (first_chain..chains).take(LANES).enumerate() {
                 let (from, to) = (chain * BATCH_WORLDS / chains + first_time, (chain + 1) * BATCH_WORLDS / chains);

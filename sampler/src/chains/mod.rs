@@ -4,13 +4,13 @@
 //! a `kernel` of `moves` and a thinning under which they mix; and then each gives 64 worlds to a `batch`, whose
 //! `mixing` is judged on its own.
 
+mod adjacency;
 mod anneal;
 mod batch;
-mod contender;
 mod kernel;
 mod mixing;
 mod moves;
-mod net;
+mod pilot;
 mod record;
 mod start;
 mod state;
@@ -20,15 +20,15 @@ mod tuning;
 
 use rayon::prelude::*;
 
+use adjacency::Adjacency;
 pub(crate) use anneal::anneal;
 pub(crate) use batch::FALSE_ALARMS;
 pub(crate) use mixing::{Judge, Mixing};
-use net::Net;
 pub(crate) use record::{CHAIN_WORLDS, above_median};
 use start::Start;
 
 use crate::exact::Spread;
-use crate::model::Model;
+use crate::field::MarkovField;
 use crate::random::{Random, Stream};
 use crate::request::Failure;
 use crate::{Diagnosis, Request};
@@ -38,14 +38,14 @@ const PARALLEL_COST: f64 = 1e6;
 
 /// Draws each requested batch, and hands it to `emit` with the random numbers that it has left.
 pub(crate) fn draw(
-    model: Model,
+    mrf: MarkovField,
     request: &Request,
     emit: &mut dyn FnMut(usize, Vec<Spread>, &mut Random),
 ) -> Result<Vec<Diagnosis>, Failure> {
-    let net = Net::new(&model);
+    let adjacency = Adjacency::new(&mrf);
     let mut random = Random::new(request.seed, Stream::Tuning(request.effort));
-    let start = Start::new(&net, request.effort, &mut random, request.stop)?;
-    let tuned = tuning::tune(&net, &start.state, request, &mut random)?;
+    let start = Start::new(&adjacency, request.effort, &mut random, request.stop)?;
+    let tuned = tuning::tune(&adjacency, &start.state, request, &mut random)?;
 
     let draw = |&batch: &u32| {
         let mut random = Random::new(request.seed, Stream::Batch(batch));

@@ -2,7 +2,7 @@
 
 use marginalia_base::{BATCH_WORLDS, Mask};
 
-use super::net::{Net, Terms};
+use super::adjacency::{Adjacency, Terms};
 use super::state::State;
 use crate::exact::Spread;
 use crate::lanes::{LANES, Lanes, each, vectorized};
@@ -22,10 +22,14 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn new(net: &Net) -> Record {
-        let values = net.model.priors.rows().map(<[f64]>::len).max().unwrap_or(0);
+    pub fn new(adjacency: &Adjacency) -> Record {
+        let values = adjacency.mrf.priors.rows().map(<[f64]>::len).max().unwrap_or(0);
         let traces = vec![Vec::new(); 1 + values.min(TRACED_VALUES)];
-        Record { worlds: net.model.priors.like(Mask::NONE), traces, everything: net.terms(0..net.model.len()) }
+        Record {
+            worlds: adjacency.mrf.priors.like(Mask::NONE),
+            traces,
+            everything: adjacency.terms(0..adjacency.mrf.len()),
+        }
     }
 
     /// The number of worlds kept from each chain.
@@ -33,7 +37,7 @@ impl Record {
         self.traces[0].len()
     }
 
-    pub fn keep(&mut self, net: &Net, state: &State) {
+    pub fn keep(&mut self, adjacency: &Adjacency, state: &State) {
         let time = self.len();
         let mut totals = [[0u32; LANES]; TRACED_VALUES];
         vectorized(
@@ -48,7 +52,7 @@ impl Record {
                         }
                     }
                 }
-                self.traces[0].push(state.score(net, &self.everything));
+                self.traces[0].push(state.score(adjacency, &self.everything));
             },
         );
         self.traces[1..].iter_mut().zip(totals).for_each(|(trace, total)| trace.push(Lanes(total.map(f64::from))));

@@ -1,6 +1,6 @@
 //! The current worlds of sixteen independent chains, which all take the same kind of step at once.
 
-use super::net::{Net, Terms};
+use super::adjacency::{Adjacency, Terms};
 use crate::circuit::Evaluation;
 use crate::lanes::{Indices, LANES, Lanes, each};
 use crate::ragged::Ragged;
@@ -14,36 +14,36 @@ pub struct State<'a> {
 }
 
 impl<'a> State<'a> {
-    pub fn new(net: &Net<'a>, values: Vec<Indices>) -> State<'a> {
-        let tallies = (0..).zip(&net.model.tallies);
-        let mut counts = Ragged::filled(tallies.clone().map(|tally| net.classes(tally.0).len()), Lanes::ZERO);
+    pub fn new(adjacency: &Adjacency<'a>, values: Vec<Indices>) -> State<'a> {
+        let tallies = (0..).zip(&adjacency.mrf.tallies);
+        let mut counts = Ragged::filled(tallies.clone().map(|tally| adjacency.classes(tally.0).len()), Lanes::ZERO);
         for (index, tally) in tallies {
             for (lane, &value) in tally.members.iter().flat_map(|&member| values[member as usize].iter().enumerate()) {
-                counts[index][net.classes(index).of_value[value as usize] as usize].0[lane] += 1.0;
+                counts[index][adjacency.classes(index).of_value[value as usize] as usize].0[lane] += 1.0;
             }
         }
-        let evaluations = net.model.residues.iter().map(|(variables, residue)| {
+        let evaluations = adjacency.mrf.residues.iter().map(|(variables, residue)| {
             std::array::from_fn(|lane| Evaluation::new(residue, |position| values[variables[position] as usize][lane]))
         });
         State { counts, evaluations: evaluations.collect(), values }
     }
 
     #[inline(always)]
-    pub fn set(&mut self, net: &Net, variable: u32, new: Indices) {
+    pub fn set(&mut self, adjacency: &Adjacency, variable: u32, new: Indices) {
         let old = std::mem::replace(&mut self.values[variable as usize], new);
-        if net.tallies[variable].is_empty() && net.residues[variable].is_empty() {
+        if adjacency.tallies[variable].is_empty() && adjacency.residues[variable].is_empty() {
             return;
         }
         let mut changed = (0..LANES).fold(0u32, |lanes, lane| lanes | u32::from(old[lane] != new[lane]) << lane);
         while changed != 0 {
             let lane = changed.trailing_zeros() as usize;
             changed &= changed - 1;
-            for &tally in &net.tallies[variable] {
-                let (counts, classes) = (&mut self.counts[tally], &net.classes(tally).of_value);
+            for &tally in &adjacency.tallies[variable] {
+                let (counts, classes) = (&mut self.counts[tally], &adjacency.classes(tally).of_value);
                 counts[classes[old[lane] as usize] as usize].0[lane] -= 1.0;
                 counts[classes[new[lane] as usize] as usize].0[lane] += 1.0;
             }
-            for &(residue, position) in &net.residues[variable] {
+            for &(residue, position) in &adjacency.residues[variable] {
                 self.evaluations[residue as usize][lane].set(position, new[lane]);
             }
         }
@@ -51,33 +51,33 @@ impl<'a> State<'a> {
 
     /// The sum of some terms in each chain's world.
     #[inline(always)]
-    pub fn score(&self, net: &Net, terms: &Terms) -> Lanes {
+    pub fn score(&self, adjacency: &Adjacency, terms: &Terms) -> Lanes {
         let mut total = Lanes::ZERO;
         for &variable in &terms.priors {
-            total += Lanes::gather(&net.model.priors[variable], &self.values[variable as usize]);
+            total += Lanes::gather(&adjacency.mrf.priors[variable], &self.values[variable as usize]);
         }
         for &potential in &terms.potentials {
-            total += net.tables[potential as usize].read(&self.values);
+            total += adjacency.tables[potential as usize].read(&self.values);
         }
         for &tally in &terms.tallies {
-            total += net.classes(tally).score(&self.counts[tally]);
+            total += adjacency.classes(tally).score(&self.counts[tally]);
         }
         for &residue in &terms.residues {
-            total += Lanes(each(|lane| self.evaluations[residue as usize][lane].weight.penalized(net.broken)));
+            total += Lanes(each(|lane| self.evaluations[residue as usize][lane].weight.penalized(adjacency.broken)));
         }
         total
     }
 
     /// Sets `scores` to the log weight of each of a variable's values given all the others, up to a constant.
     #[inline(always)]
-    pub fn conditional(&mut self, net: &Net, variable: u32, scores: &mut Vec<Lanes>) {
-        let (prior, values) = (&net.model.priors[variable], self.values[variable as usize]);
+    pub fn conditional(&mut self, adjacency: &Adjacency, variable: u32, scores: &mut Vec<Lanes>) {
+        let (prior, values) = (&adjacency.mrf.priors[variable], self.values[variable as usize]);
         Lanes::set_rows(scores, prior);
-        for edge in &net.edges[variable] {
+        for edge in &adjacency.edges[variable] {
             edge.add_to(scores, &self.values);
         }
-        for &tally in &net.tallies[variable] {
-            let classes = net.classes(tally);
+        for &tally in &adjacency.tallies[variable] {
+            let classes = adjacency.classes(tally);
             let own = each(|lane| classes.of_value[values[lane] as usize]);
             for (score, &class) in scores.iter_mut().zip(&classes.of_value) {
                 for &(other, weight) in &classes.pairs[class] {
@@ -86,10 +86,10 @@ impl<'a> State<'a> {
                 }
             }
         }
-        for &(residue, position) in &net.residues[variable] {
+        for &(residue, position) in &adjacency.residues[variable] {
             for (lane, evaluation) in self.evaluations[residue as usize].iter_mut().enumerate() {
                 evaluation.survey(position, prior.len(), |value, weight| {
-                    scores[value].0[lane] += weight.penalized(net.broken)
+                    scores[value].0[lane] += weight.penalized(adjacency.broken)
                 });
             }
         }
@@ -100,7 +100,7 @@ impl<'a> State<'a> {
     #[inline(always)]
     pub fn attempt(
         &mut self,
-        net: &Net,
+        adjacency: &Adjacency,
         variables: &[u32],
         proposed: &mut [Indices],
         score: impl Fn(&State) -> Lanes,
@@ -109,12 +109,12 @@ impl<'a> State<'a> {
         let before = score(self);
         for (&variable, values) in variables.iter().zip(proposed.iter_mut()) {
             let new = std::mem::replace(values, self.values[variable as usize]);
-            self.set(net, variable, new);
+            self.set(adjacency, variable, new);
         }
         let accepted = accept(score(self) - before);
         for (&variable, old) in variables.iter().zip(proposed) {
             let new = self.values[variable as usize];
-            self.set(net, variable, each(|lane| if accepted[lane] { new[lane] } else { old[lane] }));
+            self.set(adjacency, variable, each(|lane| if accepted[lane] { new[lane] } else { old[lane] }));
         }
         accepted
     }

@@ -2,24 +2,24 @@
 
 use itertools::Itertools;
 
-use super::contender::Contender;
 use super::kernel::{Extra, Kernel};
-use super::moves::blocks::Supply;
-use super::moves::clusters::Clusters;
+use super::moves::joint::Supply;
 use super::moves::local;
+use super::moves::swendsen_wang::SwendsenWang;
 use super::moves::tempering::{Ladder, Replicas};
+use super::pilot::Pilot;
 use super::state::State;
 use super::*;
 use crate::Proposal;
 use crate::lanes::LANES;
-use crate::tests::{Example, assert_binomial, errors, log_weight};
+use crate::tests::{Example, assert_binomial, errors};
 
 const ROUNDS: usize = 250;
 
 /// Makes exact draws from the enumeration, lets `prepare`'s move loose on them, and requires exact draws again.
 fn assert_invariant(
     examples: impl Iterator<Item = Example>,
-    prepare: impl for<'a> Fn(&'a Net<'a>, &mut Random) -> Box<dyn FnMut(&mut State<'a>, &mut Random) + 'a>,
+    prepare: impl for<'a> Fn(&'a Adjacency<'a>, &mut Random) -> Box<dyn FnMut(&mut State<'a>, &mut Random) + 'a>,
 ) {
     let (mut all, mut moved, mut tried) = (Vec::new(), 0, 0);
     let random = &mut Random::new(0, Stream::Search);
@@ -29,14 +29,14 @@ fn assert_invariant(
             continue;
         }
         let sums = exact.iter().scan(0.0, |sum, world| Some(*sum + world.1).inspect(|next| *sum = *next)).collect_vec();
-        let model = Model::new(&example.graph());
-        let net = Net::new(&model);
-        let (mut step, mut worlds) = (prepare(&net, random), Vec::new());
+        let mrf = MarkovField::new(&example.graph());
+        let adjacency = Adjacency::new(&mrf);
+        let (mut step, mut worlds) = (prepare(&adjacency, random), Vec::new());
         for _ in 0..ROUNDS {
             let starts =
                 [(); LANES].map(|()| random.uniform()).map(|draw| &exact[sums.partition_point(|&x| x < draw)].0);
             let mut state =
-                State::new(&net, (0..example.sizes.len()).map(|at| starts.map(|world| world[at])).collect());
+                State::new(&adjacency, (0..example.sizes.len()).map(|at| starts.map(|world| world[at])).collect());
             (0..3).for_each(|_| step(&mut state, random));
             for (lane, start) in starts.into_iter().enumerate() {
                 worlds.push(state.values.iter().map(|values| values[lane]).collect_vec());
@@ -56,25 +56,27 @@ fn random_examples() -> impl Iterator<Item = Example> {
 
 #[test]
 fn sweeps_with_pairs_are_invariant() {
-    assert_invariant(random_examples(), |net, _| Box::new(|state, random| local::sweep(state, net, 1.0, random)));
+    assert_invariant(random_examples(), |adjacency, _| {
+        Box::new(|state, random| local::sweep(state, adjacency, 1.0, random))
+    });
 }
 
 #[test]
 fn metropolis_is_invariant() {
-    assert_invariant(random_examples(), |net, _| {
-        Box::new(|state, random| local::metropolis(state, net, 0..net.model.len(), random))
+    assert_invariant(random_examples(), |adjacency, _| {
+        Box::new(|state, random| local::metropolis(state, adjacency, 0..adjacency.mrf.len(), random))
     });
 }
 
 #[test]
 fn blocks_are_invariant() {
-    assert_invariant(random_examples(), |net, random| {
-        let start = Start::new(net, 0, random, &|| false).unwrap().state;
-        let kernel = Kernel::new(net, Proposal::Auto, Extra::Nothing);
-        let blocks = Contender::new(kernel, start, random, &|| false).unwrap().kernel.blocks;
-        let mut supplies = vec![Supply::default(); blocks.len()];
+    assert_invariant(random_examples(), |adjacency, random| {
+        let start = Start::new(adjacency, 0, random, &|| false).unwrap().state;
+        let kernel = Kernel::new(adjacency, Proposal::Auto, Extra::Nothing);
+        let joints = Pilot::new(kernel, start, random, &|| false).unwrap().kernel.joints;
+        let mut supplies = vec![Supply::default(); joints.len()];
         Box::new(move |state, random| {
-            blocks.iter().zip(&mut supplies).for_each(|(block, supply)| block.step(state, net, supply, random))
+            joints.iter().zip(&mut supplies).for_each(|(joint, supply)| joint.step(state, adjacency, supply, random))
         })
     });
 }
@@ -91,24 +93,24 @@ fn clusters_are_invariant() {
         example.table(&[1, 3, 4], |_| random.uniform());
         example
     });
-    assert_invariant(examples, |net, _| {
-        let clusters = Clusters::new(net).unwrap();
+    assert_invariant(examples, |adjacency, _| {
+        let clusters = SwendsenWang::new(adjacency).unwrap();
         Box::new(move |state, random| clusters.step(state, random))
     });
 }
 
 #[test]
 fn trades_with_hot_chains_are_invariant() {
-    assert_invariant(random_examples(), |net, random| {
-        let (mut ladder, mut replicas) = (Ladder::new(net), Replicas::default());
-        let mut state = Start::new(net, 0, random, &|| false).unwrap().state;
+    assert_invariant(random_examples(), |adjacency, random| {
+        let (mut ladder, mut replicas) = (Ladder::new(adjacency), Replicas::default());
+        let mut state = Start::new(adjacency, 0, random, &|| false).unwrap().state;
         for round in 0..100 {
-            ladder.step(&mut state, net, &mut replicas, random);
+            ladder.step(&mut state, adjacency, &mut replicas, random);
             if round == 50 {
                 ladder.adapt(&mut replicas);
             }
         }
-        Box::new(move |state, random| ladder.step(state, net, &mut replicas, random))
+        Box::new(move |state, random| ladder.step(state, adjacency, &mut replicas, random))
     });
 }
 
@@ -117,8 +119,8 @@ fn annealing_finds_the_heaviest_world() {
     for example in random_examples() {
         let graph = example.graph();
         if let Some((best, _)) = example.enumerate().into_iter().max_by(|a, b| a.1.total_cmp(&b.1)) {
-            let found = anneal(Model::new(&graph), &mut Random::new(0, Stream::Search), &|| false).unwrap();
-            assert!((log_weight(&graph, &found) - log_weight(&graph, &best)).abs() < 1e-9);
+            let found = anneal(MarkovField::new(&graph), &mut Random::new(0, Stream::Search), &|| false).unwrap();
+            assert!((graph.log_weight(&found) - graph.log_weight(&best)).abs() < 1e-9);
         }
     }
 }

@@ -18,7 +18,7 @@ pub(crate) type Spread = Vec<(u32, Mask)>;
 impl Elimination<'_> {
     /// Completes the worlds that `kept` describes, and shows every variable to `visit`. Surplus spreads are ignored.
     pub fn draw(&self, kept: Vec<Spread>, random: &mut Random, visit: &mut dyn FnMut(u32, &Spread)) {
-        let mut spreads = vec![Spread::new(); self.model.len() as usize];
+        let mut spreads = vec![Spread::new(); self.mrf.len() as usize];
         for (&variable, spread) in self.kept.iter().zip(kept) {
             visit(variable, &spread);
             spreads[variable as usize] = spread;
@@ -32,12 +32,12 @@ impl Elimination<'_> {
             || {
                 for bucket in self.buckets.iter().rev() {
                     cells.divide(self, bucket, &spreads);
-                    splitter.begin(self.model.size(bucket.variable), spare.pop().unwrap_or_default());
+                    splitter.begin(self.mrf.size(bucket.variable), spare.pop().unwrap_or_default());
                     let inputs = bucket.inputs.len();
                     for (chunk, worlds) in cells.worlds.chunks_mut(LANES).enumerate() {
                         let offsets = &cells.offsets[chunk * LANES * inputs..];
                         let offsets = |input| each(|cell| offsets[cell * inputs + input]);
-                        bucket.score(&self.model, offsets, &mut splitter.weights);
+                        bucket.score(&self.mrf, offsets, &mut splitter.weights);
                         splitter.split(worlds, random);
                     }
                     visit(bucket.variable, &splitter.spread);
@@ -55,20 +55,20 @@ impl Elimination<'_> {
 
     /// Completes the worlds that `kept` describes.
     pub fn complete(&self, kept: Vec<Spread>, random: &mut Random) -> Vec<Spread> {
-        let mut spreads = vec![Spread::new(); self.model.len() as usize];
+        let mut spreads = vec![Spread::new(); self.mrf.len() as usize];
         self.draw(kept, random, &mut |variable, spread| spreads[variable as usize] = spread.clone());
         spreads
     }
 
     /// Completes one world with the best value of each variable.
     pub fn maximize(&self, kept: &[u32]) -> Vec<u32> {
-        let (mut world, mut scores) = (vec![0; self.model.len() as usize], Vec::new());
+        let (mut world, mut scores) = (vec![0; self.mrf.len() as usize], Vec::new());
         self.kept.iter().zip(kept).for_each(|(&variable, &value)| world[variable as usize] = value);
         for bucket in self.buckets.iter().rev() {
-            let inputs = &self.model.potentials[bucket.inputs.clone()];
+            let inputs = &self.mrf.potentials[bucket.inputs.clone()];
             let offset =
-                |scope: &[u32]| scope.iter().fold(0, |at, &x| at * self.model.size(x) + world[x as usize] as usize);
-            bucket.score(&self.model, |input| [offset(&inputs[input].scope) as u32; LANES], &mut scores);
+                |scope: &[u32]| scope.iter().fold(0, |at, &x| at * self.mrf.size(x) + world[x as usize] as usize);
+            bucket.score(&self.mrf, |input| [offset(&inputs[input].scope) as u32; LANES], &mut scores);
             world[bucket.variable as usize] = heaviest(&scores).0[0];
         }
         world
@@ -99,7 +99,7 @@ struct Cells {
 impl Cells {
     #[inline(always)]
     fn divide(&mut self, elimination: &Elimination, bucket: &Bucket, spreads: &[Spread]) {
-        let inputs = &elimination.model.potentials[bucket.inputs.clone()];
+        let inputs = &elimination.mrf.potentials[bucket.inputs.clone()];
         self.worlds.clear();
         self.worlds.push(Mask::ALL);
         self.offsets.clear();
@@ -110,7 +110,7 @@ impl Cells {
             self.worlds.clear();
             self.offsets.clear();
             self.strides.clear();
-            self.strides.extend(inputs.iter().map(|input| elimination.model.stride(&input.scope, parent) as u32));
+            self.strides.extend(inputs.iter().map(|input| elimination.mrf.stride(&input.scope, parent) as u32));
             for (cell, offsets) in self.coarse_worlds.iter().zip(self.coarse_offsets.chunks_exact(inputs.len())) {
                 for (value, worlds) in &spreads[parent as usize] {
                     let worlds = *cell & *worlds;

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::order::KEPT_ENTRIES;
 use crate::Residue;
 use crate::circuit::Diagram;
-use crate::model::Model;
+use crate::field::MarkovField;
 
 /// What it costs to evaluate a residue once, or to take a step between partial sums, in entries of a bucket.
 const EVALUATION: usize = 32;
@@ -14,37 +14,37 @@ const TABULATED: usize = 1 << 12;
 
 /// The same distribution in tables alone, perhaps with new variables after the old, unless eliminating them would
 /// plainly cost more than `budget` entries.
-pub(crate) fn expand<'a>(model: &Model<'a>, budget: usize) -> Option<Model<'a>> {
+pub(crate) fn expand<'a>(mrf: &MarkovField<'a>, budget: usize) -> Option<MarkovField<'a>> {
     let mut budget = budget.min(KEPT_ENTRIES);
-    for tally in &model.tallies {
-        budget = budget.checked_sub(model.volume(&tally.members).max(tally.members.len().pow(2)))?;
+    for tally in &mrf.tallies {
+        budget = budget.checked_sub(mrf.volume(&tally.members).max(tally.members.len().pow(2)))?;
     }
-    let mut tables = Model { potentials: model.potentials.clone(), ..Model::with_priors(model.priors.clone()) };
-    for tally in &model.tallies {
+    let mut tables = MarkovField { potentials: mrf.potentials.clone(), ..MarkovField::with_priors(mrf.priors.clone()) };
+    for tally in &mrf.tallies {
         tally.members.iter().array_combinations().for_each(|[&a, &b]| tables.add(&[a, b], tally.weights.into()));
     }
-    for (variables, residue) in &model.residues {
-        if model.volume(variables) <= TABULATED || unroll(&mut tables, variables, residue, &mut budget).is_none() {
-            budget = budget.checked_sub(model.volume(variables).saturating_mul(EVALUATION))?;
-            tables.add(variables, residue.tabulate(&model.sizes(variables)).into());
+    for (variables, residue) in &mrf.residues {
+        if mrf.volume(variables) <= TABULATED || unroll(&mut tables, variables, residue, &mut budget).is_none() {
+            budget = budget.checked_sub(mrf.volume(variables).saturating_mul(EVALUATION))?;
+            tables.add(variables, residue.tabulate(&mrf.sizes(variables)).into());
         }
     }
     Some(tables)
 }
 
 /// Adds a variable for each partial sum, and a table that allows only the right step from each to the next.
-fn unroll(model: &mut Model, variables: &[u32], residue: &Residue, budget: &mut usize) -> Option<()> {
-    let Diagram { layers, weights } = Diagram::new(residue, &model.sizes(variables), *budget / EVALUATION)?;
+fn unroll(mrf: &mut MarkovField, variables: &[u32], residue: &Residue, budget: &mut usize) -> Option<()> {
+    let Diagram { layers, weights } = Diagram::new(residue, &mrf.sizes(variables), *budget / EVALUATION)?;
     let widths = layers.iter().map(Vec::len).chain([weights.len()]).collect_vec();
     *budget =
         budget.checked_sub(layers.iter().zip(&widths[1..]).map(|(x, width)| x.len() * x[0].len() * width).sum())?;
-    let first = model.len();
-    widths[..layers.len()].iter().for_each(|&width| model.priors.push(vec![0.0; width]));
-    model.priors.push(weights);
+    let first = mrf.len();
+    widths[..layers.len()].iter().for_each(|&width| mrf.priors.push(vec![0.0; width]));
+    mrf.priors.push(weights);
     for ((before, &variable), layer) in (first..).zip(variables).zip(layers) {
-        let steps = layer.into_iter().flatten().cartesian_product(0..model.size(before + 1));
+        let steps = layer.into_iter().flatten().cartesian_product(0..mrf.size(before + 1));
         let table = steps.map(|(next, state)| if next == Some(state) { 0.0 } else { f64::NEG_INFINITY });
-        model.add(&[before, variable, before + 1], table.collect());
+        mrf.add(&[before, variable, before + 1], table.collect());
     }
     Some(())
 }

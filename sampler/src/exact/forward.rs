@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use crate::field::{MarkovField, Potential, Scope};
 use crate::lanes::{Indices, LANES, Lanes, each, vectorized};
-use crate::model::{Model, Potential, Scope};
 use crate::request::{Failure, Stop, poll};
 
 /// How the values of an eliminated variable combine.
@@ -24,14 +24,14 @@ pub(super) struct Bucket {
 impl Bucket {
     /// Sets `scores` to the log weight of each value, where the parents select these `offsets` in each input.
     #[inline(always)]
-    pub fn score(&self, model: &Model, offsets: impl Fn(usize) -> Indices, scores: &mut Vec<Lanes>) {
-        Lanes::set_rows(scores, &model.priors[self.variable]);
-        for (index, input) in model.potentials[self.inputs.clone()].iter().enumerate() {
+    pub fn score(&self, mrf: &MarkovField, offsets: impl Fn(usize) -> Indices, scores: &mut Vec<Lanes>) {
+        Lanes::set_rows(scores, &mrf.priors[self.variable]);
+        for (index, input) in mrf.potentials[self.inputs.clone()].iter().enumerate() {
             Lanes::add_rows(
                 scores,
                 &input.weights,
                 &offsets(index),
-                model.stride(&input.scope, self.variable),
+                mrf.stride(&input.scope, self.variable),
                 f64::NEG_INFINITY,
             );
         }
@@ -40,46 +40,46 @@ impl Bucket {
 
 /// The distribution of each eliminated variable given its parents.
 pub(crate) struct Elimination<'a> {
-    pub(super) model: Model<'a>,
+    pub(super) mrf: MarkovField<'a>,
     pub(super) buckets: Vec<Bucket>,
     /// The variables that remain: their numbers here, by their numbers in the remaining model.
     pub kept: Vec<u32>,
 }
 
 impl<'a> Elimination<'a> {
-    /// Eliminates the variables of `order`, none of them pinned, and returns the model of the others too. If no world
+    /// Eliminates the variables of `order`, none of them pinned, and returns the field of the others too. If no world
     /// is possible, it may find that out, but not why.
     pub fn new(
-        mut model: Model<'a>,
+        mut mrf: MarkovField<'a>,
         order: &[u32],
         combine: Combine,
         stop: Stop,
-    ) -> Result<(Self, Model<'a>), Failure> {
-        let mut ranks = vec![order.len(); model.len() as usize];
+    ) -> Result<(Self, MarkovField<'a>), Failure> {
+        let mut ranks = vec![order.len(); mrf.len() as usize];
         order.iter().enumerate().for_each(|(rank, &variable)| ranks[variable as usize] = rank);
-        let mut waiting = Waiting::new(order.len() + 1, model.potentials.len());
+        let mut waiting = Waiting::new(order.len() + 1, mrf.potentials.len());
         let rank_of = |potential: &Potential| potential.scope.iter().map(|&x| ranks[x as usize]).min().unwrap_or(0);
-        model.potentials.drain(..).for_each(|potential| waiting.push(rank_of(&potential), potential));
+        mrf.potentials.drain(..).for_each(|potential| waiting.push(rank_of(&potential), potential));
 
         let (mut buckets, mut scratch) = (Vec::with_capacity(order.len()), Scratch::default());
         for (rank, &variable) in order.iter().enumerate() {
-            let start = model.potentials.len();
-            model.potentials.extend(waiting.take(rank));
+            let start = mrf.potentials.len();
+            mrf.potentials.extend(waiting.take(rank));
             let mut parents = Scope::new();
-            model.potentials[start..].iter().for_each(|input| parents.extend_from_slice(&input.scope));
+            mrf.potentials[start..].iter().for_each(|input| parents.extend_from_slice(&input.scope));
             parents.retain(|parent| *parent != variable);
             parents.sort_unstable();
             parents.dedup();
-            normalize(&mut model.priors[variable])?;
-            let bucket = Bucket { variable, parents, inputs: start..model.potentials.len() };
+            normalize(&mut mrf.priors[variable])?;
+            let bucket = Bucket { variable, parents, inputs: start..mrf.potentials.len() };
             if !bucket.parents.is_empty() {
                 vectorized(
                     #[inline(always)]
-                    || scratch.send(&model, &bucket, combine, stop),
+                    || scratch.send(&mrf, &bucket, combine, stop),
                 )?;
             }
             if let [parent] = bucket.parents[..] {
-                model.add_prior(parent, &scratch.message);
+                mrf.add_prior(parent, &scratch.message);
             } else if !bucket.parents.is_empty() {
                 let message =
                     Potential { scope: bucket.parents.clone(), weights: std::mem::take(&mut scratch.message).into() };
@@ -88,10 +88,10 @@ impl<'a> Elimination<'a> {
             buckets.push(bucket);
         }
 
-        let kept: Vec<u32> = (0..model.len()).filter(|&variable| ranks[variable as usize] == order.len()).collect();
-        kept.iter().try_for_each(|&variable| normalize(&mut model.priors[variable]))?;
-        let rest = model.split_off(&kept, waiting.take(order.len()).collect());
-        Ok((Elimination { model, buckets, kept }, rest))
+        let kept: Vec<u32> = (0..mrf.len()).filter(|&variable| ranks[variable as usize] == order.len()).collect();
+        kept.iter().try_for_each(|&variable| normalize(&mut mrf.priors[variable]))?;
+        let rest = mrf.split_off(&kept, waiting.take(order.len()).collect());
+        Ok((Elimination { mrf, buckets, kept }, rest))
     }
 }
 
@@ -144,17 +144,17 @@ struct Scratch {
 impl Scratch {
     /// Fills `message` with the bucket's total for each combination of its parents, sixteen at a time.
     #[inline(always)]
-    fn send(&mut self, model: &Model, bucket: &Bucket, combine: Combine, stop: Stop) -> Result<(), Failure> {
-        let (inputs, prior) = (&model.potentials[bucket.inputs.clone()], &model.priors[bucket.variable]);
-        let split = (0..bucket.parents.len()).rfind(|&at| model.volume(&bucket.parents[at..]) >= 256).unwrap_or(0);
+    fn send(&mut self, mrf: &MarkovField, bucket: &Bucket, combine: Combine, stop: Stop) -> Result<(), Failure> {
+        let (inputs, prior) = (&mrf.potentials[bucket.inputs.clone()], &mrf.priors[bucket.variable]);
+        let split = (0..bucket.parents.len()).rfind(|&at| mrf.volume(&bucket.parents[at..]) >= 256).unwrap_or(0);
         let (leading, trailing) = bucket.parents.split_at(split);
-        let (rows, columns) = (model.volume(leading), model.volume(trailing));
+        let (rows, columns) = (mrf.volume(leading), mrf.volume(trailing));
         let padded = columns.next_multiple_of(LANES);
         self.outer.clear();
         self.inner.clear();
         for (index, input) in inputs.iter().enumerate() {
-            push_offsets(model, &input.scope, leading, &mut self.outer);
-            push_offsets(model, &input.scope, trailing, &mut self.inner);
+            push_offsets(mrf, &input.scope, leading, &mut self.outer);
+            push_offsets(mrf, &input.scope, trailing, &mut self.inner);
             self.inner.resize((index + 1) * padded, 0);
         }
 
@@ -167,7 +167,7 @@ impl Scratch {
                         (self.outer[input * rows + row], &self.inner[input * padded + column..][..LANES]);
                     each(|lane| outer + inner[lane])
                 };
-                bucket.score(model, offsets, &mut self.scores);
+                bucket.score(mrf, offsets, &mut self.scores);
                 let total = match combine {
                     Combine::Sum => Lanes::log_sum(&self.scores),
                     Combine::Max => Lanes::largest(&self.scores),
@@ -187,12 +187,12 @@ impl Scratch {
 
 /// Appends the offset, in a table over `scope`, of each combination of the values of `variables`, row-major.
 #[inline(always)]
-fn push_offsets(model: &Model, scope: &[u32], variables: &[u32], offsets: &mut Vec<u32>) {
+fn push_offsets(mrf: &MarkovField, scope: &[u32], variables: &[u32], offsets: &mut Vec<u32>) {
     let start = offsets.len();
     offsets.push(0);
     for &variable in variables.iter().rev() {
-        let (stride, end) = (model.stride(scope, variable) as u32, offsets.len());
-        for value in 1..model.size(variable) as u32 {
+        let (stride, end) = (mrf.stride(scope, variable) as u32, offsets.len());
+        for value in 1..mrf.size(variable) as u32 {
             for at in start..end {
                 offsets.push(offsets[at] + value * stride);
             }

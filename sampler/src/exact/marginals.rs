@@ -2,8 +2,8 @@
 
 use super::{Combine, Elimination, order};
 use crate::Graph;
+use crate::field::MarkovField;
 use crate::lanes::{LANES, Lanes, each, vectorized};
-use crate::model::Model;
 use crate::request::Stop;
 
 /// The probability of each value of each variable, in order. `None` unless the graph is a tree with a possible world.
@@ -11,29 +11,29 @@ pub fn marginals(graph: &Graph, stop: Stop) -> Option<Vec<f64>> {
     if graph.has_partitions() {
         return None;
     }
-    let model = Model::new(graph);
-    let order = order::thin(&model);
+    let mrf = MarkovField::new(graph);
+    let order = order::thin(&mrf);
     if order.len() < graph.sizes.len() {
         return None;
     }
-    let (Elimination { model, buckets, .. }, _) = Elimination::new(model, &order, Combine::Sum, stop).ok()?;
+    let (Elimination { mrf, buckets, .. }, _) = Elimination::new(mrf, &order, Combine::Sum, stop).ok()?;
     if buckets.iter().any(|bucket| bucket.parents.len() > 1) {
         return None;
     }
-    let (mut marginals, mut scores, mut above) = (model.priors.like(0.0), Vec::new(), Vec::new());
+    let (mut marginals, mut scores, mut above) = (mrf.priors.like(0.0), Vec::new(), Vec::new());
     vectorized(
         #[inline(always)]
         || {
             for bucket in buckets.iter().rev() {
-                let (parent, inputs) = (bucket.parents.first().copied(), &model.potentials[bucket.inputs.clone()]);
+                let (parent, inputs) = (bucket.parents.first().copied(), &mrf.potentials[bucket.inputs.clone()]);
                 above.clear();
                 above.extend_from_slice(parent.map_or(&[1.0], |parent| &marginals[parent]));
                 for (first, chances) in (0..).step_by(LANES).zip(above.chunks(LANES)) {
                     let offsets = |input: usize| {
-                        let stride = parent.map_or(0, |parent| model.stride(&inputs[input].scope, parent));
+                        let stride = parent.map_or(0, |parent| mrf.stride(&inputs[input].scope, parent));
                         each(|lane| ((first + lane.min(chances.len() - 1)) * stride) as u32)
                     };
-                    bucket.score(&model, offsets, &mut scores);
+                    bucket.score(&mrf, offsets, &mut scores);
                     let total = Lanes::log_sum(&scores);
                     for (marginal, &score) in marginals[bucket.variable].iter_mut().zip(&scores) {
                         *marginal += chances.iter().zip((score - total).exp().0).map(|(a, b)| a * b).sum::<f64>();

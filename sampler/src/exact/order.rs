@@ -6,7 +6,7 @@ use std::collections::{BinaryHeap, VecDeque};
 use foldhash::HashSet;
 use itertools::Itertools;
 
-use crate::model::{Model, Scope};
+use crate::field::{MarkovField, Scope};
 use crate::random::{Random, Stream};
 use crate::request::{Failure, Stop, poll};
 
@@ -28,15 +28,15 @@ struct Neighbours {
 }
 
 impl Neighbours {
-    fn new(model: &Model) -> Neighbours {
-        let count = model.len() as usize;
+    fn new(mrf: &MarkovField) -> Neighbours {
+        let count = mrf.len() as usize;
         let mut neighbours = Neighbours {
             lists: vec![Scope::new(); count],
             degrees: vec![0; count],
-            edges: HashSet::with_capacity_and_hasher(model.potentials.len(), Default::default()),
+            edges: HashSet::with_capacity_and_hasher(mrf.potentials.len(), Default::default()),
             eliminated: vec![false; count],
         };
-        model.potentials.iter().for_each(|potential| neighbours.join(&potential.scope));
+        mrf.potentials.iter().for_each(|potential| neighbours.join(&potential.scope));
         neighbours
     }
 
@@ -89,15 +89,15 @@ fn pairs(variables: &[u32]) -> impl Iterator<Item = (u32, u32)> {
 }
 
 /// The variables of trees and paths, in linear time. Eliminating them leaves no table wider than a pair.
-pub(crate) fn thin(model: &Model) -> Vec<u32> {
-    let (mut neighbours, pinned) = (Neighbours::new(model), model.pinned());
+pub(crate) fn thin(mrf: &MarkovField) -> Vec<u32> {
+    let (mut neighbours, pinned) = (Neighbours::new(mrf), mrf.pinned());
     let (mut order, mut stack) = (Vec::with_capacity(pinned.len()), Scope::new());
-    for (limit, start) in (1..=2).cartesian_product(0..model.len()) {
+    for (limit, start) in (1..=2).cartesian_product(0..mrf.len()) {
         stack.push(start);
         while let Some(variable) = stack.pop() {
             if !pinned[variable as usize]
                 && let Some(around) = neighbours.at_most(limit, variable)
-                && (around.len() < 2 || model.volume(&around) * model.size(variable) <= PATH_BUCKET)
+                && (around.len() < 2 || mrf.volume(&around) * mrf.size(variable) <= PATH_BUCKET)
             {
                 neighbours.eliminate(variable, &around);
                 order.push(variable);
@@ -108,16 +108,21 @@ pub(crate) fn thin(model: &Model) -> Vec<u32> {
     order
 }
 
-/// An order of all the variables of a model of tables, if one is found whose buckets hold at most `budget` entries.
+/// An order of all the variables of a field of tables, if one is found whose buckets hold at most `budget` entries.
 ///
 /// The first attempt is plain min-fill. The second sweeps from a corner, which suits lattices. The rest are min-fill
 /// with noise, for as long as searching costs much less than eliminating.
-pub(crate) fn complete(model: &Model, budget: usize, attempts: usize, stop: Stop) -> Result<Option<Vec<u32>>, Failure> {
-    let neighbours = Neighbours::new(model);
-    let mut greedy = Greedy { model, random: Random::new(0, Stream::Search), widest: budget, budget, spent: 0, stop };
+pub(crate) fn complete(
+    mrf: &MarkovField,
+    budget: usize,
+    attempts: usize,
+    stop: Stop,
+) -> Result<Option<Vec<u32>>, Failure> {
+    let neighbours = Neighbours::new(mrf);
+    let mut greedy = Greedy { mrf, random: Random::new(0, Stream::Search), widest: budget, budget, spent: 0, stop };
     let mut best = None;
     for attempt in 0..attempts {
-        let depths = if attempt == 1 { neighbours.depths() } else { vec![0; model.len() as usize] };
+        let depths = if attempt == 1 { neighbours.depths() } else { vec![0; mrf.len() as usize] };
         let noise = if attempt < 2 { 0.0 } else { greedy.random.uniform() };
         let (order, cost) = greedy.attempt(neighbours.clone(), &depths, noise)?;
         if order.len() == depths.len() {
@@ -131,14 +136,14 @@ pub(crate) fn complete(model: &Model, budget: usize, attempts: usize, stop: Stop
 }
 
 /// The variables that can be eliminated in buckets of at most `widest` entries.
-pub(crate) fn partial(model: &Model, widest: usize, stop: Stop) -> Result<Vec<u32>, Failure> {
+pub(crate) fn partial(mrf: &MarkovField, widest: usize, stop: Stop) -> Result<Vec<u32>, Failure> {
     let mut greedy =
-        Greedy { model, random: Random::new(0, Stream::Search), widest, budget: KEPT_ENTRIES, spent: 0, stop };
-    Ok(greedy.attempt(Neighbours::new(model), &vec![0; model.len() as usize], 0.0)?.0)
+        Greedy { mrf, random: Random::new(0, Stream::Search), widest, budget: KEPT_ENTRIES, spent: 0, stop };
+    Ok(greedy.attempt(Neighbours::new(mrf), &vec![0; mrf.len() as usize], 0.0)?.0)
 }
 
 struct Greedy<'a> {
-    model: &'a Model<'a>,
+    mrf: &'a MarkovField<'a>,
     random: Random,
     /// The most entries in one bucket, and in all.
     widest: usize,
@@ -157,19 +162,19 @@ impl Greedy<'_> {
         depths: &[u32],
         noise: f64,
     ) -> Result<(Vec<u32>, usize), Failure> {
-        let (model, pinned) = (self.model, self.model.pinned());
+        let (mrf, pinned) = (self.mrf, self.mrf.pinned());
         let (mut order, mut cost, mut kept) = (Vec::new(), 0usize, 0usize);
         let (mut queue, mut versions) = (BinaryHeap::new(), vec![0u32; depths.len()]);
-        let mut stale = (0..model.len()).collect_vec();
+        let mut stale = (0..mrf.len()).collect_vec();
         while order.len() < depths.len() {
             for variable in stale.drain(..).sorted_unstable().dedup() {
                 versions[variable as usize] += 1;
                 if let Some(around) = neighbours
                     .at_most(WIDEST, variable)
-                    .filter(|x| !pinned[variable as usize] && model.volume(x) <= self.widest / model.size(variable))
+                    .filter(|x| !pinned[variable as usize] && mrf.volume(x) <= self.widest / mrf.size(variable))
                 {
                     let strangers = pairs(&around).filter(|pair| !neighbours.edges.contains(pair));
-                    let fill = strangers.map(|(a, b)| model.size(a) * model.size(b)).sum::<usize>() as f64;
+                    let fill = strangers.map(|(a, b)| mrf.size(a) * mrf.size(b)).sum::<usize>() as f64;
                     let rank = (fill + 1e-3 * around.len() as f64) * (1.0 + noise * self.random.uniform());
                     queue.push(Reverse((
                         depths[variable as usize],
@@ -185,8 +190,8 @@ impl Greedy<'_> {
             else {
                 continue;
             };
-            kept = kept.saturating_add(model.volume(&around));
-            cost = cost.saturating_add(model.volume(&around).saturating_mul(model.size(variable)));
+            kept = kept.saturating_add(mrf.volume(&around));
+            cost = cost.saturating_add(mrf.volume(&around).saturating_mul(mrf.size(variable)));
             if cost > self.budget || kept > KEPT_ENTRIES {
                 break;
             }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::problem::{Form, Problem};
 use crate::disjoint::DisjointSets;
-use crate::model::Scope;
+use crate::field::Scope;
 use crate::ragged::Ragged;
 use crate::request::Stop;
 use crate::{Factor, Failure, Graph, Residue, Table, check};

@@ -7,8 +7,8 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::vectors::{add_scaled, split};
+use crate::field::Scope;
 use crate::lanes::{LANES, vectorized};
-use crate::model::Scope;
 use crate::ragged::Ragged;
 use crate::{Factor, Residue, Table};
 

@@ -13,6 +13,7 @@ use super::problem::{Features, Form, Problem};
 use super::vectors::add_scaled;
 use super::{Fit, Monitor, Options};
 use crate::lanes::LANES;
+use crate::path::{PathSampler, Transition};
 use crate::ragged::Ragged;
 use crate::random::{Random, Stream};
 use crate::request::poll;
@@ -124,14 +125,13 @@ impl Walk<'_> {
         path.iter().zip(values).for_each(|(&variable, &value)| self.world[variable as usize] = value);
     }
 
-    /// Filters forward and draws backward.
     fn propose(&mut self, path: &[u32]) -> Vec<u32> {
         let problem = self.problem;
-        // For each variable, the log weight of the path so far, by its own value and then that of the one before it.
-        let (mut joints, mut forward, mut scores) = (Vec::new(), vec![0.0], Vec::new());
+        let (mut sampler, mut transitions, mut scores) = (PathSampler::default(), Vec::new(), Vec::new());
         for (at, &variable) in path.iter().enumerate() {
-            let (size, before) = (problem.sizes[variable as usize] as usize, forward.len());
-            let (mut own, mut joint) = (vec![0.0; size], forward.repeat(size));
+            let size = problem.sizes[variable as usize] as usize;
+            let before = if at == 0 { 1 } else { problem.sizes[path[at - 1] as usize] as usize };
+            let (mut own, mut joint) = (vec![0.0; size], vec![0.0; size * before]);
             for &term in &self.terms[variable] {
                 let scope = &problem.scopes[term];
                 if path.get(at + 1).is_some_and(|&next| self.is_link(term, variable, next)) {
@@ -179,25 +179,13 @@ impl Walk<'_> {
             if let Some(target) = problem.targets[variable as usize] {
                 own[target as usize] -= LEANING;
             }
-            forward = joint.chunks(before).zip(own).map(|(joint, own)| own + log_sum(joint)).collect();
-            joints.push((joint, before));
+            let transition = Transition::new(joint.into_iter().map(f64::from).collect());
+            sampler.extend(&transition, 1.0).iter_mut().zip(own).for_each(|(weight, own)| *weight += f64::from(own));
+            transitions.push(transition);
         }
-        let mut values = vec![self.draw(&forward)];
-        for (joint, before) in joints[1..].iter().rev() {
-            let later = values[values.len() - 1] as usize;
-            values.push(self.draw(&joint[later * before..][..*before]));
-        }
-        values.reverse();
+        let mut values = vec![0; path.len()];
+        sampler.draw(|place| &transitions[place], 1.0, &mut self.random, |place, value| values[place] = value);
         values
-    }
-
-    fn draw(&mut self, scores: &[f32]) -> u32 {
-        let (total, mut left) = (log_sum(scores), self.random.uniform() as f32);
-        let reached = scores.iter().position(|score| {
-            left -= (score - total).exp();
-            left < 0.0
-        });
-        reached.or_else(|| scores.iter().position_max_by(|a, b| a.total_cmp(b))).unwrap_or(0) as u32
     }
 
     fn score(&self, table: u32, scores: &mut Vec<f32>) {
@@ -258,15 +246,15 @@ impl Walk<'_> {
         match problem.forms[term as usize] {
             Form::Table(table) => count_entry(table, problem.entry(scope, value), 1),
             Form::Tally(table) => {
-                let tally = scope
+                let by_value = scope
                     .iter()
                     .map(|&member| value(member) as usize)
                     .sorted_unstable()
                     .dedup_with_count()
                     .collect_vec();
                 let size = problem.sizes[scope[0] as usize] as usize;
-                let pairs = tally.iter().enumerate().flat_map(|(at, &(many, a))| {
-                    tally[..at]
+                let pairs = by_value.iter().enumerate().flat_map(|(at, &(many, a))| {
+                    by_value[..at]
                         .iter()
                         .map(move |&(others, b)| (a * size + b, many * others))
                         .chain([(a * size + a, many * (many - 1) / 2)])
@@ -281,9 +269,4 @@ impl Walk<'_> {
             }
         }
     }
-}
-
-fn log_sum(scores: &[f32]) -> f32 {
-    let largest = scores.iter().fold(f32::MIN, |largest, &score| largest.max(score));
-    largest + scores.iter().map(|score| (score - largest).exp()).sum::<f32>().ln()
 }

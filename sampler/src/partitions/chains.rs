@@ -1,12 +1,12 @@
 //! Sixteen chains from scattered starts, each of which gives 64 worlds to a batch.
 
 use itertools::Itertools;
+use marginalia_base::{BATCH_WORLDS, Mask};
 use rayon::prelude::*;
 use smallvec::SmallVec;
-use marginalia_base::{BATCH_WORLDS, Mask};
 
+use super::adjacency::Adjacency;
 use super::moves::{Chain, Moves};
-use super::net::Net;
 use super::state::State;
 use super::walk::Walker;
 use crate::chains::{CHAIN_WORLDS, FALSE_ALARMS, Judge, Mixing, above_median};
@@ -45,7 +45,7 @@ type Trace = SmallVec<[(u32, u64); 1]>;
 ///
 /// Most members are never in doubt. So if the chains mix poorly they run again, with more visits to the slow ones.
 pub(super) fn draw(
-    net: &Net,
+    adjacency: &Adjacency,
     request: &Request,
     random: &mut Random,
     emit: &mut dyn FnMut(u32, &Spread),
@@ -57,16 +57,17 @@ pub(super) fn draw(
         thinning: options.thinning.map_or(usual, |sweeps| sweeps.max(1) as usize),
         burn_in: options.burn_in.map_or(2 * SETTLING_WORLDS * usual, |sweeps| sweeps as usize),
     };
-    let (mut visits, mut runs_left) = (vec![1; net.len() as usize], if options.thinning.is_some() { 1 } else { RUNS });
+    let (mut visits, mut runs_left) =
+        (vec![1; adjacency.len() as usize], if options.thinning.is_some() { 1 } else { RUNS });
     loop {
         let passes = 1..visits.iter().copied().max().unwrap_or(1);
         let focus =
             passes.flat_map(|pass| visits.iter().positions(move |&it| it > pass)).map(|it| it as u32).collect_vec();
-        let Some(run) = Run::new(net, schedule, &focus, random, stop)? else { return Ok(None) };
-        let (mixing, slow) = run.judge(net);
+        let Some(traces) = Traces::new(adjacency, schedule, &focus, random, stop)? else { return Ok(None) };
+        let (mixing, slow) = traces.judge(adjacency);
         runs_left -= 1;
-        if runs_left == 0 || slow.is_empty() || !add_visits(net, slow, &mut visits) {
-            (0..net.len()).for_each(|variable| emit(variable, &run.spread(variable)));
+        if runs_left == 0 || slow.is_empty() || !add_visits(adjacency, slow, &mut visits) {
+            (0..adjacency.len()).for_each(|variable| emit(variable, &traces.spread(variable)));
             return Ok(Some(Diagnosis {
                 method: if schedule.moves == Moves::All { Method::SplitMerge } else { Method::SingleSite },
                 chains: LANES as u32,
@@ -80,14 +81,14 @@ pub(super) fn draw(
 }
 
 /// Multiplies the visits to slow members, and to their neighbours, which anchor their moves. False if they are too many.
-fn add_visits(net: &Net, slow: Vec<(u32, f64)>, visits: &mut [usize]) -> bool {
+fn add_visits(adjacency: &Adjacency, slow: Vec<(u32, f64)>, visits: &mut [usize]) -> bool {
     let before = visits.to_vec();
     for (member, shortfall) in slow {
         let wanted = (before[member as usize] as f64 * shortfall.clamp(3.0, MOST_SHORTFALL)) as usize;
-        net.links(member).chain([member]).for_each(|it| visits[it as usize] = wanted.max(visits[it as usize]));
+        adjacency.links(member).chain([member]).for_each(|it| visits[it as usize] = wanted.max(visits[it as usize]));
     }
-    net.members().map(|member| visits[member as usize]).sum::<usize>()
-        <= MEAN_VISITS * net.members().count().max(FEW_VARIABLES as usize)
+    adjacency.members().map(|member| visits[member as usize]).sum::<usize>()
+        <= MEAN_VISITS * adjacency.members().count().max(FEW_VARIABLES as usize)
 }
 
 #[derive(Clone, Copy)]
@@ -98,22 +99,23 @@ struct Schedule {
 }
 
 /// What each chain kept: each variable's trace, and each world's log weight.
-struct Run(Vec<(Vec<Trace>, Vec<f64>)>);
+struct Traces(Vec<(Vec<Trace>, Vec<f64>)>);
 
-impl Run {
+impl Traces {
     fn new(
-        net: &Net,
+        adjacency: &Adjacency,
         schedule: Schedule,
         focus: &[u32],
         random: &mut Random,
         stop: Stop,
-    ) -> Result<Option<Run>, Failure> {
+    ) -> Result<Option<Traces>, Failure> {
         let Schedule { moves, thinning, burn_in } = schedule;
         let run = |(number, seed): (usize, u64)| {
-            let Some(mut chain) = start(net, number, seed, burn_in / 2, stop)? else { return Ok(None) };
+            let Some(mut chain) = start(adjacency, number, seed, burn_in / 2, stop)? else { return Ok(None) };
             chain.focus = focus;
             advance(&mut chain, moves, burn_in / 2, stop)?;
-            let (mut traces, mut weights, mut world) = (vec![Trace::new(); net.len() as usize], Vec::new(), Vec::new());
+            let (mut traces, mut weights, mut world) =
+                (vec![Trace::new(); adjacency.len() as usize], Vec::new(), Vec::new());
             for time in 0..CHAIN_WORLDS {
                 advance(&mut chain, moves, thinning, stop)?;
                 weights.push(chain.state.log_weight());
@@ -128,9 +130,9 @@ impl Run {
             Ok(Some((traces, weights)))
         };
         let seeds = (0..LANES).map(|_| random.word()).collect_vec();
-        let together = if net.len() < FEW_VARIABLES { LANES } else { 1 };
+        let together = if adjacency.len() < FEW_VARIABLES { LANES } else { 1 };
         let chains = seeds.into_par_iter().enumerate().with_min_len(together).map(run);
-        Ok(chains.collect::<Result<Option<_>, Failure>>()?.map(Run))
+        Ok(chains.collect::<Result<Option<_>, Failure>>()?.map(Traces))
     }
 
     fn spread(&self, variable: u32) -> Spread {
@@ -145,16 +147,18 @@ impl Run {
     }
 
     /// The worst mixing; and the members whose own is poor, each with the times more sweeps that it needs.
-    fn judge(&self, net: &Net) -> (Mixing, Vec<(u32, f64)>) {
+    fn judge(&self, adjacency: &Adjacency) -> (Mixing, Vec<(u32, f64)>) {
         let watched = |variable| self.spread(variable).into_iter().map(move |(_, worlds)| (variable, worlds));
         let (owners, mut statistics): (Vec<u32>, Vec<Mask>) =
-            (0..net.len()).flat_map(watched).filter(|it| Judge::watches(&it.1)).unzip();
+            (0..adjacency.len()).flat_map(watched).filter(|it| Judge::watches(&it.1)).unzip();
         statistics
             .push(above_median(&(0..CHAIN_WORLDS).map(|time| Lanes(each(|lane| self.0[lane].1[time]))).collect_vec()));
         let (judge, keener) = (Judge::new(&statistics, FALSE_ALARMS), Judge::new(&[], NEEDLESS_VISITS));
         let mixing = judge.all(&statistics);
-        let slow =
-            owners.into_iter().zip(statistics.chunks(1)).filter(|(owner, _)| net.places[*owner as usize].is_some());
+        let slow = owners
+            .into_iter()
+            .zip(statistics.chunks(1))
+            .filter(|(owner, _)| adjacency.places[*owner as usize].is_some());
         let slow = slow.map(|(member, statistic)| (member, keener.all(statistic).shortfall()));
         let is_poor = !mixing.agree || mixing.time > GOOD_TIME;
         (mixing, slow.filter(|it| is_poor && it.1 > 1.0).collect())
@@ -162,9 +166,11 @@ impl Run {
 }
 
 /// The best world of a few chains that are cooled until they stop.
-pub(super) fn anneal(net: &Net, seed: u64, stop: Stop) -> Result<Option<Vec<u32>>, Failure> {
+pub(super) fn anneal(adjacency: &Adjacency, seed: u64, stop: Stop) -> Result<Option<Vec<u32>>, Failure> {
     let cool = |number: usize| {
-        let Some(mut chain) = start(net, number, seed ^ number as u64, SETTLING_WORLDS, stop)? else { return Ok(None) };
+        let Some(mut chain) = start(adjacency, number, seed ^ number as u64, SETTLING_WORLDS, stop)? else {
+            return Ok(None);
+        };
         for beta in COOLING {
             chain.beta = beta;
             advance(&mut chain, Moves::Eager, SETTLING_WORLDS, stop)?;
@@ -178,19 +184,25 @@ pub(super) fn anneal(net: &Net, seed: u64, stop: Stop) -> Result<Option<Vec<u32>
 }
 
 /// Whether a quick search finds a possible world.
-pub(super) fn find(net: &Net, stop: Stop) -> Result<Option<()>, Failure> {
-    Ok(start(net, 0, 0, 0, stop)?.map(drop))
+pub(super) fn find(adjacency: &Adjacency, stop: Stop) -> Result<Option<()>, Failure> {
+    Ok(start(adjacency, 0, 0, 0, stop)?.map(drop))
 }
 
 /// A chain in a possible world, after at least `sweeps` sweeps. Even-numbered chains start with every member alone,
 /// and odd ones with too many together. Factors that are broken then drive the search.
-fn start<'a>(net: &'a Net, number: usize, seed: u64, sweeps: usize, stop: Stop) -> Result<Option<Chain<'a>>, Failure> {
-    let mut chain = Chain::new(net, Random::new(seed, Stream::Search));
+fn start<'a>(
+    adjacency: &'a Adjacency,
+    number: usize,
+    seed: u64,
+    sweeps: usize,
+    stop: Stop,
+) -> Result<Option<Chain<'a>>, Failure> {
+    let mut chain = Chain::new(adjacency, Random::new(seed, Stream::Search));
     for attempt in 0..STARTS {
         match ((number + attempt) % 2, attempt) {
             (0, _) => {}
             (_, 0 | 1) => gather(&mut chain, |state, member| {
-                net.links[member]
+                adjacency.links[member]
                     .iter()
                     .filter(|link| state.strength(link.pair) > WEAK)
                     .map(|link| link.other)
@@ -198,12 +210,12 @@ fn start<'a>(net: &'a Net, number: usize, seed: u64, sweeps: usize, stop: Stop) 
             }),
             // Two members that must be together may be far apart.
             _ => {
-                let mut walker = Walker::new(net.len() as usize);
-                gather(&mut chain, |_, member| walker.walk(&[member], |it| net.links(it), |_| false).to_vec())
+                let mut walker = Walker::new(adjacency.len() as usize);
+                gather(&mut chain, |_, member| walker.walk(&[member], |it| adjacency.links(it), |_| false).to_vec())
             }
         }
-        for variable in (0..net.len()).filter(|&variable| !net.priors[variable].is_empty()) {
-            chain.state.set(variable, chain.random.below(net.priors[variable].len()) as u32);
+        for variable in (0..adjacency.len()).filter(|&variable| !adjacency.priors[variable].is_empty()) {
+            chain.state.set(variable, chain.random.below(adjacency.priors[variable].len()) as u32);
         }
         advance(&mut chain, Moves::Eager, sweeps, stop)?;
         for _ in 0..SETTLING_WORLDS << attempt {
@@ -212,14 +224,14 @@ fn start<'a>(net: &'a Net, number: usize, seed: u64, sweeps: usize, stop: Stop) 
             }
             advance(&mut chain, Moves::Eager, 1, stop)?;
         }
-        chain.state = State::new(net);
+        chain.state = State::new(adjacency);
     }
     Ok(None)
 }
 
 /// From members that are all alone: each that still is, from a random one on, takes those of its `followers` that are.
 fn gather(Chain { state, random, .. }: &mut Chain, mut followers: impl FnMut(&State, u32) -> Vec<u32>) {
-    let mut members = state.net.members().collect_vec();
+    let mut members = state.adjacency.members().collect_vec();
     let first = random.below(members.len());
     members.rotate_left(first);
     for member in members {
@@ -233,7 +245,7 @@ fn gather(Chain { state, random, .. }: &mut Chain, mut followers: impl FnMut(&St
 
 fn advance(chain: &mut Chain, moves: Moves, sweeps: usize, stop: Stop) -> Result<(), Failure> {
     for sweep in 0..sweeps {
-        if sweep % 64 == 63 || chain.state.net.len() >= FEW_VARIABLES {
+        if sweep % 64 == 63 || chain.state.adjacency.len() >= FEW_VARIABLES {
             poll(stop)?;
         }
         chain.sweep(moves);

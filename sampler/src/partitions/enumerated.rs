@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use marginalia_base::Mask;
 
-use super::net::Net;
+use super::adjacency::Adjacency;
 use super::state::State;
 use super::walk::Walker;
 use crate::exact::Spread;
@@ -19,19 +19,20 @@ pub(super) struct Worlds {
 
 impl Worlds {
     /// `None` if there may be more than `most`.
-    pub fn list(net: &Net, most: f64) -> Option<Worlds> {
-        let sizes = net.priors.rows().take(net.len() as usize).map(|values| values.len().max(1) as f64);
-        if net.blocks.iter().map(|block| bell(block.members.len())).chain(sizes).product::<f64>() > most {
+    pub fn list(adjacency: &Adjacency, most: f64) -> Option<Worlds> {
+        let sizes = adjacency.priors.rows().take(adjacency.len() as usize).map(|values| values.len().max(1) as f64);
+        if adjacency.blocks.iter().map(|block| bell(block.members.len())).chain(sizes).product::<f64>() > most {
             return None;
         }
-        let (walker, mut weights, mut values) = (&mut Walker::new(net.len() as usize), Vec::new(), Vec::new());
-        let mut state = State::new(net);
-        let members = net.blocks.iter().flat_map(|block| (0..block.members.len()).map(|at| &block.members[..=at]));
-        let others = (0..net.len()).filter(|&variable| !net.priors[variable].is_empty()).collect_vec();
+        let (walker, mut weights, mut values) = (&mut Walker::new(adjacency.len() as usize), Vec::new(), Vec::new());
+        let mut state = State::new(adjacency);
+        let members =
+            adjacency.blocks.iter().flat_map(|block| (0..block.members.len()).map(|at| &block.members[..=at]));
+        let others = (0..adjacency.len()).filter(|&variable| !adjacency.priors[variable].is_empty()).collect_vec();
         each_partition(&mut state, &members.collect_vec(), &mut |state| {
             let is_connected = |members: &[u32]| {
                 members.len() < 2
-                    || !net.is_linked(members[0])
+                    || !adjacency.is_linked(members[0])
                     || walker.walk(&members[..1], |member| state.linked(member), |_| false).len() == members.len()
             };
             if state.clusters.iter().map(|cluster| &cluster.members[..]).all(is_connected) {
@@ -50,7 +51,7 @@ impl Worlds {
             rest += own;
             *weight = own / rest;
         }
-        Some(Worlds { variables: net.len() as usize, values, ranked })
+        Some(Worlds { variables: adjacency.len() as usize, values, ranked })
     }
 
     pub fn is_empty(&self) -> bool {

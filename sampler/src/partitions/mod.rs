@@ -4,18 +4,18 @@
 //! sampled by `chains`, whose `state` holds the clusters that exist and is changed by `moves` of members and by `paths`
 //! of the other variables.
 
+mod adjacency;
 mod chains;
 mod enumerated;
 mod moves;
-mod net;
 mod paths;
 mod state;
 #[cfg(test)]
 mod tests;
 mod walk;
 
+use self::adjacency::Adjacency;
 use self::enumerated::Worlds;
-use self::net::Net;
 use self::state::State;
 pub(crate) use self::walk::Walker;
 use crate::disjoint::DisjointSets;
@@ -34,9 +34,9 @@ pub(crate) fn draw(
     request: &Request,
     emit: &mut dyn FnMut(usize, u32, &Spread),
 ) -> Result<Vec<Diagnosis>, Failure> {
-    let net = Net::new(graph, request.options.proposal == Proposal::Auto);
+    let adjacency = Adjacency::new(graph, request.options.proposal == Proposal::Auto);
     let most = FEW_WORLDS * f64::from(4u32.pow(request.effort.min(FULL_EFFORT)));
-    let listed = (request.options.proposal == Proposal::Auto).then(|| Worlds::list(&net, most)).flatten();
+    let listed = (request.options.proposal == Proposal::Auto).then(|| Worlds::list(&adjacency, most)).flatten();
     let batch = |(index, &batch): (usize, &u32)| {
         poll(request.stop)?;
         let mut random = Random::new(request.seed, Stream::Batch(batch));
@@ -47,31 +47,30 @@ pub(crate) fn draw(
                 worlds.draw(&mut random, &mut emit);
                 Ok(EXACT)
             }
-            None => chains::draw(&net, request, &mut random, &mut emit)?.ok_or_else(|| failure(graph, false)),
+            None => chains::draw(&adjacency, request, &mut random, &mut emit)?.ok_or_else(|| failure(graph, false)),
         }
     };
     request.batches.iter().enumerate().map(batch).collect()
 }
 
 pub(crate) fn likeliest(graph: &Graph, seed: u64, stop: Stop) -> Result<Vec<u32>, Failure> {
-    let net = Net::new(graph, true);
-    match Worlds::list(&net, FEW_WORLDS) {
+    let adjacency = Adjacency::new(graph, true);
+    match Worlds::list(&adjacency, FEW_WORLDS) {
         Some(worlds) => worlds.likeliest().ok_or_else(|| failure(graph, true)),
-        None => chains::anneal(&net, seed, stop)?.ok_or_else(|| failure(graph, false)),
+        None => chains::anneal(&adjacency, seed, stop)?.ok_or_else(|| failure(graph, false)),
     }
 }
 
 pub(crate) fn check(graph: &Graph, stop: Stop) -> Result<(), Failure> {
-    let net = Net::new(graph, true);
-    if State::new(&net).is_possible() {
+    let adjacency = Adjacency::new(graph, true);
+    if State::new(&adjacency).is_possible() {
         return Ok(());
     }
-    match Worlds::list(&net, FEW_WORLDS) {
+    match Worlds::list(&adjacency, FEW_WORLDS) {
         Some(worlds) if worlds.is_empty() => Err(failure(graph, true)),
         Some(_) => Ok(()),
-        None => {
-            contradiction(graph).map_or_else(|| chains::find(&net, stop)?.ok_or_else(|| failure(graph, false)), Err)
-        }
+        None => contradiction(graph)
+            .map_or_else(|| chains::find(&adjacency, stop)?.ok_or_else(|| failure(graph, false)), Err),
     }
 }
 

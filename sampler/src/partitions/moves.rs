@@ -1,9 +1,12 @@
-//! Moves of members. Each leaves invariant the distribution whose log weights are the net's times `beta`.
+//! Moves of members. Each leaves invariant the distribution whose log weights are the graph's times `beta`.
 
-use super::net::Net;
-use super::paths::Filter;
+use itertools::Itertools;
+
+use super::adjacency::Adjacency;
+use super::paths;
 use super::state::State;
 use super::walk::Walker;
+use crate::path::PathSampler;
 use crate::random::Random;
 
 /// No allocation is proposed at longer log odds, so that every split can be merged again.
@@ -36,7 +39,7 @@ pub(super) struct Chain<'a> {
     /// Members that a sweep visits again, once for each time that they are listed.
     pub focus: &'a [u32],
     walker: Walker,
-    filter: Filter,
+    path_sampler: PathSampler,
     /// Slots that a member has bonds into, with their total strength and whether one is a link; and each slot's place
     /// among them.
     options: Vec<(u32, f64, bool)>,
@@ -48,7 +51,7 @@ pub(super) struct Chain<'a> {
 }
 
 /// One way to divide some members in two.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Division {
     /// The logarithm of the chance that it is proposed.
     chance: f64,
@@ -57,32 +60,32 @@ struct Division {
 }
 
 impl<'a> Chain<'a> {
-    pub fn new(net: &'a Net<'a>, random: Random) -> Chain<'a> {
-        let (state, count) = (State::new(net), net.len() as usize);
-        let (filter, options, gains) = Default::default();
+    pub fn new(adjacency: &'a Adjacency<'a>, random: Random) -> Chain<'a> {
+        let (state, count) = (State::new(adjacency), adjacency.len() as usize);
+        let (path_sampler, options, gains) = Default::default();
         Chain {
             option_of: vec![NONE; state.clusters.len()],
             sides: vec![NONE; count],
-            counts: vec![[0; 2]; net.censuses.len()],
+            counts: vec![[0; 2]; adjacency.censuses.len()],
             walker: Walker::new(count),
             beta: 1.0,
             focus: &[],
             state,
             random,
-            filter,
+            path_sampler,
             options,
             gains,
         }
     }
 
     pub fn sweep(&mut self, moves: Moves) {
-        let net = self.state.net;
-        for path in &net.paths {
-            self.filter.redraw(&mut self.state, path, self.beta, &mut self.random);
+        let adjacency = self.state.adjacency;
+        for path in &adjacency.paths {
+            paths::redraw(&mut self.path_sampler, &mut self.state, path, self.beta, &mut self.random);
         }
-        for member in net.members().chain(self.focus.iter().copied()) {
+        for member in adjacency.members().chain(self.focus.iter().copied()) {
             self.reseat(member);
-            if !net.is_linked(member) {
+            if !adjacency.is_linked(member) {
                 self.wander(member);
             }
             if moves != Moves::Single {
@@ -94,8 +97,8 @@ impl<'a> Chain<'a> {
     /// Tries splits and merges around a member, most of all across links that weigh little either way. The chance of a
     /// try hangs only on what it leaves as it is: other variables, and the union of the two clusters.
     pub fn regroup(&mut self, member: u32, is_eager: bool) {
-        let net = self.state.net;
-        let links = &net.links[member];
+        let adjacency = self.state.adjacency;
+        let links = &adjacency.links[member];
         for link in &links[..links.partition_point(|link| link.other < member)] {
             let (size, is_apart) =
                 (self.union_size(member, link.other), self.state.slot(member) != self.state.slot(link.other));
@@ -105,17 +108,17 @@ impl<'a> Chain<'a> {
             }
         }
         // Rivals trade the members that lie between them.
-        if let Some(rival) = net.rival(member, &mut self.random)
+        if let Some(rival) = adjacency.rival(member, &mut self.random)
             && self.state.slot(rival) != self.state.slot(member)
             && self.random.below(self.union_size(member, rival)) < RIVAL_TRIES
         {
             self.split_or_merge(member, rival, 0.0);
         }
-        if let Some(fellow) = (!net.is_linked(member)).then(|| net.fellow(member, &mut self.random))
-            && fellow != member
-            && self.random.below(self.union_size(member, fellow)) == 0
+        if let Some(partner) = (!adjacency.is_linked(member)).then(|| adjacency.partner(member, &mut self.random))
+            && partner != member
+            && self.random.below(self.union_size(member, partner)) == 0
         {
-            self.split_or_merge(member, fellow, MERGE_CHANCE);
+            self.split_or_merge(member, partner, MERGE_CHANCE);
         }
     }
 
@@ -127,11 +130,11 @@ impl<'a> Chain<'a> {
 
     /// Gibbs: given how the others are clustered, a member is alone or joins a cluster that it has a link to.
     pub fn reseat(&mut self, member: u32) {
-        let (net, from) = (self.state.net, self.state.slot(member));
+        let (adjacency, from) = (self.state.adjacency, self.state.slot(member));
         let mut options = std::mem::take(&mut self.options);
         options.clear();
         options.push((self.lone_slot(member), 0.0, true));
-        for bond in &net.bonds[member] {
+        for bond in &adjacency.bonds[member] {
             let slot = self.state.slot(bond.other);
             let place = &mut self.option_of[slot as usize];
             if *place == NONE {
@@ -151,29 +154,30 @@ impl<'a> Chain<'a> {
                 self.gains.push(gain);
             }
             let to = options[self.random.choose(&mut self.gains)].0;
-            if to != from && (!net.is_linked(member) || self.walker.can_spare(member, |it| self.state.linked(it))) {
+            if to != from && (!adjacency.is_linked(member) || self.walker.can_spare(member, |it| self.state.linked(it)))
+            {
                 self.state.relocate(&mut [(member, to)]);
             }
         }
         self.options = options;
     }
 
-    /// Metropolis-Hastings where there are no links: to be alone, or to join a fellow's cluster, with even chances.
+    /// Metropolis-Hastings where there are no links: to be alone, or to join a partner's cluster, with even chances.
     pub fn wander(&mut self, member: u32) {
-        let (net, from, lone) = (self.state.net, self.state.slot(member), self.lone_slot(member));
-        let fellow = net.fellow(member, &mut self.random);
-        let to = if self.random.below(2) == 0 { lone } else { self.state.slot(fellow) };
+        let (adjacency, from, lone) = (self.state.adjacency, self.state.slot(member), self.lone_slot(member));
+        let partner = adjacency.partner(member, &mut self.random);
+        let to = if self.random.below(2) == 0 { lone } else { self.state.slot(partner) };
         if to == from {
             return;
         }
         let [old, new] = [from, to].map(|slot| {
-            let (state, censuses) = (&self.state, &net.censuses_of[member]);
+            let (state, censuses) = (&self.state, &adjacency.censuses_of[member]);
             let share = |&census: &u32| {
                 let others = state.clusters[slot as usize].count(census) - usize::from(slot == from);
-                others as f64 / (net.censuses[census as usize].members.len() * censuses.len()) as f64
+                others as f64 / (adjacency.censuses[census as usize].members.len() * censuses.len()) as f64
             };
             let chance: f64 = if slot == lone { 1.0 } else { censuses.iter().map(share).sum() };
-            let bonds = net.bonds[member].iter().filter(|bond| state.slot(bond.other) == slot);
+            let bonds = adjacency.bonds[member].iter().filter(|bond| state.slot(bond.other) == slot);
             self.gain(member, slot, bonds.map(|bond| state.strength(bond.pair)).sum()) - chance.ln()
         });
         if self.random.uniform().ln() < new - old {
@@ -182,60 +186,74 @@ impl<'a> Chain<'a> {
     }
 
     /// Sequentially allocated split and merge (Dahl, 2003). If two anchors share a cluster, it is split between them.
-    /// Otherwise their clusters are merged or divided anew.
+    /// Otherwise their clusters are merged, with `merge_chance`, or else divided anew.
+    ///
+    /// Metropolis-Hastings accepts if `ln u < β · gain + ln q(old | new) - ln q(new | old)`, for a uniform `u`. The
+    /// chance `q` of proposing the merged cluster is `merge_chance`. That of a division is the chance of its
+    /// allocation, times `1 - merge_chance` if it comes from another division, in which case that cancels.
     fn split_or_merge(&mut self, first: u32, second: u32, merge_chance: f64) {
-        let net = self.state.net;
-        let mut slots = [first, second].map(|anchor| self.state.slot(anchor));
-        let together = slots[0] == slots[1];
-        let clusters = slots[..2 - usize::from(together)].iter().map(|&it| &self.state.clusters[it as usize].members);
-        // The order depends only on the union, so the way back has the same.
-        let order = if net.is_linked(first) {
-            let inside = |member| net.links(member).filter(|&other| slots.contains(&self.state.slot(other)));
-            self.walker.walk(&[first, second], inside, |_| false).to_vec()
-        } else {
-            let mut order: Vec<u32> = clusters.flatten().copied().collect();
-            order.sort_unstable_by_key(|&member| (member != first, member != second, member));
-            order
-        };
-        let merges = !together && self.random.uniform() < merge_chance;
-        let old = if together { Division::default() } else { self.divide(&order, Some(slots[1])) };
-        let new = if merges { Division::default() } else { self.divide(&order, None) };
-        slots[1] = if together { self.state.empty_slot() } else { slots[usize::from(!merges)] };
-        let mut changes: Vec<_> = order.iter().map(|&it| (it, slots[self.sides[it as usize] as usize])).collect();
+        let adjacency = self.state.adjacency;
+        let (first_slot, second_slot) = (self.state.slot(first), self.state.slot(second));
+        let splits = first_slot == second_slot;
+        let merges = !splits && self.random.uniform() < merge_chance;
+        let order = self.allocation_order(first, second);
 
-        let chance = |is_merged: bool| if is_merged { merge_chance.ln() } else { 0.0 };
-        let proposal = old.chance - new.chance + chance(together) - chance(merges);
-        let needed = (self.random.uniform().ln() - proposal) / self.beta;
-        let is_worth_it = net.reads_members || old.cut - new.cut > needed;
-        if is_worth_it && (merges || !net.is_linked(first) || self.are_sides_connected(&order)) {
+        let merged = Division { chance: merge_chance.ln(), cut: 0.0 };
+        let old = if splits { merged } else { self.divide(&order, Some(second_slot)) };
+        let new = if merges { merged } else { self.divide(&order, None) };
+        let least_gain = (self.random.uniform().ln() - (old.chance - new.chance)) / self.beta;
+
+        // The gain of bonds and censuses is known by now. That of a residue shows only once the members have moved.
+        let may_gain_enough = adjacency.reads_members || old.cut - new.cut > least_gain;
+        if may_gain_enough && (merges || !adjacency.is_linked(first) || self.are_sides_connected(&order)) {
+            let second_side = match () {
+                () if splits => self.state.empty_slot(),
+                () if merges => first_slot,
+                () => second_slot,
+            };
+            let slot = |member: u32| if self.sides[member as usize] == 0 { first_slot } else { second_side };
+            let mut changes: Vec<_> = order.iter().map(|&member| (member, slot(member))).collect();
             let before = self.state.score;
             self.state.relocate(&mut changes);
-            if net.reads_members && self.state.score - before <= needed {
+            if adjacency.reads_members && self.state.score - before <= least_gain {
                 self.state.relocate(&mut changes);
             }
         }
         order.iter().for_each(|&member| self.sides[member as usize] = NONE);
     }
 
+    /// The anchors, and then the rest of their clusters. It depends only on the union, so the way back has the same.
+    fn allocation_order(&mut self, first: u32, second: u32) -> Vec<u32> {
+        let (adjacency, slots) = (self.state.adjacency, [self.state.slot(first), self.state.slot(second)]);
+        if adjacency.is_linked(first) {
+            let inside = |member| adjacency.links(member).filter(|&other| slots.contains(&self.state.slot(other)));
+            return self.walker.walk(&[first, second], inside, |_| false).to_vec();
+        }
+        let clusters = slots.into_iter().dedup().map(|slot| &self.state.clusters[slot as usize].members);
+        let mut order: Vec<u32> = clusters.flatten().copied().collect();
+        order.sort_unstable_by_key(|&member| (member != first, member != second, member));
+        order
+    }
+
     /// Allots each member in turn to the side of the first or of the second, by its ties to those allotted before it.
     /// Given the second's slot, it follows the division that there is.
     fn divide(&mut self, order: &[u32], second: Option<u32>) -> Division {
-        let (net, mut division) = (self.state.net, Division::default());
+        let (adjacency, mut division) = (self.state.adjacency, Division::default());
         for &member in order {
             self.sides[member as usize] = NONE;
-            net.censuses_of[member].iter().for_each(|&census| self.counts[census as usize] = [0; 2]);
+            adjacency.censuses_of[member].iter().for_each(|&census| self.counts[census as usize] = [0; 2]);
         }
         for (at, &member) in order.iter().enumerate() {
             let (mut pulls, mut linked) = ([0.0; 2], [false; 2]);
-            for bond in &net.bonds[member] {
+            for bond in &adjacency.bonds[member] {
                 if let side @ (0 | 1) = self.sides[bond.other as usize] as usize {
                     pulls[side] += self.state.strength(bond.pair);
                     linked[side] |= bond.is_link;
                 }
             }
             let mut whole = pulls[0] + pulls[1];
-            for &census in &net.censuses_of[member] {
-                let (weights, counts) = (&net.censuses[census as usize].weights, self.counts[census as usize]);
+            for &census in &adjacency.censuses_of[member] {
+                let (weights, counts) = (&adjacency.censuses[census as usize].weights, self.counts[census as usize]);
                 let step = |count: usize| weights[count + 1] - weights[count];
                 pulls = [0, 1].map(|side| pulls[side] + step(counts[side]));
                 whole += step(counts[0] + counts[1]);
@@ -250,14 +268,14 @@ impl<'a> Chain<'a> {
             }
             division.cut += whole - pulls[side];
             self.sides[member as usize] = side as u32;
-            net.censuses_of[member].iter().for_each(|&census| self.counts[census as usize][side] += 1);
+            adjacency.censuses_of[member].iter().for_each(|&census| self.counts[census as usize][side] += 1);
         }
         division
     }
 
     fn are_sides_connected(&mut self, order: &[u32]) -> bool {
-        let (net, sides) = (self.state.net, &self.sides);
-        let own_side = |it: u32| net.links(it).filter(move |&other| sides[other as usize] == sides[it as usize]);
+        let (adjacency, sides) = (self.state.adjacency, &self.sides);
+        let own_side = |it: u32| adjacency.links(it).filter(move |&other| sides[other as usize] == sides[it as usize]);
         self.walker.walk(&order[..2], own_side, |_| false).len() == order.len()
     }
 
@@ -269,8 +287,8 @@ impl<'a> Chain<'a> {
 
     /// The log weight with the member in a slot, up to a constant, given the strength of its bonds into that.
     fn gain(&mut self, member: u32, slot: u32, bonds: f64) -> f64 {
-        let (net, state) = (self.state.net, &mut self.state);
-        if net.reads_members {
+        let (adjacency, state) = (self.state.adjacency, &mut self.state);
+        if adjacency.reads_members {
             let (before, mut change) = (state.score, [(member, slot)]);
             state.relocate(&mut change);
             let gain = state.score - before;
@@ -279,9 +297,9 @@ impl<'a> Chain<'a> {
         }
         let step = |&census: &u32| {
             let others = state.clusters[slot as usize].count(census) - usize::from(slot == state.slot(member));
-            let weights = &net.censuses[census as usize].weights;
+            let weights = &adjacency.censuses[census as usize].weights;
             weights[others + 1] - weights[others]
         };
-        self.beta * (bonds + net.censuses_of[member].iter().map(step).sum::<f64>())
+        self.beta * (bonds + adjacency.censuses_of[member].iter().map(step).sum::<f64>())
     }
 }

@@ -1,22 +1,17 @@
 //! The variables that are not members, redrawn a path at a time, given all else. Along a sequence of labels, that
 //! shifts a boundary or relabels a whole run in one move.
 
-use super::net::{Term, owners};
+use super::adjacency::{Term, owners};
 use super::state::State;
+use crate::path::{PathSampler, Transition};
 use crate::ragged::Ragged;
 use crate::random::Random;
-
-/// A sum of scaled weights below this may have lost its largest term to underflow.
-const TINY: f64 = 1e-200;
 
 /// A variable of a path. Its tables with the one before it are all that ties it to any earlier one.
 pub(super) struct Step {
     variable: u32,
-    /// The sum of those tables, by its own value and then that of the one before.
-    link: Vec<f64>,
-    /// The exponential of `link` less `largest`.
-    scaled: Vec<f64>,
-    largest: f64,
+    /// The sum of those tables.
+    transition: Transition,
 }
 
 /// Cuts the first `count` variables into paths, and takes the tables along them out of `terms`.
@@ -52,9 +47,7 @@ pub(super) fn cut(
             taken[term] = true;
         }
         factors.for_each(|it| met[it] = paths.len());
-        let largest = largest(&link);
-        let scaled = link.iter().map(|weight| (weight - largest).exp()).collect();
-        paths.last_mut().expect("one was begun").push(Step { variable, link, scaled, largest });
+        paths.last_mut().expect("one was begun").push(Step { variable, transition: Transition::new(link) });
     }
     let mut taken = taken.into_iter();
     terms.retain(|_| taken.next() == Some(false));
@@ -64,66 +57,23 @@ pub(super) fn cut(
 /// Of the tables along all paths.
 pub(super) fn log_weight(state: &State) -> f64 {
     let value = |step: &Step| state.values[step.variable as usize] as usize;
-    let pairs = state.net.paths.iter().flat_map(|path| path.windows(2));
-    pairs.map(|it| it[1].link[value(&it[1]) * state.fields[it[0].variable].len() + value(&it[0])]).sum()
+    let pairs = state.adjacency.paths.iter().flat_map(|path| path.windows(2));
+    pairs
+        .map(|it| it[1].transition.log_weights[value(&it[1]) * state.fields[it[0].variable].len() + value(&it[0])])
+        .sum()
 }
 
-/// Room to work in.
-#[derive(Default)]
-pub(super) struct Filter {
-    /// For each step, the log weight of the path so far by its value.
-    forward: Vec<f64>,
-    weights: Vec<f64>,
-}
-
-impl Filter {
-    /// Filters forward and draws backward, with all log weights times `beta`.
-    pub fn redraw(&mut self, state: &mut State, path: &[Step], beta: f64, random: &mut Random) {
-        let Filter { forward, weights } = self;
-        forward.clear();
-        forward.push(0.0);
-        let mut before = 0..1;
-        for Step { variable, link, scaled, largest: offset } in path {
-            let top = largest(&forward[before.clone()]);
-            weights.clear();
-            weights.extend(forward[before.clone()].iter().map(|weight| (weight - top).exp()));
-            for (value, field) in state.fields[*variable].iter().enumerate() {
-                let row = value * before.len()..(value + 1) * before.len();
-                let sum: f64 = scaled[row.clone()].iter().zip(&*weights).map(|(a, b)| a * b).sum();
-                let arriving = match beta == 1.0 && sum > TINY {
-                    true => top + offset + sum.ln(),
-                    false => log_sum(link[row].iter().zip(&forward[before.clone()]).map(|(a, b)| beta * a + b)),
-                };
-                forward.push(arriving + beta * field);
-            }
-            before = before.end..forward.len();
-            for &(residue, position) in &state.net.residues_of[*variable] {
-                state.residues[residue as usize].survey(position, before.len(), |value, weight| {
-                    forward[before.start + value] += beta * weight.penalized(state.net.penalty)
-                });
-            }
-        }
-        let mut later: Option<(&Step, usize)> = None;
-        for step in path.iter().rev() {
-            let start = forward.len() - state.fields[step.variable].len();
-            let own = &mut forward[start..];
-            if let Some((later, value)) = later {
-                let link = &later.link[value * own.len()..];
-                own.iter_mut().zip(link).for_each(|(weight, link)| *weight += beta * link);
-            }
-            let value = random.choose(own);
-            state.set(step.variable, value as u32);
-            forward.truncate(start);
-            later = Some((step, value));
+/// With all log weights times `beta`.
+pub(super) fn redraw(sampler: &mut PathSampler, state: &mut State, path: &[Step], beta: f64, random: &mut Random) {
+    let adjacency = state.adjacency;
+    for Step { variable, transition } in path {
+        let weights = sampler.extend(transition, beta);
+        weights.iter_mut().zip(&state.fields[*variable]).for_each(|(weight, own)| *weight += beta * own);
+        for &(residue, position) in &adjacency.residues_of[*variable] {
+            state.residues[residue as usize].survey(position, weights.len(), |value, weight| {
+                weights[value] += beta * weight.penalized(adjacency.penalty)
+            });
         }
     }
-}
-
-fn largest(weights: &[f64]) -> f64 {
-    weights.iter().copied().fold(f64::MIN, f64::max)
-}
-
-fn log_sum(weights: impl Iterator<Item = f64> + Clone) -> f64 {
-    let largest = weights.clone().fold(f64::MIN, f64::max);
-    largest + weights.map(|weight| (weight - largest).exp()).sum::<f64>().ln()
+    sampler.draw(|place| &path[place].transition, beta, random, |place, value| state.set(path[place].variable, value));
 }

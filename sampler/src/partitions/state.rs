@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::net::{Net, Term};
+use super::adjacency::{Adjacency, Term};
 use super::paths;
 use crate::circuit::Evaluation;
 use crate::ragged::Ragged;
@@ -31,7 +31,7 @@ impl Cluster {
 
 #[derive(Clone)]
 pub(super) struct State<'a> {
-    pub net: &'a Net<'a>,
+    pub adjacency: &'a Adjacency<'a>,
     /// That of a member is its cluster's slot.
     pub values: Vec<u32>,
     /// The log weight of each value of each variable, from its priors and terms, given all the others.
@@ -47,26 +47,27 @@ pub(super) struct State<'a> {
 
 impl<'a> State<'a> {
     /// Every member is alone, and every other variable is 0.
-    pub fn new(net: &'a Net<'a>) -> State<'a> {
-        let (mut values, mut clusters) = (vec![0; net.priors.len() as usize], Vec::new());
-        for member in net.members() {
+    pub fn new(adjacency: &'a Adjacency<'a>) -> State<'a> {
+        let (mut values, mut clusters) = (vec![0; adjacency.priors.len() as usize], Vec::new());
+        for member in adjacency.members() {
             values[member as usize] = clusters.len() as u32;
-            let counts = net.censuses_of[member].iter().map(|&census| (census, 1)).collect();
+            let counts = adjacency.censuses_of[member].iter().map(|&census| (census, 1)).collect();
             clusters.push(Cluster { members: [member][..].into(), counts });
         }
         let empty = vec![clusters.len() as u32];
         clusters.push(Cluster::default());
         let evaluation = |&(scope, residue): &(&[u32], _)| {
-            Evaluation::new(residue, |at| net.places[scope[at] as usize].map_or(0, |(_, position)| position))
+            Evaluation::new(residue, |at| adjacency.places[scope[at] as usize].map_or(0, |(_, position)| position))
         };
-        let residues: Vec<Evaluation> = net.residues.iter().map(evaluation).collect();
-        let firsts = net.priors.rows().chain(net.terms.iter().map(|term| term.weights)).filter_map(<[f64]>::first);
-        let score = firsts.map(|weight| weight.max(net.penalty)).sum::<f64>()
-            + net.censuses.iter().map(|census| census.weights[1] * census.members.len() as f64).sum::<f64>()
-            + residues.iter().map(|residue| residue.weight.penalized(net.penalty)).sum::<f64>();
-        let (fields, places) = (net.priors.clone(), vec![0; net.len() as usize]);
-        let mut state = State { net, values, fields, clusters, residues, score, places, empty };
-        net.terms.iter().for_each(|term| state.spread(term, None, 1.0));
+        let residues: Vec<Evaluation> = adjacency.residues.iter().map(evaluation).collect();
+        let firsts =
+            adjacency.priors.rows().chain(adjacency.terms.iter().map(|term| term.weights)).filter_map(<[f64]>::first);
+        let score = firsts.map(|weight| weight.max(adjacency.penalty)).sum::<f64>()
+            + adjacency.censuses.iter().map(|census| census.weights[1] * census.members.len() as f64).sum::<f64>()
+            + residues.iter().map(|residue| residue.weight.penalized(adjacency.penalty)).sum::<f64>();
+        let (fields, places) = (adjacency.priors.clone(), vec![0; adjacency.len() as usize]);
+        let mut state = State { adjacency, values, fields, clusters, residues, score, places, empty };
+        adjacency.terms.iter().for_each(|term| state.spread(term, None, 1.0));
         state
     }
 
@@ -75,13 +76,13 @@ impl<'a> State<'a> {
     }
 
     pub fn is_possible(&self) -> bool {
-        self.log_weight() > self.net.penalty / 2.0
+        self.log_weight() > self.adjacency.penalty / 2.0
     }
 
     /// The value of each of the graph's variables.
     pub fn world(&self, world: &mut Vec<u32>) {
         let start = world.len();
-        world.extend(&self.values[..self.net.len() as usize]);
+        world.extend(&self.values[..self.adjacency.len() as usize]);
         for members in self.clusters.iter().map(|cluster| &cluster.members) {
             let first = self.first_position(members);
             members.iter().for_each(|&member| world[start + member as usize] = first);
@@ -100,7 +101,7 @@ impl<'a> State<'a> {
 
     /// The members of its cluster that this one is linked to.
     pub fn linked(&self, member: u32) -> impl Iterator<Item = u32> {
-        self.net.links(member).filter(move |&other| self.slot(other) == self.slot(member))
+        self.adjacency.links(member).filter(move |&other| self.slot(other) == self.slot(member))
     }
 
     /// What a pair gains by sharing a cluster.
@@ -112,14 +113,16 @@ impl<'a> State<'a> {
 
     /// Changes a variable that is not a member.
     pub fn set(&mut self, variable: u32, value: u32) {
-        let (net, old) = (self.net, self.values[variable as usize]);
+        let (adjacency, old) = (self.adjacency, self.values[variable as usize]);
         if old == value {
             return;
         }
         self.score += self.fields[variable][value as usize] - self.fields[variable][old as usize];
         for (value, sign) in [(old, -1.0), (value, 1.0)] {
             self.values[variable as usize] = value;
-            net.terms_of[variable].iter().for_each(|&it| self.spread(&net.terms[it as usize], Some(variable), sign));
+            adjacency.terms_of[variable]
+                .iter()
+                .for_each(|&it| self.spread(&adjacency.terms[it as usize], Some(variable), sign));
         }
         self.show_residues(variable, value);
     }
@@ -131,7 +134,7 @@ impl<'a> State<'a> {
             let from = self.slot(*member);
             if from != *slot {
                 self.shift(*member, from, *slot);
-                slots.extend([from, *slot].into_iter().filter(|_| self.net.reads_members));
+                slots.extend([from, *slot].into_iter().filter(|_| self.adjacency.reads_members));
             }
             *slot = from;
         }
@@ -145,12 +148,12 @@ impl<'a> State<'a> {
     }
 
     fn shift(&mut self, member: u32, from: u32, to: u32) {
-        let net = self.net;
-        for bond in &net.bonds[member] {
+        let adjacency = self.adjacency;
+        for bond in &adjacency.bonds[member] {
             self.set(bond.pair, (self.slot(bond.other) == to).into());
         }
-        for &census in &net.censuses_of[member] {
-            let weights = &net.censuses[census as usize].weights;
+        for &census in &adjacency.censuses_of[member] {
+            let weights = &adjacency.censuses[census as usize].weights;
             let left = self.clusters[from as usize].recount(census, -1);
             let joined = self.clusters[to as usize].recount(census, 1);
             self.score += (weights[left - 1] - weights[left]) + (weights[joined + 1] - weights[joined]);
@@ -170,12 +173,12 @@ impl<'a> State<'a> {
     }
 
     fn first_position(&self, members: &[u32]) -> u32 {
-        members.iter().filter_map(|&member| Some(self.net.places[member as usize]?.1)).min().unwrap_or(0)
+        members.iter().filter_map(|&member| Some(self.adjacency.places[member as usize]?.1)).min().unwrap_or(0)
     }
 
     /// Adds `sign` times a term's pull to the field of each of its variables but one.
     fn spread(&mut self, Term { scope, weights }: &Term, except: Option<u32>, sign: f64) {
-        let (values, penalty) = (&self.values, self.net.penalty);
+        let (values, penalty) = (&self.values, self.adjacency.penalty);
         let entry = scope.iter().fold(0, |entry, &it| entry * self.fields[it].len() + values[it as usize] as usize);
         let mut stride = 1;
         for &variable in scope.iter().rev() {
@@ -189,11 +192,11 @@ impl<'a> State<'a> {
     }
 
     fn show_residues(&mut self, variable: u32, value: u32) {
-        for &(residue, position) in &self.net.residues_of[variable] {
+        for &(residue, position) in &self.adjacency.residues_of[variable] {
             let residue = &mut self.residues[residue as usize];
             let before = residue.weight;
             residue.set(position, value);
-            self.score += (residue.weight - before).penalized(self.net.penalty);
+            self.score += (residue.weight - before).penalized(self.adjacency.penalty);
         }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use super::adjacency::Adjacency;
 use super::moves::{Chain, Moves};
-use super::net::Net;
 use crate::random::{Random, Stream};
 use crate::{Circuit, Factor, Graph, Options, Request, Residue, Table, draw, likeliest};
 
@@ -133,7 +133,7 @@ fn listed_worlds_are_exact() {
 fn every_move_is_invariant() {
     let step = |name: &str, chain: &mut Chain, member: u32| match name {
         "reseat" => chain.reseat(member),
-        "wander" if !chain.state.net.is_linked(member) => chain.wander(member),
+        "wander" if !chain.state.adjacency.is_linked(member) => chain.wander(member),
         "split or merge" => chain.regroup(member, false),
         "sweep" if member == 0 => chain.sweep(Moves::All),
         _ => {}
@@ -141,10 +141,10 @@ fn every_move_is_invariant() {
     for (seed, name) in (0..4).cartesian_product(["reseat", "wander", "split or merge", "sweep"]) {
         let case = Case::new(seed);
         let graph = case.graph();
-        let net = Net::new(&graph, true);
-        let (mut chain, mut changed) = (Chain::new(&net, Random::new(seed, Stream::Search)), 0);
+        let adjacency = Adjacency::new(&graph, true);
+        let (mut chain, mut changed) = (Chain::new(&adjacency, Random::new(seed, Stream::Search)), 0);
         let moved = drawn(&graph, Options::default(), 16).into_iter().map(|start| {
-            chain.state = super::State::new(&net);
+            chain.state = super::State::new(&adjacency);
             chain.state.relocate(&mut (0..MEMBERS).zip(start.iter().copied()).collect_vec());
             (MEMBERS..8).for_each(|variable| chain.state.set(variable, start[variable as usize]));
             (0..MEMBERS).cycle().take(18).for_each(|member| step(name, &mut chain, member));

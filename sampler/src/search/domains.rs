@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use itertools::Itertools;
 
 use crate::circuit::Bounds;
+use crate::field::MarkovField;
 use crate::graph::forbids;
-use crate::model::Model;
 use crate::ragged::Ragged;
 use crate::{Factor, Graph};
 
@@ -64,18 +64,18 @@ impl<'a> Domains<'a> {
         Domains::new(allowed, constraints)
     }
 
-    /// The constraints of a model no longer know their factors.
-    pub fn of_model(model: &'a Model) -> Domains<'a> {
+    /// The constraints of a field no longer know their factors.
+    pub fn of_field(mrf: &'a MarkovField) -> Domains<'a> {
         let tables =
-            model.potentials.iter().filter(|x| forbids(&x.weights)).map(|x| (&x.scope[..], Rule::Table(&x.weights)));
+            mrf.potentials.iter().filter(|x| forbids(&x.weights)).map(|x| (&x.scope[..], Rule::Table(&x.weights)));
         let tallies =
-            model.tallies.iter().filter(|x| forbids(x.weights)).map(|x| (&x.members[..], Rule::Tally(x.weights)));
-        let residues = model.residues.iter().filter(|x| x.1.forbids());
-        let residues = residues.map(|x| (&x.0[..], Rule::Residue(Bounds::new(x.1, &model.sizes(&x.0)).into())));
+            mrf.tallies.iter().filter(|x| forbids(x.weights)).map(|x| (&x.members[..], Rule::Tally(x.weights)));
+        let residues = mrf.residues.iter().filter(|x| x.1.forbids());
+        let residues = residues.map(|x| (&x.0[..], Rule::Residue(Bounds::new(x.1, &mrf.sizes(&x.0)).into())));
         let constraints =
             tables.chain(tallies).chain(residues).map(|(scope, rule)| Constraint { factor: 0, scope, rule });
-        let mut domains = Domains::new(model.priors.like(true), constraints.collect());
-        for (variable, prior) in (0..).zip(model.priors.rows()) {
+        let mut domains = Domains::new(mrf.priors.like(true), constraints.collect());
+        for (variable, prior) in (0..).zip(mrf.priors.rows()) {
             domains.retain(variable, None, |value| prior[value] > f64::NEG_INFINITY);
         }
         domains

@@ -11,11 +11,10 @@ fn exactly(count: i128, among: u32) -> Example {
 
 #[test]
 fn an_exact_count_is_eliminated_or_mixes() {
-    for ((count, among), method) in
-        [(3, 100), (100, 200)].into_iter().cartesian_product([Method::Exact, Method::Blocks])
+    for ((count, among), method) in [(3, 100), (100, 200)].into_iter().cartesian_product([Method::Exact, Method::Joint])
     {
         let mut example = exactly(count, among);
-        if method == Method::Blocks {
+        if method == Method::Joint {
             // With the count fixed, this weighs all worlds alike, but it bars elimination.
             example.tally(&(0..among).collect_vec(), |a, b| 0.01 * f64::from(a == b));
         }

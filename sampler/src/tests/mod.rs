@@ -6,6 +6,7 @@ mod random_graphs;
 mod sticky;
 
 use itertools::Itertools;
+use marginalia_base::BATCH_WORLDS;
 
 use crate::random::{Random, Stream};
 use crate::*;
@@ -117,7 +118,7 @@ impl Example {
     /// Every world, with its probability; nothing if none is possible.
     pub fn enumerate(&self) -> Vec<(Vec<u32>, f64)> {
         let graph = self.graph();
-        let worlds = combinations(&self.sizes).map(|world| (log_weight(&graph, &world), world));
+        let worlds = combinations(&self.sizes).map(|world| (graph.log_weight(&world), world));
         let worlds = worlds.filter(|world| world.0 > NEVER).collect_vec();
         let largest = worlds.iter().map(|world| world.0).fold(NEVER, f64::max);
         let total: f64 = worlds.iter().map(|world| (world.0 - largest).exp()).sum();
@@ -144,25 +145,6 @@ impl Example {
         let samples = (0..=last_effort).map(|effort| self.draw(options, effort, &(0..batches).collect_vec()).unwrap());
         samples.find_or_last(Sample::converged).unwrap()
     }
-}
-
-pub fn log_weight(graph: &Graph, world: &[u32]) -> f64 {
-    let entry = |table: &Table, values: &[u32]| {
-        table.log_weights()
-            [values.iter().zip(table.shape()).fold(0, |offset, (value, size)| offset * size + value) as usize]
-    };
-    let term = |factor: &Factor| {
-        let values = factor.variables().iter().map(|&variable| world[variable as usize]).collect_vec();
-        match factor {
-            Factor::Table { table, .. } => entry(table, &values),
-            Factor::Tally { table, .. } => {
-                values.iter().array_combinations().map(|[&a, &b]| entry(table, &[a, b])).sum()
-            }
-            Factor::Residue { residue, .. } => residue.log_weight(&values),
-            _ => unreachable!("partitions have tests of their own"),
-        }
-    };
-    graph.factors.iter().map(term).sum()
 }
 
 #[derive(Debug, PartialEq)]

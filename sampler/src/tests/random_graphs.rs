@@ -69,7 +69,7 @@ fn impossibility_is_proved_by_the_factors_that_it_names() {
             Ok(()) => assert!(possible, "seed {seed}"),
             Err(Failure::Impossible { factors, .. }) => {
                 let culprits = Graph { factors: factors.iter().map(|&x| graph.factors[x]).collect(), ..graph.clone() };
-                assert!(combinations(&graph.sizes).all(|world| log_weight(&culprits, &world) == NEVER), "seed {seed}");
+                assert!(combinations(&graph.sizes).all(|world| culprits.log_weight(&world) == NEVER), "seed {seed}");
                 refused += 1;
             }
             Err(failure) => panic!("seed {seed}: {failure:?}"),
@@ -85,7 +85,7 @@ fn likeliest_is_the_heaviest_world() {
         let graph = example.graph();
         if let Some((best, _)) = example.enumerate().into_iter().max_by(|a, b| a.1.total_cmp(&b.1)) {
             let found = likeliest(&graph, seed, &|| false).unwrap();
-            assert!((log_weight(&graph, &found) - log_weight(&graph, &best)).abs() < 1e-9, "seed {seed}");
+            assert!((graph.log_weight(&found) - graph.log_weight(&best)).abs() < 1e-9, "seed {seed}");
         }
     }
 }

@@ -49,7 +49,7 @@ fn a_name_of_several_words_changes_as_one() {
         }
         example.table(&[0], |x| if kind(x[0]) == 2 { 3f64.ln() } else { 0.0 });
         let sample = example.converge(Proposal::Auto, 0, 2);
-        assert_eq!(sample.diagnoses[0].method, Method::Blocks);
+        assert_eq!(sample.diagnoses[0].method, Method::Joint);
         sample.assert_near(0.75, |world| kind(world[mentions as usize + 1]) == 2);
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use itertools::Itertools;
-use rayon::prelude::*;
 use marginalia_base::{Code, Control, Result};
 use marginalia_schema::Column;
+use rayon::prelude::*;
 
 use crate::Sheet;
 use crate::names::shown;

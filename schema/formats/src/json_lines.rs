@@ -3,20 +3,20 @@
 use std::borrow::Cow;
 
 use foldhash::HashMap;
+use marginalia_base::Result;
+use marginalia_schema::Column;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
-use marginalia_schema::Column;
-use marginalia_base::Result;
 
 use crate::Sheet;
-use crate::blocks::{Block, Blocks, line_end, lines};
 use crate::names::{Columns, check_width, shown};
 use crate::parts::{Part, assemble};
+use crate::portions::{Portion, Portions, line_end, lines};
 use crate::values::{Cell, ColumnReader};
 
-pub fn read(blocks: Blocks, columns: Columns) -> Result<Sheet> {
+pub fn read(portions: Portions, columns: Columns) -> Result<Sheet> {
     let (parts, strings): (Vec<Part>, Vec<Vec<String>>) =
-        blocks.parse(line_end, |block| parse(block, columns))?.into_iter().unzip();
+        portions.parse(line_end, |portion| parse(portion, columns))?.into_iter().unzip();
     Ok(Sheet { batches: assemble(&parts)?, semicolons: false, strings: strings.concat() })
 }
 
@@ -26,21 +26,21 @@ struct Gathered<'a> {
     has_strings: bool,
 }
 
-/// The block's rows, and the columns in which it has strings.
-fn parse(block: &Block, columns: Columns) -> Result<(Part, Vec<String>)> {
+/// The portion's rows, and the columns in which it has strings.
+fn parse(portion: &Portion, columns: Columns) -> Result<(Part, Vec<String>)> {
     let (mut gathered, mut by_key) = (Vec::<Gathered>::new(), HashMap::<Cow<str>, usize>::default());
     let mut starts = Vec::new();
-    for (start, line) in lines(block.text()?).filter(|(_, line)| !line.trim().is_empty()) {
+    for (start, line) in lines(portion.text()?).filter(|(_, line)| !line.trim().is_empty()) {
         let not_json = |error: serde_json::Error| {
             let rest = &line[line.floor_char_boundary(error.column().saturating_sub(1))..];
             let reason = error.to_string();
             let cause = format!("{}, at {}", reason.split(" at line ").next().unwrap_or_default(), shown(rest));
             let hint = "Write one JSON object a line. For an array, jq -c '.[]' does so.";
-            block.malformed(start, cause).with_hint(hint)
+            portion.malformed(start, cause).with_hint(hint)
         };
         for (Text(key), value) in entries(line).map_err(not_json)? {
             if !by_key.contains_key(&key) {
-                let column = columns.find(&key, || format!("line {}", block.line(start)))?;
+                let column = columns.find(&key, || format!("line {}", portion.line(start)))?;
                 let index = gathered.iter().position(|known| known.column.name == column.name);
                 by_key.insert(key.clone(), index.unwrap_or(gathered.len()));
                 gathered.extend(index.is_none().then(|| Gathered { column, cells: Vec::new(), has_strings: false }));
@@ -48,7 +48,7 @@ fn parse(block: &Block, columns: Columns) -> Result<(Part, Vec<String>)> {
             }
             let Gathered { column, cells, has_strings } = &mut gathered[by_key[&key]];
             if cells.len() > starts.len() {
-                return Err(block.malformed(start, format!("column {} is named twice", shown(&column.name))));
+                return Err(portion.malformed(start, format!("column {} is named twice", shown(&column.name))));
             }
             cells.resize(starts.len(), None);
             // A number keeps its digits, so that its column's type decides the precision. An array or object is its JSON.
@@ -57,7 +57,7 @@ fn parse(block: &Block, columns: Columns) -> Result<(Part, Vec<String>)> {
                 json if json.starts_with('"') => {
                     let Text(text) = serde_json::from_str(json).map_err(not_json)?;
                     if text.contains('\0') {
-                        return Err(block.malformed(start, "text cannot hold \\u0000"));
+                        return Err(portion.malformed(start, "text cannot hold \\u0000"));
                     }
                     *has_strings = true;
                     Some(text)
@@ -68,7 +68,7 @@ fn parse(block: &Block, columns: Columns) -> Result<(Part, Vec<String>)> {
         starts.push(start);
     }
 
-    let place = &|row: usize| format!("line {}", block.line(starts[row]));
+    let place = &|row: usize| format!("line {}", portion.line(starts[row]));
     let strings = gathered.iter().filter(|it| it.has_strings).map(|it| it.column.name.clone()).collect();
     let mut part = Part { rows: starts.len(), columns: Vec::new() };
     for Gathered { column, mut cells, .. } in gathered {

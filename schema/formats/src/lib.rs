@@ -1,16 +1,16 @@
 //! Files into rows.
 //!
-//! Bytes are inflated and decoded (`source`), then cut between records into `blocks`, which are parsed on all cores.
-//! A format finds each block's cells, and `values` turns those into typed columns. What a column's spelling means,
+//! Bytes are inflated and decoded (`source`), then cut between records into `portions`, which are parsed on all cores.
+//! A format finds each portion's cells, and `values` turns those into typed columns. What a column's spelling means,
 //! such as the order of day and month, is settled only when the whole file has been seen (`parts`).
 
-mod blocks;
 mod delimited;
 mod inference;
 mod json_lines;
 mod names;
 mod parquet;
 mod parts;
+mod portions;
 mod source;
 mod tokens;
 mod values;
@@ -18,14 +18,11 @@ mod values;
 use std::io::Read;
 
 use arrow::array::RecordBatch;
-use marginalia_base::{Code, Control, Error, Result, Format};
+use marginalia_base::{Code, Control, Error, Format, Result};
 use marginalia_schema::Column;
 
 pub use self::inference::Inferred;
 use self::names::Columns;
-
-
-
 
 /// The table that a file is read for.
 #[derive(Clone, Debug, Default)]
@@ -78,16 +75,16 @@ fn read_sheet(
     control: &Control,
 ) -> Result<Sheet> {
     let bytes = source::inflated(source)?;
-    let blocks = |bytes| blocks::Blocks::new(source::decoded(bytes), control);
+    let portions = |bytes| portions::Portions::new(source::decoded(bytes), control);
     let sheet = |batches| Sheet { batches, ..Sheet::default() };
     match format {
-        Format::Csv => delimited::read(blocks(bytes), b',', columns),
-        Format::Tsv => delimited::read(blocks(bytes), b'\t', columns),
-        Format::Copy(options) => delimited::copy(blocks(bytes), options, columns).map(sheet),
-        Format::JsonLines => json_lines::read(blocks(bytes), columns),
+        Format::Csv => delimited::read(portions(bytes), b',', columns),
+        Format::Tsv => delimited::read(portions(bytes), b'\t', columns),
+        Format::Copy(options) => delimited::copy(portions(bytes), options, columns).map(sheet),
+        Format::JsonLines => json_lines::read(portions(bytes), columns),
         Format::Parquet => parquet::read(bytes, columns, control),
-        Format::Conll => tokens::conll::read(&blocks(bytes).into_text()?, target, control).map(sheet),
-        Format::Text => tokens::prose::read(&blocks(bytes).into_text()?, target, control).map(sheet),
+        Format::Conll => tokens::conll::read(&portions(bytes).into_text()?, target, control).map(sheet),
+        Format::Text => tokens::prose::read(&portions(bytes).into_text()?, target, control).map(sheet),
     }
 }
 

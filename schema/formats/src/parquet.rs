@@ -6,10 +6,10 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field};
 use bytes::Bytes;
 use itertools::Itertools;
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use marginalia_base::{Code, Control, Error, Progress, Result};
 use marginalia_schema::{Column, SEGMENT_ROWS, storable_type};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use crate::Sheet;
 use crate::names::{Columns, check_distinct};

@@ -1,4 +1,4 @@
-//! Joins the separately parsed blocks of a file into batches.
+//! Joins the separately parsed portions of a file into batches.
 
 use std::sync::Arc;
 
@@ -6,13 +6,13 @@ use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::datatypes::{Field, Schema};
 use foldhash::HashMap;
 use itertools::Itertools;
-use marginalia_schema::Column;
 use marginalia_base::Result;
+use marginalia_schema::Column;
 
 use crate::names::check_width;
 use crate::values::Readings;
 
-/// One block's rows. A column that other parts have and this one lacks is NULL here.
+/// One portion's rows. A column that other parts have and this one lacks is NULL here.
 pub struct Part {
     pub rows: usize,
     pub columns: Vec<(Column, Readings)>,

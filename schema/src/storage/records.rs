@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use foldhash::HashMap;
+use marginalia_base::{Code, Control, Error, Progress};
 use rayon::prelude::*;
 use redb::{ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use marginalia_base::{Code, Control, Error, Progress};
 
 use super::{Fault, ipc};
-use crate::{Catalog, Table};
+use crate::{Catalog, ColumnKind, Table};
 
 /// Raised with any change that an older program would misread. Version 2 added cluster columns.
 const FORMAT_VERSION: u64 = 2;
@@ -94,7 +94,8 @@ fn read_arrays(transaction: &ReadTransaction, table: &mut Table) -> Result<(), F
     let own = (table.id, 0)..=(table.id, u32::MAX);
     for record in transaction.open_table(DOMAINS)?.range(own.clone())? {
         let (key, bytes) = record?;
-        table.columns[key.value().1 as usize].domain = ipc::decode(bytes.value()).map_err(damaged)?.pop();
+        let domain = ipc::decode(bytes.value()).map_err(damaged)?.pop().ok_or_else(|| damaged("a domain is empty"))?;
+        table.columns[key.value().1 as usize].kind = ColumnKind::Values(domain);
     }
     let records = transaction.open_table(SEGMENTS)?;
     let count = records.range(own)?.next_back().transpose()?.map_or(0, |(key, _)| key.value().1 + 1);
@@ -153,7 +154,7 @@ fn write_arrays(transaction: &WriteTransaction, old: &Catalog, new: &Catalog, co
     for table in new.tables.values() {
         let before = stored.remove(&table.id);
         for (column, number) in table.columns.iter().zip(0..).filter(|_| before.is_none()) {
-            if let Some(domain) = column.domain.clone() {
+            if let Some(domain) = column.domain().cloned() {
                 domains.insert((table.id, number), &*ipc::encode([domain]).map_err(Error::from)?)?;
             }
         }

@@ -10,9 +10,9 @@ use arrow::array::ArrayRef;
 use foldhash::HashSet;
 use foldhash::quality::RandomState;
 use itertools::Itertools;
+use marginalia_base::{Code, Control, Error, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use marginalia_base::{Code, Control, Error, Result};
 
 use super::Table;
 use super::index::{Index, Keys};

@@ -15,8 +15,8 @@ use arrow::array::{Array, ArrayRef, make_comparator};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{Schema, SchemaRef};
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 use marginalia_base::{Code, Result};
+use serde::{Deserialize, Serialize};
 
 pub use self::definition::MAX_COLUMNS;
 pub(crate) use self::index::encode_rows;

@@ -37,7 +37,11 @@ impl Table {
     /// cluster column has none: its evidence says only which rows are together.
     pub fn evidence(&self, segment: usize, column: usize) -> UInt32Array {
         let stored = &self.segments[segment].columns()[column];
-        if self.columns[column].cluster { UInt32Array::new_null(stored.len()) } else { stored.as_primitive().clone() }
+        if self.columns[column].is_cluster() {
+            UInt32Array::new_null(stored.len())
+        } else {
+            stored.as_primitive().clone()
+        }
     }
 
     /// The stored values of one column in these rows.

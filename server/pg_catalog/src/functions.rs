@@ -9,12 +9,15 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType::{self, Boolean, Int32, Int64, Utf8};
 use datafusion::arrow::datatypes::Int32Type;
 use datafusion::error::Result;
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility};
+use datafusion::logical_expr::{
+    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility,
+};
 use itertools::Itertools;
+use marginalia_database::Role;
 use marginalia_dialect::{ast, normalize, parse_expression, quote_identifier};
 use marginalia_schema::KeyKind;
 
-use crate::{STATIC_TABLES, Role};
+use crate::STATIC_TABLES;
 use crate::objects::{NAMESPACES, Objects, Relation, description};
 
 /// It is given the first two arguments, each empty if it is missing or NULL.
@@ -24,7 +27,7 @@ const FUNCTIONS: &[(&str, DataType, Compute)] = &[
     ("version", Utf8, |objects, _, _| {
         Some(format!("PostgreSQL {} (Marginalia {})", objects.setting("server_version")?, env!("CARGO_PKG_VERSION")))
     }),
-    ("current_database", Utf8, |_, _, _| Some(super::DATABASE.into())),
+    ("current_database", Utf8, |_, _, _| Some(crate::DATABASE.into())),
     ("current_schema", Utf8, |_, _, _| Some("public".into())),
     ("current_setting", Utf8, |objects, name, _| objects.setting(name)),
     ("session_user", Utf8, |objects, _, _| {

@@ -9,13 +9,15 @@ mod rewrite;
 mod types;
 
 use std::collections::{BTreeSet, HashMap};
-use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::catalog::{CatalogProvider, CatalogProviderList, MemTable, MemoryCatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider, TableProvider};
+use datafusion::catalog::{
+    CatalogProvider, CatalogProviderList, MemTable, MemoryCatalogProvider, MemoryCatalogProviderList,
+    MemorySchemaProvider, TableProvider,
+};
 use datafusion::common::{Result as Planned, TableReference};
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -26,13 +28,16 @@ use datafusion::sql::parser::Statement;
 use datafusion_pg_catalog::pg_catalog::context::EmptyContextProvider;
 use datafusion_pg_catalog::pg_catalog::{PgCatalogSchemaProvider, PgCatalogStaticTables, PgCatalogTable};
 use futures::TryStreamExt;
+use marginalia_base::{Code, Control, Result};
+use marginalia_database::{Asker, SystemQuery};
+use marginalia_dialect::tree::{last_name, parameter_number};
+use marginalia_dialect::walk::{contains_anywhere, relations};
 use marginalia_dialect::{self as dialect, Query, ast, normalize};
 use marginalia_planner::from_datafusion;
 use marginalia_schema::Catalog;
-use marginalia_base::{Code, Control, Result};
 
-pub use self::objects::Objects;
-use self::rewrite::{Rewriter, distinguish_columns, is_object_type, last_name, parameter_number};
+use self::objects::Objects;
+use self::rewrite::{Rewriter, distinguish_columns, is_object_type};
 pub use self::types::{PostgresType, wire_type};
 
 const DATABASE: &str = "marginalia";
@@ -71,51 +76,46 @@ static STATE: LazyLock<SessionState> = LazyLock::new(|| {
 /// A schema and a relation.
 type Name = (String, String);
 
-/// A query for this module, with the relations of the catalog that it names.
-pub struct CatalogQuery<'a> {
+/// A query of the catalog, with the relations of it that it names.
+struct CatalogQuery<'a> {
     query: &'a Query,
     names: BTreeSet<Name>,
 }
 
-impl<'a> CatalogQuery<'a> {
-    /// `None` for a query that is the engine's.
-    pub fn recognize(query: &'a Query, catalog: &Catalog) -> Result<Option<Self>> {
-        let (mut names, mut reads_ours) = (BTreeSet::new(), false);
-        let _ = ast::visit_relations(&query.body, |name| {
-            let is_ours = |name: String| catalog.tables.contains_key(&name) || catalog.views.contains_key(&name);
-            if dialect::catalog_name(name).is_ok_and(is_ours) {
-                reads_ours = true;
-            } else {
-                names.extend(system_name(name));
-            }
-            ControlFlow::<()>::Continue(())
-        });
-        if reads_ours && !names.is_empty() {
-            let message = "a query cannot read both the system catalog and the database's own tables";
-            return Err(Code::FEATURE_NOT_SUPPORTED.error(message));
-        }
-        let is_ours = !names.is_empty() || (reads_nothing(query) && calls_system_function(query));
-        Ok((is_ours && query.given.is_none()).then_some(CatalogQuery { query, names }))
+/// `None` for a query that is the engine's.
+pub fn recognize<'a>(query: &'a Query, catalog: &Catalog) -> Result<Option<Box<dyn SystemQuery + 'a>>> {
+    let relations = relations(&query.body);
+    let is_stored = |name: &&ast::ObjectName| {
+        dialect::catalog_name(name)
+            .is_ok_and(|name| catalog.tables.contains_key(&name) || catalog.views.contains_key(&name))
+    };
+    let (stored, others): (Vec<_>, Vec<_>) = relations.iter().partition(is_stored);
+    let names: BTreeSet<Name> = others.into_iter().filter_map(system_name).collect();
+    if !stored.is_empty() && !names.is_empty() {
+        let message = "a query cannot read both the system catalog and the database's own tables";
+        return Err(Code::FEATURE_NOT_SUPPORTED.error(message));
     }
+    let is_ours = !names.is_empty() || (relations.is_empty() && calls_system_function(query));
+    Ok((is_ours && query.given.is_none()).then(|| Box::new(CatalogQuery { query, names }) as _))
+}
 
-    pub fn parameter_count(&self) -> usize {
+impl SystemQuery for CatalogQuery<'_> {
+    fn parameter_count(&self) -> usize {
         let mut count = 0;
-        let _ = ast::visit_expressions(&self.query.body, |expression| {
-            if let ast::Expr::Value(value) = expression {
-                count = count.max(parameter_number(&value.value).unwrap_or(0));
-            }
-            ControlFlow::<()>::Continue(())
+        contains_anywhere(&self.query.body, |part| {
+            count = count.max(parameter_number(part).unwrap_or(0));
+            false
         });
         count
     }
 
-    pub fn describe(&self, objects: Objects) -> Result<SchemaRef> {
-        block_on(async { Ok(self.plan(objects, &[]).await?.1) }, &Control::default())
+    fn describe(&self, asker: Asker) -> Result<SchemaRef> {
+        block_on(async { Ok(self.plan(Objects::new(asker), &[]).await?.1) }, &Control::default())
     }
 
-    pub fn run(
+    fn run(
         &self,
-        objects: Objects,
+        asker: Asker,
         parameters: &[ScalarValue],
         control: &Control,
     ) -> Result<(SchemaRef, Vec<RecordBatch>)> {
@@ -123,7 +123,7 @@ impl<'a> CatalogQuery<'a> {
             return Err(Code::UNDEFINED_PARAMETER.error(format!("there is no parameter ${}", self.parameter_count())));
         }
         let rows = async {
-            let (frame, schema) = self.plan(objects, parameters).await?;
+            let (frame, schema) = self.plan(Objects::new(asker), parameters).await?;
             let (mut stream, mut batches, mut bytes) = (frame.execute_stream().await?, Vec::new(), 0);
             while let Some(batch) = stream.try_next().await? {
                 bytes += batch.get_array_memory_size();
@@ -136,7 +136,9 @@ impl<'a> CatalogQuery<'a> {
         };
         block_on(rows, control)
     }
+}
 
+impl CatalogQuery<'_> {
     /// The plan, and its columns under PostgreSQL's names.
     async fn plan(&self, objects: Objects, parameters: &[ScalarValue]) -> Planned<(DataFrame, SchemaRef)> {
         let context = context(Arc::new(objects))?;
@@ -187,18 +189,13 @@ fn system_name(name: &ast::ObjectName) -> Option<Name> {
     }
 }
 
-fn reads_nothing(query: &Query) -> bool {
-    ast::visit_relations(&query.body, |_| ControlFlow::Break(())).is_continue()
-}
-
 fn calls_system_function(query: &Query) -> bool {
-    let call = ast::visit_expressions(&query.body, |expression| match expression {
-        ast::Expr::Function(call) if functions::is_function(&last_name(&call.name)) => ControlFlow::Break(()),
-        ast::Expr::Cast { data_type, .. } if is_object_type(data_type) => ControlFlow::Break(()),
-        ast::Expr::Identifier(name) if normalize(name) == "current_schema" => ControlFlow::Break(()),
-        _ => ControlFlow::Continue(()),
-    });
-    call.is_break()
+    contains_anywhere(&query.body, |part| match part {
+        ast::Expr::Function(call) => functions::is_function(&last_name(&call.name)),
+        ast::Expr::Cast { data_type, .. } => is_object_type(data_type),
+        ast::Expr::Identifier(name) => normalize(name) == "current_schema",
+        _ => false,
+    })
 }
 
 fn library_table((schema, name): &Name) -> Option<PgCatalogTable> {

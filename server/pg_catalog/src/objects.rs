@@ -3,16 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, Float64Array, Int32Array, ListBuilder, RecordBatch, StringArray, StringBuilder};
+use datafusion::arrow::array::{
+    Array, ArrayRef, BooleanArray, Float64Array, Int32Array, ListBuilder, RecordBatch, StringArray, StringBuilder,
+};
 use datafusion::arrow::util::display::array_value_to_string;
 use itertools::Itertools;
-use marginalia_inference::Snapshot;
+use marginalia_base::Result;
+use marginalia_database::{Asker, Role, Snapshot};
 use marginalia_dialect::{parse_query, quote_identifier};
 use marginalia_schema::{Column, Key, KeyKind, Table, View, show_value};
-use marginalia_base::Result;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{PostgresType, Role};
+use crate::PostgresType;
 
 /// With PostgreSQL's own numbers, where it has them.
 pub const NAMESPACES: [(i32, &str); 4] =
@@ -48,7 +50,7 @@ pub struct Objects {
 }
 
 impl Objects {
-    pub fn new(snapshot: &Snapshot, role: Role, settings: Vec<(String, String)>) -> Self {
+    pub fn new(Asker { snapshot, role, settings }: Asker) -> Self {
         let (catalog, mut relations) = (snapshot.catalog(), Vec::new());
         for table in catalog.tables.values().filter(|_| role == Role::Owner) {
             let models = catalog.models.iter().filter(|(_, model)| model.on.0 == table.name);
@@ -65,7 +67,7 @@ impl Objects {
             relations.extend([relation].into_iter().chain(keys));
         }
         let views = catalog.views.iter().filter(|(_, view)| role == Role::Owner || view.materialized.is_some());
-        relations.extend(views.map(|(name, view)| view_relation(snapshot, name, view, role)));
+        relations.extend(views.map(|(name, view)| view_relation(&snapshot, name, view, role)));
 
         // An OID comes from the name, so it is the same in every session and after a restart.
         let mut taken = BTreeSet::new();
@@ -120,7 +122,7 @@ impl Objects {
         let mut values = ListBuilder::new(StringBuilder::new());
         values.extend(all.iter().map(|it| {
             let values =
-                it.2.domain.iter().flat_map(|all| (0..all.len()).map(|at| array_value_to_string(all, at).ok()));
+                it.2.domain().into_iter().flat_map(|all| (0..all.len()).map(|at| array_value_to_string(all, at).ok()));
             it.2.is_uncertain().then_some(values)
         }));
         let identity = |column: &Column| column.identity.map_or("", |identity| if identity.always { "a" } else { "d" });
@@ -184,7 +186,7 @@ fn view_relation(snapshot: &Snapshot, name: &str, view: &View, role: Role) -> Re
 
 /// What tools show as the column's comment.
 pub fn description(column: &Column) -> Option<String> {
-    let Some(domain) = &column.domain else { return column.cluster.then(|| "UNCERTAIN CLUSTER".into()) };
+    let Some(domain) = column.domain() else { return column.is_cluster().then(|| "UNCERTAIN CLUSTER".into()) };
     let values = (0..domain.len().min(DESCRIBED_VALUES)).map(|index| show_value(domain, index)).join(", ");
     Some(format!("UNCERTAIN ({values}{})", if domain.len() > DESCRIBED_VALUES { ", ..." } else { "" }))
 }

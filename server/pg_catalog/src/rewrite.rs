@@ -4,10 +4,18 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::common::ScalarValue;
-use datafusion::sql::sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr, Ident, Join, JoinConstraint, JoinOperator, ObjectName, Select, SelectItem, SetExpr, TableAlias, TableFactor, Value, VisitMut, VisitorMut};
-use datafusion_pg_catalog::sql::rules::{AliasDuplicatedProjectionRewrite, CurrentUserVariableToSessionUserFunctionCall, FixArrayLiteral, ResolveUnqualifiedIdentifier, RewriteArrayAnyAllOperation, RewritePgCatalogOperator, SqlStatementRewriteRule, StripCallableQualifier, StripCollate};
-use marginalia_dialect::{normalize, parse_expression};
-use marginalia_dialect::tree::{contains, replace};
+use datafusion::sql::sqlparser::ast::{
+    self, Expr, FunctionArguments, GroupByExpr, Ident, Join, JoinConstraint, JoinOperator, ObjectName, Select,
+    SelectItem, SetExpr, TableAlias, TableFactor, Value, VisitMut, VisitorMut,
+};
+use datafusion_pg_catalog::sql::rules::{
+    AliasDuplicatedProjectionRewrite, CurrentUserVariableToSessionUserFunctionCall, FixArrayLiteral,
+    ResolveUnqualifiedIdentifier, RewriteArrayAnyAllOperation, RewritePgCatalogOperator, SqlStatementRewriteRule,
+    StripCallableQualifier, StripCollate,
+};
+use marginalia_dialect::normalize;
+use marginalia_dialect::tree::{UNNAMED, arguments, default_name, fill, last_name, parameter_number};
+use marginalia_dialect::walk::{contains, replace};
 
 pub struct Rewriter<'a> {
     /// A parameter that has no value here is NULL.
@@ -65,7 +73,7 @@ impl Rewriter<'_> {
     }
 
     fn has_no_rows(&self, query: &ast::Query) -> bool {
-        only_block(query).is_some_and(|select| self.finds_nothing(select))
+        only_select(query).is_some_and(|select| self.finds_nothing(select))
     }
 
     /// A subquery that looks one row up becomes a join, where DataFusion can plan it.
@@ -73,7 +81,7 @@ impl Rewriter<'_> {
         let [from] = &mut select.from[..] else { return };
         let replaced = replace(&mut select.projection, |expression| {
             if let Expr::Subquery(query) = expression
-                && let Some(lookup) = only_block(query)
+                && let Some(lookup) = only_select(query)
                 && lookup.selection.is_some()
                 && query.limit_clause.is_none()
                 && !self.is_one_group(lookup)
@@ -99,7 +107,7 @@ impl VisitorMut for Rewriter<'_> {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<()> {
-        if only_block(query).is_some_and(|select| self.finds_nothing(select) && is_explicit(select)) {
+        if only_select(query).is_some_and(|select| self.finds_nothing(select) && is_explicit(select)) {
             query.order_by = None;
         }
         ControlFlow::Continue(())
@@ -109,8 +117,7 @@ impl VisitorMut for Rewriter<'_> {
         if self.finds_nothing(select) && is_explicit(select) {
             for (index, item) in select.projection.iter_mut().enumerate() {
                 let name = column_name(item).filter(|name| name != UNNAMED).unwrap_or(format!("column {index}"));
-                *item =
-                    SelectItem::ExprWithAlias { expr: template("NULL::text", []), alias: Ident::with_quote('"', name) };
+                *item = SelectItem::ExprWithAlias { expr: fill("NULL::text", []), alias: Ident::with_quote('"', name) };
             }
             (select.from, select.having, select.distinct) = (Vec::new(), None, None);
             select.group_by = GroupByExpr::Expressions(Vec::new(), Vec::new());
@@ -132,19 +139,19 @@ impl VisitorMut for Rewriter<'_> {
             Expr::Exists { subquery, negated } if self.has_no_rows(subquery) => Expr::value(Value::Boolean(*negated)),
             Expr::Function(call) => match (last_name(&call.name).as_str(), &call.args, arguments(call).as_slice()) {
                 ("array", FunctionArguments::Subquery(query), _) if self.has_no_rows(query) => {
-                    template("CAST(ARRAY[] AS text[])", [])
+                    fill("CAST(ARRAY[] AS text[])", [])
                 }
                 ("generate_subscripts", _, [array, _]) => {
-                    template("unnest(generate_series(1, cardinality($1)::bigint))", [array])
+                    fill("unnest(generate_series(1, cardinality($1)::bigint))", [array])
                 }
                 ("_pg_expandarray", _, [array]) => {
-                    template("named_struct('x', unnest($1), 'n', generate_subscripts($1, 1))", [array])
+                    fill("named_struct('x', unnest($1), 'n', generate_subscripts($1, 1))", [array])
                 }
                 _ => return ControlFlow::Continue(()),
             },
             Expr::CompoundFieldAccess { root, access_chain } => match (&**root, &access_chain[..]) {
                 (Expr::Nested(record), [ast::AccessExpr::Dot(Expr::Identifier(field))]) => {
-                    template("get_field($1, $2)", [record, &Expr::value(Value::SingleQuotedString(normalize(field)))])
+                    fill("get_field($1, $2)", [record, &Expr::value(Value::SingleQuotedString(normalize(field)))])
                 }
                 _ => return ControlFlow::Continue(()),
             },
@@ -154,17 +161,17 @@ impl VisitorMut for Rewriter<'_> {
                 let Some(escape) = escape.filter(|&escape| escape != '\\') else { return ControlFlow::Continue(()) };
                 let (not, escape) = (if *negated { "NOT" } else { "" }, escape.escape_unicode());
                 let backslashed = format!(r"regexp_replace(replace($2, '\', '\\'), '{escape}(.)', '\${{1}}', 'g')");
-                template(&format!("$1 {not} LIKE {backslashed}"), [expr, pattern])
+                fill(&format!("$1 {not} LIKE {backslashed}"), [expr, pattern])
             }
             Expr::Cast { expr: operand, data_type, .. } => match (&**operand, type_name(data_type).as_str()) {
                 (Expr::Cast { expr: inner, data_type, .. }, "text") if is_object_type(data_type) => {
-                    template(&format!("{0}_name(to_{0}($1))", type_name(data_type)), [inner])
+                    fill(&format!("{0}_name(to_{0}($1))", type_name(data_type)), [inner])
                 }
-                (_, name) if is_object_type(data_type) => template(&format!("to_{name}($1)"), [operand]),
-                (_, "name" | "\"char\"") => template("CAST($1 AS text)", [operand]),
+                (_, name) if is_object_type(data_type) => fill(&format!("to_{name}($1)"), [operand]),
+                (_, "name" | "\"char\"") => fill("CAST($1 AS text)", [operand]),
                 _ => return ControlFlow::Continue(()),
             },
-            Expr::Value(value) => match parameter_number(&value.value) {
+            Expr::Value(_) => match parameter_number(expression) {
                 Some(number) => self.parameters.get(number - 1).map_or(Expr::value(Value::Null), literal),
                 None => return ControlFlow::Continue(()),
             },
@@ -173,8 +180,6 @@ impl VisitorMut for Rewriter<'_> {
         ControlFlow::Continue(())
     }
 }
-
-const UNNAMED: &str = "?column?";
 
 /// Gives the result's columns distinct names, as DataFusion requires, and returns PostgreSQL's names for them.
 /// It returns none if there is a `*`.
@@ -205,23 +210,14 @@ fn name_columns(body: &mut SetExpr, mut rename: impl FnMut(usize, &str) -> Optio
 }
 
 fn column_name(item: &SelectItem) -> Option<String> {
-    fn of(expression: &Expr) -> String {
-        match expression {
-            Expr::Identifier(name) => normalize(name),
-            Expr::CompoundIdentifier(names) => names.last().map(normalize).unwrap_or_default(),
-            Expr::Function(call) => last_name(&call.name),
-            Expr::Cast { expr, .. } | Expr::Nested(expr) => of(expr),
-            _ => UNNAMED.to_owned(),
-        }
-    }
     match item {
-        SelectItem::UnnamedExpr(expression) => Some(of(expression)),
+        SelectItem::UnnamedExpr(expression) => Some(default_name(expression)),
         SelectItem::ExprWithAlias { alias, .. } => Some(normalize(alias)),
         _ => None,
     }
 }
 
-fn only_block(query: &ast::Query) -> Option<&Select> {
+fn only_select(query: &ast::Query) -> Option<&Select> {
     query.body.as_select().filter(|_| query.with.is_none())
 }
 
@@ -239,38 +235,6 @@ pub fn is_object_type(data_type: &ast::DataType) -> bool {
 
 fn type_name(data_type: &ast::DataType) -> String {
     data_type.to_string().to_lowercase().trim_start_matches("pg_catalog.").to_owned()
-}
-
-pub fn last_name(name: &ObjectName) -> String {
-    name.0.last().and_then(|part| part.as_ident()).map(normalize).unwrap_or_default()
-}
-
-pub fn parameter_number(value: &Value) -> Option<usize> {
-    let Value::Placeholder(name) = value else { return None };
-    name.strip_prefix('$')?.parse::<u16>().ok().filter(|&number| number > 0).map(usize::from)
-}
-
-fn arguments(call: &ast::Function) -> Vec<&Expr> {
-    let FunctionArguments::List(list) = &call.args else { return Vec::new() };
-    let plain = list.args.iter().filter_map(|argument| match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(expression)) => Some(expression),
-        _ => None,
-    });
-    plain.collect()
-}
-
-/// The expression `sql`, with the operands in place of `$1` and so on.
-fn template<const N: usize>(sql: &str, operands: [&Expr; N]) -> Expr {
-    let mut expression = parse_expression(sql).expect("a valid template");
-    let _ = ast::visit_expressions_mut(&mut expression, |part| {
-        if let Expr::Value(value) = part
-            && let Some(number) = parameter_number(&value.value)
-        {
-            *part = operands[number - 1].clone();
-        }
-        ControlFlow::<()>::Continue(())
-    });
-    expression
 }
 
 fn literal(value: &ScalarValue) -> Expr {

@@ -3,7 +3,7 @@
 //! The corpus is invented, and its labels were written by a language model. In `labelled.txt` a line is a sentence, an
 //! empty line ends a document, and a name is written `Miriam_Okafor/PER`. `unlabelled.txt` is plain prose.
 
-use marginalia_base::{Format, Control, Result};
+use marginalia_base::{Control, Format, Result};
 use marginalia_database::{Database, Load, Options, Role};
 
 use crate::serve::{ServeOptions, serve};

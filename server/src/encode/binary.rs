@@ -1,10 +1,13 @@
 //! Values in PostgreSQL's binary format.
 
 use arrow::array::{Array, ArrowPrimitiveType, AsArray};
-use arrow::datatypes::{DataType, Date32Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType};
+use arrow::datatypes::{
+    DataType, Date32Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNanoType,
+    Time64MicrosecondType, TimestampMicrosecondType,
+};
 use bytes::BufMut;
-use marginalia_pg_catalog::PostgresType;
 use marginalia_base::Result;
+use marginalia_pg_catalog::PostgresType;
 
 use super::{Column, Writer, items, text};
 

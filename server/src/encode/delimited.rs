@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use arrow::datatypes::Schema;
-use marginalia_base::{Result, CopyOptions};
+use marginalia_base::{CopyOptions, Result};
 
 use super::{Column, Form, quote_from, text, wire_arrays};
 

@@ -9,8 +9,8 @@ pub mod text;
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{CastOptions, cast_with_options};
-use marginalia_pg_catalog::wire_type;
 use marginalia_base::Result;
+use marginalia_pg_catalog::wire_type;
 
 /// Appends the value in a row, which is not NULL.
 pub type Writer<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + 'a>;

@@ -3,7 +3,9 @@
 use std::io::Write;
 
 use arrow::array::{Array, ArrowPrimitiveType, AsArray};
-use arrow::datatypes::{DataType, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
+use arrow::datatypes::{
+    DataType, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
+};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use marginalia_base::Result;
 

@@ -10,8 +10,8 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use marginalia_database::Role;
 use marginalia_base::{Code, Result};
+use marginalia_database::Role;
 
 use super::error::Refusal;
 use crate::access::{Passwords, role_of};

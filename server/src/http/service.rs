@@ -7,15 +7,15 @@ use axum::extract::State;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
-use marginalia_database::Role;
 use marginalia_base::{Code, Error};
+use marginalia_database::Role;
 use serde_json::json;
 use tokio_util::io::ReaderStream;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 
 use super::error::{ErrorBody, Refusal};
-use super::progress::{Watched, self};
+use super::progress::{self, Watched};
 use super::{sql, tables, views};
 use crate::app::{App, blocking};
 

@@ -16,8 +16,8 @@ use axum::http::{HeaderMap, StatusCode, Version};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
-use marginalia_database::{Answer, Role};
 use marginalia_base::{Code, Result};
+use marginalia_database::{Answer, Role};
 use serde::Deserialize;
 use utoipa::IntoParams;
 

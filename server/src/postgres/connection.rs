@@ -6,8 +6,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use marginalia_database::{Output, Role, Sampling, Session, Status};
 use marginalia_base::{Code, Control, Error, Progress, Result};
+use marginalia_database::{Output, Role, Sampling, Session, Status};
 use parking_lot::Mutex;
 use pgwire::messages::PgWireFrontendMessage as Frontend;
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};

@@ -1,8 +1,8 @@
 //! `COPY ... FROM STDIN` and `COPY ... TO STDOUT`.
 
 use arrow::datatypes::SchemaRef;
-use marginalia_database::{Load, Rows};
 use marginalia_base::{Code, CopyOptions};
+use marginalia_database::{Load, Rows};
 use pgwire::messages::PgWireFrontendMessage as Frontend;
 use pgwire::messages::copy::{CopyDone, CopyInResponse, CopyOutResponse, MESSAGE_TYPE_BYTE_COPY_DATA};
 

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema, SchemaRef};
-use marginalia_database::{Output, ScalarValue, Session, Statement};
-use marginalia_pg_catalog::PostgresType;
-use marginalia_dialect as dialect;
 use marginalia_base::{Code, Error, Result};
+use marginalia_database::{Output, ScalarValue, Session, Statement};
+use marginalia_dialect as dialect;
+use marginalia_pg_catalog::PostgresType;
 use pgwire::messages::data::ParameterDescription;
-use pgwire::messages::extendedquery::{Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete, PortalSuspended, TARGET_TYPE_BYTE_STATEMENT};
+use pgwire::messages::extendedquery::{
+    Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete, PortalSuspended,
+    TARGET_TYPE_BYTE_STATEMENT,
+};
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
 
 use super::connection::Connection;

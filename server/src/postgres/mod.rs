@@ -17,8 +17,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use marginalia_database::Role;
 use marginalia_base::{Code, Control, Error, Result};
+use marginalia_database::Role;
 use parking_lot::Mutex;
 use pgwire::api::auth::sasl::scram::ScramAuth;
 use pgwire::api::{PidSecretKeyGenerator, RandomPidSecretKeyGenerator};

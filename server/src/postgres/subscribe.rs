@@ -11,9 +11,9 @@ use arrow::array::{ArrayRef, BooleanArray, Int32Array, Int64Array, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
-use marginalia_dialect::quote_identifier;
+use marginalia_base::{Code, CopyOptions, Result};
 use marginalia_database::{Rows, Session};
-use marginalia_base::{CopyOptions, Code, Result};
+use marginalia_dialect::quote_identifier;
 
 use super::Outcome;
 use super::connection::Connection;

@@ -2,7 +2,9 @@
 
 use itertools::Itertools;
 use marginalia_base::Code;
-use marginalia_dialect::{self as dialect, Action, Definition, Insert, InsertSource, Statement, TrainingSubject, parse, parse_query};
+use marginalia_dialect::{
+    self as dialect, Action, Definition, Insert, InsertSource, Statement, TrainingSubject, parse, parse_query,
+};
 use marginalia_tests::Client;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
@@ -69,7 +71,7 @@ fn training_and_models_parse() {
     let Definition::Train { subject: TrainingSubject::Columns(targets), options } = definition(sql) else { panic!() };
     let shapes = targets.iter().map(|it| (it.table.as_str(), it.assignments.len(), it.condition.is_some()));
     assert_eq!(shapes.collect_vec(), [("citation", 2, true), ("word", 1, false)]);
-    assert_eq!(options, [("rate".into(), "-0.5".into()), ("fast".into(), "true".into())]);
+    assert_eq!(options.0, [("rate".into(), "-0.5".into()), ("fast".into(), "true".into())]);
 
     let sql = "CREATE MODEL m ON citation (paper), word (field) USING citations WITH (joint = 'semi')";
     let Definition::CreateModel(model) = definition(sql) else { panic!() };

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use marginalia_base::{Format, Code, Control};
+use marginalia_base::{Code, Control, Format};
 use marginalia_database::{Load, Loaded, Output, Role};
 use marginalia_tests::Client;
 

@@ -6,7 +6,6 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock, mpsc};
 
 use candle_core::{Device, Tensor};
-use marginalia_models::Models;
 use marginalia_base::{Code, Control, Event};
 use marginalia_database::{Database, Options, Role};
 use marginalia_tests::Client;
@@ -73,8 +72,8 @@ fn write_model(folder: &Path) {
 pub fn with_sentences(sentences: &[&str]) -> (TempDir, Client) {
     let folder = tempfile::tempdir().unwrap();
     write_model(&folder.path().join("models/tiny"));
-    let models = Arc::new(Models::new(Some(folder.path().join("models"))));
-    let database = Database::in_memory_with(Options { models: Some(models), ..Options::default() });
+    let models = marginalia_models::library(Some(folder.path().join("models")));
+    let database = Database::in_memory_with(Options { models, ..Options::default() });
     let mut client = Client::new(&database, Role::Owner);
     client.run("CREATE TABLE token (tok_id BIGINT PRIMARY KEY, doc_id BIGINT, sent_id BIGINT, string TEXT)");
     for (number, sentence) in sentences.iter().enumerate() {

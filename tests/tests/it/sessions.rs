@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use arrow::datatypes::DataType::{Float64, Int32, Int64, Utf8View};
-use marginalia_base::{Format, Code, Control};
+use marginalia_base::{Code, Control, Format};
 use marginalia_database::{Database, Load, Options, Role, ScalarValue, Status};
 use marginalia_tests::Client;
 

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use marginalia_schema::DATA_FILE;
 use marginalia_base::{Code, Control, Result};
 use marginalia_database::{Database, Options, Role};
+use marginalia_schema::DATA_FILE;
 use marginalia_tests::Client;
 
 /// `data/format-1.redb.gz` holds what this made under format version 1.

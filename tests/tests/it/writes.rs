@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use marginalia_schema::{SEGMENT_ROWS, Table};
 use marginalia_base::Code;
 use marginalia_database::{Database, Options, Role};
+use marginalia_schema::{SEGMENT_ROWS, Table};
 use marginalia_tests::Client;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;

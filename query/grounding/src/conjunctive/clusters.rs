@@ -1,42 +1,13 @@
 //! The two uses of a cluster column that make a conjunctive factor. Each becomes a variable with a small domain, and
 //! goes by the column's name from there on. Any other use is left to a residue.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{ArrayRef, BooleanArray, Int64Array};
 use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Aggregate, BinaryExpr, Expr, Operator, lit, placeholder};
 
-use super::Conjunctive;
-use crate::ColumnId;
-use crate::blocks::Blocks;
+use super::query::{Aspect, Conjunctive, Reading};
 use crate::cells::Cells;
-
-#[derive(Clone)]
-pub struct Reading {
-    pub column: Column,
-    pub blocks: Arc<Blocks>,
-    pub aspect: Aspect,
-}
-
-#[derive(Clone, PartialEq)]
-pub enum Aspect {
-    /// Whether the row is with that of this column's leaf.
-    With(Column),
-    /// How many rows of its cluster agree with it on these expressions.
-    Size(Vec<Expr>),
-}
-
-impl Reading {
-    pub fn domain(&self) -> ArrayRef {
-        let largest = self.blocks.rows.iter().map(Vec::len).max().unwrap_or(1);
-        match self.aspect {
-            Aspect::With(_) => Arc::new(BooleanArray::from(vec![false, true])),
-            Aspect::Size(_) => Arc::new(Int64Array::from_iter_values(1..=largest as i64)),
-        }
-    }
-}
+use crate::column::ColumnId;
 
 impl Conjunctive {
     fn cluster(&self, column: &Column) -> Option<ColumnId> {

@@ -8,35 +8,18 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder};
 use itertools::Itertools;
+use marginalia_base::Result;
 use marginalia_planner::tables::{Stored, is_uncertain, provider};
 use marginalia_planner::{from_datafusion, project, same};
-use marginalia_base::Result;
 
-use super::clusters::{Aspect, Reading};
+use super::query::{Aspect, Conjunctive, Leaf};
 use super::split::Split;
 use crate::cells::Cells;
-use crate::slices::Restriction;
+use crate::region::Restriction;
 
 /// Past these, a factor is grounded as a residue, whose size follows its rows and not all the combinations of values.
 const MOST_BRANCHES: usize = 256;
 const LARGEST_TABLE: usize = 1 << 22;
-
-#[derive(Clone, Default)]
-pub struct Conjunctive {
-    pub leaves: Vec<Leaf>,
-    pub conditions: Vec<Expr>,
-    pub outputs: Vec<Expr>,
-    /// What it reads of cluster columns. At most one is left once it is whole.
-    pub readings: Vec<Reading>,
-}
-
-/// A stored table, or any plan of certain columns. Its name qualifies its columns.
-#[derive(Clone)]
-pub struct Leaf {
-    pub name: String,
-    pub plan: LogicalPlan,
-    pub stored: Option<Arc<Stored>>,
-}
 
 /// The queries whose union the plan is. `None` if it aggregates or negates anything uncertain.
 pub fn flatten(plan: &LogicalPlan, restriction: &Restriction, cells: &Cells) -> Result<Option<Vec<Conjunctive>>> {
@@ -164,15 +147,4 @@ fn inline(expression: &Expr, input: &DFSchema, columns: &[Expr]) -> Planned<Expr
         other => Ok(Transformed::no(other)),
     });
     inlined.data()
-}
-
-/// The expression with some of its columns replaced.
-pub fn substitute(expression: &Expr, replacement: impl Fn(&Column) -> Option<Column>) -> Expr {
-    let replace = |part: Expr| {
-        Ok(part
-            .try_as_col()
-            .and_then(&replacement)
-            .map_or(Transformed::no(part), |column| Transformed::yes(column.into())))
-    };
-    expression.clone().transform_up(replace).data().expect("the rewriter does not fail")
 }

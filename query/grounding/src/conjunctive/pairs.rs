@@ -10,14 +10,13 @@ use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::UInt32Type;
 use datafusion::common::Column;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
-use marginalia_base::Result;
 use marginalia_algebra::{RowIndex, fingerprints};
+use marginalia_base::Result;
 
-use super::clusters::{Aspect, Reading};
-use super::flatten::substitute;
+use super::query::{Aspect, Reading, substitute};
+use super::skeleton::{Skeleton, for_each_table};
 use super::split::Split;
-use super::{Skeleton, for_each_table};
-use crate::Grounder;
+use crate::grounder::Grounder;
 use crate::terms::Terms;
 
 /// The pattern, written over the first of its two leaves.
@@ -70,7 +69,7 @@ impl Members {
     /// Each group that can weigh anything: its cells in order, and its signature.
     pub fn groups(&self, number: impl Fn(u32) -> u32) -> Result<Vec<(Vec<u32>, u32)>> {
         let (mut groups, mut cells) = (RowIndex::default(), Vec::new());
-        for (columns, signatures) in &self.skeleton.blocks {
+        for (columns, signatures) in &self.skeleton.parts {
             let keys = fingerprints(&columns[1..], signatures.len())?;
             let rows = keys.into_iter().zip(columns[0].as_primitive::<UInt32Type>().values()).zip(signatures);
             cells.extend(rows.map(|((key, &row), &signature)| (groups.insert(key).0 as u32, number(row), signature)));

@@ -11,14 +11,14 @@ use datafusion::datasource::provider_as_source;
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, LogicalPlanBuilder, Operator, lit};
 use itertools::Itertools;
+use marginalia_base::Result;
 use marginalia_planner::tables::{Stored, StoredColumn};
 use marginalia_planner::{from_datafusion, project};
 use marginalia_schema::Catalog;
-use marginalia_base::Result;
 
-use super::clusters::{Aspect, Reading};
-use super::flatten::{Conjunctive, Leaf, substitute};
-use crate::{ColumnId, Grounder};
+use super::query::{Aspect, Conjunctive, Reading, substitute};
+use crate::column::ColumnId;
+use crate::grounder::Grounder;
 
 /// An uncertain column of one leaf.
 #[derive(Clone)]
@@ -197,17 +197,6 @@ impl<'a> Split<'a> {
             }
         }
         grounder.within_limit(pairs)
-    }
-}
-
-impl Conjunctive {
-    pub(super) fn leaf_of(&self, column: &Column) -> usize {
-        let is_its = |leaf: &Leaf| column.relation.as_ref().is_some_and(|relation| relation.table() == leaf.name);
-        self.leaves.iter().position(is_its).expect("every column is a leaf's")
-    }
-
-    pub fn leaves_of(&self, expression: &Expr) -> BTreeSet<usize> {
-        expression.column_refs().into_iter().map(|column| self.leaf_of(column)).collect()
     }
 }
 

@@ -1,6 +1,8 @@
 //! Grounding a factor of any shape. Its plan runs on the operators that answer queries, with every value of every cell
 //! present under a formula; the result is each weight, and a formula for how often it counts.
 
+mod arithmetic;
+mod compiler;
 mod lineage;
 mod reachable;
 
@@ -9,18 +11,20 @@ use std::sync::Arc;
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::Float64Type;
 use datafusion::logical_expr::LogicalPlan;
+use marginalia_algebra::{Chunk, Context, Keys, Leaves, Multiplicity, Stream, evaluate};
+use marginalia_base::Result;
 use marginalia_planner::tables::RowSet;
 use marginalia_planner::{Bound, Input, Leaf, Scan};
 use marginalia_sampler::Circuit;
-use marginalia_base::Result;
 use marginalia_schema::SEGMENT_ROWS;
-use marginalia_algebra::{Chunk, Context, Keys, Leaves, Multiplicity, Stream, evaluate};
 
-pub use self::lineage::{Compiler, Lineage};
+pub use self::compiler::Compiler;
+pub use self::lineage::Lineage;
 use crate::cells::Cells;
-use crate::slices::Restriction;
+use crate::column::ColumnId;
+use crate::grounder::Grounder;
+use crate::region::Restriction;
 use crate::terms::Terms;
-use crate::{ColumnId, Grounder};
 
 /// A row under a formula takes about ten times the memory of a term.
 pub const ROW_COST: usize = 10;

@@ -3,13 +3,13 @@
 use datafusion::common::Column;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use marginalia_planner::tables::{Stored, provider, stored_scans};
 use marginalia_base::{Code, Result};
+use marginalia_planner::tables::{Stored, provider, stored_scans};
 
-use crate::model::Planned;
+use crate::planned::PlannedFactor;
 
 /// Refuses any factor that reads a column, other than a key, from which the one column of `target` takes its value.
-pub fn refuse(target: &LogicalPlan, factors: &[&Planned]) -> Result<()> {
+pub fn refuse(target: &LogicalPlan, factors: &[&PlannedFactor]) -> Result<()> {
     let mut sources = Vec::new();
     trace(target, 0, &mut sources);
     for factor in factors {

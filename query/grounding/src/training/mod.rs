@@ -1,6 +1,7 @@
 //! The graph that `TRAIN` fits: the learned factors that read its columns as features, and all others as they are.
 
 mod family;
+mod features;
 mod leaks;
 mod tables;
 
@@ -10,19 +11,24 @@ use std::sync::Arc;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
+use marginalia_base::{Code, Error, Progress, Result};
 use marginalia_dialect::Query;
 use marginalia_planner::{Parameters, Planner};
 use marginalia_sampler::Failure;
 use marginalia_sampler::learn::Problem;
 use marginalia_schema::{Catalog, Factor, FactorKind};
-use marginalia_base::{Code, Error, Progress, Result};
 
 use self::family::Family;
+use crate::blocks::refuse_unlinked;
 use crate::cells::Cells;
+use crate::column::{ColumnId, describe_cells};
 use crate::conjunctive::connected;
-use crate::model::Planned;
+use crate::factors::Factors;
+use crate::grounder::Grounder;
+use crate::planned::{PlannedFactor, blamed};
+use crate::plans::factor_query;
+use crate::region::Region;
 use crate::terms::{self, describe_factors};
-use crate::{ColumnId, Grounder, Model, Region, describe_cells, factor_query, refuse_unlinked};
 
 /// A column to train, and a query whose one column is its true value.
 pub struct Target {
@@ -52,13 +58,14 @@ impl<'a> Training<'a> {
         let Grounder { executor, catalog, control, .. } = grounder;
         let plan = |(name, factor): (&String, &Arc<Factor>)| {
             let plan = factor_query(&Planner::new(executor, catalog, Parameters::Values(&[])), factor);
-            let plan = plan.and_then(|plan| executor.optimize(plan)).map_err(|error| Planned::blamed(name, error))?;
-            Ok(Planned { name: name.clone(), plan, untrained: false })
+            let plan = plan.and_then(|plan| executor.optimize(plan)).map_err(|error| blamed(name, error))?;
+            Ok(PlannedFactor { name: name.clone(), plan, untrained: false })
         };
-        let factors: Vec<Planned> = catalog.factors.iter().map(plan).collect::<Result<_>>()?;
+        let factors: Vec<PlannedFactor> = catalog.factors.iter().map(plan).collect::<Result<_>>()?;
         let columns: BTreeSet<ColumnId> = targets.iter().map(|target| target.column).collect();
         let direct = factors.iter().filter(|factor| !factor.columns().is_disjoint(&columns)).collect_vec();
-        let is_learned = |factor: &&Planned| matches!(catalog.factors[&factor.name].kind, FactorKind::Learned { .. });
+        let is_learned =
+            |factor: &&PlannedFactor| matches!(catalog.factors[&factor.name].kind, FactorKind::Learned { .. });
         let learned = direct.iter().copied().filter(is_learned).collect_vec();
         if learned.is_empty() {
             let error = Code::OBJECT_NOT_IN_PREREQUISITE_STATE
@@ -70,10 +77,10 @@ impl<'a> Training<'a> {
             leaks::refuse(&planner.answer(&target.query.body)?.0, &direct)?;
         }
 
-        let linked = connected(columns.clone(), &factors.iter().map(Planned::columns).collect_vec());
+        let linked = connected(columns.clone(), &factors.iter().map(PlannedFactor::columns).collect_vec());
         for (id, table, column) in ColumnId::all(catalog).filter(|(id, ..)| linked.contains(id)) {
             refuse_unlinked(catalog, table, column)?;
-            if table.columns[column].cluster && !columns.contains(&id) {
+            if table.columns[column].is_cluster() && !columns.contains(&id) {
                 let (table, column) = (&table.name, &table.columns[column].name);
                 let message =
                     format!("factors tie the columns to {table}.{column}, whose true clusters are needed too");
@@ -85,8 +92,8 @@ impl<'a> Training<'a> {
         let cells = Cells::new(&grounder, &Region::everything())?;
         let truth = Cells::new(&Grounder { catalog: labelled, ..grounder }, &Region::everything())?;
         let (mut sizes, mut values) = (vec![1; cells.len()], vec![None; cells.len()]);
-        for (cell, run) in cells.free() {
-            (sizes[cell as usize], values[cell as usize]) = (run.size.max(1), truth.evidence(cell));
+        for (cell, range) in cells.free() {
+            (sizes[cell as usize], values[cell as usize]) = (range.kind.size().max(1), truth.evidence(cell));
         }
         for (column, blocks) in &truth.clusters {
             let alone = blocks.rows.iter().flatten().map(|&row| [row, row]);
@@ -97,7 +104,7 @@ impl<'a> Training<'a> {
         }
         let mut training =
             Training { problem: Problem::new(sizes, values), catalog, cells, families: Vec::new(), given: Vec::new() };
-        let is_given = |factor: &&Planned| {
+        let is_given = |factor: &&PlannedFactor| {
             !factor.columns().is_disjoint(&linked) && !learned.iter().any(|own| own.name == factor.name)
         };
         let given =
@@ -108,15 +115,15 @@ impl<'a> Training<'a> {
         for (done, factor) in learned.iter().enumerate() {
             control.progress(Progress { task: "finding features", done: done as u64, total: learned.len() as u64 });
             let family = Family::ground(factor, &grounder, &training.cells, &mut training.problem);
-            training.families.push(family.map_err(|error| Planned::blamed(&factor.name, error))?);
+            training.families.push(family.map_err(|error| blamed(&factor.name, error))?);
         }
         Ok(training)
     }
 
     fn add_given(&mut self, grounder: Grounder) -> Result<()> {
-        let model = Model::new(grounder, None)?;
-        let grounded = model.terms(&Region::everything(), &self.cells)?;
-        let all = grounded.blocks.iter().flat_map(|block| terms::read(block, &grounded.potentials));
+        let factors = Factors::new(grounder, None)?;
+        let grounded = factors.terms(&Region::everything(), &self.cells)?;
+        let all = grounded.pages.iter().flat_map(|page| terms::read(page, &grounded.potentials));
         let all = all.map(|(number, cells)| (&grounded.potentials[number as usize], cells));
         for (name, terms) in &all.chunk_by(|(potential, _)| &potential.factor) {
             self.problem.add_given(terms.map(|(potential, cells)| potential.applied(cells)));

@@ -7,13 +7,13 @@ use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::UInt32Type;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
-use marginalia_sampler::learn::Features;
-use marginalia_base::Result;
 use marginalia_algebra::take_columns;
+use marginalia_base::Result;
+use marginalia_sampler::learn::Features;
 
 use super::family::{Family, Keys};
-use crate::Grounder;
 use crate::conjunctive::{Conjunctive, Skeleton, Split};
+use crate::grounder::Grounder;
 
 /// A row of a tail.
 #[derive(Clone, Copy)]

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringViewArray};
-use datafusion::arrow::datatypes::SchemaRef;
-use marginalia_grounding::describe_cells;
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use marginalia_base::{BATCH_WORLDS, Result};
-use marginalia_sampler::{Diagnosis, Method};
-use marginalia_worlds::Source;
+use marginalia_grounding::describe_cells;
+use marginalia_planner::{Call, Relation, TableFunction};
+use marginalia_sampler::Diagnosis;
+use marginalia_worlds::HardComponent;
 
-use crate::statement::Statement;
+use super::recipe::{computed, field};
+use crate::context::QueryContext;
 
 const MOST_COMPONENTS: usize = 1000;
 
@@ -22,12 +24,24 @@ struct Row {
     converged: Option<bool>,
 }
 
-pub fn diagnostics(statement: &Statement, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
-    let (snapshot, graph) = (statement.snapshot, statement.graph()?);
+pub const FUNCTION: TableFunction = TableFunction { name: "diagnostics", usage: "diagnostics()", named: &[], plan };
+
+fn plan(call: &Call) -> Result<Relation> {
+    call.expect_count(&[0])?;
+    call.read_everything();
+    let (text, integer) = (&DataType::Utf8View, &DataType::Int64);
+    let mut fields = vec![field("kind", text), field("name", text), field("cells", integer), field("method", text)];
+    fields.extend([field("chains", integer), field("thinning", integer), field("worlds", integer)]);
+    fields.extend([field("effective_worlds", &DataType::Float64), field("converged", &DataType::Boolean)]);
+    computed(call, fields, |query, _, schema| diagnostics(query, schema))
+}
+
+fn diagnostics(query: &QueryContext, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+    let worlds = query.worlds()?;
     let mut rows = Vec::new();
-    for (name, goal) in snapshot.catalog().views.iter().filter_map(|(name, view)| Some((name, view.materialized?))) {
-        let read = snapshot.view_precision(name);
-        let precision = read.flatten();
+    for (name, goal) in worlds.catalog().views.iter().filter_map(|(name, view)| Some((name, view.materialized?))) {
+        let read = query.views.best(name);
+        let precision = read.as_ref().and_then(|read| read.precision);
         let effective_worlds =
             precision.filter(|precision| precision.tolerance > 0.0).map(|precision| 0.25 / precision.tolerance.powi(2));
         let converged = Some(read.is_some() && precision.is_none_or(|precision| precision.tolerance <= goal));
@@ -40,18 +54,13 @@ pub fn diagnostics(statement: &Statement, schema: &SchemaRef) -> Result<Vec<Reco
         });
     }
 
-    let source = Source { seed: statement.settings.seed, options: statement.settings.sampler };
-    let mut hard = Vec::new();
-    for (shard, draws) in graph.shards.iter().filter_map(|shard| Some((shard, shard.complete(source, 0)?))) {
-        let diagnoses = shard.components.iter().zip(draws.drawn.iter().map(|drawn| drawn.diagnosis));
-        hard.extend(diagnoses.filter(|(_, diagnosis)| diagnosis.method != Method::Exact));
-    }
-    hard.sort_by_key(|(component, diagnosis)| {
-        (diagnosis.agree, diagnosis.effective_worlds as u32, std::cmp::Reverse((diagnosis.thinning, component.len())))
+    let mut hard = worlds.hard_components(query.settings.source(), query.control())?;
+    hard.sort_by_key(|HardComponent { cells, diagnosis, .. }| {
+        (diagnosis.agree, diagnosis.effective_worlds as u32, std::cmp::Reverse((diagnosis.thinning, *cells)))
     });
-    rows.extend(hard.into_iter().take(MOST_COMPONENTS).map(|(component, diagnosis)| Row {
-        name: describe_cells(&graph.catalog, component.cells().take(1)),
-        component: Some((component.len(), diagnosis)),
+    rows.extend(hard.into_iter().take(MOST_COMPONENTS).map(|HardComponent { first_cell, cells, diagnosis }| Row {
+        name: describe_cells(worlds.catalog(), [first_cell]),
+        component: Some((cells, diagnosis)),
         worlds: Some(BATCH_WORLDS as u64),
         effective_worlds: Some(diagnosis.effective_worlds.into()),
         converged: Some(diagnosis.agree),

@@ -3,21 +3,36 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Float64Array, RecordBatch, UInt32Array};
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::logical_expr::Expr;
+use marginalia_base::Result;
 use marginalia_grounding::ColumnId;
 use marginalia_planner::tables::{RowSet, Stored};
-use marginalia_base::Result;
+use marginalia_planner::{Call, Relation, TableFunction};
 use marginalia_schema::SEGMENT_ROWS;
+use marginalia_worlds::{Batch, Occurrence, Quality};
 use rayon::prelude::*;
-use marginalia_worlds::{Batch, Quality};
 
-use super::selected;
+use super::recipe::{computed, field, selected};
+use crate::context::QueryContext;
 use crate::convergence::{Estimator, converge};
-use crate::statement::Statement;
 
-pub fn marginals(
-    statement: &Statement,
+pub const FUNCTION: TableFunction =
+    TableFunction { name: "marginals", usage: "marginals('table', 'column')", named: &[], plan };
+
+fn plan(call: &Call) -> Result<Relation> {
+    call.expect_count(&[2])?;
+    let stored = call.table(0)?;
+    let column = call.uncertain_column(&stored, 1)?;
+    let (value, float) = (stored.field(column).data_type(), &DataType::Float64);
+    let mut fields: Vec<_> = stored.table.primary_key.iter().map(|&key| stored.field(key).clone()).collect();
+    fields.extend([field("best", value), field("probability", float), field("runner_up", value)]);
+    fields.extend([field("entropy", float), field("observed", value)]);
+    computed(call, fields, move |query, filters, schema| marginals(query, &stored, column, filters, schema))
+}
+
+fn marginals(
+    query: &QueryContext,
     stored: &Stored,
     column: usize,
     filters: &[Expr],
@@ -25,9 +40,9 @@ pub fn marginals(
 ) -> Result<Vec<RecordBatch>> {
     let table = &stored.table;
     let rows = selected(stored, filters, |key| table.primary_key.contains(&key))?;
-    let mut counter = Counter { column: ColumnId::new(table, column), rows: rows.clone(), shards: Vec::new() };
-    let worlds = converge(statement, &vec![(counter.column, rows.clone())], &mut counter)?.worlds as f64;
-    let summaries = counter.shards.into_par_iter().flat_map_iter(|counts| {
+    let mut counter = Counter { column: ColumnId::new(table, column), rows: rows.clone(), parts: Vec::new() };
+    let worlds = converge(query, &vec![(counter.column, rows.clone())], &mut counter)?.worlds as f64;
+    let summaries = counter.parts.into_par_iter().flat_map_iter(|counts| {
         counts.chunk_by(|a, b| a.row == b.row).map(|cell| Summary::new(cell, worlds)).collect::<Vec<_>>()
     });
     let mut summaries: Vec<Summary> = summaries.collect();
@@ -82,21 +97,19 @@ struct Counter {
     column: ColumnId,
     rows: Arc<RowSet>,
     /// In the order of row and value.
-    shards: Vec<Vec<Count>>,
+    parts: Vec<Vec<Count>>,
 }
 
 impl Estimator for Counter {
     fn add(&mut self, batch: Batch) -> Result<()> {
-        self.shards.resize(batch.parts.len(), Vec::new());
-        self.shards.par_iter_mut().zip(&batch.parts).for_each(|(counts, (_, draws))| {
-            for (value, postings) in (0..).zip(draws.postings(self.column)) {
-                let rows = postings.rows.iter().enumerate().filter(|(_, row)| self.rows.contains(**row));
-                counts.extend(rows.map(|(at, &row)| Count {
-                    row,
-                    value: postings.value(at, value),
-                    worlds: postings.worlds.get(at).support().count(),
-                }));
-            }
+        self.parts.resize(batch.part_count(), Vec::new());
+        self.parts.par_iter_mut().enumerate().for_each(|(part, counts)| {
+            let read = batch.occurrences(part, self.column).filter(|occurrence| self.rows.contains(occurrence.row));
+            counts.extend(read.map(|Occurrence { row, value, worlds }| Count {
+                row,
+                value,
+                worlds: worlds.support().count(),
+            }));
             counts.sort_by_key(|count| (count.row, count.value));
             counts.dedup_by(|next, count| {
                 let is_same = (next.row, next.value) == (count.row, count.value);

@@ -3,23 +3,12 @@
 mod diagnostics;
 mod marginals;
 mod one_world;
+mod recipe;
 mod why;
 
-use std::sync::Arc;
+use marginalia_planner::TableFunction;
 
-use datafusion::logical_expr::Expr;
-use marginalia_planner::tables::{RowSet, Stored};
-use marginalia_base::Result;
+pub use self::recipe::compute;
 
-pub use self::diagnostics::diagnostics;
-pub use self::marginals::marginals;
-pub use self::one_world::{current_world, likeliest_world};
-pub use self::why::why;
-
-/// The rows that pass those of the filters that read only the `passed` columns of the table.
-fn selected(stored: &Stored, filters: &[Expr], passed: impl Fn(usize) -> bool) -> Result<Arc<RowSet>> {
-    let applies = |filter: &&Expr| {
-        filter.column_refs().iter().all(|column| stored.table.position(&column.name).is_ok_and(&passed))
-    };
-    Ok(Arc::new(stored.select(&filters.iter().filter(applies).cloned().collect::<Vec<_>>())?))
-}
+pub const ALL: [TableFunction; 5] =
+    [diagnostics::FUNCTION, marginals::FUNCTION, one_world::CURRENT, one_world::LIKELIEST, why::FUNCTION];

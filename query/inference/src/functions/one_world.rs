@@ -6,72 +6,65 @@ use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::filter;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::Expr;
+use itertools::Itertools;
+use marginalia_base::Result;
 use marginalia_grounding::ColumnId;
 use marginalia_planner::tables::Stored;
-use marginalia_base::Result;
+use marginalia_planner::{Call, Relation, TableFunction};
 use marginalia_schema::SEGMENT_ROWS;
-use rayon::prelude::*;
-use marginalia_worlds::{Reads, Sampler};
+use marginalia_worlds::Reads;
 
-use super::selected;
-use crate::statement::Statement;
+use super::recipe::{computed, selected};
+use crate::context::QueryContext;
 
 /// A chain fills at least 32 neighbouring worlds unless more chains are asked for, so this is the first chain's.
 const CURRENT_WORLD: usize = 31;
 
-pub fn current_world(
-    statement: &Statement,
-    stored: &Stored,
-    filters: &[Expr],
-    schema: &SchemaRef,
-) -> Result<Vec<RecordBatch>> {
-    one_world(stored, filters, schema, |reads, set| {
-        for (_, draws) in &statement.timed("sampling", || Sampler::new(statement, reads)?.draw(0..1))?[0].parts {
-            for (column, _) in reads {
-                for (value, postings) in (0..).zip(draws.postings(*column)) {
-                    let rows = postings
-                        .rows
-                        .iter()
-                        .enumerate()
-                        .filter(|(at, _)| postings.worlds.get(*at).get(CURRENT_WORLD) != 0);
-                    rows.for_each(|(at, &row)| set(*column, row, postings.value(at, value)));
-                }
-            }
-        }
-        Ok(())
-    })
+pub const CURRENT: TableFunction = TableFunction {
+    name: "current_world",
+    usage: "current_world('table')",
+    named: &[],
+    plan: |call| plan(call, current),
+};
+
+pub const LIKELIEST: TableFunction = TableFunction {
+    name: "likeliest_world",
+    usage: "likeliest_world('table')",
+    named: &[],
+    plan: |call| plan(call, likeliest),
+};
+
+/// Sets the value of each cell that is read, by its column and row, and maybe of others.
+type Choose = fn(&QueryContext, &Reads, &mut dyn FnMut(ColumnId, u32, u32)) -> Result<()>;
+
+fn plan(call: &Call, choose: Choose) -> Result<Relation> {
+    call.expect_count(&[1])?;
+    let stored = call.table(0)?;
+    let fields = stored.table.columns.iter().map(|column| column.field()).collect();
+    computed(call, fields, move |query, filters, schema| one_world(query, &stored, filters, schema, choose))
 }
 
-pub fn likeliest_world(
-    statement: &Statement,
-    stored: &Stored,
-    filters: &[Expr],
-    schema: &SchemaRef,
-) -> Result<Vec<RecordBatch>> {
-    one_world(stored, filters, schema, |reads, set| {
-        let graph = statement.graph()?;
-        graph.check_readable(reads)?;
-        let components = graph.components(reads);
-        let (control, catalog) = (statement.control, &graph.catalog);
-        let search =
-            || components.par_iter().map(|component| component.likeliest(catalog, control)).collect::<Result<Vec<_>>>();
-        let worlds = statement.timed("sampling", || statement.snapshot.engine.samplers.install(search))?;
-        for (component, values) in components.iter().zip(worlds) {
-            let kept = component.kept_values();
-            for ((variable, &value), (column, row)) in (0..).zip(values).zip(component.cells()) {
-                set(column, row, kept(variable, value));
-            }
-        }
-        Ok(())
-    })
+fn current(query: &QueryContext, reads: &Reads, set: &mut dyn FnMut(ColumnId, u32, u32)) -> Result<()> {
+    let worlds = query.worlds()?;
+    let batch = &query.timed("sampling", || worlds.draws(reads, query.settings.source(), 0..1, query.budget))?[0];
+    for (part, &(column, _)) in (0..batch.part_count()).cartesian_product(reads) {
+        let taken = batch.occurrences(part, column).filter(|occurrence| occurrence.worlds.get(CURRENT_WORLD) != 0);
+        taken.for_each(|occurrence| set(column, occurrence.row, occurrence.value));
+    }
+    Ok(())
 }
 
-/// `choose` sets a value for each of the cells that it is told of, and maybe for others.
+fn likeliest(query: &QueryContext, reads: &Reads, set: &mut dyn FnMut(ColumnId, u32, u32)) -> Result<()> {
+    let worlds = query.worlds()?;
+    query.timed("sampling", || worlds.likeliest(reads, query.control(), set))
+}
+
 fn one_world(
+    query: &QueryContext,
     stored: &Stored,
     filters: &[Expr],
     schema: &SchemaRef,
-    choose: impl FnOnce(&Reads, &mut dyn FnMut(ColumnId, u32, u32)) -> Result<()>,
+    choose: Choose,
 ) -> Result<Vec<RecordBatch>> {
     let table = &stored.table;
     let rows = selected(stored, filters, |column| !stored.is_uncertain(column))?;
@@ -84,6 +77,7 @@ fn one_world(
             .insert((ColumnId::new(table, column), segment), evidence.iter().map(Option::unwrap_or_default).collect());
     }
     choose(
+        query,
         &uncertain().map(|column| (ColumnId::new(table, column), rows.clone())).collect(),
         &mut |column, row, value| {
             if let Some(values) = values.get_mut(&(column, row as usize / SEGMENT_ROWS)) {

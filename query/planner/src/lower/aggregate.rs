@@ -7,8 +7,8 @@ use datafusion::arrow::compute::kernels::numeric::div;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::{self as logical, Expr, ExprSchemable, lit, when};
 use itertools::Itertools;
-use marginalia_base::Result;
 use marginalia_algebra::{Aggregate, Function, Measure, Node, Operator, Output};
+use marginalia_base::Result;
 
 use super::{Lowering, shown, types, with_outputs};
 use crate::from_datafusion;

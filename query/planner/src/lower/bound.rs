@@ -6,8 +6,8 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take;
 use datafusion::logical_expr::ident;
-use marginalia_base::{Control, Result};
 use marginalia_algebra::{Chunk, Keys, Node, Stream, Weight};
+use marginalia_base::{Control, Result};
 
 use super::{Leaf, Lowered, Scan};
 use crate::tables::{RowSet, one_of};

@@ -14,8 +14,8 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident};
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
-use marginalia_base::Result;
 use marginalia_algebra::{Node, Operator};
+use marginalia_base::Result;
 
 use super::{Lowering, shown, types};
 use crate::{batch, collect_within, from_datafusion, nullable, project, tables, to_datafusion};

@@ -7,8 +7,8 @@ use datafusion::common::NullEquality;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{self as logical, BinaryExpr, Expr, JoinType, LogicalPlan};
 use itertools::Itertools;
-use marginalia_base::Result;
 use marginalia_algebra::{Expression, Join, JoinKind, Node, Operator, Output};
+use marginalia_base::Result;
 
 use super::{Lowering, boolean, reordered, shown, types, with_outputs};
 use crate::tables::{self, Stored};

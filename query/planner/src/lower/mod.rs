@@ -16,8 +16,8 @@ use datafusion::common::{DFSchema, NullHandling};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Unnest};
 use itertools::Itertools;
-use marginalia_base::{Control, Result};
 use marginalia_algebra::{Node, Operator, Output};
+use marginalia_base::{Control, Result};
 
 pub use self::bound::{Bound, Input};
 pub use self::scan::Scan;

@@ -6,8 +6,8 @@ use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use itertools::Itertools;
-use marginalia_base::Result;
 use marginalia_algebra::{Join, JoinKind, Node, Operator};
+use marginalia_base::Result;
 
 use super::{Leaf, Lowering, boolean, filtered, projected, reordered, shown};
 use crate::tables::{self, Stored, StoredColumn};

@@ -1,31 +1,30 @@
-//! What must be decided on the syntax tree, where query blocks are still visible: the names of columns, and the
+//! What must be decided on the syntax tree, where `SELECT`s are still visible: the names of columns, and the
 //! places where worlds are summed out.
 
-mod block;
 mod names;
-mod tree;
+mod summation;
 
 use std::ops::ControlFlow;
 
 use marginalia_base::{Error, Result};
 use marginalia_dialect::ast::{OrderBy, Query, SetExpr, VisitMut, VisitorMut, With};
+use marginalia_dialect::tree;
 
-use self::block::Block;
 pub use self::names::name_outputs;
-pub use self::tree::{contains, replace};
+use self::summation::SelectSplit;
 use crate::Planner;
 
-/// Each block that names `probability`, `std_error`, `expected` or `credible` becomes a query of its own answer.
+/// Each `SELECT` that names `probability`, `std_error`, `expected` or `credible` becomes a query of its own answer.
 pub fn cut_out_answers(planner: &Planner, mut query: Query) -> Result<Query> {
-    name_outputs(&mut query, &planner.names);
+    name_outputs(&mut query, planner);
     query.visit(&mut Cutter { planner, scopes: Vec::new() }).break_value().map_or(Ok(query), Err)
 }
 
-/// Sums out at the outermost block, and appends `probability` and `std_error`.
+/// Sums out at the outermost `SELECT`, and appends `probability` and `std_error`.
 pub fn sum_out_last(planner: &Planner, mut query: Query) -> Result<Query> {
     let scopes = [query.with.take()];
-    let (select, order_by) = tree::as_block(&mut query, &planner.names);
-    Block::new(planner, &scopes, select, order_by)?.sum_out(true)?;
+    let (select, order_by) = tree::as_select(&mut query, || planner.names.next("rows"));
+    SelectSplit::new(planner, &scopes, select, order_by)?.sum_out(true)?;
     let [with] = scopes;
     Ok(Query { with, ..query })
 }
@@ -39,8 +38,8 @@ struct Cutter<'a> {
 impl Cutter<'_> {
     fn cut(&self, body: &mut SetExpr, order_by: &mut Option<OrderBy>) -> Result<()> {
         match body {
-            SetExpr::Select(select) if block::may_sum_out(select, order_by) => {
-                Block::new(self.planner, &self.scopes, select, order_by)?.sum_out_if_named()
+            SetExpr::Select(select) if summation::may_sum_out(select, order_by) => {
+                SelectSplit::new(self.planner, &self.scopes, select, order_by)?.sum_out_if_named()
             }
             SetExpr::SetOperation { left, right, .. } => {
                 self.cut(left, &mut None).and_then(|()| self.cut(right, &mut None))
@@ -66,8 +65,8 @@ impl VisitorMut for Cutter<'_> {
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         let mut cut = self.cut(&mut query.body, &mut query.order_by);
-        if cut.is_ok() && !matches!(*query.body, SetExpr::Select(_)) && block::orders_by_answer(&query.order_by) {
-            tree::as_block(query, &self.planner.names);
+        if cut.is_ok() && !matches!(*query.body, SetExpr::Select(_)) && summation::orders_by_answer(&query.order_by) {
+            tree::as_select(query, || self.planner.names.next("rows"));
             cut = self.cut(&mut query.body, &mut query.order_by);
         }
         query.with = self.scopes.pop().flatten();

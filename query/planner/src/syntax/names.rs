@@ -3,32 +3,18 @@
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 
-use marginalia_dialect::tree::{self, quoted};
-use marginalia_dialect::ast::{Expr, FunctionArg, Query, Select, SelectItem, TableFactor, VisitMut, VisitorMut};
+use marginalia_dialect::ast::{FunctionArg, Query, Select, SelectItem, TableFactor, VisitMut, VisitorMut};
+use marginalia_dialect::tree::{self, default_name, quoted};
+use marginalia_dialect::walk::contains;
 use marginalia_dialect::{catalog_name, normalize};
 
-use crate::FreshNames;
-use crate::tables::NAMED_ARGUMENTS;
+use crate::Planner;
 
-pub fn name_outputs(query: &mut Query, names: &FreshNames) {
-    let _ = query.visit(&mut Namer(names));
+pub fn name_outputs(query: &mut Query, planner: &Planner) {
+    let _ = query.visit(&mut Namer(planner));
 }
 
-pub fn default_name(expression: &Expr) -> String {
-    match expression {
-        Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => default_name(inner),
-        Expr::Case { .. } => "case".into(),
-        Expr::Exists { .. } => "exists".into(),
-        Expr::Substring { shorthand, .. } => if *shorthand { "substr" } else { "substring" }.into(),
-        Expr::Extract { .. } => "extract".into(),
-        _ => {
-            let column = tree::column_path(expression).and_then(<[_]>::last).map(normalize);
-            column.or(tree::called(expression).map(|(name, _)| name)).unwrap_or("?column?".into())
-        }
-    }
-}
-
-struct Namer<'a>(&'a FreshNames);
+struct Namer<'a>(&'a Planner<'a>);
 
 impl VisitorMut for Namer<'_> {
     type Break = ();
@@ -36,21 +22,22 @@ impl VisitorMut for Namer<'_> {
     /// DataFusion refuses any named argument that is left.
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<()> {
         let TableFactor::Table { name, args: Some(arguments), .. } = table else { return ControlFlow::Continue(()) };
-        let function = catalog_name(name).unwrap_or_default();
+        let function = self.0.table_function(&catalog_name(name).unwrap_or_default());
+        let named = function.map_or(&[][..], |function| function.named);
         for (position, argument) in arguments.args.iter_mut().enumerate() {
             let (name, value) = match argument {
                 FunctionArg::Named { name, arg, .. } => (Some(normalize(name)), arg),
                 FunctionArg::ExprNamed { name, arg, .. } => (tree::bare_name(name), arg),
                 FunctionArg::Unnamed(_) => continue,
             };
-            if NAMED_ARGUMENTS.contains(&(&function, &name.unwrap_or_default(), position)) {
+            if named.contains(&(&name.unwrap_or_default(), position)) {
                 *argument = FunctionArg::Unnamed(value.clone());
             }
         }
         ControlFlow::Continue(())
     }
 
-    /// DataFusion needs a block's names to differ from each other and from those that it reads. A name that would not
+    /// DataFusion needs a `SELECT`'s names to differ from each other and from those that it reads. A name that would not
     /// gets an ending that is never shown.
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
         let mut taken = HashSet::new();
@@ -60,16 +47,18 @@ impl VisitorMut for Namer<'_> {
                     if taken.insert(path.iter().map(normalize).collect::<Vec<_>>()) {
                         continue;
                     }
-                    (column, self.0.next(&default_name(column)))
+                    (column, self.0.names.next(&default_name(column)))
                 }
                 SelectItem::UnnamedExpr(expression) => {
                     let name = default_name(expression);
-                    let read =
-                        tree::contains(select, |part| tree::column_path(part).is_some() && default_name(part) == name);
-                    (expression, if !read && taken.insert(vec![name.clone()]) { name } else { self.0.next(&name) })
+                    let read = contains(select, |part| tree::column_path(part).is_some() && default_name(part) == name);
+                    (
+                        expression,
+                        if !read && taken.insert(vec![name.clone()]) { name } else { self.0.names.next(&name) },
+                    )
                 }
                 SelectItem::ExprWithAlias { expr, alias } if !taken.insert(vec![normalize(alias)]) => {
-                    (expr, self.0.next(&normalize(alias)))
+                    (expr, self.0.names.next(&normalize(alias)))
                 }
                 _ => continue,
             };

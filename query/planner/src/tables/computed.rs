@@ -1,19 +1,19 @@
 //! Ordinary tables whose rows come from sampling. A plan is made with their schemas, and run once they are filled.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{MemTable, Session, TableProvider};
+use datafusion::common::internal_err;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
-use datafusion::common::{ScalarValue, internal_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use marginalia_base::Result;
 
-use super::Stored;
 use crate::{from_datafusion, to_datafusion};
 
 #[derive(Debug)]
@@ -26,11 +26,8 @@ pub struct Computed {
 pub enum Computation {
     Answer(Summation),
     MaterializedView(String),
-    CurrentWorld(Stored),
-    LikeliestWorld(Stored),
-    Marginals(Stored, usize),
-    Why(Stored, usize, Vec<ScalarValue>),
-    Diagnostics,
+    /// Of a table function, with what that gave to [`Call::computed`](crate::Call::computed).
+    Call(Box<dyn Any + Send + Sync>),
 }
 
 /// Where worlds are summed out. Being a table, it is crossed by no filter, limit or pruning of columns.

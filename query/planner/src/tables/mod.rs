@@ -1,13 +1,9 @@
 //! What a plan can scan: stored tables, and tables that the engine computes from sampled worlds.
 
 mod computed;
-mod entity_pairs;
-mod evaluate;
-mod functions;
-mod resolve;
 mod row_set;
 mod select;
-mod spans;
+pub mod spans;
 mod stored;
 
 use std::any::Any;
@@ -19,8 +15,6 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 
 pub use computed::{Computation, Computed, Statistic, Summation, fill_computed};
-pub(crate) use evaluate::unplaced;
-pub(crate) use functions::{NAMED_ARGUMENTS, table_function};
 pub use row_set::RowSet;
 pub use select::one_of;
 pub(crate) use spans::Spans;

@@ -13,15 +13,19 @@ use datafusion::arrow::datatypes::{DataType, Field, Int64Type};
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNodeCore, ident};
 use marginalia_base::{Code, Result};
-use marginalia_schema::Table;
 use marginalia_dialect::{quote_identifier, quote_table};
+use marginalia_schema::Table;
 
-use super::Stored;
-use crate::{Planner, from_datafusion};
+use crate::{Call, Relation, TableFunction, from_datafusion};
 
 const COLUMNS: [&str; 6] = ["doc_id", "sent_id", "first_tok", "last_tok", "kind", "text"];
 
-pub fn plan(planner: &Planner, stored: &Stored, column: &str) -> Result<LogicalPlan> {
+pub(crate) const SPANS: TableFunction =
+    TableFunction { name: "spans", usage: "spans('table', 'column')", named: &[], plan };
+
+fn plan(call: &Call) -> Result<Relation> {
+    call.expect_count(&[2])?;
+    let (planner, stored, column) = (call.planner, call.table(0)?, call.text(1)?);
     let table = &stored.table;
     let tokens = tokens(table, &quote_table(&table.name), column)?;
     let runs = if stored.is_uncertain(table.position(column)?) {
@@ -34,11 +38,12 @@ pub fn plan(planner: &Planner, stored: &Stored, column: &str) -> Result<LogicalP
     LogicalPlanBuilder::from(runs)
         .project(COLUMNS.map(ident))
         .and_then(LogicalPlanBuilder::build)
+        .map(Relation)
         .map_err(from_datafusion)
 }
 
 /// A query of the tokens that are inside a run. `rows` is the table, or a subquery of some of its rows.
-pub(super) fn tokens(table: &Table, rows: &str, column: &str) -> Result<String> {
+pub fn tokens(table: &Table, rows: &str, column: &str) -> Result<String> {
     for needed in ["doc_id", "sent_id", "string"] {
         table.position(needed)?;
     }
@@ -65,11 +70,13 @@ pub(super) fn tokens(table: &Table, rows: &str, column: &str) -> Result<String> 
     ))
 }
 
-pub(super) fn kind(label: &str) -> String {
+/// An expression of the kind of name that an expression of a label stands for.
+pub fn kind(label: &str) -> String {
     format!("CASE WHEN left({label}, 2) IN ('B-', 'I-') THEN substr({label}, 3) ELSE {label} END")
 }
 
-pub(super) fn certain_runs(tokens: &str) -> String {
+/// A query of the runs, from one of [`tokens`] whose labels are certain.
+pub fn certain_runs(tokens: &str) -> String {
     let in_order = "OVER (PARTITION BY doc_id, sent_id, kind ORDER BY position)";
     format!(
             "SELECT doc_id, sent_id, kind, min(key) AS first_tok, max(key) AS last_tok, string_agg(word, ' ' ORDER BY position) AS text

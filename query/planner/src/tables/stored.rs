@@ -10,7 +10,9 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType, ident};
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType, ident,
+};
 use datafusion::physical_plan::ExecutionPlan;
 use marginalia_base::{Code, Result};
 use marginalia_schema::{Column, SEGMENT_ROWS, Table};
@@ -77,7 +79,7 @@ impl Stored {
     }
 
     pub fn is_cluster(&self, column: usize) -> bool {
-        self.table.columns.get(column).is_some_and(|column| column.cluster)
+        self.table.columns.get(column).is_some_and(|column| column.is_cluster())
     }
 
     /// From an uncertain column's values in some world: positions in its domain, or the rows that name its clusters.
@@ -92,7 +94,7 @@ impl Stored {
     }
 
     pub fn domain(&self, column: usize) -> Option<&ArrayRef> {
-        self.table.columns.get(column)?.domain.as_ref()
+        self.table.columns.get(column)?.domain()
     }
 
     pub fn projection(&self, scan: &TableScan) -> Vec<usize> {

@@ -1,9 +1,9 @@
 //! The ways in which a chain moves. Each leaves the distribution exactly invariant; they differ in what they cross.
 
-pub(super) mod blocks;
-pub(super) mod clusters;
-pub(super) mod experience;
 mod groups;
-mod hub;
+pub(super) mod history;
+pub(super) mod joint;
 pub(super) mod local;
+mod mixture;
+pub(super) mod swendsen_wang;
 pub(super) mod tempering;

@@ -7,7 +7,7 @@
 use itertools::Itertools;
 
 use super::local;
-use crate::chains::net::{Net, Terms};
+use crate::chains::adjacency::{Adjacency, Terms};
 use crate::chains::state::State;
 use crate::lanes::{LANES, vectorized};
 use crate::random::Random;
@@ -18,7 +18,7 @@ const MOST_RUNGS: usize = 128;
 const HOTTEST: f64 = 1e-30;
 
 pub struct Ladder<'a> {
-    soft: Net<'a>,
+    soft: Adjacency<'a>,
     terms: Terms,
     /// The power of each rung, from 1 down.
     coldness: Vec<f64>,
@@ -34,9 +34,9 @@ pub struct Replicas<'a> {
 }
 
 impl<'a> Ladder<'a> {
-    pub fn new(net: &Net<'a>) -> Ladder<'a> {
+    pub fn new(adjacency: &Adjacency<'a>) -> Ladder<'a> {
         let coldness = (0..FIRST_RUNGS as i32).map(|rung| 0.6f64.powi(rung)).chain([HOTTEST]).collect();
-        Ladder { soft: net.softened(), terms: net.terms(0..net.model.len()), coldness }
+        Ladder { soft: adjacency.softened(), terms: adjacency.terms(0..adjacency.mrf.len()), coldness }
     }
 
     pub fn sweeps(&self) -> f64 {
@@ -44,7 +44,7 @@ impl<'a> Ladder<'a> {
     }
 
     /// Moves the hot chains, and offers trades.
-    pub fn step(&self, cold: &mut State<'a>, net: &Net, replicas: &mut Replicas<'a>, random: &mut Random) {
+    pub fn step(&self, cold: &mut State<'a>, adjacency: &Adjacency, replicas: &mut Replicas<'a>, random: &mut Random) {
         let Replicas { states, refusals, steps } = replicas;
         states.resize_with(self.coldness.len() - 1, || cold.clone());
         refusals.resize(states.len(), 0.0);
@@ -53,12 +53,12 @@ impl<'a> Ladder<'a> {
         }
         for rung in (*steps % 2..states.len()).step_by(2) {
             let (before, from) = states.split_at_mut(rung);
-            // The coldest rung takes no world that breaks a constraint, and scores the others as the soft net does.
-            let (colder, net) = before.last_mut().map_or((&mut *cold, net), |state| (state, &self.soft));
+            // The coldest rung takes no world that breaks a constraint, and scores the others as the softened graph does.
+            let (colder, adjacency) = before.last_mut().map_or((&mut *cold, adjacency), |state| (state, &self.soft));
             vectorized(
                 #[inline(always)]
                 || {
-                    let gain = from[0].score(net, &self.terms) - colder.score(net, &self.terms);
+                    let gain = from[0].score(adjacency, &self.terms) - colder.score(adjacency, &self.terms);
                     let accepted = random.accept(gain * (self.coldness[rung] - self.coldness[rung + 1]));
                     colder.exchange(&mut from[0], accepted);
                     refusals[rung] += accepted.iter().filter(|&&accepted| !accepted).count() as f64 / LANES as f64;

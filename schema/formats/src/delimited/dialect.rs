@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use memchr::{memchr, memchr2, memchr3};
 
-use crate::blocks::after_line_end;
+use crate::portions::after_line_end;
 use crate::values::Cell;
 
 pub struct Dialect {

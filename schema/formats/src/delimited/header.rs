@@ -6,9 +6,9 @@ use marginalia_base::{Code, Result};
 use marginalia_schema::Column;
 
 use super::dialect::Dialect;
-use crate::blocks::Block;
 use crate::malformed;
 use crate::names::{Columns, check_width, shown};
+use crate::portions::Portion;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SNIFFED_BYTES: usize = 16 << 10;
@@ -35,7 +35,7 @@ impl Record {
 }
 
 /// The delimiter is the one under which the header names most of the table's columns, or else the sniffer's.
-pub fn find(sample: &Block, usual_delimiter: u8, columns: Columns) -> Result<Header> {
+pub fn find(sample: &Portion, usual_delimiter: u8, columns: Columns) -> Result<Header> {
     let text = sample.text()?;
     let header = |delimiter| under(delimiter, text, sample, columns);
     let known = |header: &Header| header.names.iter().filter(|name| columns.declared(name).is_some()).count();
@@ -80,7 +80,7 @@ pub fn check_order(header: &str, dialect: &Dialect, columns: &[Column]) -> Resul
 
 /// The header is the first record that is not a title: a lone cell above a wider table, or any of the narrower rows
 /// that an empty row sets apart from it.
-fn under(delimiter: u8, text: &str, sample: &Block, columns: Columns) -> Option<Header> {
+fn under(delimiter: u8, text: &str, sample: &Portion, columns: Columns) -> Option<Header> {
     let mut dialect = Dialect::saved(delimiter);
     let records = records(&dialect, text);
     let filled = records.iter().filter(|record| record.filled() > 0);

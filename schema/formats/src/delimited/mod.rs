@@ -10,14 +10,14 @@ use std::borrow::Cow;
 
 use arrow::array::RecordBatch;
 use itertools::Itertools;
-use marginalia_base::{Code, Result, CopyOptions};
+use marginalia_base::{Code, CopyOptions, Result};
 use marginalia_schema::Column;
 
 use self::dialect::{Dialect, Quoting};
 use super::Sheet;
-use super::blocks::{Block, Blocks, line_end};
 use super::names::{Columns, check_distinct, check_width, shown};
 use super::parts::{Part, assemble};
+use super::portions::{Portion, Portions, line_end};
 use super::values::{Cell, ColumnReader};
 
 const SAMPLE_LINES: usize = 100;
@@ -25,11 +25,9 @@ const QUOTING_HINT: &str = "Put a field in quotes if it holds the delimiter or a
 const COPY_HINT: &str = "COPY goes by position, with the DELIMITER and FORMAT that it is given. \
     `marginalia load` finds a file's delimiter and header by itself.";
 
-
-
-pub fn read(mut blocks: Blocks, usual_delimiter: u8, columns: Columns) -> Result<Sheet> {
-    let header = header::find(&blocks.peek(SAMPLE_LINES, line_end)?, usual_delimiter, columns)?;
-    blocks.skip(header.end);
+pub fn read(mut portions: Portions, usual_delimiter: u8, columns: Columns) -> Result<Sheet> {
+    let header = header::find(&portions.peek(SAMPLE_LINES, line_end)?, usual_delimiter, columns)?;
+    portions.skip(header.end);
     check_width(header.names.len())?;
     let place = format!("line {}", header.line);
     let column = |(index, name): (usize, &String)| match name.is_empty() {
@@ -42,7 +40,7 @@ pub fn read(mut blocks: Blocks, usual_delimiter: u8, columns: Columns) -> Result
     let unnamed = fields.iter().zip(&header.names).filter(|(_, name)| name.is_empty());
     let unnamed = unnamed.filter_map(|(column, _)| Some(column.as_ref()?.name.clone())).collect_vec();
     let layout = Layout { dialect: header.dialect, fields, copy: None };
-    let mut parts = blocks.parse(|bytes| layout.dialect.record_end(bytes), |block| layout.parse(block))?;
+    let mut parts = portions.parse(|bytes| layout.dialect.record_end(bytes), |portion| layout.parse(portion))?;
     // A header alone still names the columns.
     parts.push(layout.part(vec![Vec::new(); layout.fields.len()], &|_| String::new())?);
     let mut batches = assemble(&parts)?;
@@ -56,7 +54,7 @@ pub fn read(mut blocks: Blocks, usual_delimiter: u8, columns: Columns) -> Result
     Ok(Sheet { batches, semicolons: layout.dialect.delimiter == b';', strings: Vec::new() })
 }
 
-pub fn copy(mut blocks: Blocks, options: &CopyOptions, columns: Columns) -> Result<Vec<RecordBatch>> {
+pub fn copy(mut portions: Portions, options: &CopyOptions, columns: Columns) -> Result<Vec<RecordBatch>> {
     let Columns::Declared(columns) = columns else { return Err(Code::UNDEFINED_TABLE.error("COPY needs a table")) };
     let CopyOptions { delimiter, quote, escape, .. } = *options;
     let special = if options.csv { quote } else { b'\\' };
@@ -68,12 +66,12 @@ pub fn copy(mut blocks: Blocks, options: &CopyOptions, columns: Columns) -> Resu
     let quoting = if options.csv { Quoting::Anywhere { quote, escape } } else { Quoting::Backslashes };
     let dialect = Dialect { delimiter, quoting, null: options.null.clone(), padded: false };
     if options.header {
-        let header = blocks.peek(1, |bytes| dialect.record_end(bytes))?;
+        let header = portions.peek(1, |bytes| dialect.record_end(bytes))?;
         header::check_order(header.text()?, &dialect, columns)?;
-        blocks.skip(header.text()?.len());
+        portions.skip(header.text()?.len());
     }
     let layout = Layout { dialect, fields: columns.iter().cloned().map(Some).collect(), copy: Some(options) };
-    assemble(&blocks.parse(|bytes| layout.dialect.record_end(bytes), |block| layout.parse(block))?)
+    assemble(&portions.parse(|bytes| layout.dialect.record_end(bytes), |portion| layout.parse(portion))?)
 }
 
 /// How to read the records of one file.
@@ -85,8 +83,8 @@ struct Layout<'a> {
 }
 
 impl Layout<'_> {
-    fn parse(&self, block: &Block) -> Result<Part> {
-        let (text, width) = (block.text()?, self.fields.len());
+    fn parse(&self, portion: &Portion) -> Result<Part> {
+        let (text, width) = (portion.text()?, self.fields.len());
         let expected_rows = marginalia_schema::SEGMENT_ROWS.min(text.len() / width.max(1));
         let mut columns: Vec<Vec<Cell>> = (0..width).map(|_| Vec::with_capacity(expected_rows)).collect();
         let (mut starts, mut start) = (Vec::with_capacity(expected_rows), 0);
@@ -98,20 +96,20 @@ impl Layout<'_> {
                 }
                 count += 1;
             });
-            let end = end.map_err(|cause| block.malformed(start, cause).with_hint(QUOTING_HINT))?;
+            let end = end.map_err(|cause| portion.malformed(start, cause).with_hint(QUOTING_HINT))?;
             let record = &text[start..end];
             if self.is_no_row(record) {
                 columns.iter_mut().for_each(|column| column.truncate(starts.len()));
             } else if count != width {
                 let cause = format!("expected {width} fields but found {count}, in {}", shown(record.trim_end()));
                 let hint = if self.copy.is_some() { COPY_HINT } else { QUOTING_HINT };
-                return Err(block.malformed(start, cause).with_hint(hint));
+                return Err(portion.malformed(start, cause).with_hint(hint));
             } else {
                 starts.push(start);
             }
             start = end;
         }
-        let place = |row: usize| format!("line {}", block.line(starts[row]));
+        let place = |row: usize| format!("line {}", portion.line(starts[row]));
         if self.copy.is_none() && memchr::memchr(b'"', text.as_bytes()).is_some() {
             self.check_lone_quotes(&columns, &place)?;
         }

@@ -6,8 +6,8 @@ use marginalia_base::{Control, Result};
 
 use super::Tokens;
 use super::tags::{self, Retagger};
-use crate::blocks::lines;
 use crate::names::shown;
+use crate::portions::lines;
 use crate::{Target, malformed};
 
 const SAMPLE_LINES: usize = 5000;

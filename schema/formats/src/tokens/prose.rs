@@ -7,12 +7,12 @@ use std::ops::Range;
 
 use arrow::array::RecordBatch;
 use itertools::Itertools;
-use unicode_segmentation::UnicodeSegmentation;
 use marginalia_base::{Control, Result};
+use unicode_segmentation::UnicodeSegmentation;
 
 use super::Tokens;
 use crate::Target;
-use crate::blocks::lines;
+use crate::portions::lines;
 
 /// Abbreviations that come before a name or a number, and so never end a sentence.
 const TITLES: &[&str] = &[

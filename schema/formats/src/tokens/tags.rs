@@ -32,7 +32,7 @@ pub struct Retagger<'a> {
 impl<'a> Retagger<'a> {
     /// A table with no labels yet gets BIO, which loses nothing.
     pub fn new(columns: &[Column]) -> Self {
-        let labels = columns.iter().filter_map(|column| Some((column, column.domain.as_ref()?.as_string_view_opt()?)));
+        let labels = columns.iter().filter_map(|column| Some((column, column.domain()?.as_string_view_opt()?)));
         let scheme = labels.min_by_key(|(column, _)| column.name != "label").map_or(Scheme::Bio, |(_, labels)| {
             let has = |position| labels.iter().flatten().filter_map(split).any(|(other, _)| other == position);
             match (has(b'B'), has(b'I')) {

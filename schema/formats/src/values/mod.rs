@@ -50,12 +50,12 @@ impl Readings {
     }
 }
 
-/// Reads the cells of one column of one block.
+/// Reads the cells of one column of one portion.
 pub struct ColumnReader<'a> {
     pub column: &'a Column,
     /// The file's fields are separated by semicolons, so its commas are likely decimal marks.
     pub semicolons: bool,
-    /// Where a row of the block is in the file, such as "line 7".
+    /// Where a row of the portion is in the file, such as "line 7".
     pub place: &'a dyn Fn(usize) -> String,
 }
 
@@ -121,7 +121,7 @@ impl ColumnReader<'_> {
     }
 
     fn first_misfit(&self, array: &ArrayRef) -> Option<usize> {
-        let Some(domain) = &self.column.domain else {
+        let Some(domain) = self.column.domain() else {
             let nulls = array.nulls().filter(|_| !self.column.nullable)?;
             return nulls.iter().position(|is_valid| !is_valid);
         };
@@ -145,7 +145,7 @@ impl ColumnReader<'_> {
     fn refusal(&self, row: usize, cell: &Cell) -> Error {
         let data_type = &self.column.data_type;
         let text = cell.as_deref().unwrap_or_default().trim();
-        let (code, cause) = match (&self.column.domain, data_type) {
+        let (code, cause) = match (self.column.domain(), data_type) {
             _ if text.is_empty() => (Code::NOT_NULL_VIOLATION, "is empty, but the column needs a value".to_owned()),
             (Some(domain), _) => {
                 let values = cast(domain, &DataType::Utf8View).unwrap_or_else(|_| domain.clone());

@@ -28,7 +28,7 @@ pub fn respell<'a>(text: &'a str, column: &Column, convention: Convention, semic
     let trimmed = text.trim();
     let or_unreadable = |number: Option<String>| number.map_or(Cow::Borrowed(UNREADABLE), Cow::Owned);
     Some(match &column.data_type {
-        DataType::Utf8View if column.domain.is_none() => Cow::Borrowed(text),
+        DataType::Utf8View if column.domain().is_none() => Cow::Borrowed(text),
         _ if trimmed.is_empty() => return None,
         DataType::Date32 | DataType::Timestamp(..) => moment(trimmed, convention).map_or(trimmed.into(), Cow::Owned),
         data_type if data_type.is_integer() => or_unreadable(integer(trimmed, convention, semicolons)),

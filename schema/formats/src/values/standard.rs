@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, BooleanBuilder, PrimitiveBuilder, StringViewArray, StringViewBuilder};
 use arrow::compute::kernels::cast_utils::Parser;
 use arrow::datatypes::{DataType, Float32Type, Float64Type, Int32Type, Int64Type};
-use marginalia_schema::assign;
 use marginalia_base::parse_boolean;
+use marginalia_schema::assign;
 
 use super::Cell;
 

@@ -1,5 +1,5 @@
 use arrow::datatypes::DataType;
-use marginalia_base::{Result, CopyOptions, Format};
+use marginalia_base::{CopyOptions, Format, Result};
 
 use crate::{assert_refused, load, table};
 

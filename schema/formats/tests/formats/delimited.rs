@@ -4,8 +4,8 @@ use arrow::datatypes::{DataType, TimeUnit};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use itertools::Itertools;
+use marginalia_base::{Code, Control, Format};
 use marginalia_formats as formats;
-use marginalia_base::{Format, Code, Control};
 use marginalia_schema::SEGMENT_ROWS;
 
 use crate::{assert_refused, load, people, rows, table, uncertain};

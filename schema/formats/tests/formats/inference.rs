@@ -1,6 +1,6 @@
 use itertools::Itertools;
+use marginalia_base::{Control, Format, Result};
 use marginalia_formats as formats;
-use marginalia_base::{Format, Control, Result};
 use marginalia_schema::SEGMENT_ROWS;
 
 use crate::assert_refused;

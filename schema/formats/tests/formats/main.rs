@@ -12,9 +12,9 @@ use arrow::array::{RecordBatch, StringViewArray};
 use arrow::datatypes::DataType;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use itertools::Itertools;
+use marginalia_base::{Control, Format, Result};
 use marginalia_formats::{self as formats, Target};
-use marginalia_base::{Format, Control, Result};
-use marginalia_schema::Column;
+use marginalia_schema::{Column, ColumnKind};
 
 fn table(columns: &[(&str, DataType)]) -> Target {
     let columns = columns.iter().map(|(name, data_type)| Column::new(*name, data_type.clone())).collect();
@@ -22,7 +22,10 @@ fn table(columns: &[(&str, DataType)]) -> Target {
 }
 
 fn uncertain(name: &str, values: &[&str]) -> Column {
-    Column { domain: Some(Arc::new(StringViewArray::from(values.to_vec()))), ..Column::new(name, DataType::Utf8View) }
+    Column {
+        kind: ColumnKind::Values(Arc::new(StringViewArray::from(values.to_vec()))),
+        ..Column::new(name, DataType::Utf8View)
+    }
 }
 
 fn people() -> Target {

@@ -1,18 +1,19 @@
-//! `expected` and `credible`, from the distribution of each group's aggregates.
+//! From the estimates of a plan's rows to its answer, with `expected` and `credible` from each group's distribution.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, UInt32Array, make_comparator};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBatch, UInt32Array, make_comparator};
 use datafusion::arrow::compute::{SortOptions, cast, concat, take};
-use datafusion::arrow::datatypes::{DataType, Float64Type};
-use marginalia_planner::tables::{Statistic, Summation};
+use datafusion::arrow::datatypes::{DataType, Float64Type, SchemaRef};
+use marginalia_algebra::{Consolidated, take_columns};
 use marginalia_base::Result;
-use marginalia_algebra::Consolidated;
+use marginalia_planner::tables::{Statistic, Summation};
 
 use crate::estimate::{Estimate, Estimates};
+use crate::rows::conform;
 
 /// A group has at most one row in a world, so its rows' probabilities add up to that of the group.
-pub fn by_group(outcomes: Estimates, summation: &Summation) -> Result<Estimates> {
+fn by_group(outcomes: Estimates, summation: &Summation) -> Result<Estimates> {
     let (keys, arguments) = outcomes.columns.split_at(summation.keys);
     let mut groups = Consolidated::new(&keys.iter().map(|key| key.data_type().clone()).collect::<Vec<_>>());
     groups.merge(keys, 0..outcomes.rows.len(), |row| vec![row], Vec::push)?;
@@ -70,4 +71,22 @@ fn quantiles(values: &ArrayRef, distributions: impl Iterator<Item = Distribution
         distribution.into_iter().find(reaches).map(|(row, _)| row as u32)
     };
     Ok(take(values, &UInt32Array::from_iter(distributions.map(quantile)), None)?)
+}
+
+impl Estimates {
+    /// The most probable rows come first.
+    pub fn into_answer(self, summation: &Summation, schema: &SchemaRef) -> Result<RecordBatch> {
+        let Estimates { mut columns, rows } =
+            if summation.statistics.is_empty() { self } else { by_group(self, summation)? };
+        columns.truncate(summation.keys + summation.statistics.len());
+        let seen = rows.iter().zip(0u64..).filter(|(row, _)| row.hits > 0);
+        let mut order: Vec<u64> = seen.map(|(row, number)| (row.worlds - row.hits) << 32 | number).collect();
+        order.sort_unstable();
+        let order: Vec<u32> = order.into_iter().map(|key| key as u32).collect();
+        let floats = |value: fn(&Estimate) -> f64| -> ArrayRef {
+            Arc::new(Float64Array::from_iter_values(order.iter().map(|&row| value(&rows[row as usize]))))
+        };
+        let (estimates, count) = (vec![floats(Estimate::probability), floats(Estimate::error)], order.len());
+        conform(&[take_columns(&columns, order)?, estimates].concat(), count, schema)
+    }
 }

@@ -1,4 +1,4 @@
-//! Splitting a block in two, at the point where worlds are summed out.
+//! Splitting a `SELECT` in two, at the point where worlds are summed out.
 //!
 //! ```text
 //! SELECT string, probability FROM token WHERE label = 'PER' AND probability > 0.9 ORDER BY 2 LIMIT 5
@@ -14,11 +14,13 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{DFSchemaRef, ScalarValue};
 use datafusion::logical_expr::LogicalPlan;
 use marginalia_base::{Code, Error, Result};
-use marginalia_dialect::tree::{self, at, contains, quoted};
-use marginalia_dialect::ast::{BinaryOperator, Distinct, Expr, GroupByExpr, Ident, OrderBy, Select, SelectItem, Value, With};
+use marginalia_dialect::ast::{
+    BinaryOperator, Distinct, Expr, GroupByExpr, Ident, OrderBy, Select, SelectItem, Value, With,
+};
 use marginalia_dialect::normalize;
+use marginalia_dialect::tree::{self, at, default_name, quoted};
+use marginalia_dialect::walk::{contains, replace};
 
-use super::names::default_name;
 use crate::rewrite::{is_cluster, origin};
 use crate::tables::{Computation, Computed, Statistic, Summation};
 use crate::{FreshNames, Planner};
@@ -49,7 +51,7 @@ fn is_statistic(expression: &Expr) -> bool {
     tree::called(expression).is_some_and(|(name, _)| STATISTICS.contains(&&*name))
 }
 
-pub struct Block<'a> {
+pub struct SelectSplit<'a> {
     planner: &'a Planner<'a>,
     scopes: &'a [Option<With>],
     select: &'a mut Select,
@@ -62,7 +64,7 @@ pub struct Block<'a> {
     pseudo_columns: [String; 2],
 }
 
-impl<'a> Block<'a> {
+impl<'a> SelectSplit<'a> {
     pub fn new(
         planner: &'a Planner,
         scopes: &'a [Option<With>],
@@ -71,12 +73,12 @@ impl<'a> Block<'a> {
     ) -> Result<Self> {
         let pseudo_columns = PSEUDO_COLUMNS.map(|name| planner.names.next(name));
         let (inputs, keys, statistics) = Default::default();
-        let mut block = Block { planner, scopes, select, order_by, inputs, keys, statistics, pseudo_columns };
-        if !block.select.from.is_empty() {
-            let columns = block.columns_of(tree::select_from("").projection)?;
-            block.inputs = columns.fields().iter().map(|field| field.name().clone()).collect();
+        let mut split = SelectSplit { planner, scopes, select, order_by, inputs, keys, statistics, pseudo_columns };
+        if !split.select.from.is_empty() {
+            let columns = split.columns_of(tree::select_from("").projection)?;
+            split.inputs = columns.fields().iter().map(|field| field.name().clone()).collect();
         }
-        Ok(block)
+        Ok(split)
     }
 
     pub fn sum_out_if_named(self) -> Result<()> {
@@ -88,7 +90,7 @@ impl<'a> Block<'a> {
         if self.is_summed(&*self.select) || contains(self.order_by, |part| names_answer(part, &outputs)) {
             return self.sum_out(false);
         }
-        // A correlated block cannot be planned alone. Its own mistakes are reported with the whole query.
+        // A correlated `SELECT` cannot be planned alone. Its own mistakes are reported with the whole query.
         self.planner
             .plan(tree::standalone(self.select.clone(), self.scopes))
             .map_or(Ok(()), |plan| self.refuse_ambiguity(&plan))
@@ -204,7 +206,7 @@ impl<'a> Block<'a> {
             Ok(outputs.iter().find(|output| Some(&output.1) == name.as_ref()).map(|output| output.0.clone()))
         };
         if let GroupByExpr::Expressions(groups, _) = &mut select.group_by {
-            tree::replace(groups, named)?;
+            replace(groups, named)?;
             for group in groups {
                 let position =
                     if let Expr::Value(value) = group { value.to_string().parse::<usize>().ok() } else { None };
@@ -213,7 +215,7 @@ impl<'a> Block<'a> {
                 }
             }
         }
-        tree::replace(&mut select.having, named)
+        replace(&mut select.having, named)
     }
 
     /// The answer's column for something that is computed in each world.
@@ -285,7 +287,7 @@ impl<'a> Block<'a> {
             tree::column_path(part).is_some()
                 || matches!(part, Expr::Function(_) | Expr::Subquery(_) | Expr::Exists { .. })
         };
-        tree::replace(output, |part| match self.is_summed(part) {
+        replace(output, |part| match self.is_summed(part) {
             true => self.summed(part),
             false => Ok(contains(part, varies).then(|| self.key(part))),
         })
@@ -293,7 +295,7 @@ impl<'a> Block<'a> {
 
     /// Rewrites a condition or a sort key over the answer's columns. It may not tell apart rows that the answer merges.
     fn refer(&mut self, expression: &mut Expr, outputs: &[(Expr, String)]) -> Result<()> {
-        tree::replace(expression, |part| {
+        replace(expression, |part| {
             let output = outputs.iter().find(|(_, name)| tree::bare_name(part).as_ref() == Some(name));
             let found = self.summed(part)?.or(self.known_key(part)).or(output.map(|(output, _)| output.clone()));
             if found.is_none() && (tree::column_path(part).is_some() || self.is_aggregate(part)) {
@@ -313,10 +315,10 @@ impl<'a> Block<'a> {
             let is_additive =
                 |part: &Expr| tree::called(part).is_some_and(|(name, _)| name == "count" || name == "sum");
             let (mut present, mut absent) = (argument.clone(), argument.clone());
-            tree::replace(&mut present, |part| Ok(is_additive(part).then(|| tree::fill("coalesce($1, 0)", part))))?;
-            tree::replace(&mut absent, |part| {
+            replace(&mut present, |part| Ok(is_additive(part).then(|| tree::fill("coalesce($1, 0)", [part]))))?;
+            replace(&mut absent, |part| {
                 Ok(self.is_aggregate(part).then(|| {
-                    tree::fill(if is_additive(part) { "coalesce($1 - $1, 0)" } else { "nullif($1, $1)" }, part)
+                    tree::fill(if is_additive(part) { "coalesce($1 - $1, 0)" } else { "nullif($1, $1)" }, [part])
                 }))
             })?;
             columns.extend([present, without_division_by_zero(absent)?]);
@@ -335,7 +337,7 @@ impl<'a> Block<'a> {
                 return error;
             }
             let advice =
-                "A block that names probability or expected cannot read the query around it: group it, and join.";
+                "A SELECT that names probability or expected cannot read the query around it: group it, and join.";
             let hint = error.hint.as_ref().map_or(advice.to_string(), |hint| format!("{hint} {advice}"));
             error.with_hint(hint)
         })?;
@@ -439,11 +441,11 @@ fn column(name: &str) -> Expr {
 
 /// A ratio of sums has no value in a world without the group.
 fn without_division_by_zero(mut expression: Expr) -> Result<Expr> {
-    tree::replace(&mut expression, |part| {
+    replace(&mut expression, |part| {
         let Expr::BinaryOp { left, op: op @ (BinaryOperator::Divide | BinaryOperator::Modulo), right } = part else {
             return Ok(None);
         };
-        let right = tree::fill("nullif($1, 0)", &without_division_by_zero(*right.clone())?);
+        let right = tree::fill("nullif($1, 0)", [&without_division_by_zero(*right.clone())?]);
         Ok(Some(Expr::BinaryOp {
             left: Box::new(without_division_by_zero(*left.clone())?),
             op: op.clone(),

@@ -1,18 +1,18 @@
-//! What chains have seen, from which blocks are fitted.
+//! What chains have seen, from which joint moves are fitted.
 
 use itertools::Itertools;
 
-use crate::chains::net::Net;
+use crate::chains::adjacency::Adjacency;
 use crate::chains::record::Record;
+use crate::field::{MarkovField, Potential};
 use crate::lanes::{LANES, Lanes};
-use crate::model::{Model, Potential};
 use crate::ragged::Ragged;
 
 /// Each variable is believed to have spent this many worlds evenly on all its values.
 const UNSEEN_WORLDS: f64 = 0.5;
 
 #[derive(Default)]
-pub struct Experience {
+pub struct History {
     /// For each variable, the share of each value.
     pub beliefs: Ragged<f64>,
     /// One for each potential.
@@ -22,23 +22,23 @@ pub struct Experience {
     /// The trials that ended with chains apart.
     pub disagreements: u32,
     /// Whether any trial has failed.
-    pub disappointed: bool,
+    pub has_failed: bool,
 }
 
-impl Experience {
-    pub fn learn(&mut self, net: &Net, record: &Record) {
+impl History {
+    pub fn learn(&mut self, adjacency: &Adjacency, record: &Record) {
         let total = (record.len() * LANES) as f64 + UNSEEN_WORLDS;
         self.beliefs = Ragged::from_rows(record.worlds.rows().map(|values| {
             values.iter().map(|worlds| (f64::from(worlds.count()) + UNSEEN_WORLDS / values.len() as f64) / total)
         }));
-        let links = net.model.potentials.iter().enumerate().map(|(index, potential)| {
-            let innate = self.links.get(index).map_or_else(|| innate(net.model, potential), |link| link.innate);
-            Link::measure(net.model, potential, &self.beliefs, innate)
+        let links = adjacency.mrf.potentials.iter().enumerate().map(|(index, potential)| {
+            let innate = self.links.get(index).map_or_else(|| innate(adjacency.mrf, potential), |link| link.innate);
+            Link::measure(adjacency.mrf, potential, &self.beliefs, innate)
         });
         self.links = links.collect();
     }
 
-    /// Multiplies the limits on a block: chains that stay apart lack a move that is larger than any they have.
+    /// Multiplies the limits on a joint move: chains that stay apart lack a move that is larger than any they have.
     pub fn reach(&self) -> usize {
         1 << self.disagreements.min(4)
     }
@@ -62,13 +62,13 @@ impl Link {
 
     /// Scales each axis of the table until its marginals are the `beliefs` (iterative proportional fitting). What the
     /// scale does not explain of a belief is the table's own pull.
-    fn measure(model: &Model, potential: &Potential, beliefs: &Ragged<f64>, innate: f64) -> Link {
+    fn measure(mrf: &MarkovField, potential: &Potential, beliefs: &Ragged<f64>, innate: f64) -> Link {
         let largest = potential.weights.iter().copied().fold(f64::MIN, f64::max);
         let mut joint = potential.weights.iter().map(|weight| (weight - largest).max(-40.0).exp()).collect_vec();
-        let mut fields = Ragged::filled(model.sizes(&potential.scope), 1.0);
+        let mut fields = Ragged::filled(mrf.sizes(&potential.scope), 1.0);
         let mut marginal = Vec::new();
         for (_, (axis, &variable)) in (0..4).cartesian_product((0..).zip(&potential.scope)) {
-            let (belief, stride) = (&beliefs[variable], model.stride(&potential.scope, variable));
+            let (belief, stride) = (&beliefs[variable], mrf.stride(&potential.scope, variable));
             sum_to_axis(&joint, stride, belief.len(), &mut marginal);
             marginal.iter_mut().zip(belief).for_each(|(marginal, belief)| *marginal = belief / *marginal);
             for (slice, ratio) in joint.chunks_mut(stride).zip(marginal.iter().cycle()) {
@@ -85,11 +85,10 @@ impl Link {
     }
 }
 
-fn innate(model: &Model, potential: &Potential) -> f64 {
+fn innate(mrf: &MarkovField, potential: &Potential) -> f64 {
     let mut joint = potential.weights.to_vec();
     for &variable in &potential.scope {
-        let slices =
-            joint.chunks_mut(model.stride(&potential.scope, variable)).zip(model.priors[variable].iter().cycle());
+        let slices = joint.chunks_mut(mrf.stride(&potential.scope, variable)).zip(mrf.priors[variable].iter().cycle());
         slices.for_each(|(slice, prior)| slice.iter_mut().for_each(|entry| *entry += prior));
     }
     let largest = joint.iter().copied().fold(f64::MIN, f64::max);
@@ -98,7 +97,7 @@ fn innate(model: &Model, potential: &Potential) -> f64 {
     joint.iter_mut().for_each(|entry| *entry /= total);
     let mut marginal = Vec::new();
     let entropies = potential.scope.iter().map(|&variable| {
-        sum_to_axis(&joint, model.stride(&potential.scope, variable), model.size(variable), &mut marginal);
+        sum_to_axis(&joint, mrf.stride(&potential.scope, variable), mrf.size(variable), &mut marginal);
         entropy(&marginal)
     });
     entropies.sum::<f64>() - entropy(&joint)

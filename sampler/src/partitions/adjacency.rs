@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::paths::{self, Step};
-use crate::model::Scope;
+use crate::field::Scope;
 use crate::ragged::Ragged;
 use crate::random::Random;
 use crate::{Factor, Graph, Residue, Table};
@@ -43,7 +43,7 @@ pub(super) struct Census<'a> {
     pub weights: Vec<f64>,
 }
 
-pub(super) struct Net<'a> {
+pub(super) struct Adjacency<'a> {
     pub blocks: Vec<Block<'a>>,
     /// For each of the graph's variables that is a member, its block and its position there.
     pub places: Vec<Option<(u32, u32)>>,
@@ -67,9 +67,9 @@ pub(super) struct Net<'a> {
     pub penalty: f64,
 }
 
-impl<'a> Net<'a> {
+impl<'a> Adjacency<'a> {
     /// Without `long_paths`, each path is one variable.
-    pub fn new(graph: &Graph<'a>, long_paths: bool) -> Net<'a> {
+    pub fn new(graph: &Graph<'a>, long_paths: bool) -> Adjacency<'a> {
         let (count, penalty) = (graph.sizes.len(), penalty(graph));
         let (mut blocks, mut places, mut pairs) = (Vec::new(), vec![None; count], Pairs::default());
         let (mut terms, mut censuses, mut residues) = (Vec::new(), Vec::new(), Vec::new());
@@ -115,7 +115,7 @@ impl<'a> Net<'a> {
         let read = (0..).zip(&residues).flat_map(|(at, it)| (0..).zip(it.0).map(move |(place, &it)| (it, (at, place))));
         let residues_of = Ragged::grouped(priors.len() as usize, read);
         let paths = paths::cut(&mut terms, &priors, count, &residues_of, penalty, long_paths);
-        Net {
+        Adjacency {
             reads_members: residues.iter().flat_map(|it| it.0).any(|&variable| places[variable as usize].is_some()),
             terms_of: owners(priors.len() as usize, terms.iter().map(|term| &term.scope[..])),
             censuses_of: owners(count, censuses.iter().map(|census| census.members)),
@@ -157,7 +157,7 @@ impl<'a> Net<'a> {
     }
 
     /// A member of one of this one's censuses, maybe itself. A block without links is a census too.
-    pub fn fellow(&self, member: u32, random: &mut Random) -> u32 {
+    pub fn partner(&self, member: u32, random: &mut Random) -> u32 {
         let censuses = &self.censuses_of[member];
         let members = self.censuses[censuses[random.below(censuses.len())] as usize].members;
         members[random.below(members.len())]

@@ -4,13 +4,11 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Column;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{BinaryExpr, Cast, Expr, LogicalPlan, LogicalPlanBuilder, Volatility, cast, lit};
-use marginalia_dialect::{ast, parse_expression, parse_query, quote_table};
+use marginalia_base::{Code, Error, Result};
+use marginalia_dialect::{ast, parse_expression, parse_query, quote_identifier, quote_table};
 use marginalia_planner::tables::{Computed, scans};
 use marginalia_planner::{FreshNames, Planner, from_datafusion, is_cluster, project, same};
-use marginalia_schema::{Catalog, Factor, FactorKind};
-use marginalia_base::{Code, Error, Result};
-
-use crate::blocks::pairs_of_rows;
+use marginalia_schema::{Catalog, Factor, FactorKind, Table};
 
 /// The factor's own query, checked. That of a learned factor gives features, that of an `ALONG` pairs of rows, and
 /// the others give weights.
@@ -137,7 +135,7 @@ fn checked(planner: &Planner, query: ast::Query) -> Result<LogicalPlan> {
 
 fn along(planner: &Planner, table: &str, column: &str, sql: &str) -> Result<LogicalPlan> {
     let table = planner.stored(table)?.table;
-    if !table.columns[table.position(column)?].cluster {
+    if !table.columns[table.position(column)?].is_cluster() {
         return Err(Code::WRONG_OBJECT_TYPE.error(format!("column \"{column}\" is not UNCERTAIN CLUSTER")));
     }
     let pairs = checked(planner, *parse_query(sql)?.body)?;
@@ -145,7 +143,7 @@ fn along(planner: &Planner, table: &str, column: &str, sql: &str) -> Result<Logi
         return Err(Code::INVALID_OBJECT_DEFINITION.error("ALONG needs a certain query of two columns, both keys"));
     }
     let rows = planner.factor(*parse_query(&pairs_of_rows(&table, sql))?.body).and_then(|plan| planner.typed(plan));
-    rows.map_err(|error| Error { position: None, ..error })
+    rows.map_err(Error::unplaced)
 }
 
 /// Which key names a cluster is an accident, on which no weight should hang.
@@ -171,4 +169,13 @@ fn refuse_cluster_names(plan: &LogicalPlan) -> Result<()> {
     let name = FreshNames::stem(&column.name);
     let message = format!("a factor may only compare the cluster column \"{name}\" with itself, or group by it");
     Err(Code::INVALID_OBJECT_DEFINITION.error(message).with_hint("Write a.entity = b.entity, or GROUP BY entity."))
+}
+
+/// A query of the rows whose keys are the two columns of another. Keys that no row has are left out.
+pub fn pairs_of_rows(table: &Table, query: &str) -> String {
+    let (name, key) = (quote_table(&table.name), quote_identifier(&table.columns[table.primary_key[0]].name));
+    format!(
+        "SELECT stored_row(x.{key}) AS a, stored_row(y.{key}) AS b
+         FROM ({query}\n) pair (a, b) JOIN {name} x ON x.{key} = pair.a JOIN {name} y ON y.{key} = pair.b"
+    )
 }

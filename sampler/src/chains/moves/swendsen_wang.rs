@@ -7,7 +7,7 @@
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use crate::chains::net::Net;
+use crate::chains::adjacency::Adjacency;
 use crate::chains::state::State;
 use crate::disjoint::DisjointSets;
 use crate::lanes::{LANES, each, vectorized};
@@ -23,20 +23,20 @@ struct Bond {
     chance: f64,
 }
 
-pub struct Clusters {
+pub struct SwendsenWang {
     bonds: Vec<Bond>,
     fields: Ragged<f64>,
     /// Variables that a factor of another form reads. Their clusters stay as they are.
     anchors: Vec<u32>,
 }
 
-impl Clusters {
+impl SwendsenWang {
     /// `None` unless most variables are free to move this way.
-    pub fn new(net: &Net) -> Option<Clusters> {
-        let (mut bonds, mut fields, mut anchored) = (Vec::new(), net.model.priors.clone(), net.model.pinned());
-        for potential in &net.model.potentials {
+    pub fn new(adjacency: &Adjacency) -> Option<SwendsenWang> {
+        let (mut bonds, mut fields, mut anchored) = (Vec::new(), adjacency.mrf.priors.clone(), adjacency.mrf.pinned());
+        for potential in &adjacency.mrf.potentials {
             let (first, second) = (potential.scope[0], potential.scope[1]);
-            let square = potential.scope.len() == 2 && net.model.size(first) == net.model.size(second);
+            let square = potential.scope.len() == 2 && adjacency.mrf.size(first) == adjacency.mrf.size(second);
             match square.then(|| decompose(&potential.weights)).flatten() {
                 Some((reward, rows, columns)) => {
                     bonds.push(Bond {
@@ -51,8 +51,8 @@ impl Clusters {
                 None => potential.scope.iter().for_each(|&variable| anchored[variable as usize] = true),
             }
         }
-        let anchors = (0..net.model.len()).filter(|&variable| anchored[variable as usize]).collect_vec();
-        (anchors.len() * 2 < anchored.len()).then_some(Clusters { bonds, fields, anchors })
+        let anchors = (0..adjacency.mrf.len()).filter(|&variable| anchored[variable as usize]).collect_vec();
+        (anchors.len() * 2 < anchored.len()).then_some(SwendsenWang { bonds, fields, anchors })
     }
 
     /// Roughly the nanoseconds of a step.
@@ -117,22 +117,12 @@ impl Clusters {
         self.anchors.iter().for_each(|&anchor| scores[roots[anchor as usize]][1..].fill(f64::NEG_INFINITY));
         let mut shifts = vec![0; world.len()];
         for (root, _) in (0..).zip(&roots).filter(|(variable, root)| variable == *root) {
-            shifts[root as usize] = choose(&mut scores[root], random);
+            shifts[root as usize] = random.choose(&mut scores[root]) as u32;
         }
         for (variable, (value, &root)) in (0..).zip(world.iter_mut().zip(&roots)) {
             *value = wrap(*value + shifts[root as usize], self.fields[variable].len());
         }
     }
-}
-
-fn choose(scores: &mut [f64], random: &mut Random) -> u32 {
-    let (largest, mut total) = (scores.iter().copied().fold(f64::MIN, f64::max), 0.0);
-    for score in scores.iter_mut() {
-        total += if *score == largest { 1.0 } else { (*score - largest).exp() };
-        *score = total;
-    }
-    let target = random.uniform() * total;
-    scores.iter().filter(|&&sum| sum <= target).count() as u32
 }
 
 /// Writes a square table as a reward on the diagonal plus a weight for each row and each column, if it is that.

@@ -1,10 +1,10 @@
-//! A model, indexed by variable so that a move finds the factors that it touches.
+//! A field, indexed by variable so that a move finds the factors that it touches.
 
 use foldhash::{HashMap, HashMapExt};
 use itertools::Itertools;
 
+use crate::field::{MarkovField, Potential, Scope};
 use crate::lanes::{Indices, LANES, Lanes, each};
-use crate::model::{Model, Potential, Scope};
 use crate::ragged::Ragged;
 use smallvec::SmallVec;
 
@@ -13,8 +13,8 @@ const SOFT_PENALTY: f64 = 30.0;
 /// A tally's minus infinity, which may be multiplied by a count of 0.
 const FORBIDDEN: f64 = -1e100;
 
-pub struct Net<'a> {
-    pub model: &'a Model<'a>,
+pub struct Adjacency<'a> {
+    pub mrf: &'a MarkovField<'a>,
     /// One for each potential.
     pub tables: Vec<Reader<'a>>,
     /// For each variable: its potentials, its tallies, and its residues with its position in each.
@@ -101,15 +101,15 @@ pub struct Terms {
     pub residues: Scope,
 }
 
-impl<'a> Net<'a> {
-    pub fn new(model: &'a Model<'a>) -> Net<'a> {
-        Net::with_floors(model, |_| f64::NEG_INFINITY)
+impl<'a> Adjacency<'a> {
+    pub fn new(mrf: &'a MarkovField<'a>) -> Adjacency<'a> {
+        Adjacency::with_floors(mrf, |_| f64::NEG_INFINITY)
     }
 
-    fn with_floors(model: &'a Model<'a>, floor: fn(&[f64]) -> f64) -> Net<'a> {
-        let count = model.len() as usize;
-        let tables = model.potentials.iter().map(|Potential { scope, weights }| {
-            let axes = scope.iter().map(|&variable| (variable, model.stride(scope, variable) as u32)).collect();
+    fn with_floors(mrf: &'a MarkovField<'a>, floor: fn(&[f64]) -> f64) -> Adjacency<'a> {
+        let count = mrf.len() as usize;
+        let tables = mrf.potentials.iter().map(|Potential { scope, weights }| {
+            let axes = scope.iter().map(|&variable| (variable, mrf.stride(scope, variable) as u32)).collect();
             Reader { weights, floor: floor(weights), axes }
         });
         let tables = tables.collect_vec();
@@ -119,17 +119,17 @@ impl<'a> Net<'a> {
                 (variable, Edge { potential, stride, others: Reader { axes, ..*table } })
             })
         });
-        let tallies = (0..).zip(&model.tallies).flat_map(|(index, x)| x.members.iter().map(move |&v| (v, index)));
+        let tallies = (0..).zip(&mrf.tallies).flat_map(|(index, x)| x.members.iter().map(move |&v| (v, index)));
         let residues =
-            (0..).zip(&model.residues).flat_map(|(index, x)| x.0.iter().zip(0..).map(move |(&v, at)| (v, (index, at))));
+            (0..).zip(&mrf.residues).flat_map(|(index, x)| x.0.iter().zip(0..).map(move |(&v, at)| (v, (index, at))));
         let (mut classes, mut known) = (Vec::new(), HashMap::new());
-        let classes_of_tally = model.tallies.iter().map(|tally| {
+        let classes_of_tally = mrf.tallies.iter().map(|tally| {
             *known.entry(tally.weights.as_ptr()).or_insert_with(|| {
                 classes.push(Classes::new(tally.weights));
                 classes.len() - 1
             })
         });
-        Net {
+        Adjacency {
             edges: Ragged::grouped(count, edges),
             tables,
             tallies: Ragged::grouped(count, tallies),
@@ -137,17 +137,17 @@ impl<'a> Net<'a> {
             broken: f64::NEG_INFINITY,
             classes_of_tally: classes_of_tally.collect(),
             classes,
-            model,
+            mrf,
         }
     }
 
     /// The same weights on possible worlds, and finite ones on those that break a constraint of several variables.
-    pub fn softened(&self) -> Net<'a> {
-        let mut net = Net { broken: -SOFT_PENALTY, ..Net::with_floors(self.model, soft_floor) };
-        for classes in &mut net.classes {
+    pub fn softened(&self) -> Adjacency<'a> {
+        let mut adjacency = Adjacency { broken: -SOFT_PENALTY, ..Adjacency::with_floors(self.mrf, soft_floor) };
+        for classes in &mut adjacency.classes {
             classes.pairs = sparse(&classes.soft);
         }
-        net
+        adjacency
     }
 
     #[inline(always)]
@@ -173,9 +173,9 @@ impl<'a> Net<'a> {
     /// Roughly the nanoseconds that it takes to update every variable once, in all lanes.
     pub fn sweep_cost(&self) -> f64 {
         let cost = |x: u32| {
-            self.model.size(x) * (8 + 4 * (self.edges[x].len() + self.tallies[x].len())) + 2000 * self.residues[x].len()
+            self.mrf.size(x) * (8 + 4 * (self.edges[x].len() + self.tallies[x].len())) + 2000 * self.residues[x].len()
         };
-        (0..self.model.len()).map(cost).sum::<usize>() as f64
+        (0..self.mrf.len()).map(cost).sum::<usize>() as f64
     }
 }
 

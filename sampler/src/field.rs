@@ -1,4 +1,4 @@
-//! The working form of a graph, which elimination rewrites and chains walk.
+//! A Markov random field: the working form of a graph, which elimination rewrites and chains walk.
 
 use std::borrow::Cow;
 
@@ -28,7 +28,7 @@ pub(crate) struct Tally<'a> {
 }
 
 #[derive(Clone)]
-pub(crate) struct Model<'a> {
+pub(crate) struct MarkovField<'a> {
     /// For each variable, the log weight of each value from all the factors that read nothing else.
     pub priors: Ragged<f64>,
     pub potentials: Vec<Potential<'a>>,
@@ -36,32 +36,32 @@ pub(crate) struct Model<'a> {
     pub residues: Vec<(Vec<u32>, &'a Residue)>,
 }
 
-impl<'a> Model<'a> {
-    pub fn with_priors(priors: Ragged<f64>) -> Model<'a> {
-        Model { priors, potentials: Vec::new(), tallies: Vec::new(), residues: Vec::new() }
+impl<'a> MarkovField<'a> {
+    pub fn with_priors(priors: Ragged<f64>) -> MarkovField<'a> {
+        MarkovField { priors, potentials: Vec::new(), tallies: Vec::new(), residues: Vec::new() }
     }
 
-    pub fn new(graph: &Graph<'a>) -> Model<'a> {
-        let mut model = Model::with_priors(Ragged::filled(graph.sizes.iter().map(|&size| size as usize), 0.0));
+    pub fn new(graph: &Graph<'a>) -> MarkovField<'a> {
+        let mut mrf = MarkovField::with_priors(Ragged::filled(graph.sizes.iter().map(|&size| size as usize), 0.0));
         for factor in &graph.factors {
             match *factor {
                 Factor::Table { variables, table } | Factor::Tally { variables: variables @ [_, _], table } => {
-                    model.add(variables, table.log_weights().into())
+                    mrf.add(variables, table.log_weights().into())
                 }
                 Factor::Tally { variables: [] | [_], .. } => {}
                 Factor::Tally { variables, table } => {
-                    model.tallies.push(Tally { members: variables.to_vec(), weights: table.log_weights() })
+                    mrf.tallies.push(Tally { members: variables.to_vec(), weights: table.log_weights() })
                 }
                 Factor::Residue { variables, residue }
-                    if variables.len() == 1 || model.volume(variables) <= TABULATED =>
+                    if variables.len() == 1 || mrf.volume(variables) <= TABULATED =>
                 {
-                    model.add(variables, residue.tabulate(&model.sizes(variables)).into())
+                    mrf.add(variables, residue.tabulate(&mrf.sizes(variables)).into())
                 }
-                Factor::Residue { variables, residue } => model.residues.push((variables.to_vec(), residue)),
+                Factor::Residue { variables, residue } => mrf.residues.push((variables.to_vec(), residue)),
                 _ => unreachable!("it has no partitions"),
             }
         }
-        model
+        mrf
     }
 
     #[inline(always)]
@@ -78,11 +78,11 @@ impl<'a> Model<'a> {
         self.priors[variable].iter_mut().zip(weights).for_each(|(sum, weight)| *sum += weight);
     }
 
-    /// A model of the sorted variables `kept`, renumbered from 0, with these potentials and all tallies and residues.
-    pub fn split_off(&mut self, kept: &[u32], potentials: Vec<Potential<'a>>) -> Model<'a> {
+    /// A field of the sorted variables `kept`, renumbered from 0, with these potentials and all tallies and residues.
+    pub fn split_off(&mut self, kept: &[u32], potentials: Vec<Potential<'a>>) -> MarkovField<'a> {
         let priors = Ragged::from_rows(kept.iter().map(|&variable| self.priors[variable].iter().copied()));
         let (tallies, residues) = (std::mem::take(&mut self.tallies), std::mem::take(&mut self.residues));
-        let mut rest = Model { priors, potentials, tallies, residues };
+        let mut rest = MarkovField { priors, potentials, tallies, residues };
         let scopes = rest.potentials.iter_mut().map(|potential| &mut potential.scope[..]);
         let scopes = scopes.chain(rest.tallies.iter_mut().map(|tally| &mut tally.members[..]));
         for variable in scopes.chain(rest.residues.iter_mut().map(|residue| &mut residue.0[..])).flatten() {

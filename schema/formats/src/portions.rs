@@ -1,36 +1,36 @@
-//! Cuts a stream between records, into blocks that can be parsed apart.
+//! Cuts a stream between records, into portions that can be parsed apart.
 //!
-//! One thread reads and cuts, which takes little more than finding line ends. Only a few blocks are in flight at once,
+//! One thread reads and cuts, which takes little more than finding line ends. Only a few portions are in flight at once,
 //! so the memory beyond the parsed rows does not grow with the file.
 
 use std::collections::VecDeque;
 use std::io::Read;
 use std::sync::mpsc::{Receiver, sync_channel};
 
-use memchr::{memchr, memchr_iter, memchr2};
 use marginalia_base::{Code, Control, Error, Progress, Result};
 use marginalia_schema::SEGMENT_ROWS;
+use memchr::{memchr, memchr_iter, memchr2};
 
 use crate::malformed;
 use crate::source::{Source, read_error};
 
 const MAX_RECORD_BYTES: usize = 64 << 20;
-/// A block of long records ends early.
-const BLOCK_BYTES: usize = 4 << 20;
+/// A portion of long records ends early.
+const PORTION_BYTES: usize = 4 << 20;
 const READ_BYTES: usize = 1 << 20;
 
-pub struct Blocks<'a> {
+pub struct Portions<'a> {
     source: Source<'a>,
     control: &'a Control,
     buffer: Vec<u8>,
-    /// Where the next block starts in `buffer`, and on which line.
+    /// Where the next portion starts in `buffer`, and on which line.
     start: usize,
     line: u64,
     exhausted: bool,
 }
 
 /// Whole records.
-pub struct Block {
+pub struct Portion {
     bytes: Vec<u8>,
     first_line: u64,
 }
@@ -62,15 +62,15 @@ fn count_line_ends(bytes: &[u8]) -> u64 {
     (memchr_iter(b'\n', bytes).count() + bare_returns.count()) as u64
 }
 
-impl<'a> Blocks<'a> {
+impl<'a> Portions<'a> {
     pub fn new(source: Source<'a>, control: &'a Control) -> Self {
-        Blocks { source, control, buffer: Vec::new(), start: 0, line: 1, exhausted: false }
+        Portions { source, control, buffer: Vec::new(), start: 0, line: 1, exhausted: false }
     }
 
     /// The next `records` records, which stay to be read. `record_end` is as `line_end`, for a record.
-    pub fn peek(&mut self, records: usize, record_end: impl Fn(&[u8]) -> Option<usize>) -> Result<Block> {
+    pub fn peek(&mut self, records: usize, record_end: impl Fn(&[u8]) -> Option<usize>) -> Result<Portion> {
         let (mut length, mut found) = (0, 0);
-        while found < records && length < BLOCK_BYTES {
+        while found < records && length < PORTION_BYTES {
             let rest = &self.buffer[self.start + length..];
             // A record that ends with the buffer may yet have the LF of its CRLF to come.
             let end = record_end(rest).map(|end| after_line_end(rest, end)).filter(|&end| end < rest.len());
@@ -86,7 +86,7 @@ impl<'a> Blocks<'a> {
                 None => self.fill(READ_BYTES.max(rest.len()).min(MAX_RECORD_BYTES / 4))?,
             }
         }
-        Ok(Block { bytes: self.buffer[self.start..][..length].to_vec(), first_line: self.line })
+        Ok(Portion { bytes: self.buffer[self.start..][..length].to_vec(), first_line: self.line })
     }
 
     /// Passes over bytes that `peek` has shown.
@@ -95,20 +95,20 @@ impl<'a> Blocks<'a> {
         self.start += length;
     }
 
-    /// Parses every block, on all cores. The results are in order, and the error is the file's first.
+    /// Parses every portion, on all cores. The results are in order, and the error is the file's first.
     pub fn parse<T: Send>(
         mut self,
         record_end: impl Fn(&[u8]) -> Option<usize>,
-        parse: impl Fn(&Block) -> Result<T> + Sync,
+        parse: impl Fn(&Portion) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         let (mut parsed, mut in_flight) = (Vec::new(), VecDeque::<Receiver<Result<T>>>::new());
         // The scope raises the panic of a parser that never answered.
         let wait = |answer: Receiver<_>| answer.recv().unwrap_or_else(|_| Err(Code::INTERNAL_ERROR.error("no rows")));
         // This thread reads, so that a slow client holds none of the pool's.
         rayon::in_place_scope(|scope| {
-            while let Some(block) = self.next(&record_end)? {
+            while let Some(portion) = self.next(&record_end)? {
                 let ((sender, answer), parse) = (sync_channel(1), &parse);
-                scope.spawn(move |_| drop(sender.send(parse(&block))));
+                scope.spawn(move |_| drop(sender.send(parse(&portion))));
                 in_flight.push_back(answer);
                 if in_flight.len() > 4 * rayon::current_num_threads() {
                     parsed.extend(in_flight.pop_front().map(wait).transpose()?);
@@ -120,18 +120,18 @@ impl<'a> Blocks<'a> {
 
     pub fn into_text(mut self) -> Result<String> {
         let mut text = String::new();
-        while let Some(block) = self.next(line_end)? {
-            text.push_str(block.text()?);
+        while let Some(portion) = self.next(line_end)? {
+            text.push_str(portion.text()?);
         }
         Ok(text)
     }
 
-    fn next(&mut self, record_end: impl Fn(&[u8]) -> Option<usize>) -> Result<Option<Block>> {
+    fn next(&mut self, record_end: impl Fn(&[u8]) -> Option<usize>) -> Result<Option<Portion>> {
         self.control.check()?;
-        let block = self.peek(SEGMENT_ROWS, record_end)?;
-        self.skip(block.bytes.len());
+        let portion = self.peek(SEGMENT_ROWS, record_end)?;
+        self.skip(portion.bytes.len());
         self.control.progress(Progress { task: "reading lines", done: self.line - 1, total: 0 });
-        Ok(Some(block).filter(|block| !block.bytes.is_empty()))
+        Ok(Some(portion).filter(|portion| !portion.bytes.is_empty()))
     }
 
     fn fill(&mut self, bytes: usize) -> Result<()> {
@@ -143,7 +143,7 @@ impl<'a> Blocks<'a> {
     }
 }
 
-impl Block {
+impl Portion {
     pub fn text(&self) -> Result<&str> {
         let refuse = |offset: usize| {
             let message = format!("line {}: byte 0x{:02x} is not UTF-8 text", self.line(offset), self.bytes[offset]);

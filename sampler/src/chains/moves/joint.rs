@@ -1,7 +1,7 @@
-//! Redraws a whole group of tightly tied variables at once, such as every mention of a name of several words.
+//! A *joint move* (blocked sampling) redraws a whole group of tightly tied variables at once, such as every mention of a name of several words.
 //!
-//! A block proposes from a simpler model of its variables, in which a hub replaces each tally, and fields replace the
-//! tables that are weak or reach outside. That model does not depend on the chains' worlds, so it is eliminated once,
+//! It proposes from a simpler field of its variables, in which a mixture replaces each tally, and fields replace the
+//! tables that are weak or reach outside. That field does not depend on the chains' worlds, so it is eliminated once,
 //! and drawn from 1,024 worlds at a time. The Metropolis-Hastings rule then corrects for exactly what was replaced: a
 //! poor fit costs rejections, never accuracy.
 
@@ -9,22 +9,22 @@ use foldhash::{HashSet, HashSetExt};
 use itertools::Itertools;
 use marginalia_base::Mask;
 
-use super::experience::{Experience, Link};
 use super::groups::{self, Group, WEAK};
-use super::hub::Hub;
-use crate::chains::net::{Net, Terms};
+use super::history::{History, Link};
+use super::mixture::Mixture;
+use crate::chains::adjacency::{Adjacency, Terms};
 use crate::chains::record::CHAIN_WORLDS;
 use crate::chains::state::State;
 use crate::exact::{Combine, Elimination, order};
+use crate::field::MarkovField;
 use crate::lanes::{Indices, LANES, Lanes, each, vectorized};
-use crate::model::Model;
 use crate::ragged::Ragged;
 use crate::random::Random;
 use crate::request::{Failure, Stop, poll};
 
-/// Bucket entries that a block may cost for each of its values.
+/// Bucket entries that a joint move may cost for each of its values.
 const ENTRIES_PER_VALUE: usize = 2048;
-/// A world is hopeless if a block proposes one that is heavier by this many nats, a little more for each variable, and
+/// A world is hopeless if a joint move proposes one that is heavier by this many nats, a little more for each variable, and
 /// this many times the proposal's error.
 const HOPELESS: f64 = 24.0;
 const DISTRUST: f64 = 4.0;
@@ -34,11 +34,11 @@ const DISTRUST: f64 = 4.0;
 struct Compromise {
     /// Tables weaker than this become fields.
     weak: f64,
-    /// Tallies that are tied by more than this for each member share a hub.
+    /// Tallies that are tied by more than this for each member share a mixture.
     shared: f64,
 }
 
-/// No strong table is ever given up. Proposals from such a model would gather all chains in that model's best mode,
+/// No strong table is ever given up. Proposals from such a field would gather all chains in that field's best mode,
 /// where they would agree, whether or not it is the true one's.
 const COMPROMISES: [Compromise; 4] = [
     Compromise { weak: WEAK / 8.0, shared: f64::INFINITY },
@@ -47,19 +47,19 @@ const COMPROMISES: [Compromise; 4] = [
     Compromise { weak: WEAK, shared: 0.0 },
 ];
 
-pub struct Block<'a> {
+pub struct JointMove<'a> {
     pub variables: Vec<u32>,
     /// How often it is proposed in a step.
     pub repeats: usize,
-    /// Over `variables`, and then the hubs.
+    /// Over `variables`, and then the mixtures.
     proposal: Elimination<'a>,
     /// The terms that the proposal lacks, and what it has in their place.
     replaced: Terms,
     fields: Ragged<f64>,
-    hubs: Vec<Hub>,
+    mixtures: Vec<Mixture>,
 }
 
-/// Proposals that one block has drawn ahead, and how the earlier ones fared.
+/// Proposals that one joint move has drawn ahead, and how the earlier ones fared.
 #[derive(Clone, Default)]
 pub struct Supply {
     /// For each variable, the binary digits of its value in each world.
@@ -77,13 +77,13 @@ impl Supply {
     }
 }
 
-impl<'a> Block<'a> {
+impl<'a> JointMove<'a> {
     /// The smallest come first.
-    pub fn fit_all(net: &Net<'a>, experience: &Experience, stop: Stop) -> Result<Vec<Block<'a>>, Failure> {
-        let (mut blocks, mut groups) = (Vec::new(), groups::partition(net, experience, Link::strength));
-        // Those blocks reach every mode. Present ties alone make smaller ones, which are accepted more often.
-        if experience.disappointed {
-            groups.extend(groups::partition(net, experience, |link| link.present));
+    pub fn fit_all(adjacency: &Adjacency<'a>, history: &History, stop: Stop) -> Result<Vec<JointMove<'a>>, Failure> {
+        let (mut joints, mut groups) = (Vec::new(), groups::partition(adjacency, history, Link::strength));
+        // Those joint moves reach every mode. Present ties alone make smaller ones, which are accepted more often.
+        if history.has_failed {
+            groups.extend(groups::partition(adjacency, history, |link| link.present));
         }
         let mut tried = HashSet::new();
         while let Some(Group { members, parts }) = groups.pop() {
@@ -92,90 +92,92 @@ impl<'a> Block<'a> {
             if !tried.insert(variables.clone()) {
                 continue;
             }
-            let fits = COMPROMISES.iter().map(|&compromise| Block::fit(net, &variables, compromise, experience, stop));
-            let Some(block) = fits.filter_map(Result::transpose).next().transpose()? else {
+            let fits =
+                COMPROMISES.iter().map(|&compromise| JointMove::fit(adjacency, &variables, compromise, history, stop));
+            let Some(joint) = fits.filter_map(Result::transpose).next().transpose()? else {
                 groups.extend(parts);
                 continue;
             };
-            // Tallies that share a hub also get a block each, in which to part ways.
-            let sharing = block.hubs.iter().filter(|hub| hub.tallies.len() > 1).flat_map(|hub| &hub.tallies);
-            let members = sharing.map(|&tally| net.model.tallies[tally as usize].members.clone());
+            // Tallies that share a mixture also get a joint move each, in which to part ways.
+            let sharing =
+                joint.mixtures.iter().filter(|mixture| mixture.tallies.len() > 1).flat_map(|mixture| &mixture.tallies);
+            let members = sharing.map(|&tally| adjacency.mrf.tallies[tally as usize].members.clone());
             groups.extend(members.map(|members| Group { members, parts: Vec::new() }));
-            blocks.push(block);
+            joints.push(joint);
         }
-        blocks.sort_by_key(|block| block.variables.len());
-        Ok(blocks)
+        joints.sort_by_key(|joint| joint.variables.len());
+        Ok(joints)
     }
 
     fn fit(
-        net: &Net<'a>,
+        adjacency: &Adjacency<'a>,
         variables: &[u32],
         Compromise { weak, shared }: Compromise,
-        experience: &Experience,
+        history: &History,
         stop: Stop,
-    ) -> Result<Option<Block<'a>>, Failure> {
+    ) -> Result<Option<JointMove<'a>>, Failure> {
         let local = |scope: &[u32]| {
             scope.iter().map(|x| variables.binary_search(x).ok().map(|x| x as u32)).collect::<Option<Vec<_>>>()
         };
-        let members = |tally: u32| &net.model.tallies[tally as usize].members;
-        let mut replaced = Terms { priors: Default::default(), ..net.terms(variables.iter().copied()) };
+        let members = |tally: u32| &adjacency.mrf.tallies[tally as usize].members;
+        let mut replaced = Terms { priors: Default::default(), ..adjacency.terms(variables.iter().copied()) };
         let inside = replaced.tallies.iter().copied().filter(|&tally| local(members(tally)).is_some()).collect_vec();
-        let hubs = groups::bundle(net, &experience.links, &inside, &replaced.potentials, shared);
-        let hubs = hubs.into_iter().map(|tallies| Hub::fit(net, tallies, experience)).collect_vec();
+        let mixtures = groups::bundle(adjacency, &history.links, &inside, &replaced.potentials, shared);
+        let mixtures = mixtures.into_iter().map(|tallies| Mixture::fit(adjacency, tallies, history)).collect_vec();
 
-        let priors = variables.iter().map(|&variable| net.model.priors[variable].to_vec());
-        let offsets = hubs.iter().map(|hub| hub.planes.iter().map(|plane| plane.offset).collect());
-        let mut model = Model::with_priors(Ragged::from_rows(priors.chain(offsets)));
-        for (center, hub) in (variables.len() as u32..).zip(&hubs) {
-            for (at, &tally) in (0..).zip(&hub.tallies) {
-                let pairs = hub.planes.iter().cartesian_product(&net.classes(tally).of_value);
+        let priors = variables.iter().map(|&variable| adjacency.mrf.priors[variable].to_vec());
+        let offsets = mixtures.iter().map(|mixture| mixture.planes.iter().map(|plane| plane.offset).collect());
+        let mut mrf = MarkovField::with_priors(Ragged::from_rows(priors.chain(offsets)));
+        for (center, mixture) in (variables.len() as u32..).zip(&mixtures) {
+            for (at, &tally) in (0..).zip(&mixture.tallies) {
+                let pairs = mixture.planes.iter().cartesian_product(&adjacency.classes(tally).of_value);
                 let spoke = pairs.map(|(plane, &class)| plane.fields[at][class as usize]).collect_vec();
                 local(members(tally))
                     .into_iter()
                     .flatten()
-                    .for_each(|member| model.add(&[center, member], spoke.clone().into()));
+                    .for_each(|member| mrf.add(&[center, member], spoke.clone().into()));
             }
         }
-        let mut fields = Ragged::filled(net.model.sizes(variables), 0.0);
+        let mut fields = Ragged::filled(adjacency.mrf.sizes(variables), 0.0);
         for index in std::mem::take(&mut replaced.potentials) {
-            let (potential, link) = (&net.model.potentials[index as usize], &experience.links[index as usize]);
+            let (potential, link) = (&adjacency.mrf.potentials[index as usize], &history.links[index as usize]);
             if let Some(scope) = local(&potential.scope).filter(|_| link.strength() > weak) {
-                model.add(&scope, potential.weights.clone());
+                mrf.add(&scope, potential.weights.clone());
                 continue;
             }
             replaced.potentials.push(index);
             for (variable, field) in potential.scope.iter().zip(link.fields.rows()) {
                 if let Ok(at) = variables.binary_search(variable) {
-                    model.add_prior(at as u32, field);
+                    mrf.add_prior(at as u32, field);
                     fields[at as u32].iter_mut().zip(field).for_each(|(sum, weight)| *sum += weight);
                 }
             }
         }
 
-        let budget = ENTRIES_PER_VALUE * experience.reach() * model.priors.items.len();
-        let Some(order) = order::complete(&model, budget, 1, stop)? else { return Ok(None) };
-        let (proposal, _) = Elimination::new(model, &order, Combine::Sum, stop)?;
-        Ok(Some(Block { variables: variables.to_vec(), repeats: 1, proposal, replaced, fields, hubs }))
+        let budget = ENTRIES_PER_VALUE * history.reach() * mrf.priors.items.len();
+        let Some(order) = order::complete(&mrf, budget, 1, stop)? else { return Ok(None) };
+        let (proposal, _) = Elimination::new(mrf, &order, Combine::Sum, stop)?;
+        Ok(Some(JointMove { variables: variables.to_vec(), repeats: 1, proposal, replaced, fields, mixtures }))
     }
 
     /// Roughly the nanoseconds of its proposals in one step.
     pub fn cost(&self) -> f64 {
-        let planes = self.hubs.iter().flat_map(|hub| &hub.planes).map(|plane| plane.fields.items.len());
+        let planes = self.mixtures.iter().flat_map(|mixture| &mixture.planes).map(|plane| plane.fields.items.len());
         (self.repeats * (10 * self.fields.items.len() + 2 * planes.sum::<usize>())) as f64
     }
 
-    /// Proposes new values for the block in every chain.
-    pub fn step(&self, state: &mut State, net: &Net, supply: &mut Supply, random: &mut Random) {
+    /// Proposes new values for the joint move in every chain.
+    pub fn step(&self, state: &mut State, adjacency: &Adjacency, supply: &mut Supply, random: &mut Random) {
         vectorized(
             #[inline(always)]
             || {
                 self.propose(supply, random);
                 let accepted = state.attempt(
-                    net,
+                    adjacency,
                     &self.variables,
                     &mut supply.proposed,
                     #[inline(always)]
-                    |state| self.excess(state, net),
+                    |state| self.excess(state, adjacency),
                     #[inline(always)]
                     |change| random.accept(change),
                 );
@@ -188,30 +190,30 @@ impl<'a> Block<'a> {
     /// Far out in the tail a proposal's small errors add up, and Metropolis-Hastings can keep a chain in a world of no
     /// weight at all. This lifts chains out of such worlds, and returns whether there were any. It leaves a chain where
     /// the errors are not small beside the gain: such a proposal may as easily be wrong about where to go.
-    pub fn rescue(&self, state: &mut State, net: &Net, supply: &mut Supply, random: &mut Random) -> bool {
-        self.climb(state, net, HOPELESS + self.variables.len() as f64 / 8.0, DISTRUST, supply, random)
+    pub fn rescue(&self, state: &mut State, adjacency: &Adjacency, supply: &mut Supply, random: &mut Random) -> bool {
+        self.climb(state, adjacency, HOPELESS + self.variables.len() as f64 / 8.0, DISTRUST, supply, random)
     }
 
     /// Takes a proposal wherever it is heavier by `margin`, plus `distrust` times its error. This is no sampler.
     pub fn climb(
         &self,
         state: &mut State,
-        net: &Net,
+        adjacency: &Adjacency,
         margin: f64,
         distrust: f64,
         supply: &mut Supply,
         random: &mut Random,
     ) -> bool {
-        let terms = net.terms(self.variables.iter().copied());
+        let terms = adjacency.terms(self.variables.iter().copied());
         let score = |state: &State| {
             vectorized(
                 #[inline(always)]
-                || state.score(net, &terms) + self.excess(state, net) * distrust,
+                || state.score(adjacency, &terms) + self.excess(state, adjacency) * distrust,
             )
         };
         let better = |gain: Lanes| gain.0.map(|gain| gain > margin);
         self.propose(supply, random);
-        state.attempt(net, &self.variables, &mut supply.proposed, score, better).contains(&true)
+        state.attempt(adjacency, &self.variables, &mut supply.proposed, score, better).contains(&true)
     }
 
     /// Each chain takes the next bit of its own word of the supply's masks.
@@ -239,14 +241,14 @@ impl<'a> Block<'a> {
 
     /// The true log weight less the proposal's.
     #[inline(always)]
-    fn excess(&self, state: &State, net: &Net) -> Lanes {
+    fn excess(&self, state: &State, adjacency: &Adjacency) -> Lanes {
         let mut stand_ins = Lanes::ZERO;
         for (at, &variable) in (0..).zip(&self.variables) {
             stand_ins += Lanes::gather(&self.fields[at], &state.values[variable as usize]);
         }
-        for hub in &self.hubs {
-            stand_ins += hub.score(&state.counts);
+        for mixture in &self.mixtures {
+            stand_ins += mixture.score(&state.counts);
         }
-        state.score(net, &self.replaced) - stand_ins
+        state.score(adjacency, &self.replaced) - stand_ins
     }
 }

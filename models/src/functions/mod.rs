@@ -1,0 +1,11 @@
+//! The table functions that go with the models. Each writes a query of ordinary SQL.
+
+mod entity_pairs;
+mod evaluate;
+mod relation_summary;
+mod resolve;
+
+use marginalia_planner::TableFunction;
+
+pub const ALL: [TableFunction; 4] =
+    [entity_pairs::FUNCTION, evaluate::FUNCTION, relation_summary::FUNCTION, resolve::FUNCTION];

@@ -1,0 +1,83 @@
+//! Running a split query's skeleton and its tail.
+
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{Float64Type, UInt32Type};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use marginalia_algebra::Consolidated;
+use marginalia_base::Result;
+use rayon::slice::ParallelSliceMut;
+
+use super::split::Split;
+use crate::grounder::Grounder;
+
+pub struct Skeleton {
+    /// The leading columns of the rows, and the number of each row's signature.
+    pub parts: Vec<(Vec<ArrayRef>, Vec<u32>)>,
+    pub signatures: Vec<ArrayRef>,
+    pub signature_count: usize,
+}
+
+impl Skeleton {
+    /// Its leading columns are the rows of the cells.
+    pub fn of(split: &Split, grounder: &Grounder) -> Result<Self> {
+        let split = split.within_blocks();
+        split.refuse_cross_join(grounder)?;
+        let rows: Vec<Expr> = split.cells().map(|(_, row)| row).collect();
+        let plan = split.skeleton(&split.leaves, &split.conditions, [rows, split.signature.clone()].concat())?;
+        Skeleton::run(plan, split.cells().count(), grounder)
+    }
+
+    /// The plan's columns after the `leading` ones are the signature.
+    pub fn run(plan: LogicalPlan, leading: usize, grounder: &Grounder) -> Result<Self> {
+        let plan = grounder.executor.optimize(plan)?;
+        let types: Vec<_> = plan.schema().fields()[leading..].iter().map(|field| field.data_type().clone()).collect();
+        let (mut signatures, mut parts, mut rows) = (Consolidated::new(&types), Vec::new(), 0);
+        for batch in grounder.executor.run(&plan, grounder.control)? {
+            let batch = batch?;
+            rows += batch.num_rows();
+            grounder.within_limit(rows)?;
+            let (leading, signature) = batch.columns().split_at(leading);
+            parts.push((leading.to_vec(), signatures.merge(signature, 0..batch.num_rows(), drop, |(), _| ())?));
+        }
+        Ok(Skeleton { parts, signatures: signatures.columns()?, signature_count: signatures.values.len() })
+    }
+}
+
+/// Visits the weights of each signature in turn, row-major in the cells' values.
+pub fn for_each_table(
+    split: &Split,
+    skeleton: &Skeleton,
+    grounder: &Grounder,
+    mut visit: impl FnMut(&[f64]),
+) -> Result<()> {
+    let shape = split.shape();
+    let size: usize = shape.iter().map(|&size| size as usize).product();
+    grounder.within_limit(skeleton.signature_count.saturating_mul(size))?;
+    let plan = grounder.executor.optimize(split.tail(&skeleton.signatures, skeleton.signature_count)?)?;
+    let mut entries: Vec<(usize, f64)> = Vec::new();
+    for batch in grounder.executor.run(&plan, grounder.control)? {
+        let batch: RecordBatch = batch?;
+        let numbers = |column: usize| batch.column(column).as_primitive::<UInt32Type>().values();
+        let mut places: Vec<usize> = numbers(0).iter().map(|&signature| signature as usize).collect();
+        for (axis, &size) in shape.iter().enumerate() {
+            places
+                .iter_mut()
+                .zip(numbers(axis + 1))
+                .for_each(|(place, &value)| *place = *place * size as usize + value as usize);
+        }
+        let weights = batch.column(shape.len() + 1).as_primitive::<Float64Type>();
+        entries.extend(places.into_iter().zip(weights).filter_map(|(place, weight)| Some((place, weight?))));
+        grounder.within_limit(entries.len())?;
+    }
+    // Summing in a fixed order gives the same bits, and so the same seeds, on any number of threads.
+    entries.par_sort_unstable_by_key(|(place, weight)| (*place, weight.to_bits()));
+    let (mut entries, mut weights) = (entries.into_iter().peekable(), vec![0.0; size]);
+    for signature in 0..skeleton.signature_count {
+        weights.fill(0.0);
+        while let Some((place, weight)) = entries.next_if(|(place, _)| place / size == signature) {
+            weights[place % size] += weight;
+        }
+        visit(&weights);
+    }
+    Ok(())
+}

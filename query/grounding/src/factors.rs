@@ -1,0 +1,91 @@
+//! All the factors of a catalog, planned, and the grounding of any region of its rows.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::common::ScalarValue;
+use marginalia_base::{Progress, Result};
+use marginalia_dialect::ast;
+use marginalia_planner::{Parameters, Planner};
+use marginalia_schema::{Catalog, FactorKind};
+
+use crate::cells::Cells;
+use crate::column::ColumnId;
+use crate::component::Component;
+use crate::grounder::Grounder;
+use crate::planned::{GIVEN, PlannedFactor, blamed};
+use crate::plans::{factor_query, given_plan, weights_plan};
+use crate::region::Region;
+use crate::terms::Terms;
+use crate::{conjunctive, residual};
+
+pub struct Factors<'a> {
+    pub(crate) grounder: Grounder<'a>,
+    pub(crate) factors: Vec<PlannedFactor>,
+    /// The pairs of each `ALONG`.
+    pub(crate) alongs: Vec<PlannedFactor>,
+}
+
+impl<'a> Factors<'a> {
+    pub fn new(grounder: Grounder<'a>, given: Option<(&ast::Expr, &[ScalarValue])>) -> Result<Self> {
+        let Grounder { executor, catalog, .. } = grounder;
+        let (mut factors, mut alongs) = (Vec::new(), Vec::new());
+        for (name, factor) in &catalog.factors {
+            if let FactorKind::Along { .. } = factor.kind {
+                let plan = factor_query(&Planner::new(executor, catalog, Parameters::Values(&[])), factor)?;
+                alongs.push(PlannedFactor { name: name.clone(), plan, untrained: false });
+                continue;
+            }
+            let plan = weights_plan(&Planner::new(executor, catalog, Parameters::Values(&[])), name, factor);
+            let plan = plan.and_then(|plan| executor.optimize(plan)).map_err(|error| blamed(name, error))?;
+            let untrained = matches!(factor.kind, FactorKind::Learned { .. })
+                && catalog.table(&Catalog::weights_table(name))?.row_count() == 0;
+            factors.push(PlannedFactor { name: name.clone(), plan, untrained });
+        }
+        if let Some((condition, parameters)) = given {
+            let plan = given_plan(&Planner::new(executor, catalog, Parameters::Values(parameters)), condition)?;
+            factors.push(PlannedFactor { name: GIVEN.into(), plan: executor.optimize(plan)?, untrained: false });
+        }
+        Ok(Factors { grounder, factors, alongs })
+    }
+
+    /// The tables that the factors read, through views too.
+    pub fn tables(&self) -> BTreeSet<String> {
+        self.factors.iter().chain(&self.alongs).flat_map(PlannedFactor::tables).collect()
+    }
+
+    /// Each learned factor without weights, and the columns that depend on it, directly or through other factors.
+    pub fn untrained(&self) -> Vec<(String, BTreeSet<ColumnId>)> {
+        let links: Vec<BTreeSet<ColumnId>> = self.factors.iter().map(PlannedFactor::columns).collect();
+        let dependants =
+            |factor: &PlannedFactor| (factor.name.clone(), conjunctive::connected(factor.columns(), &links));
+        self.factors.iter().filter(|factor| factor.untrained).map(dependants).collect()
+    }
+
+    pub fn ground(&self, region: &Region) -> Result<Vec<Arc<Component>>> {
+        let cells = Cells::new(&self.grounder, region)?;
+        Ok(Component::assemble(self.terms(region, &cells)?))
+    }
+
+    pub(crate) fn terms<'b>(&'b self, region: &Region, cells: &'b Cells) -> Result<Terms<'b>> {
+        let mut terms = Terms::new(cells, self.grounder.catalog);
+        cells.clusters.iter().try_for_each(|(column, blocks)| terms.add_partitions(*column, blocks))?;
+        for (done, factor) in self.factors.iter().enumerate().filter(|(_, factor)| !factor.untrained) {
+            let Some(restriction) = region.restriction(&factor.name) else { continue };
+            self.grounder.control.progress(Progress {
+                task: "grounding",
+                done: done as u64,
+                total: self.factors.len() as u64,
+            });
+            terms.begin_factor(&factor.name);
+            let grounded = match conjunctive::flatten(&factor.plan, &restriction, cells)? {
+                Some(queries) => {
+                    queries.iter().try_for_each(|query| conjunctive::ground(query, &self.grounder, &mut terms))
+                }
+                None => residual::ground(&factor.plan, &restriction, &self.grounder, &mut terms),
+            };
+            grounded.map_err(|error| blamed(&factor.name, error))?;
+        }
+        Ok(terms)
+    }
+}

@@ -1,0 +1,32 @@
+//! What grounding needs of its statement.
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::LogicalPlan;
+use marginalia_base::{Code, Control, Result};
+use marginalia_planner::{Evaluation, Executor, Lowered, lower};
+use marginalia_schema::Catalog;
+
+#[derive(Clone, Copy)]
+pub struct Grounder<'a> {
+    pub executor: &'a Arc<Executor>,
+    pub catalog: &'a Catalog,
+    pub control: &'a Control,
+    /// The most rows, or entries of tables, that one factor may ground to.
+    pub most_rows: usize,
+}
+
+impl Grounder<'_> {
+    pub(crate) fn lower(&self, plan: &LogicalPlan) -> Result<Lowered> {
+        lower(plan, Evaluation::Incremental, self.executor, self.control)
+    }
+
+    pub(crate) fn within_limit(&self, rows: usize) -> Result<()> {
+        if rows > self.most_rows {
+            let error = Code::PROGRAM_LIMIT_EXCEEDED
+                .error(format!("it grounds to more than the limit of {} rows", self.most_rows));
+            return Err(error.with_hint("Check that each table of its FROM is joined to the others by an equality."));
+        }
+        self.control.check()
+    }
+}

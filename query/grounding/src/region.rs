@@ -1,0 +1,72 @@
+//! The rows to ground: all of them, or those whose terms a write may have changed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use marginalia_planner::tables::{RowSet, Stored};
+
+#[derive(Default)]
+pub struct Region(pub(crate) Option<Part>);
+
+#[derive(Default)]
+pub(crate) struct Part {
+    /// By table. It holds deleted rows too, whose old components must go.
+    pub rows: BTreeMap<String, Arc<RowSet>>,
+    /// The factors that it touches, each with the rows that matter of its certain scans, by table and leaf.
+    pub factors: BTreeMap<String, Vec<CertainRows>>,
+}
+
+/// A certain scan's table, its leaf, and its rows. `None` is all of them.
+pub(crate) type CertainRows = (String, usize, Option<Arc<RowSet>>);
+
+/// The rows that one factor's scans should give.
+pub(crate) struct Restriction<'a>(&'a Region, &'a [CertainRows]);
+
+impl Region {
+    pub fn everything() -> Self {
+        Region(None)
+    }
+
+    /// `None` is all of them.
+    pub fn rows(&self, table: &str) -> Option<Arc<RowSet>> {
+        self.0.as_ref().map(|part| part.rows.get(table).cloned().unwrap_or_default())
+    }
+
+    pub fn is_everything(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// `None` if the factor has no term here.
+    pub(crate) fn restriction(&self, factor: &str) -> Option<Restriction<'_>> {
+        let certain = match &self.0 {
+            Some(part) => part.factors.get(factor)?.as_slice(),
+            None => &[],
+        };
+        Some(Restriction(self, certain))
+    }
+}
+
+impl Restriction<'_> {
+    /// For one leaf of the lowered plan, or else enough for any scan of the table.
+    pub fn apply(&self, stored: &Stored, is_uncertain: bool, leaf: Option<usize>) -> Stored {
+        if is_uncertain {
+            return stored.within(self.0.rows(&stored.table.name));
+        }
+        let scans =
+            self.1.iter().filter(|(table, own, _)| *table == stored.table.name && leaf.is_none_or(|leaf| leaf == *own));
+        let united = scans.map(|(.., rows)| rows.clone()).reduce(|all, rows| {
+            let mut all = all?;
+            Arc::make_mut(&mut all).unite(&*rows?);
+            Some(all)
+        });
+        stored.within(united.flatten())
+    }
+}
+
+impl Part {
+    pub fn grow(&mut self, table: &str, rows: &RowSet) {
+        if !rows.is_empty() {
+            Arc::make_mut(self.rows.entry(table.to_string()).or_default()).unite(rows);
+        }
+    }
+}

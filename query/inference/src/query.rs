@@ -1,0 +1,92 @@
+//! One query, from its syntax tree to its rows: compute the tables that come from sampling, then run the rest.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use marginalia_base::{Code, Result};
+use marginalia_planner::tables::{Computation, Computed, Summation, fill_computed};
+use marginalia_planner::{Lowered, Parameters, Planner, lower};
+
+use crate::context::{QueryContext, ViewAnswer};
+use crate::incremental::Memory;
+use crate::rows::{Rows, Sampling, conform};
+use crate::{evaluation, functions};
+
+pub struct RunningQuery<'a> {
+    pub context: QueryContext<'a>,
+    /// Where a materialized view keeps its operators' state.
+    memory: Option<&'a Memory>,
+    /// A CTE that is read twice is summed out once.
+    answers: RefCell<Vec<(Arc<Computed>, RecordBatch)>>,
+}
+
+impl<'a> RunningQuery<'a> {
+    pub fn new(context: QueryContext<'a>, memory: Option<&'a Memory>) -> Self {
+        RunningQuery { context, memory, answers: RefCell::default() }
+    }
+
+    pub fn run(&self) -> Result<Rows> {
+        let context = &self.context;
+        let (plan, schema) = context.timed("planning", || self.plan())?;
+        let (batches, shown) = (context.executor.run(&self.fill(plan)?, context.control())?, schema.clone());
+        let batches = batches.map(move |rows| rows.and_then(|rows| conform(rows.columns(), rows.num_rows(), &shown)));
+        let mut rows = Rows::streamed(schema, batches);
+        let precision = context.notes.precision.get();
+        rows.sampling = precision
+            .map(|precision| Sampling { worlds: precision.worlds, converged: precision.meets(context.settings) });
+        Ok(rows)
+    }
+
+    /// The optimised plan over ordinary and computed tables, and the columns that a client is told of.
+    pub fn plan(&self) -> Result<(LogicalPlan, SchemaRef)> {
+        let QueryContext { query, parameters, executor, stored_worlds, .. } = self.context;
+        let planner = Planner::new(executor, stored_worlds.catalog(), Parameters::Values(parameters));
+        let plan = planner.typed(planner.answer(&query.body)?.0)?;
+        let schema = Planner::output_schema(&plan);
+        Ok((executor.optimize(plan)?, schema))
+    }
+
+    pub fn lower(&self, plan: &LogicalPlan) -> Result<Lowered> {
+        lower(plan, self.context.settings.evaluation, self.context.executor, self.context.control())
+    }
+
+    fn fill(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        fill_computed(plan, |computed, filters| self.compute(computed, filters))
+    }
+
+    fn compute(&self, computed: &Arc<Computed>, filters: &[Expr]) -> Result<Vec<RecordBatch>> {
+        let (context, schema) = (&self.context, &computed.schema);
+        match &computed.computation {
+            Computation::Answer(summation) => self.answer(computed, summation).map(|rows| vec![rows]),
+            Computation::MaterializedView(name) if context.query.given.is_some() => {
+                let error =
+                    Code::FEATURE_NOT_SUPPORTED.error(format!("GIVEN cannot change the stored answer of \"{name}\""));
+                Err(error.with_hint("Ask the view's own query, with the GIVEN."))
+            }
+            Computation::MaterializedView(name) => {
+                let ViewAnswer { answer, precision } = context.views.read(name, context.settings, context.budget)?;
+                precision.into_iter().for_each(|precision| context.note(precision));
+                Ok(vec![conform(answer.rows.columns(), answer.rows.num_rows(), schema)?])
+            }
+            Computation::Call(recipe) => functions::compute(&**recipe, context, filters, schema),
+        }
+    }
+
+    fn answer(&self, computed: &Arc<Computed>, summation: &Summation) -> Result<RecordBatch> {
+        if let Some((_, rows)) = self.answers.borrow().iter().find(|(known, _)| Arc::ptr_eq(known, computed)) {
+            return Ok(rows.clone());
+        }
+        let context = &self.context;
+        let plan = self.fill(context.timed("planning", || context.executor.optimize(summation.plan.clone()))?)?;
+        let lowered = context.timed("planning", || self.lower(&plan))?;
+        let bound = context.timed("certain rows", || lowered.bind(context.executor, context.control()))?;
+        let memory = self.memory.map(|memory| memory.of_summation(self.answers.borrow().len()));
+        let estimates = evaluation::sum_out(context, Arc::new(bound), memory.as_deref())?;
+        let rows = context.timed("summing out", || estimates.into_answer(summation, &computed.schema))?;
+        self.answers.borrow_mut().push((computed.clone(), rows.clone()));
+        Ok(rows)
+    }
+}

@@ -1,0 +1,88 @@
+//! Functions that stand in a `FROM`. Whoever makes an [`Executor`](crate::Executor) says which there are.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::common::ScalarValue;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use marginalia_base::{Code, Error, Result};
+use marginalia_schema::Model;
+
+use crate::tables::{Computation, Computed, Stored};
+use crate::{Planner, from_datafusion};
+
+#[derive(Clone, Copy)]
+pub struct TableFunction {
+    pub name: &'static str,
+    /// How to call it, for a hint.
+    pub usage: &'static str,
+    /// The arguments that may be given as `name => value`, each with a position that it may have.
+    pub named: &'static [(&'static str, usize)],
+    pub plan: fn(&Call) -> Result<Relation>,
+}
+
+/// What a call stands for: a [`Call::query`], or a [`Call::computed`] table.
+pub struct Relation(pub(crate) LogicalPlan);
+
+/// A call that is being planned. What it looks up counts as read by the statement.
+pub struct Call<'a> {
+    /// They are constants.
+    pub arguments: &'a [ScalarValue],
+    pub(crate) function: &'a TableFunction,
+    pub(crate) planner: &'a Planner<'a>,
+}
+
+impl Call<'_> {
+    pub fn misused(&self) -> Error {
+        let TableFunction { name, usage, .. } = self.function;
+        Code::UNDEFINED_FUNCTION.error(format!("wrong arguments for {name}")).with_hint(format!("Write {usage}."))
+    }
+
+    /// Fails unless the number of arguments is one of these.
+    pub fn expect_count(&self, counts: &[usize]) -> Result<()> {
+        if counts.contains(&self.arguments.len()) { Ok(()) } else { Err(self.misused()) }
+    }
+
+    pub fn text(&self, argument: usize) -> Result<&str> {
+        self.arguments.get(argument).and_then(|value| value.try_as_str()?).ok_or_else(|| self.misused())
+    }
+
+    /// The table that an argument names.
+    pub fn table(&self, argument: usize) -> Result<Stored> {
+        self.planner.stored(self.text(argument)?)
+    }
+
+    /// The position in a table of the column that an argument names.
+    pub fn uncertain_column(&self, stored: &Stored, argument: usize) -> Result<usize> {
+        let column = stored.table.position(self.text(argument)?)?;
+        if !stored.is_uncertain(column) {
+            let name = stored.field(column).name();
+            return Err(Code::WRONG_OBJECT_TYPE.error(format!("column \"{name}\" is not uncertain")));
+        }
+        Ok(column)
+    }
+
+    /// The model that an argument names.
+    pub fn model(&self, argument: usize) -> Result<&Model> {
+        self.planner.model(self.text(argument)?)
+    }
+
+    /// Says that the function reads the whole database, and not only what its arguments name.
+    pub fn read_everything(&self) {
+        self.planner.note_read(&format!("{}()", self.function.name));
+    }
+
+    pub fn query(&self, sql: &str) -> Result<Relation> {
+        self.planner.plan_sql(sql).map(Relation).map_err(Error::unplaced)
+    }
+
+    /// A table of these columns, which whoever runs the plan must fill, by the `recipe` that it finds there.
+    pub fn computed(&self, fields: Vec<Field>, recipe: impl Any + Send + Sync) -> Result<Relation> {
+        let computed =
+            Computed { schema: Arc::new(Schema::new(fields)), computation: Computation::Call(Box::new(recipe)) };
+        let scan = LogicalPlanBuilder::scan(self.function.name, provider_as_source(Arc::new(computed)), None);
+        scan.and_then(LogicalPlanBuilder::build).map(Relation).map_err(from_datafusion)
+    }
+}

@@ -1,0 +1,38 @@
+//! The terms in which worlds are asked for.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use marginalia_base::Control;
+use marginalia_grounding::{CellRange, ColumnId};
+use marginalia_planner::tables::RowSet;
+use marginalia_sampler::Options;
+
+/// Some cells, by column.
+pub type Reads = Vec<(ColumnId, Arc<RowSet>)>;
+
+pub fn is_read(ranges: &[CellRange], reads: &Reads) -> bool {
+    reads
+        .iter()
+        .any(|(column, rows)| ranges.iter().any(|range| range.column == *column && rows.overlaps(range.rows.clone())))
+}
+
+/// A sequence of batches of worlds. Equal sources give equal worlds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Source {
+    pub seed: Option<u64>,
+    pub options: Options,
+}
+
+/// How long work may go on. Past the deadline the answer is made of what there is; the control makes it an error.
+#[derive(Clone, Copy)]
+pub struct Budget<'a> {
+    pub control: &'a Control,
+    pub deadline: Instant,
+}
+
+impl Budget<'_> {
+    pub fn is_spent(&self) -> bool {
+        self.control.check().is_err() || Instant::now() >= self.deadline
+    }
+}
