@@ -15,15 +15,29 @@
  */
 
 const PROGRESS_MILLISECONDS = 250;
+/** Short, so that a view is seen converging. */
+const VIEW_TIME_BUDGET_SECONDS = 0.25;
 
-/** An integer too long for a JavaScript number keeps its digits, as a string. */
-const parse = (json) =>
-  JSON.parse(json, (_, value, context) => {
-    const isLong = typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source);
-    return isLong ? context.source : value;
-  });
+/** An integer too long for a JavaScript number keeps its digits, as a string. So does every `numeric`. @returns {Answer} */
+function parseAnswer(json) {
+  const parse = (keepsDigits) =>
+    JSON.parse(json, (_, value, context) =>
+      typeof value === "number" && keepsDigits(value, context.source) ? context.source : value,
+    );
+  const answer = parse((value, digits) => !Number.isSafeInteger(value) && /^-?\d+$/.test(digits));
+  const areDecimal = answer.columns.map(({ type }) => type.startsWith("numeric"));
+  if (!areDecimal.includes(true)) return answer;
+  const rows = parse(() => true).rows.map((written, row) =>
+    written.map((digits, column) => (areDecimal[column] ? digits : answer.rows[row][column])),
+  );
+  return { ...answer, rows };
+}
 
-const serverError = (json) => Object.assign(new Error(), parse(json).error);
+/** An error without the server's JSON is a proxy's. @param {Response} response */
+async function errorOf(response) {
+  const body = await response.json().catch(() => ({}));
+  return Object.assign(new Error(`HTTP status ${response.status}`), body.error ?? { name: "GatewayError" });
+}
 
 /** Aborting the signal cancels the statement. @type {(path: string, init: RequestInit, watch: Watch) => Promise<Response>} */
 async function post(path, init, { signal, onProgress }) {
@@ -40,7 +54,7 @@ async function post(path, init, { signal, onProgress }) {
   try {
     const headers = { ...init.headers, "X-Statement-Id": id };
     const response = await fetch(path, { ...init, method: "POST", headers, signal });
-    if (!response.ok) throw serverError(await response.text());
+    if (!response.ok) throw await errorOf(response);
     return response;
   } finally {
     timer = clearTimeout(timer);
@@ -54,7 +68,7 @@ const statement = (sql, params) => ({
 
 /** @type {(sql: string, params?: unknown[], watch?: Watch) => Promise<Answer>} */
 export const run = async (sql, params = [], watch = {}) =>
-  parse(await (await post("sql", statement(sql, params), watch)).text());
+  parseAnswer(await (await post("sql", statement(sql, params), watch)).text());
 
 /** The rows as objects. @type {(sql: string, params?: unknown[], watch?: Watch) => Promise<Record<string, any>[]>} */
 export async function records(sql, params, watch) {
@@ -78,20 +92,13 @@ export async function upload(table, files, format, watch) {
 }
 
 /**
- * Follows a materialized view. A browser has few connections to a server, so a hidden tab gives its own back.
- * @type {(view: string, limit: number, signal: AbortSignal, onAnswer: (answer: Answer) => void, onError: (error: Error) => void) => void}
+ * A materialized view's answer, unless it is still the one of this tag.
+ * @type {(view: string, limit: number, tag: string | undefined, signal: AbortSignal) => Promise<{answer: Answer, tag: string} | undefined>}
  */
-export function follow(view, limit, signal, onAnswer, onError) {
-  let events;
-  const connect = () => {
-    events?.close();
-    if (document.hidden || signal.aborted) return;
-    events = new EventSource(`views/${encodeURIComponent(view)}/events?limit=${limit}`);
-    events.addEventListener("answer", (event) => onAnswer(parse(event.data)));
-    events.addEventListener("failure", (event) => onError(serverError(event.data)));
-    events.addEventListener("error", () => onError(new Error("The server is not sending this view.")));
-  };
-  document.addEventListener("visibilitychange", connect, { signal });
-  signal.addEventListener("abort", connect);
-  connect();
+export async function pollView(view, limit, tag, signal) {
+  const address = `views/${encodeURIComponent(view)}?limit=${limit}&time_budget=${VIEW_TIME_BUDGET_SECONDS}`;
+  const response = await fetch(address, { headers: tag ? { "If-None-Match": tag } : {}, cache: "no-store", signal });
+  if (response.status === 304) return undefined;
+  if (!response.ok) throw await errorOf(response);
+  return { answer: parseAnswer(await response.text()), tag: response.headers.get("ETag") };
 }

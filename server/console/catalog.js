@@ -24,6 +24,10 @@ const COLUMNS = `
   WHERE c.table_schema = 'public'
   ORDER BY c.table_name, c.ordinal_position`;
 
+/** The catalog has `1.0` for the float that an answer gives as 1. @type {(value: string, type: string) => string} */
+const asInAnswers = (value, type) =>
+  /^(real|double precision)$/.test(type) && Number.isFinite(Number(value)) ? String(Number(value)) : value;
+
 /** @type {(signal: AbortSignal) => Promise<Relation[]>} */
 export async function readCatalog(signal) {
   const byRelation = Map.groupBy(await records(COLUMNS, [], { signal }), (row) => row.table_name);
@@ -34,7 +38,7 @@ export async function readCatalog(signal) {
     columns: rows.map((row) => ({
       name: row.column_name,
       type: row.data_type,
-      values: row.uncertain_values,
+      values: row.uncertain_values?.map((value) => asInAnswers(value, row.data_type)) ?? null,
       model: row.model_name,
     })),
     key: rows
@@ -44,11 +48,18 @@ export async function readCatalog(signal) {
   }));
 }
 
+/** Whether this login may read only materialized views. @param {AbortSignal} signal */
+export const isReader = async (signal) =>
+  (await records("SELECT current_user AS name", [], { signal }))[0].name === "reader";
+
 /** @type {(catalog: Relation[], isWanted?: (column: Column) => boolean) => Subject[]} */
 export const subjectsOf = (catalog, isWanted = ({ values }) => values?.length > 0) =>
   catalog
     .filter((table) => table.kind === "table")
     .flatMap((table) => table.columns.filter(isWanted).map((column) => ({ table, column })));
+
+/** A table of a column's model, such as its `verdicts`. @type {(catalog: Relation[], column: Column, part: string) => Relation | undefined} */
+export const partOf = (catalog, { model }, part) => catalog.find(({ name }) => model && name === `${model}_${part}`);
 
 /** @type {(table: Relation, name: string) => boolean} */
 export const hasColumn = (table, name) => table.columns.some((column) => column.name === name && !column.values);
@@ -62,6 +73,9 @@ export const holdsTokens = (table) =>
 
 /** @param {string} name */
 export const identifier = (name) => `"${name.replaceAll('"', '""')}"`;
+
+/** The condition that a row's key is `$1`, `$2` and so on. @param {Relation} table */
+export const hasKey = (table) => table.key.map((name, index) => `${identifier(name)} = $${index + 1}`).join(" AND ");
 
 /** For names that SQL takes as strings, and for SQL that the user will edit. Values go as parameters. @param {string} value */
 export const literal = (value) => `'${value.replaceAll("'", "''")}'`;

@@ -32,6 +32,20 @@ const isPresent = (value) => value !== false && value !== null && value !== unde
 export const button = (label, onclick, properties = {}) =>
   element("button", { type: "button", onclick, ...properties }, label);
 
+/**
+ * Deaf to the second click of a double click, which would write again, or hit whatever has taken the first one's place.
+ * Without `onclick`, it submits its form.
+ * @type {(label: Child, onclick?: () => void, properties?: object) => HTMLButtonElement}
+ */
+export const writeButton = (label, onclick, properties = {}) =>
+  button(label, (event) => (event.detail > 1 ? event.preventDefault() : onclick?.()), {
+    type: onclick ? "button" : "submit",
+    ...properties,
+  });
+
+/** Whether nothing in particular has the focus, as when its element was replaced. */
+export const isFocusFree = () => document.activeElement.matches("body, main");
+
 /** @type {(label: string, control: HTMLElement) => HTMLElement} */
 export const field = (label, control) => element("label", { class: "field" }, element("span", {}, label), control);
 

@@ -11,13 +11,13 @@ SELECT name, probability FROM person WHERE cancer`;
 /** A name in quotes only if it needs them. @param {string} name */
 export const readable = (name) => (/^[a-z_][a-z0-9_]*$/.test(name) && !isKeyword(name) ? name : identifier(name));
 
-/** @type {(catalog: import("./catalog.js").Relation[]) => {title: string, sql: string}[]} */
-export function examplesFor(catalog) {
+/** @type {(catalog: import("./catalog.js").Relation[], isReader: boolean) => {title: string, sql: string}[]} */
+export function examplesFor(catalog, isReader) {
   const subjects = subjectsOf(catalog);
   const subject = subjects.find(({ table }) => holdsTokens(table)) ?? subjects[0];
   if (subject) return examplesOn(subject);
   const browse = ({ name }) => ({ title: `Rows of ${name}`, sql: `SELECT * FROM ${readable(name)} LIMIT 100` });
-  return [...catalog.slice(0, 3).map(browse), { title: "A first model", sql: FIRST_MODEL }];
+  return [...catalog.slice(0, 3).map(browse), ...(isReader ? [] : [{ title: "A first model", sql: FIRST_MODEL }])];
 }
 
 /** @param {import("./catalog.js").Subject} subject */

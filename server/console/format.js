@@ -1,8 +1,8 @@
 // Values as the console shows them.
 
-/** Never rounds doubt away. @type {(probability: number, error?: number) => string} */
+/** Never rounds doubt away. An error of null is unknown. @type {(probability: number, error?: number | null) => string} */
 export function percent(probability, error = 0) {
-  if (probability === 0 || probability === 1) return `${error > 0 ? "≈" : ""}${100 * probability}%`;
+  if (probability === 0 || probability === 1) return `${error === 0 ? "" : "≈"}${100 * probability}%`;
   if (probability < 0.0005) return "<0.1%";
   return probability >= 0.9995 ? ">99.9%" : `${(100 * probability).toFixed(1)}%`;
 }
@@ -10,11 +10,8 @@ export function percent(probability, error = 0) {
 /** @type {(count: number, noun: string) => string} */
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
-/** @param {unknown} value */
-export function text(value) {
-  if (typeof value === "number" && !Number.isInteger(value)) return String(Number(value.toPrecision(10)));
-  return typeof value === "object" ? JSON.stringify(value) : String(value);
-}
+/** With all its digits. @param {unknown} value */
+export const text = (value) => (typeof value === "object" ? JSON.stringify(value) : String(value));
 
 /** @param {string} type A column's SQL type. */
 export const isNumeric = (type) => /^(smallint|integer|bigint|real|double precision|numeric)[^[]*$/.test(type);

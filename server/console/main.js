@@ -1,7 +1,7 @@
 // Shows the page that the address names.
 
-import { readCatalog } from "./catalog.js";
-import { element } from "./dom.js";
+import { isReader, readCatalog } from "./catalog.js";
+import { button, element, fill } from "./dom.js";
 import { clustersPage } from "./pages/clusters.js";
 import { documentsPage } from "./pages/documents.js";
 import { loadPage } from "./pages/load.js";
@@ -10,18 +10,20 @@ import { relationsPage } from "./pages/relations.js";
 import { reviewPage } from "./pages/review.js";
 import { viewsPage } from "./pages/views.js";
 import { failure } from "./parts/messages.js";
+import { showUnsaved } from "./parts/unsaved.js";
 import { offerThemes } from "./theme.js";
 
 /**
  * @typedef {object} Context What a page is made from.
  * @property {import("./catalog.js").Relation[]} catalog
+ * @property {boolean} isReader Whether the login may read only materialized views.
  * @property {URLSearchParams} address
  * @property {AbortSignal} signal Fires when the user leaves the page.
  */
 
 const PAGES = [
-  { name: "query", title: "Query", build: queryPage },
-  { name: "views", title: "Live views", build: viewsPage },
+  { name: "query", title: "Query", build: queryPage, isForReader: true },
+  { name: "views", title: "Live views", build: viewsPage, isForReader: true },
   { name: "documents", title: "Documents", build: documentsPage },
   { name: "review", title: "Review", build: reviewPage },
   { name: "clusters", title: "Clusters", build: clustersPage },
@@ -31,24 +33,38 @@ const PAGES = [
 
 const main = document.querySelector("main");
 let visit = new AbortController();
+/** A login lasts as long as the window. @type {boolean | undefined} */
+let readsOnly;
+
+/** @param {AbortSignal} signal */
+async function build(signal) {
+  readsOnly ??= await isReader(signal);
+  const [name, parameters] = location.hash.slice(1).split("?");
+  const pages = PAGES.filter((page) => page.isForReader || !readsOnly);
+  const page = pages.find((page) => page.name === name) ?? pages[0];
+  const link = (to) => element("a", { href: `#${to.name}`, "aria-current": to === page && "page" }, to.title);
+  fill(document.querySelector("nav"), pages.map(link));
+  document.title = `${page.title} · Marginalia`;
+
+  const catalog = await readCatalog(signal);
+  const content = await page.build({ catalog, isReader: readsOnly, address: new URLSearchParams(parameters), signal });
+  return [element("h1", { class: "unseen" }, page.title), content];
+}
 
 async function show() {
   visit.abort();
   visit = new AbortController();
   const { signal } = visit;
-  const [name, parameters] = location.hash.slice(1).split("?");
-  const page = PAGES.find((page) => page.name === name) ?? PAGES[0];
-  const link = (to) => element("a", { href: `#${to.name}`, "aria-current": to === page && "page" }, to.title);
-  document.querySelector("nav").replaceChildren(...PAGES.map(link));
-  document.title = `${page.title} · Marginalia`;
-
-  const context = (catalog) => ({ catalog, address: new URLSearchParams(parameters), signal });
-  const content = await readCatalog(signal).then(context).then(page.build).catch(failure);
+  const content = await build(signal).catch((error) => [
+    failure(error),
+    element("div", { class: "actions" }, button("Try again", show)),
+  ]);
   if (signal.aborted) return;
-  main.replaceChildren(element("h1", { class: "unseen" }, page.title), content);
+  fill(main, content);
   (main.querySelector("[data-focus]") ?? main).focus({ preventScroll: true });
 }
 
 offerThemes(document.querySelector("#theme"));
+showUnsaved(document.querySelector("#unsaved"));
 addEventListener("hashchange", show);
 show();

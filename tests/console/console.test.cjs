@@ -3,18 +3,14 @@
 const assert = require("node:assert/strict");
 const { readFile } = require("node:fs/promises");
 const { after, afterEach, before, test } = require("node:test");
-const { screenshot, startBrowser, startDemo } = require("./harness.cjs");
+const { ask, card, inspected, newPage, open, row, screenshot, startBrowser, startServer } = require("./harness.cjs");
 
 let demo, browser, page;
 const faults = [];
 
 before(async () => {
-  [demo, browser] = [await startDemo(), await startBrowser()];
-  page = await browser.newPage({ viewport: { width: 1280, height: 860 } });
-  page.setDefaultTimeout(20_000);
-  page.on("pageerror", (error) => faults.push(error.message));
-  page.on("dialog", (dialog) => faults.push(`a dialog: ${dialog.message()}`) && dialog.dismiss());
-  page.on("console", (message) => /Content.Security.Policy/i.test(message.text()) && faults.push(message.text()));
+  [demo, browser] = [await startServer(["demo"]), await startBrowser()];
+  page = await newPage(browser, faults);
   await page.goto(demo.url);
 });
 
@@ -22,38 +18,15 @@ afterEach(() => assert.deepEqual(faults.splice(0), []));
 
 after(() => Promise.all([browser?.close(), demo?.stop()]));
 
-async function sql(text) {
-  const response = await fetch(`${demo.url}/sql`, { method: "POST", body: text });
-  const answer = await response.json();
-  assert.ok(response.ok, JSON.stringify(answer));
-  return answer.rows;
-}
-
-async function open(title) {
-  await page.getByRole("link", { name: title, exact: true }).click();
-  await page.getByRole("heading", { name: title, level: 1 }).waitFor();
-}
-
-async function ask(text) {
-  await page.getByRole("textbox", { name: "SQL" }).fill(text);
-  await page.keyboard.press("Control+Enter");
-}
-
-const card = (title) => page.locator(".card", { has: page.getByRole("heading", { name: title, exact: true }) });
-const inspected = (title) =>
-  page.locator('.inspector[aria-busy="false"]').getByRole("heading", { name: title, exact: true }).waitFor();
-const row = (scope, ...cells) =>
-  cells.reduce(
-    (rows, name) => rows.filter({ has: page.getByRole("cell", { name, exact: true }) }),
-    scope.getByRole("row"),
-  );
+const sql = (text) => demo.sql(text);
 
 test("an answer shows as bars with whiskers, and a count as a histogram", async () => {
   await ask(
+    page,
     "SELECT string, probability, std_error\nFROM token\nWHERE label = 'PER' AND doc_id = 0 AND probability > 0.02",
   );
-  await row(card("Answer"), "Madsen").locator(".whisker").waitFor();
-  await card("Answer").getByText("Converged").waitFor();
+  await row(card(page, "Answer"), "Madsen").locator(".whisker").waitFor();
+  await card(page, "Answer").getByText("Converged").waitFor();
   await screenshot(page, "query");
   await page.getByRole("button", { name: "How many?" }).click();
   await page.getByRole("img", { name: /Distribution of count/ }).waitFor();
@@ -69,37 +42,37 @@ test("every example runs", async () => {
 });
 
 test("a mistake is named, and long integers keep their digits", async () => {
-  await ask("SELECT strnig FROM token");
+  await ask(page, "SELECT strnig FROM token");
   await page.getByRole("alert").getByText("strnig").first().waitFor();
   await screenshot(page, "mistake");
-  await ask("SELECT 9007199254740993 AS n, '=1+1' AS formula");
-  await row(card("Answer"), "9007199254740993").waitFor();
+  await ask(page, "SELECT 9007199254740993 AS n, '=1+1' AS formula");
+  await row(card(page, "Answer"), "9007199254740993").waitFor();
   const [download] = await Promise.all([page.waitForEvent("download"), page.getByText("Save as CSV").click()]);
   assert.match(await readFile(await download.path(), "utf8"), /9007199254740993,"?'=1\+1/);
 });
 
 test("a live view moves when evidence arrives", async () => {
-  await open("Live views");
+  await open(page, "Live views");
   await page.getByText("Converged").nth(3).waitFor();
-  assert.equal(await row(card("near_washington"), "bid", /100%/).count(), 0);
+  assert.equal(await row(card(page, "near_washington"), "bid", /100%/).count(), 0);
   await screenshot(page, "views");
   await sql(
     "UPDATE token SET label = 'PER' WHERE doc_id = 0 AND string = 'bid'; UPDATE token SET label = 'LOC' WHERE tok_id = 0",
   );
-  await row(card("near_washington"), "bid", /100%/).waitFor();
+  await row(card(page, "near_washington"), "bid", /100%/).waitFor();
   await sql("UPDATE token SET label = NULL WHERE doc_id = 0");
-  await row(card("near_washington"), "bid", /100%/).waitFor({ state: "detached" });
+  await row(card(page, "near_washington"), "bid", /100%/).waitFor({ state: "detached" });
 });
 
 test("correcting a label changes the answer, and withdrawing it changes it back", async () => {
-  await open("Documents");
+  await open(page, "Documents");
   await page
     .getByRole("button", { name: /^Washington/ })
     .first()
     .click();
-  await inspected("Washington");
+  await inspected(page, "Washington");
   await page.getByRole("rowheader", { name: "skip_edge" }).waitFor();
-  const names = card("Names in this text");
+  const names = card(page, "Names in this text");
   await row(names, "Washington", "PER").waitFor();
   await screenshot(page, "documents");
 
@@ -113,16 +86,16 @@ test("correcting a label changes the answer, and withdrawing it changes it back"
   await corrected.waitFor({ state: "detached" });
   await page.locator(".token:focus").waitFor();
   await page.keyboard.press("ArrowRight");
-  await inspected("weighs");
+  await inspected(page, "weighs");
 });
 
 test("the queue is worked by keyboard, in the dark", async () => {
   await page.getByRole("button", { name: "Dark theme" }).click();
-  await open("Review");
-  await inspected(await page.locator(".queued mark").first().textContent());
+  await open(page, "Review");
+  await inspected(page, await page.locator(".queued mark").first().textContent());
   await page.keyboard.press("ArrowDown");
   const second = await page.locator(".queued mark").nth(1).textContent();
-  await inspected(second);
+  await inspected(page, second);
   await screenshot(page, "review");
   await Promise.all([
     page.waitForResponse((it) => it.request().postData()?.includes("UPDATE")),
@@ -135,7 +108,7 @@ test("the queue is worked by keyboard, in the dark", async () => {
 
 test("an uploaded token <script> is shown as typed", async () => {
   const tokens = ["<script>", "alert(1)", "</script>", "<img/src/onerror=alert(2)>"];
-  await open("Load and train");
+  await open(page, "Load and train");
   const buffer = Buffer.from(tokens.map((token) => `${token}\t_\n`).join(""));
   await page.locator("input[type=file]").setInputFiles({ name: "late-edition.conll", mimeType: "text/plain", buffer });
   await page.getByLabel("Table").fill("token");
@@ -146,30 +119,69 @@ test("an uploaded token <script> is shown as typed", async () => {
   const [[last]] = await sql("SELECT max(doc_id) FROM token");
   await page.goto(`${demo.url}/#documents?document=${last}`);
   await page.getByRole("button", { name: /^<script>/ }).click();
-  await inspected("<script>");
+  await inspected(page, "<script>");
   assert.deepEqual(await page.locator(".token").allTextContents(), tokens);
-  await open("Query");
-  await ask("SELECT string FROM token WHERE string = '<script>'");
-  await row(card("Answer"), "<script>").waitFor();
+  await open(page, "Query");
+  await ask(page, "SELECT string FROM token WHERE string = '<script>'");
+  await row(card(page, "Answer"), "<script>").waitFor();
 });
 
 test("any table can be reviewed, whatever its names and key", async () => {
   const table = `"it's <b>""odd"""`;
   await sql(`CREATE TABLE ${table} ("select" TEXT, n BIGINT, "Is It?" BOOLEAN UNCERTAIN, PRIMARY KEY ("select", n));
              INSERT INTO ${table} VALUES ('o''clock', 9007199254740993, NULL)`);
-  await open("Review");
+  await open(page, "Review");
   await page.getByLabel("Column").selectOption(`it's <b>"odd".Is It?`);
-  await inspected("o'clock, 9007199254740993");
+  await inspected(page, "o'clock, 9007199254740993");
   await page.locator(".choice", { hasText: "true" }).click();
   await page.getByText("No cell is in doubt.").waitFor();
   assert.deepEqual(await sql(`SELECT observed("Is It?") FROM ${table}`), [[true]]);
 });
 
+test("numbers are shown as stored, and an estimate never as exact", async () => {
+  await open(page, "Query");
+  await ask(page, "SELECT 123456789.99::float8, '12345678901234567.80'::numeric(30, 2), 0.1::float8 + 0.2::float8");
+  await row(card(page, "Answer"), "123456789.99", "12345678901234567.80", "0.30000000000000004").waitFor();
+  await ask(page, "SELECT doc_id, probability FROM token WHERE label = 'O' AND doc_id = 0");
+  await row(card(page, "Answer"), "≈100%").waitFor();
+});
+
+test("the histogram of a small share has the bins of its count", async () => {
+  const bins = async (expression, name) => {
+    await ask(page, `SELECT ${expression} AS ${name} FROM token WHERE label = 'PER' AND doc_id = 0`);
+    await page.getByRole("img", { name: `Distribution of ${name}` }).waitFor();
+    return page.locator(".bin .filled").evaluateAll((bars) => bars.map((bar) => bar.style.cssText));
+  };
+  assert.deepEqual(await bins("count(*)::float8 / 2722", "share"), await bins("count(*)", "people"));
+  await bins("count(*)::float8 / 2722", "share");
+  assert.match(await page.locator("figcaption").textContent(), /^0\.00\d+ expected share · 90% between 0\.\d{1,7} and/);
+});
+
+test("a script says what ran, and any that only reads can be saved", async () => {
+  await ask(
+    page,
+    "-- it's a read; no more\nSET tolerance = 0.1; WITH one AS (SELECT 'delete' AS word) SELECT * FROM one",
+  );
+  await page.getByText("2 statements ran.").waitFor();
+  await page.getByText("Save as CSV").waitFor();
+  await ask(page, "SET tolerance = 0.1");
+  await page.getByText("A setting lasts for one run.").waitFor();
+  await ask(page, "CREATE TABLE once (n INT); INSERT INTO once VALUES (1) RETURNING n");
+  await row(card(page, "Answer"), "1").waitFor();
+  assert.equal(await page.getByText("Save as CSV").count(), 0);
+});
+
+test("a document that does not exist leaves the toolbar", async () => {
+  await page.goto(`${demo.url}/#documents?document=Washington`);
+  await page.getByText("No document has the doc_id Washington.").waitFor();
+  await page.getByLabel("Document", { exact: true }).waitFor();
+});
+
 test("a doubtful pair is settled with a button", async () => {
   await sql(await readFile(`${__dirname}/../../examples/customers.sql`, "utf8"));
-  await open("Clusters");
-  await card("Largest clusters").getByRole("cell", { name: "Margaret Okafor" }).first().waitFor();
-  const pair = card("Doubtful pairs").locator(".cluster").first();
+  await open(page, "Clusters");
+  await card(page, "Largest clusters").getByRole("cell", { name: "Margaret Okafor" }).first().waitFor();
+  const pair = card(page, "Doubtful pairs").locator(".cluster").first();
   const keys = [await pair.locator("td").first().textContent(), await pair.locator("tr + tr td").first().textContent()];
   await screenshot(page, "clusters");
   await Promise.all([
@@ -186,7 +198,7 @@ test("discovered relations show their sizes, phrases and examples", async () => 
              FROM generate_series(1, 100) AS s (n);
              ALTER TABLE pair ADD PRIMARY KEY (id);
              CREATE MODEL links ON pair (relation) USING relations WITH (encoder = 'pcnn', relations = 2, epochs = 150)`);
-  await open("Relations");
+  await open(page, "Relations");
   await page.getByRole("alert").getByText("Run TRAIN MODEL links.").waitFor();
   await sql("TRAIN MODEL links");
   await page.reload();

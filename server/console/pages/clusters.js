@@ -1,19 +1,20 @@
 // Which rows are one thing: how many there are, the largest clusters, and the pairs that most need a verdict.
 
 import { records, run } from "../api.js";
-import { identifier, literal, subjectsOf } from "../catalog.js";
-import { button, card, element } from "../dom.js";
+import { identifier, literal, partOf, subjectsOf } from "../catalog.js";
+import { decide, DIFFERENT, intended, SAME, verdictOn } from "../decisions.js";
+import { addressOf, button, card, element, writeButton } from "../dom.js";
 import { counted, percent, text } from "../format.js";
 import { answerView } from "../parts/answer.js";
 import { probabilityBar } from "../parts/bar.js";
 import { note, nothingYet } from "../parts/messages.js";
-import { chooseSubject } from "../parts/subject.js";
+import { chooseSubject, namesOf } from "../parts/subject.js";
 import { taskIn } from "../parts/task.js";
+import { onQueueChange, onWriteEnd, pending } from "../writes.js";
 
 const PAIRS = 12;
 const CLUSTERS = 12;
 const ROWS_OF_A_CLUSTER = 6;
-const COLUMNS = 6;
 
 /** @param {import("../main.js").Context} context */
 export function clustersPage({ catalog, address, signal }) {
@@ -21,27 +22,51 @@ export function clustersPage({ catalog, address, signal }) {
   const advice = "Once a table has a model of duplicates, its clusters and doubtful pairs show here.";
   if (subjects.length === 0) return nothingYet("No clusters", advice, "#query", "Create a model");
   const { subject, chooser } = chooseSubject("clusters", subjects, address);
-  const verdicts = catalog.find(({ name }) => name === `${subject.column.model}_verdicts`);
-  const names = namesOf(subject);
+  const verdicts = partOf(catalog, subject.column, "verdicts");
+  const showsJudged = verdicts && address.has("verdicts");
+  const names = sqlNames(subject);
   const [count, pairs, clusters] = [element("div"), element("div"), element("div")];
   const [countTask, pairsTask, clustersTask] = [count, pairs, clusters].map((node) => taskIn(node, signal));
 
   function refresh() {
     const howMany = `SELECT count(DISTINCT ${names.cluster}) AS clusters FROM ${names.table}`;
-    countTask("Sampling", async (watch) => answerView(await run(howMany, [], watch)));
-    clustersTask("Resolving", (watch) => largestClusters(names, watch));
+    countTask.read("Sampling", async (watch) => answerView(await run(howMany, [], watch)));
+    clustersTask.read("Resolving", (watch) => largestClusters(names, watch));
   }
 
-  /** Stores a verdict, if there is one, and then shows what is left in doubt. @param {unknown[]} [verdict] */
-  const review = (verdict) =>
-    pairsTask("Sampling", async (watch) => {
-      if (verdict) await run(`INSERT INTO ${identifier(verdicts.name)} VALUES ($1, $2, $3)`, verdict, watch);
-      refresh();
-      return doubtfulPairs(names, verdicts && review, watch);
+  /** A pair stays in its place after a verdict, so that no other slides under the pointer. */
+  function showPairs(offset = 0) {
+    pairsTask.read("Sampling", async (watch) => {
+      const found = await (showsJudged ? judgedPairs(names, verdicts, offset, watch) : doubtfulPairs(names, watch));
+      const view = (pair) => {
+        const controls =
+          verdicts && verdictButtons(verdictOn(subject.table, verdicts, [pair.a0, pair.b0], pair.same), signal);
+        const toolbar = element(
+          "div",
+          { class: "toolbar" },
+          !showsJudged && probabilityBar(pair.p, pair.error),
+          controls,
+        );
+        return element(
+          "div",
+          { class: "cluster" },
+          rowsView(names, [names.read(pair, "a"), names.read(pair, "b")]),
+          toolbar,
+        );
+      };
+      if (found.length === 0) return note(showsJudged ? "No more verdicts." : "No pair is in doubt.");
+      const more = button("More pairs", () => showPairs(offset + PAIRS));
+      return [found.map(view), verdicts && element("div", { class: "actions" }, more)];
     });
+  }
 
-  review();
-  const aside = element("small", {}, verdicts ? "A verdict is stored at once" : "Only a model takes verdicts");
+  onWriteEnd(refresh, signal);
+  refresh();
+  showPairs();
+  const other = addressOf("clusters", { ...namesOf(subject), ...(!showsJudged && { verdicts: "" }) });
+  const aside = verdicts
+    ? element("a", { href: other }, showsJudged ? "Show doubtful pairs" : "Show verdicts")
+    : element("small", {}, "Only a model takes verdicts");
   return element(
     "div",
     { class: "stack" },
@@ -49,17 +74,19 @@ export function clustersPage({ catalog, address, signal }) {
     element(
       "div",
       { class: "stack views-page" },
-      card("Doubtful pairs", aside, pairs),
+      card(showsJudged ? "Verdicts" : "Doubtful pairs", aside, pairs),
       element("div", { class: "stack" }, card("How many", null, count), card("Largest clusters", null, clusters)),
     ),
   );
 }
 
 /** As SQL. The shown columns get numbered aliases, since the table's own may have any name. */
-function namesOf({ table, column }) {
-  const shown = table.columns.filter(({ name, values }) => !values && name !== table.key[0]).slice(0, COLUMNS);
-  const own = [table.key[0], ...shown.map(({ name }) => name)].map(identifier);
+function sqlNames({ table, column }) {
+  const shown = table.columns.filter(({ name, values }) => !values && name !== table.key[0]);
+  const headings = [table.key[0], ...shown.map(({ name }) => name)];
+  const own = headings.map(identifier);
   return {
+    headings,
     table: identifier(table.name),
     name: literal(table.name),
     key: own[0],
@@ -69,19 +96,51 @@ function namesOf({ table, column }) {
   };
 }
 
-/** Rows one under another, with the values that differ from the first row's marked. @param {unknown[][]} rows */
-function rowsView(rows) {
+/** Rows one under another, with the values that differ from the first row's marked. */
+function rowsView({ headings }, rows) {
   const cell = (value, index) =>
     element("td", { class: index > 0 && value !== rows[0][index] && "differs" }, value === null ? "" : text(value));
+  const head = element(
+    "tr",
+    {},
+    headings.map((name) => element("th", {}, name)),
+  );
+  const body = rows.map((row) => element("tr", {}, row.map(cell)));
   return element(
-    "table",
+    "div",
     { class: "records" },
-    rows.map((row) => element("tr", {}, row.map(cell))),
+    element("table", {}, element("thead", {}, head), element("tbody", {}, body)),
   );
 }
 
-async function doubtfulPairs({ table, key, cluster, select, read }, review, watch) {
-  const pairs = await records(
+/** @type {(verdict: import("../decisions.js").Decision, signal: AbortSignal) => HTMLElement[]} */
+function verdictButtons(verdict, signal) {
+  const values = [SAME, DIFFERENT, null];
+  const isDead = (value) => Boolean(pending(verdict.id)) || value === verdict.stored;
+  const buttons = values.map((value) =>
+    writeButton(value ?? "Take back", () => isDead(value) || decide(verdict, value)),
+  );
+  const update = () =>
+    values.forEach((value, index) => {
+      buttons[index].ariaDisabled = String(isDead(value));
+      if (value !== null) buttons[index].ariaPressed = String(value === intended(verdict));
+    });
+  onQueueChange(update, signal);
+  update();
+  return buttons;
+}
+
+const judgedPairs = ({ table, key, select }, verdicts, offset, watch) =>
+  records(
+    `SELECT ${select("a")}, ${select("b")}, v.same
+     FROM ${identifier(verdicts.name)} v JOIN ${table} a ON a.${key} = v.a JOIN ${table} b ON b.${key} = v.b
+     ORDER BY a0, b0 LIMIT ${PAIRS} OFFSET ${offset}`,
+    [],
+    watch,
+  );
+
+const doubtfulPairs = ({ table, key, cluster, select }, watch) =>
+  records(
     `SELECT ${select("a")}, ${select("b")}, pair.p, pair.error
      FROM (SELECT a.${key} AS a, b.${key} AS b, probability() AS p, std_error() AS error
            FROM ${table} a JOIN ${table} b ON a.${cluster} = b.${cluster} AND a.${key} < b.${key}
@@ -90,16 +149,9 @@ async function doubtfulPairs({ table, key, cluster, select, read }, review, watc
     [],
     watch,
   );
-  const view = (pair) => {
-    const judge = (label, same) => button(label, () => review([pair.a0, pair.b0, same]));
-    const verdicts = review && [judge("Same", true), judge("Different", false)];
-    const toolbar = element("div", { class: "toolbar" }, probabilityBar(pair.p, pair.error), verdicts);
-    return element("div", { class: "cluster" }, rowsView([read(pair, "a"), read(pair, "b")]), toolbar);
-  };
-  return pairs.length > 0 ? pairs.map(view) : note("No pair is in doubt.");
-}
 
-async function largestClusters({ table, name, key, select, read }, watch) {
+async function largestClusters(names, watch) {
+  const { table, name, key, select, read } = names;
   const rows = await records(
     `SELECT ${select("t")}, r.entity_id, r.size, r.confidence
      FROM (SELECT *, dense_rank() OVER (ORDER BY size DESC, entity_id) AS place
@@ -114,7 +166,15 @@ async function largestClusters({ table, name, key, select, read }, watch) {
   const view = (members) => {
     const [{ size, confidence }] = members;
     const caption = element("small", {}, `${counted(size, "row")}, the least sure at ${percent(confidence, 1)}`);
-    return element("div", { class: "cluster" }, rowsView(members.map((row) => read(row, "t"))), caption);
+    return element(
+      "div",
+      { class: "cluster" },
+      rowsView(
+        names,
+        members.map((row) => read(row, "t")),
+      ),
+      caption,
+    );
   };
   const clusters = [...Map.groupBy(rows, (row) => row.entity_id).values()];
   return clusters.length > 0 ? clusters.map(view) : note("Every row is alone.");

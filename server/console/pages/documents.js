@@ -2,13 +2,15 @@
 
 import { records, run } from "../api.js";
 import { columnArguments, hasColumn, holdsTokens, identifier, subjectsOf } from "../catalog.js";
-import { addressOf, card, element, field, fill } from "../dom.js";
+import { evidenceOn } from "../decisions.js";
+import { addressOf, card, element, field, fill, isFocusFree } from "../dom.js";
 import { gap, percent } from "../format.js";
 import { answerView } from "../parts/answer.js";
 import { createInspector } from "../parts/inspector.js";
 import { note, nothingYet } from "../parts/messages.js";
 import { chooseSubject, hueOf, kindOf, namesOf, valueChip } from "../parts/subject.js";
 import { taskIn } from "../parts/task.js";
+import { onQueueChange, onWriteEnd, pending } from "../writes.js";
 
 const TOKENS_PER_PAGE = 1500;
 /** A token whose best label is less likely than this is marked as doubtful. */
@@ -25,8 +27,8 @@ export async function documentsPage({ catalog, address, signal }) {
     return nothingYet("No documents yet", "The table has no rows.", "#load", "Load some text");
 
   const [text, names] = [element("div"), element("div")];
-  const [readText, readNames] = [taskIn(text, signal), taskIn(names, signal)];
-  const inspector = createInspector(subject, signal, refresh);
+  const [textTask, namesTask] = [taskIn(text, signal), taskIn(names, signal)];
+  const inspector = createInspector(subject, signal, () => nodes[selected].focus());
   let [tokens, nodes, selected, previous] = [[], []];
 
   function select(index, shouldFocus = true) {
@@ -34,8 +36,11 @@ export async function documentsPage({ catalog, address, signal }) {
     nodes[selected]?.setAttribute("tabindex", -1);
     nodes[(selected = index)].setAttribute("tabindex", 0);
     if (shouldFocus) nodes[index].focus();
-    inspector.show({ key: [tokens[index].key], title: tokens[index].string, observed: tokens[index].observed });
+    inspector.show(tokens[index].cell);
   }
+
+  const markUnsaved = () =>
+    nodes.forEach((node, index) => node.classList.toggle("unsaved", Boolean(pending(tokens[index].cell.evidence.id))));
 
   function onkeydown(event) {
     const doubtful = tokens.flatMap((token, index) => (token.probability < DOUBTFUL ? [index] : []));
@@ -50,21 +55,24 @@ export async function documentsPage({ catalog, address, signal }) {
     select(next[event.key]);
   }
 
-  async function refresh() {
-    await readText("Sampling", async (watch) => {
-      tokens = await readTokens(subject, place, watch);
-      nodes = tokens.map((token, index) => tokenView(subject, token, tokens[index + 1], () => select(index)));
-      const sentences = Map.groupBy(tokens.keys(), (index) => tokens[index].sentence);
-      const word = (index) => [nodes[index], gap(tokens[index].string, tokens[index + 1]?.string)];
-      const paragraphs = Array.from(sentences.values(), (indices) => element("p", {}, indices.map(word)));
-      return tokens.length > 0
-        ? element("div", { class: "prose", onkeydown }, paragraphs)
-        : note("This document has no tokens.");
+  const refresh = () =>
+    textTask.read("Sampling", async (watch) => {
+      const rows = place.length > 0 ? await readTokens(subject, place, watch) : [];
+      return rows.length > 0 ? () => showTokens(rows) : note(`No document has the doc_id ${place.document}.`);
     });
+
+  function showTokens(rows) {
+    tokens = rows.map((token) => ({ ...token, cell: cellOf(subject, token) }));
+    nodes = tokens.map((token, index) => tokenView(subject, token, tokens[index + 1], () => select(index)));
+    const sentences = Map.groupBy(tokens.keys(), (index) => tokens[index].sentence);
+    const word = (index) => [nodes[index], gap(tokens[index].string, tokens[index + 1]?.string)];
+    const paragraphs = Array.from(sentences.values(), (indices) => element("p", {}, indices.map(word)));
+    fill(text, element("div", { class: "prose", onkeydown }, paragraphs));
+    markUnsaved();
     const doubts = tokens.map((token) => token.probability);
-    select(selected ?? doubts.indexOf(Math.min(...doubts)), !document.activeElement.matches("input, select"));
-    if (!hasColumn(subject.table, "sent_id") || tokens.length === 0) return;
-    readNames("Sampling", async (watch) => {
+    select(selected ?? doubts.indexOf(Math.min(...doubts)), isFocusFree());
+    if (!hasColumn(subject.table, "sent_id")) return;
+    namesTask.read("Sampling", async (watch) => {
       const answer = await readSpans(subject, tokens, watch);
       const view = answerView(answer, { previous });
       previous = answer;
@@ -72,7 +80,9 @@ export async function documentsPage({ catalog, address, signal }) {
     });
   }
 
-  fill(inspector.node, note("Select a token to see why it has its label."));
+  inspector.clear("Select a token to see why it has its label.");
+  onQueueChange(markUnsaved, signal);
+  onWriteEnd(refresh, signal);
   refresh();
   const kinds = [...new Set(subject.column.values.map(kindOf))].filter((kind) => kind !== "O").slice(0, 8);
   const legend = element(
@@ -109,7 +119,11 @@ async function locate({ table }, address, signal) {
             count(*) FILTER (WHERE doc_id = $1) AS length ${from}`,
     [document],
     { signal },
-  );
+  ).catch((error) => {
+    // SQLSTATE class 22: what was typed is no value of `doc_id`.
+    if (error.code?.startsWith("22")) return [{ before: null, after: null, length: 0 }];
+    throw error;
+  });
   return { document, offset: Math.max(0, Number.parseInt(address.get("offset")) || 0), ...around };
 }
 
@@ -138,6 +152,13 @@ function readTokens({ table, column }, { document, offset }, watch) {
     watch,
   );
 }
+
+/** @returns {import("../parts/inspector.js").Cell} */
+const cellOf = (subject, { key, string, best, observed }) => ({
+  key: [key],
+  best,
+  evidence: evidenceOn(subject, [key], string, observed),
+});
 
 const readSpans = (subject, tokens, watch) =>
   run(

@@ -1,57 +1,87 @@
 // Loading files, and training on them.
 
-import { upload } from "../api.js";
-import { readCatalog } from "../catalog.js";
-import { card, element, field, fill, options, select } from "../dom.js";
+import { run, upload } from "../api.js";
+import { identifier, readCatalog } from "../catalog.js";
+import { card, element, field, fill, options, select, writeButton } from "../dom.js";
 import { counted } from "../format.js";
-import { note } from "../parts/messages.js";
-import { taskIn } from "../parts/task.js";
+import { note, refusal } from "../parts/messages.js";
+import { deadDuring, taskIn } from "../parts/task.js";
 import { trainingCard } from "../parts/training.js";
 
 const BY_EXTENSION = "by extension";
 const FORMATS = [BY_EXTENSION, "csv", "tsv", "jsonl", "parquet", "conll", "text"];
+const LOAD = "load";
 
 /** @param {import("../main.js").Context} context */
 export function loadPage({ catalog, signal }) {
   const [training, outcome, tableNames] = [element("div"), element("div"), element("datalist", { id: "tables" })];
   const task = taskIn(outcome, signal);
   const files = element("input", { type: "file", multiple: true, required: true, onchange: showFiles });
-  const chosen = element("strong", {}, "Drop files here, or choose them");
+  const chosen = element("strong");
+  const effect = element("small");
+  let relations = catalog;
   const table = element("input", {
     list: "tables",
     required: true,
     placeholder: "new or existing",
     autocomplete: "off",
+    oninput: showEffect,
   });
   const format = select(FORMATS);
 
   function showFiles() {
-    fill(chosen, files.files.length === 1 ? files.files[0].name : counted(files.files.length, "file"));
+    const names = Array.from(files.files, ({ name }) => name);
+    fill(chosen, names.length > 1 ? counted(names.length, "file") : (names[0] ?? "Drop files here, or choose them"));
   }
 
-  function showCatalog(relations) {
+  function forgetFiles() {
+    files.value = "";
+    showFiles();
+  }
+
+  function showEffect() {
+    const existing = tableNamed(relations, table.value.trim());
+    fill(effect, existing && `The rows will be added to those that ${existing.name} has.`);
+  }
+
+  function showCatalog(latest) {
+    relations = latest;
     fill(tableNames, options(relations.filter(({ kind }) => kind === "table").map(({ name }) => name)));
     fill(training, trainingCard(relations, signal));
+    showEffect();
   }
 
   function onsubmit(event) {
     event.preventDefault();
-    const name = table.value.trim();
-    task("Loading", async (watch) => {
-      const { rows, evidence } = await upload(
-        name,
-        [...files.files],
-        format.value === BY_EXTENSION ? "" : format.value,
-        watch,
-      );
-      showCatalog(await readCatalog(signal));
+    const [name, sent] = [table.value.trim(), [...files.files]];
+    const chosenFormat = format.value === BY_EXTENSION ? "" : format.value;
+    let wasWarned = false;
+    async function work(watch) {
+      const changed = await firstChanged(sent);
+      if (changed) {
+        forgetFiles();
+        throw refusal(`${changed.name} has changed or moved since you chose it. Choose it again.`);
+      }
+      const repeated = !wasWarned && (await firstRepeated(name, sent, watch));
+      if (repeated) {
+        wasWarned = true;
+        const message = `${repeated.name} was loaded into ${name} before, and its rows would be there twice.`;
+        const hint = "To replace the table's rows, first TRUNCATE it on the Query page.";
+        throw Object.assign(refusal(message, "Add them anyway"), { hint });
+      }
+      const { rows, evidence } = await upload(name, sent, chosenFormat, watch);
+      sent.forEach((file) => localStorage.setItem(loadKey(name, file), ""));
+      if (files.files[0] === sent[0]) forgetFiles();
+      readCatalog(signal).then(showCatalog, () => {});
       return note(
         `Loaded ${counted(rows, "row")} into ${name}.`,
         evidence > 0 && ` ${counted(evidence, "cell")} became evidence.`,
       );
-    });
+    }
+    task.write({ id: LOAD, label: `Loading into ${name}`, work });
   }
 
+  showFiles();
   showCatalog(catalog);
   const kinds = element("small", {}, "CSV, TSV, JSON Lines, Parquet, CoNLL or plain text, gzipped or not");
   const form = element(
@@ -63,8 +93,9 @@ export function loadPage({ catalog, signal }) {
       { class: "toolbar" },
       field("Table", table),
       field("Format", format),
-      element("button", { class: "primary" }, "Load"),
+      deadDuring(LOAD, writeButton("Load", undefined, { class: "primary" }), signal),
     ),
+    effect,
     tableNames,
   );
   return element(
@@ -73,4 +104,23 @@ export function loadPage({ catalog, signal }) {
     card("Load files", element("small", {}, "All or nothing"), form, outcome),
     training,
   );
+}
+
+/** As the server reads a name in a path. @type {(catalog: import("../catalog.js").Relation[], name: string) => import("../catalog.js").Relation | undefined} */
+const tableNamed = (catalog, name) =>
+  catalog.find((table) => table.name === name) ?? catalog.find((table) => table.name === name.toLowerCase());
+
+/** A browser will not read a file that has changed since it was chosen, and reports that as a fault of the network. @param {File[]} files */
+async function firstChanged(files) {
+  const starts = await Promise.allSettled(files.map((file) => file.slice(0, 1).arrayBuffer()));
+  return files.find((_, index) => starts[index].status === "rejected");
+}
+
+const loadKey = (table, file) => JSON.stringify(["loaded", table.toLowerCase(), file.name]);
+
+/** A file of a name that this browser has loaded into the table, unless that is now empty. */
+async function firstRepeated(name, files, watch) {
+  const file = files.find((file) => localStorage.getItem(loadKey(name, file)) !== null);
+  const table = file && tableNamed(await readCatalog(watch.signal), name);
+  return table && (await run(`SELECT 1 FROM ${identifier(table.name)} LIMIT 1`, [], watch)).rows.length > 0 && file;
 }

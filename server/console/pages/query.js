@@ -2,50 +2,53 @@
 
 import { run, spreadsheet } from "../api.js";
 import { readCatalog } from "../catalog.js";
-import { button, card, element, fill } from "../dom.js";
+import { button, card, element, fill, writeButton } from "../dom.js";
 import { examplesFor, readable } from "../examples.js";
 import { counted } from "../format.js";
 import { answerView, convergence } from "../parts/answer.js";
 import { createEditor } from "../parts/editor.js";
 import { note } from "../parts/messages.js";
-import { taskIn } from "../parts/task.js";
+import { deadDuring, taskIn } from "../parts/task.js";
+import { isSetting, onlyReads, statementsOf } from "../script.js";
+import { onWriteEnd, pending } from "../writes.js";
+
+const SCRIPT = "script";
 
 /** @param {import("../main.js").Context} context */
-export function queryPage({ catalog, signal }) {
+export function queryPage({ catalog, isReader, signal }) {
   const [schema, examples] = [element("div", { class: "schema" }), element("div", { class: "examples" })];
   const output = element("div", { class: "output" }, note("The answer will appear here."));
   const task = taskIn(output, signal);
-  const editor = createEditor(execute);
-  editor.set(sessionStorage.getItem("sql") ?? examplesFor(catalog)[0].sql);
+  const editor = createEditor(sessionStorage.getItem("sql") ?? examplesFor(catalog, isReader)[0]?.sql ?? "", execute);
   const remember = () => sessionStorage.setItem("sql", editor.get());
   signal.addEventListener("abort", remember);
+  addEventListener("pagehide", remember, { signal });
+  onWriteEnd(() => readCatalog(signal).then(showCatalog, () => {}), signal);
 
   function execute() {
+    if (pending(SCRIPT)) return;
     remember();
     const sql = editor.get();
-    task("Running", async (watch) => {
+    async function work(watch) {
       const answer = await run(sql, [], watch).catch((error) => {
-        if (error.line) editor.moveTo(error.line, error.column);
+        if (error.line && editor.get() === sql && !signal.aborted) editor.moveTo(error.line, error.column);
         throw error;
       });
-      if (!isPlainQuery(sql)) showCatalog(await readCatalog(signal));
-      return card(
-        "Answer",
-        summary(sql, answer),
-        answer.notices?.map((notice) => note(notice)),
-        answerView(answer),
-      );
-    });
+      const notices = [...remarksOn(sql), ...(answer.notices ?? [])].map((notice) => note(notice));
+      return card("Answer", summary(sql, answer), notices, answerView(answer));
+    }
+    if (onlyReads(sql)) task.read("Running", work);
+    else task.write({ id: SCRIPT, label: `Running ${opening(sql)}`, work });
   }
 
   function open(sql) {
-    editor.set(sql);
-    if (isPlainQuery(sql)) execute();
+    editor.replace(sql);
+    if (onlyReads(sql)) execute();
   }
 
   function summary(sql, answer) {
     const download = element("span");
-    const save = () => taskIn(download, signal)("Saving", (watch) => spreadsheet(sql, watch).then(saveFile));
+    const save = () => taskIn(download, signal).read("Saving", (watch) => spreadsheet(sql, watch).then(saveFile));
     const figures = [
       answer.columns.length > 0 && counted(answer.rows.length, "row"),
       `${Math.ceil(answer.elapsed_ms)} ms`,
@@ -53,14 +56,14 @@ export function queryPage({ catalog, signal }) {
     return [
       element("small", {}, figures.filter(Boolean).join(" · ")),
       convergence(answer, "Not converged"),
-      isPlainQuery(sql) && [button("Save as CSV", save, { class: "quiet" }), download],
+      onlyReads(sql) && answer.columns.length > 0 && [button("Save as CSV", save, { class: "quiet" }), download],
     ];
   }
 
   function showCatalog(relations) {
     fill(
       examples,
-      examplesFor(relations).map(({ title, sql }) => button(title, () => open(sql), { class: "example" })),
+      examplesFor(relations, isReader).map(({ title, sql }) => button(title, () => open(sql), { class: "example" })),
     );
     const rank = (it) =>
       it.columns.some(({ values }) => values) ? -1 : ["live view", "table", "view"].indexOf(it.kind);
@@ -73,22 +76,35 @@ export function queryPage({ catalog, signal }) {
   }
 
   showCatalog(catalog);
-  const runButton = button(["Run ", element("kbd", {}, "Ctrl ↵")], execute, { class: "primary" });
+  const runButton = writeButton(["Run ", element("kbd", {}, "Ctrl ↵")], execute, { class: "primary" });
   return element(
     "div",
     { class: "query-page" },
     element(
       "div",
       { class: "stack" },
-      element("section", { class: "card" }, editor.node, element("footer", {}, examples, runButton)),
+      element(
+        "section",
+        { class: "card" },
+        editor.node,
+        element("footer", {}, examples, deadDuring(SCRIPT, runButton, signal)),
+      ),
       output,
     ),
     card("Schema", null, schema),
   );
 }
 
-/** One `SELECT`, which is safe to run unasked, or a second time. */
-const isPlainQuery = (sql) => /^\s*select\b[^;]*;?\s*$/i.test(sql) && !/\binto\b/i.test(sql);
+/** What an answer does not say of the script that gave it. @param {string} sql */
+function remarksOn(sql) {
+  const statements = statementsOf(sql);
+  return [
+    statements.length > 1 && `${counted(statements.length, "statement")} ran. This is the result of the last.`,
+    isSetting(statements.at(-1) ?? "") && "A setting lasts for one run. Put it before the query that it is for.",
+  ].filter(Boolean);
+}
+
+const opening = (sql) => statementsOf(sql)[0].split(/\s+/).slice(0, 3).join(" ");
 
 function saveFile(blob) {
   const href = URL.createObjectURL(blob);

@@ -5,22 +5,22 @@ import { counted, isNumeric, text } from "../format.js";
 import { probabilityBar } from "./bar.js";
 import { histogram } from "./histogram.js";
 import { note } from "./messages.js";
+import { movesBetween } from "./moves.js";
 
 /** @typedef {import("../api.js").Answer} Answer */
 
 const MOST_ROWS = 1000;
-/** A move is marked if it is this large, and beyond sampling noise. */
-const NOTABLE_CHANGE = 0.03;
 
-/** Splits each row into its values, its probability and that probability's error. @param {Answer} answer */
-export function outcomesOf({ columns, rows }) {
+/** Splits each row into its values, its probability and that probability's error, which is null if it is unknown. @param {Answer} answer */
+export function outcomesOf({ columns, rows, worlds }) {
   const isShare = (value) => typeof value === "number" && value >= 0 && value <= 1;
   const find = (name) =>
     columns.findLastIndex((it, index) => it.name === name && rows.every((row) => isShare(row[index])));
   const probability = find("probability");
   const error = probability < 0 ? -1 : find("std_error");
   const plain = (list) => list.filter((_, index) => index !== probability && index !== error);
-  const outcomes = rows.map((row) => ({ values: plain(row), probability: row[probability], error: row[error] ?? 0 }));
+  const errorOf = (row) => row[error] ?? (worlds ? null : 0);
+  const outcomes = rows.map((row) => ({ values: plain(row), probability: row[probability], error: errorOf(row) }));
   return { columns: plain(columns), outcomes, isUncertain: probability >= 0 };
 }
 
@@ -34,25 +34,20 @@ export function answerView(answer, { previous, mostRows = MOST_ROWS } = {}) {
   if (isUncertain && answer.worlds !== null && isDistribution(columns, outcomes)) {
     return histogram(
       columns[0].name,
-      outcomes.map((outcome) => ({ ...outcome, value: outcome.values[0] })),
+      outcomes.map((outcome) => ({ ...outcome, value: Number(outcome.values[0]) })),
     );
   }
-  const before = new Map(previous && outcomesOf(previous).outcomes.map((it) => [text(it.values), it]));
   const alignment = (column) => ({ class: isNumeric(column.type) && "number" });
   const cell = (value, index) =>
     element("td", alignment(columns[index]), value === null ? element("span", { class: "null" }, "NULL") : text(value));
-  const changeOf = ({ values, probability, error }) => {
-    const earlier = before.get(text(values));
-    const change = earlier ? probability - earlier.probability : 0;
-    return earlier && Math.abs(change) >= Math.max(NOTABLE_CHANGE, 3 * Math.hypot(error, earlier.error)) ? change : 0;
-  };
-  const moves = outcomes.map((outcome) => ({ ...outcome, change: changeOf(outcome) }));
-  moves.sort((a, b) => Math.abs(b.change) - Math.abs(a.change));
-  const row = ({ values, probability, error, change }) => {
-    const mark = change !== 0 && `${change > 0 ? "▲" : "▼"} ${Math.round(100 * Math.abs(change))}`;
-    const chance =
-      isUncertain && element("td", { class: "chance" }, probabilityBar(probability, error, probability - change));
-    return element("tr", {}, values.map(cell), chance, isUncertain && element("td", { class: "change" }, mark));
+  const moves = previous ? movesBetween(outcomesOf(previous).outcomes, outcomes, mostRows) : outcomes;
+  const row = ({ values, probability, error, change = 0, isNew, hasLeft }) => {
+    const size = hasLeft ? "left" : isNew ? "new" : Math.round(100 * Math.abs(change));
+    const chance = isUncertain && [
+      element("td", { class: "chance" }, !hasLeft && probabilityBar(probability, error, probability - change)),
+      element("td", { class: "change" }, change !== 0 && `${change > 0 ? "▲" : "▼"} ${size}`),
+    ];
+    return element("tr", { class: hasLeft && "left" }, values.map(cell), chance);
   };
   const headings = columns.map((column) => element("th", { ...alignment(column), title: column.type }, column.name));
   return element(
@@ -65,6 +60,9 @@ export function answerView(answer, { previous, mostRows = MOST_ROWS } = {}) {
       element("tbody", {}, moves.slice(0, mostRows).map(row)),
     ),
     outcomes.length === 0 && note("No rows."),
+    isUncertain &&
+      outcomes[0]?.error === null &&
+      note("These may be estimates. Select std_error too, to see how precise."),
     outcomes.length > mostRows && note(`Only the first ${counted(mostRows, "row")} are shown.`),
   );
 }
@@ -72,10 +70,12 @@ export function answerView(answer, { previous, mostRows = MOST_ROWS } = {}) {
 /** One number whose values exclude each other, as their probabilities then add up to 1. Keys are no quantities. */
 function isDistribution(columns, outcomes) {
   const total = outcomes.reduce((sum, outcome) => sum + outcome.probability, 0);
-  const areNumbers = outcomes.every(({ values }) => typeof values[0] === "number");
+  const areNumbers = outcomes.every(({ values }) => values[0] !== null && Number.isFinite(Number(values[0])));
   return (
     columns.length === 1 &&
+    isNumeric(columns[0].type) &&
     !/(^|_)id$/.test(columns[0].name) &&
+    new Set(outcomes.map(({ values }) => Number(values[0]))).size === outcomes.length &&
     outcomes.length > 1 &&
     areNumbers &&
     Math.abs(total - 1) < 1e-6

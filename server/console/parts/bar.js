@@ -9,7 +9,7 @@ export const whiskerStyle = (probability, error, scale = 1) => ({
   "--high": Math.min(1, (probability + 2 * error) / scale),
 });
 
-/** @type {(probability: number, error?: number, previous?: number) => HTMLElement} */
+/** @type {(probability: number, error?: number | null, previous?: number) => HTMLElement} */
 export function probabilityBar(probability, error = 0, previous = probability) {
   return element(
     "div",

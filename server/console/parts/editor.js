@@ -26,8 +26,8 @@ export const coloured = (sql) =>
     typeof token === "string" ? token : element("span", { class: `sql-${token.type}` }, token.content),
   );
 
-/** @param {() => void} onRun Called on Ctrl+Enter. */
-export function createEditor(onRun) {
+/** @type {(sql: string, onRun: () => void) => object} `onRun` is called on Ctrl+Enter. */
+export function createEditor(sql, onRun) {
   const node = element("div", {
     class: "editor",
     role: "textbox",
@@ -37,7 +37,7 @@ export function createEditor(onRun) {
     onkeydown: (event) => {
       if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
       event.preventDefault();
-      onRun();
+      if (!event.repeat) onRun();
     },
   });
   // Tab is left to move the focus, so that the keyboard is never trapped here.
@@ -48,12 +48,19 @@ export function createEditor(onRun) {
     jar.updateCode(node.innerText);
     getSelection().collapse(node, node.childNodes.length);
   });
+  jar.updateCode(sql);
   return {
     node,
     get: () => jar.toString(),
-    /** @param {string} sql */
-    set: (sql) => jar.updateCode(sql),
-    /** @type {(line: number, column: number) => void} */
+    /** Undo brings back the text before. CodeJar records its history only while it has the focus. @param {string} sql */
+    replace(sql) {
+      node.focus();
+      jar.recordHistory();
+      jar.updateCode(sql);
+      jar.restore({ start: sql.length, end: sql.length });
+      jar.recordHistory();
+    },
+    /** It selects nothing, since the next key would replace that. @type {(line: number, column: number) => void} */
     moveTo(line, column) {
       const start = jar
         .toString()
@@ -61,7 +68,7 @@ export function createEditor(onRun) {
         .slice(0, line - 1)
         .reduce((sum, text) => sum + text.length + 1, column - 1);
       node.focus();
-      jar.restore({ start, end: start + (/^\w*/.exec(jar.toString().slice(start))[0].length || 1) });
+      jar.restore({ start, end: start });
     },
   };
 }

@@ -1,12 +1,21 @@
 // What a page says when it has no answer to show.
 
-import { element } from "../dom.js";
+import { button, element } from "../dom.js";
 
-/** @param {Error & {code?: string, hint?: string, line?: number, column?: number}} error */
+/** @typedef {Error & {code?: string, hint?: string, line?: number, column?: number, remedy?: string}} Failure */
+
+/** The console's own refusal of a write. `remedy` labels a button that runs it all the same. @type {(message: string, remedy?: string) => Failure} */
+export const refusal = (message, remedy) => Object.assign(new Error(message), { remedy });
+
+const isDisconnected = (error) => error instanceof TypeError && /fetch|load|network/i.test(error.message);
+
+/** Whether the server's reply never came, so that a write may or may not be stored. @param {Failure} error */
+export const isUnanswered = (error) => isDisconnected(error) || ["AbortError", "GatewayError"].includes(error.name);
+
+/** @param {Failure} error */
 export function failure(error) {
   if (error.name === "AbortError") return note("Cancelled.");
-  const message =
-    error instanceof TypeError && /fetch|load/i.test(error.message) ? "The server does not answer." : error.message;
+  const message = isDisconnected(error) ? "The server does not answer." : error.message;
   const details = [error.line && `Line ${error.line}, column ${error.column}`, error.code && `SQLSTATE ${error.code}`];
   return element(
     "div",
@@ -15,6 +24,18 @@ export function failure(error) {
     error.hint && element("p", {}, error.hint),
     element("small", {}, details.filter(Boolean).join(" · ")),
   );
+}
+
+/** @type {(label: string, onCancel: () => void) => {node: HTMLElement, onProgress: (progress: import("../api.js").Progress) => void}} */
+export function progressView(label, onCancel) {
+  const [bar, status] = [element("progress", { "aria-label": label }), element("span", {}, `${label}…`)];
+  function onProgress({ task, done, total }) {
+    const share = `${done.toLocaleString("en")}${total ? ` of ${total.toLocaleString("en")}` : ""}`;
+    status.textContent = done || total ? `${label} · ${task}: ${share}` : `${label}…`;
+    if (total) bar.value = done / total;
+    else bar.removeAttribute("value");
+  }
+  return { node: element("div", { class: "task" }, bar, status, button("Cancel", onCancel)), onProgress };
 }
 
 /** @param {...import("../dom.js").Child} content */

@@ -1,14 +1,15 @@
 // A form that writes a TRAIN statement, and runs it.
 
 import { run } from "../api.js";
-import { hasColumn, holdsTokens, literal, subjectsOf } from "../catalog.js";
-import { card, element, field, fill, select } from "../dom.js";
+import { hasColumn, holdsTokens, literal, partOf, subjectsOf } from "../catalog.js";
+import { card, element, field, fill, select, writeButton } from "../dom.js";
 import { readable } from "../examples.js";
 import { coloured } from "./editor.js";
 import { note } from "./messages.js";
-import { taskIn } from "./task.js";
+import { deadDuring, taskIn } from "./task.js";
 
 const METHODS = ["likelihood", "samplerank"];
+const TRAINING = "training";
 
 /** @type {(catalog: import("../catalog.js").Relation[], signal: AbortSignal) => HTMLElement} */
 export function trainingCard(catalog, signal) {
@@ -20,15 +21,18 @@ export function trainingCard(catalog, signal) {
   const task = taskIn(outcome, signal);
   const [lesson, method] = [select(lessons.map(({ title }) => title)), select(METHODS)];
   const statement = () => {
-    const { model, training } = lessons[lesson.selectedIndex];
-    return `${model}${training} WITH (method = ${literal(method.value)})`;
+    const { model, training, hasMethod } = lessons[lesson.selectedIndex];
+    return `${model}${training}${hasMethod ? ` WITH (method = ${literal(method.value)})` : ""}`;
   };
-  const onchange = () => fill(preview, coloured(statement()));
+  function onchange() {
+    method.disabled = !lessons[lesson.selectedIndex].hasMethod;
+    fill(preview, coloured(statement()));
+  }
 
   function onsubmit(event) {
     event.preventDefault();
     const [sql, chosen] = [statement(), lessons[lesson.selectedIndex]];
-    task("Training", async (watch) => {
+    async function work(watch) {
       const { notices = [], elapsed_ms } = await run(sql, [], watch);
       chosen.model = "";
       onchange();
@@ -36,11 +40,16 @@ export function trainingCard(catalog, signal) {
         note(`Trained in ${(elapsed_ms / 1000).toFixed(2)} s. Every answer now uses the new weights.`),
         notices.map((it) => note(it)),
       ];
-    });
+    }
+    task.write({ id: TRAINING, label: `Training ${chosen.title}`, work });
   }
 
   onchange();
-  const controls = [field("Learn", lesson), field("Method", method), element("button", { class: "primary" }, "Train")];
+  const controls = [
+    field("Learn", lesson),
+    field("Method", method),
+    deadDuring(TRAINING, writeButton("Train", undefined, { class: "primary" }), signal),
+  ];
   const form = element("form", { onsubmit, onchange }, preview, element("div", { class: "toolbar" }, controls));
   return card("Train", element("small", {}, "Changes weights, never data"), form, outcome);
 }
@@ -51,6 +60,7 @@ function lessonsOf(catalog) {
     title: `${table.name}.${column} from ${source}`,
     training: `TRAIN ${readable(table.name)} SET ${readable(column)} = ${target}`,
     model,
+    hasMethod: true,
   });
   const declared = subjectsOf(catalog).flatMap(({ table, column }) => {
     const sources = table.columns.filter(
@@ -66,8 +76,17 @@ function lessonsOf(catalog) {
     table.columns.every(({ name, values }) => !values && name !== "label");
   const model = ({ name }) =>
     `CREATE MODEL ${readable(`${name}_names`)} ON ${readable(name)} (label) USING named_entities;\n`;
+  const learnsAlone = (column) =>
+    partOf(catalog, column, "parameters") ??
+    (partOf(catalog, column, "verdicts") && !partOf(catalog, column, "phrases"));
+  const unlabelled = subjectsOf(catalog, learnsAlone).map(({ column }) => ({
+    title: `${column.model}, without labels`,
+    training: `TRAIN MODEL ${readable(column.model)}`,
+    model: "",
+  }));
   return [
     ...catalog.filter(isBare).map((table) => lesson(table, "label", "truth", "truth", model(table))),
+    ...unlabelled,
     ...declared,
   ];
 }

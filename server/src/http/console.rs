@@ -17,6 +17,7 @@ macro_rules! files {
 const FILES: &[(&str, &str)] = &files![
     "api.js",
     "catalog.js",
+    "decisions.js",
     "dom.js",
     "examples.js",
     "format.js",
@@ -35,9 +36,13 @@ const FILES: &[(&str, &str)] = &files![
     "parts/histogram.js",
     "parts/inspector.js",
     "parts/messages.js",
+    "parts/moves.js",
     "parts/subject.js",
     "parts/task.js",
     "parts/training.js",
+    "parts/unsaved.js",
+    "parts/why.js",
+    "script.js",
     "styles/answers.css",
     "styles/base.css",
     "styles/pages.css",
@@ -45,6 +50,7 @@ const FILES: &[(&str, &str)] = &files![
     "vendor/codejar.js",
     "vendor/prism-core.min.js",
     "vendor/prism-sql.min.js",
+    "writes.js",
 ];
 
 pub fn routes() -> Router<App> {
