@@ -172,17 +172,23 @@ impl<'a> Source<'a> {
             "SELECT {keys}, CAST({value} AS {value_type}) AS value, CAST({probability} AS DOUBLE PRECISION) AS probability
       FROM {table} WHERE {value} IS NOT NULL OR {probability} IS NOT NULL"
         );
+        let [rest, listed] = ["rest", "listed"].map(|name| unlike(name, &partition));
         // A window would cost microseconds for each list. Rounding hides the order in which threads add.
         let sql = format!(
-            "SELECT {keys}, value, probability, rest,
-  ln(greatest(probability, {LEAST_PROBABILITY:e})) - ln(greatest(rest / greatest({values} - listed, 1), {LEAST_PROBABILITY:e})) AS score
+            "SELECT {keys}, value, probability, {rest},
+  ln(greatest(probability, {LEAST_PROBABILITY:e})) - ln(greatest({rest} / greatest({values} - {listed}, 1), {LEAST_PROBABILITY:e})) AS score
 FROM ({entries}) entries
-LEFT JOIN (SELECT {keys}, round(1 - sum(probability), 12) AS rest, count(*) AS listed FROM (
+LEFT JOIN (SELECT {keys}, round(1 - sum(probability), 12) AS {rest}, count(*) AS {listed} FROM (
       {entries}) entries GROUP BY {keys}) lists USING ({keys})
 ORDER BY {keys}, value"
         );
         Derivation { source: self.table.name.clone(), columns, partition, sql }
     }
+}
+
+/// A name for a column of ours that none of the user's has.
+fn unlike(name: &str, taken: &[String]) -> String {
+    (0..).map(|marks| name.to_owned() + &"_".repeat(marks)).find(|name| !taken.contains(name)).expect("names never end")
 }
 
 /// Refuses scores that are no distribution over the column's values.

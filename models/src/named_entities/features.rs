@@ -26,7 +26,8 @@ type Feature = (String, String, f64);
 /// A row for each token, with the key of the one before it in its sentence, and the words and shapes around it.
 pub fn context(tokens: &Tokens) -> String {
     let Tokens { table, key, doc_id, sent_id, string, .. } = tokens;
-    let (places, shape) = (tokens.places().map(|column| format!("t.{column}")).join(", "), shape("string", "+"));
+    let places = tokens.places().map(|column| format!("t.{column} AS {}", in_context(tokens, column))).join(", ");
+    let shape = shape("string", "+");
     let around = WINDOW.iter().format_with(",\n", |(place, look, far), write| {
         let [word, shape] = ["word", "shape"].map(|it| format!("{look}(w.{it}, {far}) OVER sentence AS {it}_{place}"));
         write(&format_args!("  {word}, {shape}"))
@@ -45,6 +46,13 @@ WINDOW sentence AS (PARTITION BY t.{doc_id}, t.{sent_id} ORDER BY t.{key})"
     )
 }
 
+/// The context's name for one of the tokens' columns. A key with the name of one of its own gets another.
+fn in_context<'a>(tokens: &Tokens, column: &'a str) -> &'a str {
+    let around = WINDOW.iter().flat_map(|(place, ..)| [format!("word_{place}"), format!("shape_{place}")]);
+    let mut own = around.chain(["previous", "shape", "capital_before", "capital_after"].map(String::from));
+    if column == tokens.key && own.any(|name| name == column.trim_matches('"')) { "token_key" } else { column }
+}
+
 /// The start of a word, with `A` for capitals, `a` for other letters and `0` for digits. A `repeat` of + merges runs.
 fn shape(word: &str, repeat: &str) -> String {
     let classes = [(r"[\p{Lu}\p{Lt}]", 'A'), (r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", 'a'), (r"\p{N}", '0')];
@@ -54,7 +62,7 @@ fn shape(word: &str, repeat: &str) -> String {
 
 /// A token `t` and its context `c`. Joining on the sentence too lets a write ground only its own.
 pub fn each_token(tokens: &Tokens, context: &str) -> String {
-    let same = tokens.places().map(|column| format!("c.{column} = t.{column}")).join(" AND ");
+    let same = tokens.places().map(|column| format!("c.{} = t.{column}", in_context(tokens, column))).join(" AND ");
     format!("{} t JOIN {context} c ON {same}", tokens.table)
 }
 
