@@ -8,10 +8,11 @@ mod lock;
 mod records;
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 use marginalia_base::{Code, Control, Error, Result};
+use redb::backends::FileBackend;
 
 use self::lock::Lock;
 use self::records::Stamp;
@@ -85,23 +86,46 @@ impl Storage {
             }
             create(folder, catalog, control)
         };
-        write().map_err(|fault| fault.explain(&path))?;
+        let is_new = !folder.exists();
+        write().map_err(|fault| {
+            // Left as it is, it would open as a new database.
+            if is_new && !path.exists() {
+                let _ = std::fs::remove_dir_all(folder);
+            }
+            fault.explain(&path)
+        })?;
         Ok(path)
+    }
+
+    /// Writes a catalog as a data file that has no name, so that it goes when it is closed, even by a crash.
+    pub fn unnamed_backup(catalog: &Catalog, control: &Control) -> Result<File> {
+        let write = || -> Result<File, Fault> {
+            let mut file = tempfile::tempfile()?;
+            fill(file.try_clone()?, catalog, control)?;
+            file.rewind()?;
+            Ok(file)
+        };
+        write().map_err(|fault| fault.explain(&std::env::temp_dir()))
     }
 }
 
 /// The file gets its name only once it is whole, so an empty or short one is always damage.
 fn create(folder: &Path, catalog: &Catalog, control: &Control) -> Result<(), Fault> {
     let unfinished = tempfile::NamedTempFile::with_prefix_in("unfinished-", folder)?;
-    let file = redb::Builder::new().set_cache_size(CACHE_BYTES).create(unfinished.path())?;
-    records::write(&file, Stamp::first(), &Catalog::default(), catalog, control)?;
-    file.close()?;
+    fill(unfinished.reopen()?, catalog, control)?;
     unfinished.persist(folder.join(DATA_FILE)).map_err(io::Error::from)?;
     // The new name, and the folder's own, must outlast a power cut too.
     #[cfg(unix)]
     for directory in folder.canonicalize()?.ancestors().take(2).filter_map(|directory| File::open(directory).ok()) {
         directory.sync_all()?;
     }
+    Ok(())
+}
+
+fn fill(empty: File, catalog: &Catalog, control: &Control) -> Result<(), Fault> {
+    let file = redb::Builder::new().set_cache_size(CACHE_BYTES).create_with_backend(FileBackend::new(empty))?;
+    records::write(&file, Stamp::first(), &Catalog::default(), catalog, control)?;
+    file.close()?;
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use indicatif::HumanBytes;
 use marginalia_schema::DATA_FILE;
@@ -29,12 +29,13 @@ pub fn run(BackupOptions { folder, client }: BackupOptions) -> Result<(), Failur
     client.bar.reset();
     client.show("downloading", response.header("Content-Length").and_then(|bytes| bytes.parse().ok()).unwrap_or(0));
 
-    // The file gets its name only when all of it is on the disk.
+    // An empty folder would open as a new database, so it is made only when all of the file is on the disk.
     let save = || {
-        fs::create_dir_all(&folder)?;
-        let mut file = NamedTempFile::new_in(&folder)?;
+        let nearest = folder.ancestors().find(|path| path.is_dir()).unwrap_or(Path::new("."));
+        let mut file = NamedTempFile::with_prefix_in("unfinished-backup-", nearest)?;
         let bytes = io::copy(&mut client.bar.wrap_read(response.into_reader()), &mut file)?;
         file.as_file().sync_all()?;
+        fs::create_dir_all(&folder)?;
         file.persist_noclobber(folder.join(DATA_FILE))?;
         File::open(&folder)?.sync_all()?;
         Ok(bytes)

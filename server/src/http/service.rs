@@ -1,7 +1,5 @@
 //! Requests about the server itself: health, metrics, a backup, and the description of this interface.
 
-use std::os::unix::fs::PermissionsExt;
-
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
@@ -9,6 +7,7 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use marginalia_base::{Code, Error};
 use marginalia_database::Role;
+use marginalia_schema::Storage;
 use serde_json::json;
 use tokio_util::io::ReaderStream;
 use utoipa::OpenApi;
@@ -73,10 +72,7 @@ pub async fn backup(
     }
     let control = watched.running.control.clone();
     let (file, bytes) = blocking(move || {
-        // The folder goes at once, and the open file's space is freed when it has been sent.
-        let folder =
-            tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir().map_err(failed)?;
-        let file = std::fs::File::open(app.database.backup(folder.path(), &control)?).map_err(failed)?;
+        let file = Storage::unnamed_backup(app.database.snapshot().catalog(), &control)?;
         let bytes = file.metadata().map_err(failed)?.len();
         Ok((file, bytes))
     })
