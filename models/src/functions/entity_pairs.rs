@@ -1,5 +1,7 @@
 //! `entity_pairs('token')`: each two likely names of a sentence, with the text before, between and after them.
 
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 use marginalia_base::{Code, Result};
@@ -33,7 +35,7 @@ fn plan(call: &Call) -> Result<Relation> {
     call.query(&sql(&call.table(0)?.table, column, least)?)
 }
 
-fn sql(table: &Table, column: Option<&str>, least: f64) -> Result<String> {
+fn sql(table: &Arc<Table>, column: Option<&str>, least: f64) -> Result<String> {
     let uncertain = table.columns.iter().filter(|column| column.domain().is_some());
     let column = column.or(uncertain.exactly_one().ok().map(|column| column.name.as_str())).unwrap_or("label");
     let name = quote_table(&table.name);

@@ -5,6 +5,8 @@
 //! The calibration error is the gap between the probability of a cell's best value and how often that value is right,
 //! averaged over cells in bins of like probability.
 
+use std::sync::Arc;
+
 use marginalia_base::{Code, Error, Result};
 use marginalia_dialect::{parse_expression, quote_identifier, quote_literal, quote_table};
 use marginalia_planner::tables::spans;
@@ -26,7 +28,7 @@ fn plan(call: &Call) -> Result<Relation> {
     call.query(&sql(&stored.table, call.uncertain_column(&stored, 1)?, call.text(2)?, condition)?)
 }
 
-fn sql(table: &Table, column: usize, truth: &str, condition: &str) -> Result<String> {
+fn sql(table: &Arc<Table>, column: usize, truth: &str, condition: &str) -> Result<String> {
     if table.columns[table.position(truth)?].is_uncertain() {
         return Err(Code::WRONG_OBJECT_TYPE.error(format!("the true values in \"{truth}\" must be certain")));
     }

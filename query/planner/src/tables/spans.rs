@@ -5,17 +5,19 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
-use datafusion::arrow::array::{AsArray, Int64Array};
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::compute::{cast, partition};
 use datafusion::arrow::datatypes::{DataType, Field, Int64Type};
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNodeCore, ident};
+use marginalia_algebra::{Consolidated, take_columns};
 use marginalia_base::{Code, Result};
 use marginalia_dialect::{quote_identifier, quote_table};
 use marginalia_schema::Table;
 
+use super::Stored;
 use crate::{Call, Relation, TableFunction, from_datafusion};
 
 const COLUMNS: [&str; 6] = ["doc_id", "sent_id", "first_tok", "last_tok", "kind", "text"];
@@ -43,7 +45,7 @@ fn plan(call: &Call) -> Result<Relation> {
 }
 
 /// A query of the tokens that are inside a run. `rows` is the table, or a subquery of some of its rows.
-pub fn tokens(table: &Table, rows: &str, column: &str) -> Result<String> {
+pub fn tokens(table: &Arc<Table>, rows: &str, column: &str) -> Result<String> {
     for needed in ["doc_id", "sent_id", "string"] {
         table.position(needed)?;
     }
@@ -55,7 +57,7 @@ pub fn tokens(table: &Table, rows: &str, column: &str) -> Result<String> {
         (quote_table(&table.name), quote_identifier(&table.columns[key].name), quote_identifier(column));
     let label = format!("CAST(t.{label} AS TEXT)");
     let kind = kind(&label);
-    let (position, numbering) = if is_consecutive(table, key) {
+    let (position, numbering) = if is_consecutive(table, key)? {
         (format!("t.{key_name}"), String::new())
     } else {
         let position = format!("row_number() OVER (PARTITION BY doc_id, sent_id ORDER BY {key_name})");
@@ -87,13 +89,35 @@ pub fn certain_runs(tokens: &str) -> String {
     )
 }
 
-/// Whether the keys are integers without a gap, so that neighbours differ by one.
-fn is_consecutive(table: &Table, key: usize) -> bool {
-    let ends = |bounds| cast(bounds, &DataType::Int64).ok().map(|ends| ends.as_primitive::<Int64Type>().clone());
-    let ends: Vec<Int64Array> = table.segments().iter().filter_map(|segment| ends(segment.bounds(key)?)).collect();
-    let keys = || ends.iter().flatten().flatten();
-    let width = keys().max().zip(keys().min()).map_or(0, |(last, first)| i128::from(last) - i128::from(first) + 1);
-    table.columns[key].data_type.is_integer() && width == table.row_count() as i128
+/// Whether each sentence's keys are integers without a gap, so that its neighbours, and only they, differ by one.
+///
+/// It takes a pass over the table, so it is remembered for as long as that version of the table lives.
+fn is_consecutive(table: &Arc<Table>, key: usize) -> Result<bool> {
+    static KNOWN: Mutex<Vec<(Weak<Table>, bool)>> = Mutex::new(Vec::new());
+    let known = || KNOWN.lock().expect("never held across a panic");
+    if let Some((_, answer)) = known().iter().find(|(own, _)| own.as_ptr() == Arc::as_ptr(table)) {
+        return Ok(*answer);
+    }
+    let answer = table.columns[key].data_type.is_integer() && sentences_have_no_gap(table, key)?;
+    known().retain(|(own, _)| own.strong_count() > 0);
+    known().push((Arc::downgrade(table), answer));
+    Ok(answer)
+}
+
+fn sentences_have_no_gap(table: &Arc<Table>, key: usize) -> Result<bool> {
+    let (stored, read) = (Stored::new(table.clone()), [key, table.position("doc_id")?, table.position("sent_id")?]);
+    let mut sentences = Consolidated::new(&[1, 2].map(|at| stored.field(read[at]).data_type().clone()));
+    for (segment, rows) in stored.select(&[])?.segments() {
+        let (columns, _) = stored.read(segment, rows, &read)?;
+        let (keys, runs) = (cast(&columns[0], &DataType::Int64)?, partition(&columns[1..])?.ranges());
+        let keys = keys.as_primitive::<Int64Type>().values();
+        let firsts = take_columns(&columns[1..], runs.iter().map(|run| run.start as u32).collect())?;
+        let widen = |(least, most): (i64, i64), &key: &i64| (least.min(key), most.max(key));
+        let ends = runs.into_iter().map(|run| keys[run].iter().fold((i64::MAX, i64::MIN), widen));
+        sentences.merge(&firsts, ends, |ends| ends, |all, (least, most)| *all = widen(widen(*all, &least), &most))?;
+    }
+    let widths = sentences.values.iter().map(|&(least, most)| u128::from(most.abs_diff(least)) + 1);
+    Ok(widths.sum::<u128>() == table.row_count() as u128)
 }
 
 /// The operator of the same name, in a logical plan.
