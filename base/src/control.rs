@@ -1,18 +1,21 @@
 //! How a caller stops a running statement, and hears from it.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::{Code, Result};
+use crate::{Code, Error, Result};
 
 /// One statement's cancel flag, deadline and listener. Clones share all three.
 #[derive(Clone, Default)]
 pub struct Control {
     cancelled: Arc<AtomicBool>,
+    is_out_of_memory: Option<Arc<AtomicBool>>,
     deadline: Option<Instant>,
+    timeout: Option<Duration>,
     listener: Option<Arc<dyn Fn(Event) + Send + Sync>>,
 }
 
@@ -31,6 +34,12 @@ pub struct Progress {
     pub total: u64,
 }
 
+impl fmt::Debug for Control {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Control").field("deadline", &self.deadline).finish_non_exhaustive()
+    }
+}
+
 impl Control {
     /// The listener is called from the threads that do the work, so it should not block.
     pub fn new(listener: impl Fn(Event) + Send + Sync + 'static) -> Self {
@@ -40,7 +49,16 @@ impl Control {
     /// The same control, which also expires after `timeout`.
     pub fn with_timeout(&self, timeout: Option<Duration>) -> Self {
         let expiry = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        Control { deadline: self.deadline.into_iter().chain(expiry).min(), ..self.clone() }
+        Control { deadline: self.deadline.into_iter().chain(expiry).min(), timeout, ..self.clone() }
+    }
+
+    pub(crate) fn with_memory_flag(&self, flag: Arc<AtomicBool>) -> Self {
+        Control { is_out_of_memory: Some(flag), ..self.clone() }
+    }
+
+    /// The last that it was given.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.timeout
     }
 
     pub fn cancel(&self) {
@@ -51,6 +69,9 @@ impl Control {
     pub fn check(&self) -> Result<()> {
         if self.cancelled.load(Ordering::Relaxed) {
             return Err(Code::QUERY_CANCELED.error("canceling statement due to user request"));
+        }
+        if self.is_out_of_memory.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+            return Err(Error::out_of_memory());
         }
         if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return Err(Code::QUERY_CANCELED.error("canceling statement due to statement timeout"));

@@ -1,5 +1,7 @@
 //! The one error type: what went wrong, as an SQLSTATE and a message for the user.
 
+use std::any::Any;
+
 use arrow_schema::ArrowError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -13,9 +15,31 @@ pub struct Error {
     pub hint: Option<String>,
     /// The place in the SQL text, as line and column from 1.
     pub position: Option<(u64, u64)>,
+    /// Where the message may quote data, the one for whoever may not see that data.
+    pub redacted: Option<Box<str>>,
 }
 
 impl Error {
+    pub fn out_of_memory() -> Self {
+        let hint = "Select fewer rows or columns, check that each join has a condition, or raise the server's limit.";
+        Code::OUT_OF_MEMORY.error("the statement needs more than the limit on query memory").with_hint(hint)
+    }
+
+    /// From what `catch_unwind` caught.
+    pub fn of_panic(panic: &(dyn Any + Send)) -> Self {
+        let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Code::INTERNAL_ERROR.error(format!("internal error: {}", cause.unwrap_or("a panic")))
+    }
+
+    /// Whether it tells of the statement's time or memory, so that the same work may succeed later.
+    pub fn is_interruption(&self) -> bool {
+        matches!(self.code, Code::QUERY_CANCELED | Code::OUT_OF_MEMORY)
+    }
+
+    pub fn redact(self) -> Self {
+        self.redacted.as_deref().map(|message| self.code.error(message)).unwrap_or(self)
+    }
+
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());
         self
@@ -114,7 +138,7 @@ impl Code {
     pub const DATA_CORRUPTED: Code = Code("XX001");
 
     pub fn error(self, message: impl Into<String>) -> Error {
-        Error { code: self, message: message.into(), hint: None, position: None }
+        Error { code: self, message: message.into(), hint: None, position: None, redacted: None }
     }
 }
 

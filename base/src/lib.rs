@@ -1,13 +1,20 @@
-//! What every crate shares: the error type, the control of a running statement, sets of worlds, and typed options.
+//! What every crate shares: the error type, the control of a running statement, the memory budget, threads, sets of
+//! worlds, and typed options.
 
+mod cache;
 mod control;
 mod error;
 mod format;
 mod mask;
+mod memory;
 mod options;
+mod threads;
 
+pub use cache::{Cache, Charge, Evictable};
 pub use control::{Control, Event, Progress};
 pub use error::{Code, Error, Result};
 pub use format::{CopyOptions, Format};
 pub use mask::{BATCH_WORLDS, Mask};
+pub use memory::{Memory, Purpose, Watched, machine_bytes};
 pub use options::{OptionList, parse_boolean, parse_choice, parse_number};
+pub use threads::{STACK_BYTES, in_parallel};

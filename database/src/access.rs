@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
+use std::ptr;
 
 use marginalia_base::{Code, Error, Result};
-use marginalia_dialect::ast::{self, SetExpr, TableFactor, Visit, Visitor};
+use marginalia_dialect::ast::{self, SetExpr, SetOperator, TableFactor, Visit, Visitor};
 use marginalia_dialect::{CopySource, Query, Statement, catalog_name, normalize};
 use marginalia_schema::Catalog;
 
@@ -41,14 +42,16 @@ impl Role {
         if is_materialized(name, catalog) {
             return Ok(());
         }
-        if !exists(name, catalog) {
-            let known = catalog.views.keys().filter(|name| is_materialized(name, catalog));
-            let error = Code::UNDEFINED_TABLE.error(format!("materialized view \"{name}\" does not exist"));
-            return Err(error.suggest(name, known));
-        }
+        let known = catalog.views.keys().filter(|name| is_materialized(name, catalog));
         Err(match self {
-            Role::Owner => Code::WRONG_OBJECT_TYPE.error(format!("\"{name}\" is not a materialized view")),
-            Role::Reader => denied(),
+            // The same whether or not something hidden has the name.
+            Role::Reader => denied().suggest(name, known),
+            Role::Owner if catalog.tables.contains_key(name) || catalog.views.contains_key(name) => {
+                Code::WRONG_OBJECT_TYPE.error(format!("\"{name}\" is not a materialized view"))
+            }
+            Role::Owner => {
+                Code::UNDEFINED_TABLE.error(format!("materialized view \"{name}\" does not exist")).suggest(name, known)
+            }
         })
     }
 }
@@ -61,18 +64,12 @@ fn is_materialized(name: &str, catalog: &Catalog) -> bool {
     catalog.views.get(name).is_some_and(|view| view.materialized.is_some())
 }
 
-fn exists(name: &str, catalog: &Catalog) -> bool {
-    catalog.tables.contains_key(name) || catalog.views.contains_key(name)
-}
-
 /// The materialized views that a query names. Fails if it could read anything else.
 pub fn only_views(query: &Query, catalog: &Catalog) -> Result<BTreeSet<String>> {
     let mut sources = Sources::default();
     if query.given.is_some() || query.body.visit(&mut sources).is_break() {
         return Err(denied());
     }
-    // A name that is also in the catalog is taken for that, whatever the scope of the common table.
-    sources.named.retain(|name| exists(name, catalog) || !sources.common_tables.contains(name));
     sources.named.iter().try_for_each(|name| Role::Reader.permit_view(name, catalog))?;
     Ok(sources.named)
 }
@@ -81,7 +78,44 @@ pub fn only_views(query: &Query, catalog: &Catalog) -> Result<BTreeSet<String>> 
 #[derive(Default)]
 struct Sources {
     named: BTreeSet<String>,
-    common_tables: BTreeSet<String>,
+    /// For each query that the visit is in, from the outermost.
+    scopes: Vec<Scope>,
+}
+
+/// Parts of the tree are told apart by their addresses.
+struct Scope {
+    /// Its common tables that are still to be visited, with their queries.
+    ahead: Vec<(String, *const ast::Query)>,
+    visible: Vec<String>,
+    /// The places where a recursive one reads itself.
+    recursions: Vec<*const ast::ObjectName>,
+}
+
+impl Scope {
+    fn new(query: &ast::Query) -> Self {
+        let mut scope = Scope { ahead: Vec::new(), visible: Vec::new(), recursions: Vec::new() };
+        for (with, table) in query.with.iter().flat_map(|with| with.cte_tables.iter().map(move |table| (with, table))) {
+            let name = normalize(&table.alias.name);
+            if let SetExpr::SetOperation { op: SetOperator::Union, right, .. } = &*table.query.body
+                && with.recursive
+            {
+                let _ = ast::visit_relations(right, |read| {
+                    scope.recursions.extend(is_named(read, &name).then_some(ptr::from_ref(read)));
+                    ControlFlow::<()>::Continue(())
+                });
+            }
+            scope.ahead.push((name, ptr::from_ref(&*table.query)));
+        }
+        scope
+    }
+
+    fn defines(&self, read: &ast::ObjectName) -> bool {
+        self.visible.iter().any(|name| is_named(read, name)) || self.recursions.contains(&ptr::from_ref(read))
+    }
+}
+
+fn is_named(read: &ast::ObjectName, name: &str) -> bool {
+    matches!(&read.0[..], [only] if only.as_ident().is_some_and(|only| normalize(only) == name))
 }
 
 fn is_plain(body: &SetExpr) -> bool {
@@ -95,14 +129,22 @@ impl Visitor for Sources {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {
-        let common_tables = query.with.iter().flat_map(|with| &with.cte_tables);
-        self.common_tables.extend(common_tables.map(|table| normalize(&table.alias.name)));
+        self.scopes.push(Scope::new(query));
         let plain = is_plain(&query.body) && query.locks.is_empty() && query.pipe_operators.is_empty();
         if plain { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     }
 
+    fn post_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {
+        self.scopes.pop();
+        if let Some(Scope { ahead, visible, .. }) = self.scopes.last_mut() {
+            visible.extend(ahead.extract_if(.., |(_, own)| ptr::eq(*own, query)).map(|(name, _)| name));
+        }
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<()> {
         match table {
+            TableFactor::Table { name, args: None, .. } if self.scopes.iter().any(|scope| scope.defines(name)) => {}
             TableFactor::Table { name, args: None, .. } => match catalog_name(name) {
                 Ok(name) => drop(self.named.insert(name)),
                 Err(_) => return ControlFlow::Break(()),

@@ -78,7 +78,7 @@ impl Database {
     fn new(durability: Durability, catalog: Catalog, options: Options) -> Self {
         let engine = Engine::new(options.limits, &options.models.table_functions);
         let snapshot = Snapshot::new(&engine, catalog);
-        snapshot.publish();
+        snapshot.publish_stored();
         let shared = Shared {
             engine,
             committed: ArcSwap::new(snapshot),
@@ -118,7 +118,7 @@ impl Database {
 
     /// Makes a snapshot durable, and then visible. The caller is the writer.
     pub(crate) fn commit(&self, snapshot: &Arc<Snapshot>, control: &Control) -> Result<()> {
-        snapshot.check(control)?;
+        snapshot.check(self.snapshot().catalog(), control)?;
         let mut durability = self.shared.durability.lock();
         match &mut *durability {
             Durability::InMemory => {}
@@ -126,7 +126,7 @@ impl Database {
             Durability::Stopped => return Err(Code::ADMIN_SHUTDOWN.error("the database is shutting down")),
         }
         self.shared.committed.store(snapshot.clone());
-        snapshot.publish();
+        snapshot.publish(control.timeout());
         Ok(())
     }
 }

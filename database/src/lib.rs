@@ -33,7 +33,8 @@ mod write;
 mod writer;
 
 pub use datafusion::scalar::ScalarValue;
-pub use marginalia_inference::{Answer, Engine, Limits, Rows, STACK_BYTES, Sampling, Settings, Snapshot, Statistics};
+pub use marginalia_base::STACK_BYTES;
+pub use marginalia_inference::{Answer, Engine, Limits, Rows, Sampling, Settings, Snapshot, Statistics};
 
 pub use crate::access::Role;
 pub use crate::database::{Database, Options};

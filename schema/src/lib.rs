@@ -2,6 +2,7 @@
 
 mod catalog;
 mod column;
+mod dependencies;
 mod segment;
 mod storage;
 mod table;
@@ -9,6 +10,7 @@ mod types;
 
 pub use catalog::{Catalog, Derivation, Factor, FactorKind, Model, View};
 pub use column::{Column, ColumnKind, Identity, MAX_DOMAIN_VALUES};
+pub use dependencies::Dependencies;
 pub use segment::{SEGMENT_ROWS, Segment};
 pub use storage::{DATA_FILE, Storage};
 pub use table::{Conflict, Key, KeyKind, MAX_COLUMNS, Table};

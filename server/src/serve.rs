@@ -70,10 +70,13 @@ struct LimitOptions {
     /// The size of one result
     #[arg(long, value_name = "MIB", default_value_t = mib(Options::default().result_bytes))]
     max_result_mib: u32,
-    /// Memory for running queries
+    /// Memory for everything; by default four fifths of what the machine or its container has
+    #[arg(long, value_name = "MIB", default_value_t = mib(Limits::default().memory_bytes))]
+    memory_mib: u32,
+    /// Of that, memory for running statements; by default half of what the machine has
     #[arg(long, value_name = "MIB", default_value_t = mib(Limits::default().query_memory_bytes))]
     query_memory_mib: u32,
-    /// Memory for sampled worlds that are kept for later queries
+    /// Of that, memory for the worlds and the views' state that are kept for later queries
     #[arg(long, value_name = "MIB", default_value_t = mib(Limits::default().kept_worlds_bytes))]
     kept_worlds_mib: u32,
     /// The rows that one factor may ground to
@@ -90,6 +93,7 @@ impl ServeOptions {
         let bytes = |mib: u32| (mib as usize) << 20;
         Options {
             limits: Limits {
+                memory_bytes: bytes(limits.memory_mib),
                 query_memory_bytes: bytes(limits.query_memory_mib),
                 kept_worlds_bytes: bytes(limits.kept_worlds_mib),
                 factor_rows: limits.max_factor_rows,

@@ -11,17 +11,20 @@
 //! ```
 //!
 //! `rowsort` sorts the rows as text, and `names` makes the columns' names the first row. An expected `*` matches any
-//! value, and `~0.7` any number within the tolerance. A line that starts with `#` is a comment.
+//! value, and `~0.7` any number `within` that of it, or else within four standard errors of that probability.
+//! A line that starts with `#` is a comment.
 
 use std::collections::BTreeMap;
 
-use marginalia_base::Result;
+use marginalia_base::{BATCH_WORLDS, Result};
 use marginalia_database::{Database, Role};
 
 use crate::{Client, Reply, options};
 
-/// Five times the standard error that a query has by default.
-const TOLERANCE: f64 = 0.1;
+/// Four standard errors of a probability in one batch of worlds, and at least the rounding of a recorded result.
+fn default_tolerance(probability: f64) -> f64 {
+    f64::max(4.0 * (probability * (1.0 - probability) / BATCH_WORLDS as f64).sqrt(), 0.01)
+}
 
 /// Runs a script on a new data folder, and returns what went wrong, each fault after its line's number.
 pub fn run(script: &str) -> Vec<String> {
@@ -75,7 +78,7 @@ fn compare(head: &[&str], expected: &[&str], outcome: Result<Reply>) -> Option<S
 
 fn compare_rows(options: &[&str], expected: &[&str], mut reply: Reply) -> Option<String> {
     let within = options.iter().skip_while(|option| **option != "within").nth(1);
-    let tolerance = within.map_or(TOLERANCE, |number| number.parse().expect("a tolerance"));
+    let tolerance = |wanted| within.map_or(default_tolerance(wanted), |number| number.parse().expect("a tolerance"));
     if options.contains(&"rowsort") {
         reply.rows.sort();
     }
@@ -84,7 +87,7 @@ fn compare_rows(options: &[&str], expected: &[&str], mut reply: Reply) -> Option
     }
     let same_value =
         |(got, wanted): (&String, &str)| match (got.parse::<f64>(), wanted.strip_prefix('~').map(str::parse::<f64>)) {
-            (Ok(got), Some(Ok(wanted))) => (got - wanted).abs() <= tolerance,
+            (Ok(got), Some(Ok(wanted))) => (got - wanted).abs() <= tolerance(wanted),
             _ => wanted == "*" || got.trim() == wanted,
         };
     let same_row = |(got, wanted): (&Vec<String>, &&str)| {

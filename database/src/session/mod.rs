@@ -14,9 +14,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::scalar::ScalarValue;
-use marginalia_base::{Code, Control, CopyOptions, Result};
+use marginalia_base::{Code, Control, CopyOptions, Error, Purpose, Result, STACK_BYTES, Watched};
 use marginalia_dialect as dialect;
-use marginalia_inference::{Answer, Rows, STACK_BYTES, Snapshot};
+use marginalia_inference::{Answer, Rows, Snapshot};
 
 use self::parameters::Parameters;
 use self::transaction::Transaction;
@@ -120,7 +120,7 @@ impl Session {
     }
 
     pub fn execute(&mut self, statement: &Statement, parameters: &[ScalarValue], control: &Control) -> Result<Output> {
-        let control = self.timed(control);
+        let control = self.limited(control, Purpose::Statement);
         self.guarded(|session| session.execute_statement(statement, parameters, &control))
     }
 
@@ -140,7 +140,7 @@ impl Session {
 
     /// Appends a file's rows to a table. It waits to be the writer only once the source has ended.
     pub fn load(&mut self, load: &Load, source: impl Read + Send, control: &Control) -> Result<Loaded> {
-        let control = self.timed(control);
+        let control = self.limited(control, Purpose::Load);
         self.guarded(|session| match session.role {
             Role::Owner => session.load_rows(load, source, &control),
             Role::Reader => Err(denied()),
@@ -149,7 +149,7 @@ impl Session {
 
     /// A materialized view's answer, once it is as precise as this session asks.
     pub fn view(&mut self, name: &str, control: &Control) -> Result<Arc<Answer>> {
-        let control = self.timed(control);
+        let control = self.limited(control, Purpose::Statement);
         self.guarded(|session| {
             let snapshot = session.snapshot()?;
             session.role.permit_view(name, snapshot.catalog())?;
@@ -159,16 +159,20 @@ impl Session {
 
     /// Commits the implicit transaction, if there is one. It blocks only if [`Session::has_writes`].
     pub fn finish(&mut self, control: &Control) -> Result<()> {
-        let control = self.timed(control);
         match self.status() {
-            Status::Idle if self.has_writes() => self.guarded(|session| session.commit(&control)),
-            Status::Idle => self.commit(&control),
+            Status::Idle if self.has_writes() => {
+                let control = self.limited(control, Purpose::Statement);
+                self.guarded(|session| session.commit(&control))
+            }
+            Status::Idle => self.commit(control),
             Status::InTransaction | Status::Failed => Ok(()),
         }
     }
 
-    fn timed(&self, control: &Control) -> Control {
-        control.with_timeout(self.parameters.timeout("statement_timeout"))
+    /// The control, held to the session's timeout and the database's memory.
+    fn limited(&self, control: &Control, purpose: Purpose) -> Watched {
+        let timed = control.with_timeout(self.parameters.timeout("statement_timeout"));
+        self.database.engine().memory().watch(&timed, purpose)
     }
 
     /// Runs one call of the client. Whatever panics was working on private copies, so only the statement is lost.
@@ -176,15 +180,12 @@ impl Session {
         self.resume();
         // A deep statement needs more stack than a caller's thread may have.
         let roomy = || stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || call(self));
-        let result = catch_unwind(AssertUnwindSafe(roomy)).unwrap_or_else(|panic| {
-            let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            Err(Code::INTERNAL_ERROR.error(format!("internal error: {}", cause.unwrap_or("a panic"))))
-        });
+        let result = catch_unwind(AssertUnwindSafe(roomy)).unwrap_or_else(|panic| Err(Error::of_panic(&*panic)));
         if result.is_err() {
             self.abort();
         }
         self.pause();
-        result
+        result.map_err(|error| if self.role == Role::Reader { error.redact() } else { error })
     }
 }
 

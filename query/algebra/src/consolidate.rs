@@ -3,7 +3,7 @@
 use arrow::array::{Array, ArrayRef, new_empty_array};
 use arrow::compute::concat;
 use arrow::datatypes::DataType;
-use marginalia_base::Result;
+use marginalia_base::{Result, in_parallel};
 use rayon::prelude::*;
 
 use crate::stream::{Sink, compact};
@@ -112,6 +112,8 @@ impl<'a, W: Weight + 'a> Stream<'a, W> {
             }
             rows.into_chunk()
         };
-        (0..threads).into_par_iter().map(share).collect::<Result<Vec<_>>>()?.into_iter().try_for_each(sink)
+        in_parallel(|| (0..threads).into_par_iter().map(share).collect::<Result<Vec<_>>>())?
+            .into_iter()
+            .try_for_each(sink)
     }
 }

@@ -40,6 +40,10 @@ impl Context {
         self.control.check()
     }
 
+    pub(crate) fn check(&self) -> Result<()> {
+        self.control.check()
+    }
+
     /// The rows that leaves have given so far: the measure of a view's work.
     pub fn rows_read(&self) -> u64 {
         self.rows_read.load(Ordering::Relaxed)
@@ -155,8 +159,10 @@ pub(crate) fn stream<'a, W: Weight + 'a>(
             };
             probe.flat_map(move |chunk, sink| index.probe(chunk, context, sink))
         }
-        Operator::Aggregate(groups) => aggregate::stream(groups, held(0, groups.multiplicity())?, &node.types)?,
-        Operator::Spans => spans::stream(held(0, Multiplicity::Bag)?)?,
+        Operator::Aggregate(groups) => {
+            aggregate::stream(groups, held(0, groups.multiplicity())?, &node.types, context)?
+        }
+        Operator::Spans => spans::stream(held(0, Multiplicity::Bag)?, context)?,
         Operator::EachWorld(query) => {
             let inputs = (0..node.inputs.len()).map(|index| held(index, Multiplicity::Bag)).collect::<Result<_>>()?;
             each_world::stream(query, inputs, context)

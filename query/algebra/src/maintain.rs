@@ -14,6 +14,9 @@ use crate::{
     Chunk, Consolidated, Context, Counts, Keys, Leaves, Multiplicity, Node, Operator, Stream, Weight, take_columns,
 };
 
+/// A fingerprint and a number, in a hash table that is two thirds full.
+const INDEX_BYTES_PER_ROW: usize = 36;
+
 type Rows<'a> = Stream<'a, Counts<'a>>;
 
 /// The leaves of one plan at two moments.
@@ -39,9 +42,7 @@ impl MaintainedView {
         for node in aggregates.iter().map(|aggregate| &aggregate.inputs[0]).chain([root]) {
             let leaves = WithKept { leaves, aggregates: &aggregates, kept: &kept, pending: &[], context };
             let rows = evaluate(node, &leaves, Multiplicity::Bag, context)?;
-            let mut state = Kept { rows: Consolidated::new(&node.types), columns: Vec::new() };
-            state.add(&rows)?;
-            kept.push(state);
+            kept.push(Kept::new(&rows)?);
         }
         Ok(MaintainedView { kept })
     }
@@ -54,7 +55,11 @@ impl MaintainedView {
         self.kept.iter_mut().zip(pending.iter().chain([&result])).try_for_each(|(kept, change)| kept.add(change))
     }
 
-    /// Among them are rows that have since left every world.
+    pub fn bytes(&self) -> usize {
+        self.kept.iter().map(|kept| kept.bytes).sum()
+    }
+
+    /// Among them may be rows that have since left every world.
     pub fn rows(&self) -> (&[ArrayRef], &[Counts<'static>]) {
         let result = self.kept.last().expect("the result is kept");
         (&result.columns, &result.rows.values)
@@ -64,10 +69,33 @@ impl MaintainedView {
 struct Kept {
     rows: Consolidated<Counts<'static>>,
     columns: Vec<ArrayRef>,
+    /// As of the last sweep.
+    bytes: usize,
+    changes_since_sweep: usize,
 }
 
 impl Kept {
+    fn new(rows: &Chunk<Counts>) -> Result<Self> {
+        let types: Vec<_> = rows.columns.iter().map(|column| column.data_type().clone()).collect();
+        let mut kept = Kept { rows: Consolidated::new(&types), columns: Vec::new(), bytes: 0, changes_since_sweep: 0 };
+        kept.merge(rows)?;
+        kept.bytes = kept.columns.iter().map(|column| column.get_array_memory_size()).sum::<usize>()
+            + kept.rows.values.iter().map(|counts| INDEX_BYTES_PER_ROW + counts.bytes()).sum::<usize>();
+        Ok(kept)
+    }
+
+    /// Rows that have left every world are swept out once they could be half of all, at a constant cost for each change.
     fn add(&mut self, change: &Chunk<Counts>) -> Result<()> {
+        self.merge(change)?;
+        self.changes_since_sweep += change.len();
+        if 2 * self.changes_since_sweep > self.rows.values.len() {
+            let rows = Chunk { columns: self.columns.clone(), weights: std::mem::take(&mut self.rows.values) };
+            *self = Kept::new(&rows.without_zeros()?)?;
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, change: &Chunk<Counts>) -> Result<()> {
         let add = |sum: &mut Counts<'static>, more: &Counts| {
             let mut total: Counts = std::mem::replace(sum, Counts::constant(0));
             total.add(more, 1);

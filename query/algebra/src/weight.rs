@@ -5,11 +5,17 @@ use marginalia_base::Result;
 /// An integer for each world. Every operation is pointwise: it commutes with picking one world, which is why a plan
 /// evaluated on weights agrees with the plan evaluated in each world apart.
 pub trait Weight: Clone + Send + Sync {
+    /// The most alternatives that [`Weight::choice`] takes.
+    const MOST_ALTERNATIVES: usize = usize::MAX;
+
     /// The same number in every possible world.
     fn constant(count: i64) -> Self;
 
     /// May say no for a weight that is zero, never yes for one that is not.
     fn is_zero(&self) -> bool;
+
+    /// In every world its magnitude is less than two to this power. Callers use it to keep within 128 bits.
+    fn bits(&self) -> u32;
 
     /// `self += scale * other`.
     fn add(&mut self, other: &Self, scale: i128);

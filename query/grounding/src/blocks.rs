@@ -103,7 +103,7 @@ fn evidence(grounder: &Grounder, planner: &Planner, table: &Table, column: usize
     let written = format!("SELECT {key}, observed({cluster}) FROM {name} WHERE observed({cluster}) IS NOT NULL");
     let plan = |sql: &str| planner.factor(*parse_query(sql)?.body);
     let dangling = format!("{written} AND observed({cluster}) NOT IN (SELECT {key} FROM {name}) LIMIT 1");
-    for batch in grounder.executor.run(&grounder.executor.optimize(plan(&dangling)?)?, grounder.control)? {
+    for batch in grounder.run(plan(&dangling)?)? {
         if let [own, other] = batch?.columns()
             && !own.is_empty()
         {
@@ -119,7 +119,7 @@ fn evidence(grounder: &Grounder, planner: &Planner, table: &Table, column: usize
 /// In order, and without a row's pair with itself.
 fn pairs(plan: LogicalPlan, grounder: &Grounder) -> Result<Vec<[u32; 2]>> {
     let mut pairs = Vec::new();
-    for batch in grounder.executor.run(&grounder.executor.optimize(plan)?, grounder.control)? {
+    for batch in grounder.run(plan)? {
         let batch = batch?;
         let [a, b] = [0, 1].map(|column| batch.column(column).as_primitive::<UInt32Type>().values());
         pairs.extend(std::iter::zip(a, b).filter(|(a, b)| a != b).map(|(&a, &b)| [a, b]));

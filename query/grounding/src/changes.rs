@@ -34,14 +34,15 @@ impl Factors<'_> {
         let mut changed = BTreeMap::new();
         for name in catalog.tables.keys().chain(older.tables.keys()).unique() {
             let (new, old) = (catalog.tables.get(name), older.tables.get(name));
-            let is_uncertain =
-                new.into_iter().chain(old).any(|table| table.columns.iter().any(|column| column.is_uncertain()));
+            let is_uncertain = new.into_iter().chain(old).any(|table| table.is_uncertain());
             match (new, old) {
                 _ if !is_uncertain && !read.contains(name) => {}
                 (Some(new), Some(old)) if Arc::ptr_eq(new, old) => {}
                 (Some(new), Some(old)) if new.id == old.id => {
                     drop(changed.insert(name, Arc::new(new.changed_rows(old).into_iter().collect())))
                 }
+                // Only a new factor can read it.
+                (Some(_), None) if !is_uncertain => {}
                 (Some(new), None) if !read.contains(name) => {
                     drop(changed.insert(name, Arc::new(Stored::new(new.clone()).select(&[])?)))
                 }

@@ -16,6 +16,8 @@ pub struct Component {
     /// Of its cells and their potentials. It names the component's seed and its kept worlds, so two coins that are
     /// alike still fall apart, and a component that a write leaves as it was keeps its worlds.
     pub hash: u128,
+    /// Of the hash and of the names of its factors, which its worlds do not depend on.
+    pub version: u128,
     /// Its variables, in order.
     pub ranges: Box<[CellRange]>,
     /// Over those variables, in an order that depends on nothing but their content.
@@ -114,13 +116,23 @@ impl Component {
             bytes.extend(range.column.0.to_le_bytes());
             bytes.extend([range.kind.size(), range.rows.start, range.rows.end].into_iter().flat_map(u32::to_le_bytes));
         }
+        let mut names = 0;
         for (number, variables) in sorted {
+            names = potentials[number as usize].factor_hash.wrapping_add(u64::wrapping_mul(names, 31));
             potentials[number as usize].write(number, variables.iter().copied(), &mut terms);
             bytes.extend(content(number).to_le_bytes());
             variables.iter().for_each(|variable| bytes.extend(variable.to_le_bytes()));
         }
         let (potentials, likeliest) = (potentials.clone(), OnceLock::new());
-        Component { hash: xxh3_128(&bytes), ranges: ranges.into(), terms: terms.into(), potentials, likeliest }
+        let hash = xxh3_128(&bytes);
+        Component {
+            hash,
+            version: hash ^ u128::from(names),
+            ranges: ranges.into(),
+            terms: terms.into(),
+            potentials,
+            likeliest,
+        }
     }
 
     /// The components of the free cells, in the order of their first cells.

@@ -28,7 +28,7 @@ pub struct Factors<'a> {
 
 impl<'a> Factors<'a> {
     pub fn new(grounder: Grounder<'a>, given: Option<(&ast::Expr, &[ScalarValue])>) -> Result<Self> {
-        let Grounder { executor, catalog, .. } = grounder;
+        let Grounder { executor, catalog, control, .. } = grounder;
         let (mut factors, mut alongs) = (Vec::new(), Vec::new());
         for (name, factor) in &catalog.factors {
             if let FactorKind::Along { .. } = factor.kind {
@@ -37,20 +37,24 @@ impl<'a> Factors<'a> {
                 continue;
             }
             let plan = weights_plan(&Planner::new(executor, catalog, Parameters::Values(&[])), name, factor);
-            let plan = plan.and_then(|plan| executor.optimize(plan)).map_err(|error| blamed(name, error))?;
+            let plan = plan.and_then(|plan| executor.optimize(plan, control)).map_err(|error| blamed(name, error))?;
             let untrained = matches!(factor.kind, FactorKind::Learned { .. })
                 && catalog.table(&Catalog::weights_table(name))?.row_count() == 0;
             factors.push(PlannedFactor { name: name.clone(), plan, untrained });
         }
         if let Some((condition, parameters)) = given {
             let plan = given_plan(&Planner::new(executor, catalog, Parameters::Values(parameters)), condition)?;
-            factors.push(PlannedFactor { name: GIVEN.into(), plan: executor.optimize(plan)?, untrained: false });
+            factors.push(PlannedFactor {
+                name: GIVEN.into(),
+                plan: executor.optimize(plan, control)?,
+                untrained: false,
+            });
         }
         Ok(Factors { grounder, factors, alongs })
     }
 
     /// The tables that the factors read, through views too.
-    pub fn tables(&self) -> BTreeSet<String> {
+    pub(crate) fn tables(&self) -> BTreeSet<String> {
         self.factors.iter().chain(&self.alongs).flat_map(PlannedFactor::tables).collect()
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
 use marginalia_base::{Code, Control, Result};
-use marginalia_planner::{Evaluation, Executor, Lowered, lower};
+use marginalia_planner::{Batches, Evaluation, Executor, Lowered, lower};
 use marginalia_schema::Catalog;
 
 #[derive(Clone, Copy)]
@@ -19,6 +19,10 @@ pub struct Grounder<'a> {
 impl Grounder<'_> {
     pub(crate) fn lower(&self, plan: &LogicalPlan) -> Result<Lowered> {
         lower(plan, Evaluation::Incremental, self.executor, self.control)
+    }
+
+    pub(crate) fn run(&self, plan: LogicalPlan) -> Result<Batches> {
+        self.executor.run(&self.executor.optimize(plan, self.control)?, self.control)
     }
 
     pub(crate) fn within_limit(&self, rows: usize) -> Result<()> {

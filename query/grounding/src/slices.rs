@@ -25,7 +25,7 @@ pub struct Slicing {
 }
 
 impl Slicing {
-    pub fn new(Lowered { root, leaves }: Lowered) -> Self {
+    pub fn new(Lowered { root, leaves, .. }: Lowered) -> Self {
         let keys = slice_keys(&root, &leaves);
         Slicing { leaves, is_touched: false, values: vec![None; keys.len()], keys }
     }

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use marginalia_base::{Code, Error, Result};
 use marginalia_sampler::{Factor, Residue, Table};
 use marginalia_schema::Catalog;
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::blocks::Blocks;
 use crate::cells::Cells;
@@ -22,6 +22,7 @@ const EVIDENCE: &str = "\0";
 pub struct Potential {
     /// The name of the factor that it came from.
     pub factor: Arc<str>,
+    pub factor_hash: u64,
     pub fingerprint: u128,
     form: Form,
 }
@@ -235,7 +236,8 @@ impl<'a> Terms<'a> {
 
     fn intern(&mut self, fingerprint: u128, invalid: bool, form: impl FnOnce() -> Form) -> u32 {
         *self.known.entry(fingerprint).or_insert_with(|| {
-            self.potentials.push(Potential { factor: self.factor.clone(), fingerprint, form: form() });
+            let (factor, factor_hash) = (self.factor.clone(), xxh3_64(self.factor.as_bytes()));
+            self.potentials.push(Potential { factor, factor_hash, fingerprint, form: form() });
             self.invalid.push(invalid);
             self.potentials.len() as u32 - 1
         })

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use datafusion::common::ScalarValue;
-use marginalia_base::{Control, Result};
+use marginalia_base::{Control, Error, Result};
 use marginalia_dialect::Query;
 use marginalia_planner::Executor;
 use marginalia_worlds::{Budget, Worlds};
@@ -27,8 +27,8 @@ pub trait Views {
     /// Waits until the view meets the reader's tolerance, or the deadline has passed.
     fn read(&self, name: &str, settings: &Settings, budget: Budget) -> Result<ViewAnswer>;
 
-    /// The most precise answer so far.
-    fn best(&self, name: &str) -> Option<ViewAnswer>;
+    /// The most precise answer so far, and the error of the last attempt if that failed.
+    fn progress(&self, name: &str) -> (Option<ViewAnswer>, Option<Error>);
 }
 
 pub struct QueryContext<'a> {
@@ -61,7 +61,7 @@ impl QueryContext<'_> {
     /// The snapshot's worlds, under the query's `GIVEN` if it has one.
     pub fn worlds(&self) -> Result<&Worlds> {
         self.timed("grounding", || match (&self.query.given, self.notes.given_worlds.get()) {
-            (None, _) => self.stored_worlds.ground(self.control()).map(|()| self.stored_worlds),
+            (None, _) => Ok(self.stored_worlds),
             (Some(_), Some(worlds)) => Ok(worlds),
             (Some(condition), None) => {
                 let worlds = self.stored_worlds.given(condition, self.parameters, self.control())?;

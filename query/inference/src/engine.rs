@@ -3,19 +3,22 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use marginalia_planner::{Executor, STACK_BYTES, TableFunction};
+use marginalia_base::{Memory, STACK_BYTES, machine_bytes};
+use marginalia_planner::{Executor, TableFunction};
 use marginalia_worlds::Store;
 use rayon::ThreadPoolBuilder;
 
-use crate::background::Background;
 use crate::functions;
+use crate::sharpener::Sharpener;
 use crate::view_state::{ByView, Lasting};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// For the rows that running queries hold.
+    /// For the whole process: tables, terms, kept worlds, views and statements.
+    pub memory_bytes: usize,
+    /// Of that, what running statements may take.
     pub query_memory_bytes: usize,
-    /// Worlds beyond this are not kept, and are drawn again from their seeds when needed.
+    /// Of that, for kept worlds and views' operators. Beyond it the least recently used go, to be made again.
     pub kept_worlds_bytes: usize,
     /// What one factor may ground to.
     pub factor_rows: usize,
@@ -23,7 +26,13 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Limits { query_memory_bytes: 8 << 30, kept_worlds_bytes: 4 << 30, factor_rows: 200_000_000 }
+        let machine = machine_bytes().unwrap_or(16 << 30);
+        Limits {
+            memory_bytes: machine / 5 * 4,
+            query_memory_bytes: machine / 2,
+            kept_worlds_bytes: 4 << 30,
+            factor_rows: 200_000_000,
+        }
     }
 }
 
@@ -42,8 +51,7 @@ pub struct Engine {
     pub(crate) executor: Arc<Executor>,
     pub(crate) store: Arc<Store>,
     pub(crate) views: ByView<Lasting>,
-    /// It sharpens the views of the latest commit.
-    pub(crate) sharpener: Background,
+    pub(crate) sharpener: Sharpener,
     pub(crate) rows_evaluated: AtomicU64,
 }
 
@@ -52,14 +60,20 @@ impl Engine {
     pub fn new(limits: Limits, table_functions: &[TableFunction]) -> Arc<Engine> {
         // It fails only if the process has its pool already.
         let _ = ThreadPoolBuilder::new().stack_size(STACK_BYTES).build_global();
-        let executor = Arc::new(Executor::new(limits.query_memory_bytes, &[&functions::ALL, table_functions].concat()));
+        let query_bytes = limits.query_memory_bytes.min(limits.memory_bytes);
+        let memory = Memory::new(limits.memory_bytes, query_bytes, limits.kept_worlds_bytes);
+        let executor = Arc::new(Executor::new(query_bytes, &[&functions::ALL, table_functions].concat()));
         Arc::new(Engine {
-            store: Arc::new(Store::new(executor.clone(), limits.kept_worlds_bytes, limits.factor_rows)),
+            store: Arc::new(Store::new(executor.clone(), memory, limits.factor_rows)),
             executor,
             views: ByView::default(),
-            sharpener: Background::start("sharpener"),
+            sharpener: Sharpener::start(),
             rows_evaluated: AtomicU64::default(),
         })
+    }
+
+    pub fn memory(&self) -> &Arc<Memory> {
+        &self.store.memory
     }
 
     pub fn stop(&self) {
@@ -68,7 +82,7 @@ impl Engine {
 
     pub fn statistics(&self) -> Statistics {
         Statistics {
-            kept_worlds_bytes: self.store.kept_bytes() as u64,
+            kept_worlds_bytes: self.memory().cache.bytes() as u64,
             cells_grounded: self.store.cells_grounded(),
             components_sampled: self.store.components_sampled(),
             rows_evaluated: self.rows_evaluated.load(Ordering::Relaxed),

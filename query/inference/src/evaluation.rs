@@ -26,6 +26,8 @@ pub fn sum_out(query: &QueryContext, bound: Arc<Bound>, kept: Option<&KeptResult
     let reads: Reads = scans
         .filter_map(|(scan, rows)| Some((ColumnId::new(&scan.stored.table, scan.uncertain.as_ref()?.0), rows.clone())))
         .collect();
+    let worlds = query.worlds()?;
+    query.timed("grounding", || worlds.ground(&reads, query.control()))?;
     let context = Context::new(query.control().clone(), query.executor.memory_bytes() / ROW_BYTES);
     if kept.is_none()
         && let Some(estimates) = exact::sum_out(query, &bound, &reads, &context)?
@@ -54,15 +56,17 @@ struct PlanEstimator<'a> {
 
 impl Estimator for PlanEstimator<'_> {
     fn add(&mut self, batch: Batch) -> Result<()> {
-        let slot = self.kept.and_then(|kept| kept.of(&batch));
+        let cache = &self.query.stored_worlds.store().memory.cache;
+        let slot = self.kept.and_then(|kept| kept.of(&batch, cache));
         let mut kept = slot.as_ref().map(|slot| self.query.control().lock(slot)).transpose()?;
         let instance = Instance { bound: self.bound.clone(), batch };
         let is_calm = instance.batch.number > 0
             && (instance.batch.varying_cells() as f64) < MOST_CHANGED * self.cells_read as f64
+            && !self.bound.is_volatile
             && self.query.settings.evaluation == Evaluation::Incremental;
         if kept.is_some() || is_calm {
-            let (columns, counts) =
-                Maintained::advance(kept.as_deref_mut().unwrap_or(&mut self.previous), instance, &self.context)?.rows();
+            let state = kept.as_deref_mut().unwrap_or(&mut self.previous);
+            let (columns, counts) = Maintained::advance(state, instance, &self.context, cache)?.rows();
             self.frequencies.add(columns, counts)?;
         } else {
             let mut open = Vec::with_capacity(self.frequencies.len());

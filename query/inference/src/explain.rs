@@ -33,7 +33,7 @@ impl RunningQuery<'_> {
     fn explain_answers(&self, plan: &LogicalPlan, lines: &mut Vec<String>) -> Result<()> {
         for (_, computed) in scans::<Computed>(plan) {
             let Computation::Answer(summation) = &computed.computation else { continue };
-            let plan = self.context.executor.optimize(summation.plan.clone())?;
+            let plan = self.context.executor.optimize(summation.plan.clone(), self.context.control())?;
             let root = self.lower(&plan)?.root;
             let manner = if runs_each_world(&root) { "in part world by world" } else { "incremental" };
             lines.push(format!("answer: worlds are summed out ({manner})"));

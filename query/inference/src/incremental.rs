@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use marginalia_algebra::{Changes, Context, Counts, Keys, Leaves, MaintainedView, Stream};
-use marginalia_base::Result;
+use marginalia_base::{Cache, Charge, Evictable, Result};
 use marginalia_grounding::ColumnId;
 use marginalia_planner::tables::RowSet;
 use marginalia_planner::{Bound, Input};
@@ -21,20 +22,48 @@ const MOST_KEPT_BATCHES: u32 = 64;
 pub struct Memory(Mutex<HashMap<usize, Arc<KeptResults>>>);
 
 impl Memory {
-    pub fn of_summation(&self, number: usize) -> Arc<KeptResults> {
-        self.0.lock().entry(number).or_default().clone()
+    pub fn of_summation(&self, number: usize, cache: &Cache) -> Arc<KeptResults> {
+        let new = || {
+            let kept = Arc::default();
+            cache.register::<KeptResults>(&kept);
+            kept
+        };
+        self.0.lock().entry(number).or_insert_with(new).clone()
     }
 }
 
+type Slot = Arc<Mutex<Option<Maintained>>>;
+
 /// One plan's result in each batch.
 #[derive(Default)]
-pub struct KeptResults(Mutex<HashMap<u32, Arc<Mutex<Option<Maintained>>>>>);
+pub struct KeptResults {
+    batches: Mutex<HashMap<u32, Slot>>,
+    last_used: Mutex<Option<Instant>>,
+}
 
 impl KeptResults {
     /// `None` if the result in this batch is not to be kept.
-    pub fn of(&self, batch: &Batch) -> Option<Arc<Mutex<Option<Maintained>>>> {
-        (batch.is_kept && batch.number < MOST_KEPT_BATCHES)
-            .then(|| self.0.lock().entry(batch.number).or_default().clone())
+    pub fn of(&self, batch: &Batch, cache: &Cache) -> Option<Slot> {
+        // Worlds take longer to make again than results do, so none that this batch is of may make way.
+        *self.last_used.lock() = Some(Instant::now());
+        let has_room = cache.make_room(batch.asked_at);
+        let mut batches = self.batches.lock();
+        if !batch.is_kept || batch.number >= MOST_KEPT_BATCHES {
+            batches.remove(&batch.number);
+            return None;
+        }
+        (has_room || batches.contains_key(&batch.number)).then(|| batches.entry(batch.number).or_default().clone())
+    }
+}
+
+impl Evictable for KeptResults {
+    fn last_used(&self) -> Option<Instant> {
+        *self.last_used.lock()
+    }
+
+    fn evict(&self) {
+        *self.last_used.lock() = None;
+        self.batches.lock().clear();
     }
 }
 
@@ -59,6 +88,7 @@ impl<'a> Leaves<'a, Counts<'a>> for &'a Instance {
 pub struct Maintained {
     instance: Instance,
     view: MaintainedView,
+    _charge: Charge,
 }
 
 impl Maintained {
@@ -66,9 +96,10 @@ impl Maintained {
         state: &'s mut Option<Maintained>,
         next: Instance,
         context: &Context,
+        cache: &Cache,
     ) -> Result<&'s MaintainedView> {
         let mut is_updated = false;
-        if let Some(Maintained { instance, view }) = state
+        if let Some(Maintained { instance, view, .. }) = state
             && let Some(difference) = Difference::new(instance, &next)
         {
             view.update(&next.bound.root, &difference, context)?;
@@ -78,7 +109,7 @@ impl Maintained {
             Some(updated) => updated.view,
             None => MaintainedView::new(&next.bound.root, &&next, context)?,
         };
-        Ok(&state.insert(Maintained { instance: next, view }).view)
+        Ok(&state.insert(Maintained { instance: next, _charge: cache.charge(view.bytes()), view }).view)
     }
 }
 

@@ -9,9 +9,8 @@
 //!
 //! Some answers are computed in place of steps 2 to 4 (`exact`).
 //!
-//! A materialized view takes the same steps, in the background, and keeps what step 3 computed (`materialized`).
+//! A materialized view takes the same steps, in the background (`sharpener`), and keeps what step 3 computed (`materialized`).
 
-mod background;
 mod context;
 mod convergence;
 mod engine;
@@ -26,12 +25,12 @@ mod precision;
 mod query;
 mod rows;
 mod settings;
+mod sharpener;
 mod snapshot;
 mod summation;
 mod view_state;
 
 pub use engine::{Engine, Limits, Statistics};
-pub use marginalia_planner::STACK_BYTES;
 pub use rows::{Answer, Rows, Sampling};
 pub use settings::Settings;
 pub use snapshot::{Description, Snapshot};

@@ -1,13 +1,13 @@
-//! Materialized views: answers that are kept for each snapshot, and sharpened in the background.
+//! Materialized views: answers that last until a write changes what they depend on.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::arrow::compute::concat_batches;
-use marginalia_base::{Code, Control, Result};
+use marginalia_base::{Code, Control, Error, Result};
 use marginalia_dialect::parse_query;
 use marginalia_planner::collect_within;
-use marginalia_schema::View;
+use marginalia_schema::Dependencies;
 use marginalia_worlds::Budget;
 
 use crate::context::{ViewAnswer, Views};
@@ -15,34 +15,35 @@ use crate::query::RunningQuery;
 use crate::rows::Answer;
 use crate::settings::Settings;
 use crate::snapshot::Snapshot;
+use crate::view_state::{Current, Outcome, Stall};
 
-/// The first turn of each view. Later turns are longer, so a hard view delays the others but never starves them.
-const FIRST_TURN: Duration = Duration::from_secs(2);
+/// An error that is not below this share of the one before has got no nearer.
+const NEARER: f64 = 0.9;
 
 impl Views for Snapshot {
     fn read(&self, name: &str, settings: &Settings, budget: Budget) -> Result<ViewAnswer> {
-        if let Some(ready) = self.ready(name, settings) {
-            return Ok(ready);
+        let current = self.current(name).ok_or_else(|| self.no_such_view(name))?;
+        let settled = || current.outcome.lock().settled(settings);
+        if let Some(settled) = settled() {
+            return settled;
         }
-        let view = self.materialized(name)?;
-        let current = self.views.get_or_default(name);
         let _computing = budget.control.lock_until(&current.computing, Some(budget.deadline))?;
-        self.ready(name, settings).map_or_else(|| self.compute_view(name, view, settings, budget), Ok)
+        let answer = settled().unwrap_or_else(|| self.compute_view(name, &current, settings, budget))?;
+        self.engine.sharpener.wake(&current);
+        Ok(answer)
     }
 
-    fn best(&self, name: &str) -> Option<ViewAnswer> {
-        self.views.get(name)?.best.lock().clone()
+    fn progress(&self, name: &str) -> (Option<ViewAnswer>, Option<Error>) {
+        let Some(current) = self.current(name) else { return (None, None) };
+        let Outcome { best, failure, .. } = &*current.outcome.lock();
+        if failure.is_none() {
+            self.engine.sharpener.wake(&current);
+        }
+        (best.clone(), failure.clone())
     }
 }
 
 impl Snapshot {
-    /// Tells of a commit. The snapshot's materialized views sharpen in the background until the next.
-    pub fn publish(self: &Arc<Self>) {
-        self.engine.views.retain(|name| self.catalog().views.get(name).is_some_and(|view| view.materialized.is_some()));
-        let snapshot = self.clone();
-        self.engine.sharpener.turn_to(move |control| snapshot.sharpen(control));
-    }
-
     /// Waits until the view meets the reader's tolerance, or the time budget is spent.
     pub fn view(&self, name: &str, settings: &Settings, control: &Control) -> Result<Arc<Answer>> {
         Ok(self.read(name, settings, settings.budget(control))?.answer)
@@ -50,81 +51,117 @@ impl Snapshot {
 
     /// The same, if that needs no waiting.
     pub fn ready_view(&self, name: &str, settings: &Settings) -> Option<Arc<Answer>> {
-        Some(self.ready(name, settings)?.answer)
+        Some(self.current(name)?.outcome.lock().ready(settings)?.answer)
     }
 
-    fn materialized(&self, name: &str) -> Result<&View> {
-        let all = || self.catalog().views.iter().filter(|(_, view)| view.materialized.is_some());
-        let missing = || {
-            Code::UNDEFINED_TABLE
-                .error(format!("materialized view \"{name}\" does not exist"))
-                .suggest(name, all().map(|(name, _)| name))
-        };
-        all().find(|(own, _)| *own == name).map(|(_, view)| view.as_ref()).ok_or_else(missing)
+    /// `None` unless it is a materialized view.
+    pub(crate) fn current(&self, name: &str) -> Option<Arc<Current>> {
+        self.views.get(name).or_else(|| {
+            self.catalog().views.get(name)?.materialized?;
+            Some(self.find_current(name, &Dependencies::new(self.catalog())))
+        })
     }
 
-    fn ready(&self, name: &str, settings: &Settings) -> Option<ViewAnswer> {
-        let best = self.best(name)?;
-        let is_marked = best.answer.sampling.is_none_or(|sampling| sampling.converged);
-        (is_marked && best.precision.is_none_or(|precision| precision.meets(settings))).then_some(best)
+    pub(crate) fn find_current<'a>(&self, name: &'a str, dependencies: &Dependencies<'a>) -> Arc<Current> {
+        let lasting = self.engine.views.get_or(name, Arc::default);
+        let current = self.views.get_or(name, || lasting.current(dependencies.of([name])));
+        self.commit.get().into_iter().for_each(|&commit| lasting.note(commit, &current));
+        current
     }
 
-    fn compute_view(&self, name: &str, view: &View, reader: &Settings, budget: Budget) -> Result<ViewAnswer> {
+    fn no_such_view(&self, name: &str) -> Error {
+        let known = self.catalog().views.iter().filter(|(_, view)| view.materialized.is_some()).map(|(name, _)| name);
+        Code::UNDEFINED_TABLE.error(format!("materialized view \"{name}\" does not exist")).suggest(name, known)
+    }
+
+    /// Notes the outcome, unless it is an interruption, which may be the reader's own doing.
+    pub(crate) fn compute_view(
+        &self,
+        name: &str,
+        current: &Current,
+        reader: &Settings,
+        budget: Budget,
+    ) -> Result<ViewAnswer> {
         let settings = Settings { tolerance: reader.tolerance, worlds: reader.worlds, ..Settings::default() };
-        let (query, lasting) = (parse_query(&view.sql)?, self.engine.views.get_or_default(name));
-        let running = RunningQuery::new(self.context(&query, &[], &settings, budget), Some(&lasting.memory));
+        let computed = self.run_view(name, current, &settings, budget);
+        let mut outcome = current.outcome.lock();
+        match computed {
+            Ok(computed) => {
+                let spent = if Instant::now() < budget.deadline { Duration::MAX } else { reader.time_budget };
+                outcome.note(&computed, &settings, spent);
+                Ok(computed)
+            }
+            Err(error) if error.is_interruption() => Err(error),
+            Err(error) => {
+                let redacted = format!("materialized view \"{name}\" cannot be computed; its owner can see why");
+                Err(outcome.failure.insert(Error { redacted: Some(redacted.into()), ..error.unplaced() }).clone())
+            }
+        }
+    }
+
+    fn run_view(&self, name: &str, current: &Current, settings: &Settings, budget: Budget) -> Result<ViewAnswer> {
+        let query = parse_query(&self.catalog().views[name].sql)?;
+        let running = RunningQuery::new(self.context(&query, &[], settings, budget), Some(&current.memory));
         let rows = running.run()?;
         let (schema, sampling) = (rows.schema.clone(), rows.sampling);
         let rows = concat_batches(&schema, &collect_within(rows, self.engine.executor.memory_bytes())?)?;
 
         // A write that leaves the answer as it was leaves its version too, so that no dashboard fetches it again.
-        let mut last = lasting.last.lock();
+        let lasting = self.engine.views.get_or(name, Arc::default);
+        let mut last = lasting.last_answer.lock();
         let unchanged = last.clone().filter(|last| last.sampling == sampling && last.rows == rows);
         let answer = last.insert(unchanged.unwrap_or_else(|| Arc::new(Answer::new(rows, sampling)))).clone();
-        let computed = ViewAnswer { answer, precision: running.context.notes.precision.get() };
+        Ok(ViewAnswer { answer, precision: running.context.notes.precision.get() })
+    }
+}
 
-        let rank = |ViewAnswer { answer, precision }: &ViewAnswer| {
-            let converged = answer.sampling.is_some_and(|sampling| sampling.converged);
-            (converged, precision.map_or(0, |precision| precision.worlds))
-        };
-        let current = self.views.get_or_default(name);
-        let mut best = current.best.lock();
-        if best.as_ref().is_none_or(|best| rank(&computed) >= rank(best)) {
-            *best = Some(computed.clone());
-        }
-        Ok(computed)
+impl ViewAnswer {
+    pub(crate) fn meets(&self, settings: &Settings) -> bool {
+        self.precision.is_none_or(|precision| precision.meets(settings))
     }
 
-    /// Doubles each view's worlds in turn, until all have met their own tolerance or can get no nearer.
-    fn sharpen(&self, control: &Control) {
-        let views =
-            self.catalog().views.iter().filter_map(|(name, view)| Some((name, view.as_ref(), view.materialized?)));
-        let mut turns: Vec<_> = views
-            .map(|(name, view, goal)| (name, view, goal, goal.max(Settings::default().tolerance), FIRST_TURN))
-            .collect();
-        while !turns.is_empty() {
-            turns.retain_mut(|(name, view, goal, tolerance, time_budget)| {
-                let settings = Settings { tolerance: *tolerance, time_budget: *time_budget, ..Settings::default() };
-                let budget = settings.budget(control);
-                // Once there is an answer to read, sharpening it must not keep readers waiting.
-                let computed = match self.best(name) {
-                    None => self.read(name, &settings, budget),
-                    Some(_) => self.compute_view(name, view, &settings, budget),
-                };
-                match computed.map(|computed| computed.precision) {
-                    Ok(Some(precision)) if precision.tolerance <= *goal => return false,
-                    Ok(Some(precision)) if precision.meets(&settings) => {
-                        *tolerance = goal.max(precision.tolerance / 1.4)
-                    }
-                    Ok(Some(_)) if Instant::now() >= budget.deadline => *time_budget *= 2,
-                    Err(error) if control.check().is_ok() => {
-                        tracing::warn!(view = name.as_str(), %error, "a materialized view cannot be computed");
-                        return false;
-                    }
-                    _ => return false,
-                }
-                true
-            });
+    pub(crate) fn tolerance(&self) -> f64 {
+        self.precision.map_or(0.0, |precision| precision.tolerance)
+    }
+
+    fn is_marked_converged(&self) -> bool {
+        self.answer.sampling.is_none_or(|sampling| sampling.converged)
+    }
+}
+
+impl Outcome {
+    fn ready(&self, settings: &Settings) -> Option<ViewAnswer> {
+        self.best.clone().filter(|best| best.is_marked_converged() && best.meets(settings))
+    }
+
+    /// What a read would come to, if that is known. It may be that more time than the reader has was spent in vain.
+    fn settled(&self, settings: &Settings) -> Option<Result<ViewAnswer>> {
+        let is_hopeless = |stall: &&Stall| {
+            stall.spent >= settings.time_budget && settings.worlds.is_none() && !stall.answer.meets(settings)
+        };
+        let answer = self.ready(settings).or_else(|| Some(self.stall.as_ref().filter(is_hopeless)?.answer.clone()));
+        // A search for a first world may succeed with more time.
+        let is_final = |failure: &Error| {
+            !failure.is_interruption() && failure.code != Code::OBJECT_NOT_IN_PREREQUISITE_STATE && self.best.is_none()
+        };
+        answer.map(Ok).or_else(|| self.failure.clone().filter(is_final).map(Err))
+    }
+
+    fn note(&mut self, computed: &ViewAnswer, settings: &Settings, spent: Duration) {
+        let rank = |answer: &ViewAnswer| (answer.is_marked_converged(), answer.precision.map_or(0, |it| it.worlds));
+        if self.best.as_ref().is_none_or(|best| rank(computed) >= rank(best)) {
+            self.best = Some(computed.clone());
+        }
+        self.failure = None;
+        if computed.meets(settings) {
+            self.stall.take_if(|stall| computed.tolerance() < stall.answer.tolerance());
+        } else if settings.worlds.is_none() {
+            let stall = self.stall.get_or_insert_with(|| Stall { answer: computed.clone(), spent: Duration::ZERO });
+            let is_nearer = computed.tolerance() < NEARER * stall.answer.tolerance();
+            stall.spent = if is_nearer { spent } else { stall.spent.saturating_add(spent) };
+            if computed.tolerance() <= stall.answer.tolerance() {
+                stall.answer = computed.clone();
+            }
         }
     }
 }

@@ -46,7 +46,7 @@ impl<'a> RunningQuery<'a> {
         let planner = Planner::new(executor, stored_worlds.catalog(), Parameters::Values(parameters));
         let plan = planner.typed(planner.answer(&query.body)?.0)?;
         let schema = Planner::output_schema(&plan);
-        Ok((executor.optimize(plan)?, schema))
+        Ok((executor.optimize(plan, self.context.control())?, schema))
     }
 
     pub fn lower(&self, plan: &LogicalPlan) -> Result<Lowered> {
@@ -80,10 +80,13 @@ impl<'a> RunningQuery<'a> {
             return Ok(rows.clone());
         }
         let context = &self.context;
-        let plan = self.fill(context.timed("planning", || context.executor.optimize(summation.plan.clone()))?)?;
+        let plan = self.fill(
+            context.timed("planning", || context.executor.optimize(summation.plan.clone(), context.control()))?,
+        )?;
         let lowered = context.timed("planning", || self.lower(&plan))?;
         let bound = context.timed("certain rows", || lowered.bind(context.executor, context.control()))?;
-        let memory = self.memory.map(|memory| memory.of_summation(self.answers.borrow().len()));
+        let (number, cache) = (self.answers.borrow().len(), &context.stored_worlds.store().memory.cache);
+        let memory = self.memory.filter(|_| !bound.is_volatile).map(|memory| memory.of_summation(number, cache));
         let estimates = evaluation::sum_out(context, Arc::new(bound), memory.as_deref())?;
         let rows = context.timed("summing out", || estimates.into_answer(summation, &computed.schema))?;
         self.answers.borrow_mut().push((computed.clone(), rows.clone()));

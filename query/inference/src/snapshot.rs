@@ -1,7 +1,7 @@
 //! A catalog, and what has been worked out from it. It never changes, so no answer mixes two states of the data.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::ScalarValue;
@@ -22,6 +22,8 @@ use crate::view_state::{ByView, Current};
 pub struct Snapshot {
     pub(crate) engine: Arc<Engine>,
     pub(crate) views: ByView<Current>,
+    /// Its number, once it is published.
+    pub(crate) commit: OnceLock<u64>,
     worlds: Worlds,
 }
 
@@ -38,7 +40,7 @@ pub struct Description {
 impl Snapshot {
     pub fn new(engine: &Arc<Engine>, catalog: Catalog) -> Arc<Snapshot> {
         let worlds = Worlds::new(engine.store.clone(), catalog);
-        Arc::new(Snapshot { engine: engine.clone(), views: ByView::default(), worlds })
+        Arc::new(Snapshot { engine: engine.clone(), views: ByView::default(), commit: OnceLock::new(), worlds })
     }
 
     /// The snapshot after a write.
@@ -46,6 +48,7 @@ impl Snapshot {
         Arc::new(Snapshot {
             engine: self.engine.clone(),
             views: ByView::default(),
+            commit: OnceLock::new(),
             worlds: self.worlds.with_catalog(catalog),
         })
     }
@@ -54,9 +57,9 @@ impl Snapshot {
         self.worlds.catalog()
     }
 
-    /// Fails if a factor cannot be grounded, or if no world is possible and a quick search can tell.
-    pub fn check(&self, control: &Control) -> Result<()> {
-        self.worlds.check(control)
+    /// Fails if, for what has changed since `older`, a factor cannot be grounded or no world is possible.
+    pub fn check(&self, older: &Catalog, control: &Control) -> Result<()> {
+        self.worlds.check(older, control)
     }
 
     pub fn describe(&self, query: &Query, parameter_types: &[Option<DataType>]) -> Result<Description> {

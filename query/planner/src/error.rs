@@ -17,10 +17,6 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
     }
 }
 
-pub fn out_of_memory() -> Error {
-    Code::OUT_OF_MEMORY.error("the query needs more than the limit on query memory")
-}
-
 fn translate(error: &DataFusionError) -> Error {
     use DataFusionError::*;
     match error {
@@ -36,7 +32,7 @@ fn translate(error: &DataFusionError) -> Error {
         SchemaError(inner, _) => translate_names(inner),
         SQL(inner, _) => Code::SYNTAX_ERROR.error(inner.to_string()),
         NotImplemented(message) => Code::FEATURE_NOT_SUPPORTED.error(first_line(message)),
-        ResourcesExhausted(_) => out_of_memory(),
+        ResourcesExhausted(_) => Error::out_of_memory(),
         Plan(message) => translate_planning(message),
         Execution(message) => Code::DATA_EXCEPTION.error(first_line(message)),
         // Calls with arguments of the wrong type are reported as internal.

@@ -1,6 +1,9 @@
 //! DataFusion, as the rest of the engine uses it: optimise a plan, compile an expression, run a plan of certain tables.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
 use std::time::Duration;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
@@ -14,23 +17,22 @@ use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStat
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
 use marginalia_algebra::Expression;
-use marginalia_base::{Control, Result};
+use marginalia_base::{Control, Error, Result, STACK_BYTES};
 use marginalia_schema::UTC;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::rewrite::{arithmetic, null_safe_joins, repeated_matches};
-use crate::{TableFunction, from_datafusion, tables};
+use crate::{TableFunction, checkpoint, from_datafusion, size, tables};
 
 /// Below this many input rows, splitting a plan among threads costs more than it saves.
 const PARALLEL_ROWS: usize = 100_000;
 const CANCEL_INTERVAL: Duration = Duration::from_millis(20);
-/// Plans and expressions are walked recursively, as deep as the limit on nesting.
-pub const STACK_BYTES: usize = 64 << 20;
 
 /// Apart from the runtime that serves sockets, so that no query holds up a health check.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
@@ -42,6 +44,8 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 pub struct Executor {
     serial: SessionState,
     parallel: SessionState,
+    /// The states have none of these rules, so that a statement can be stopped between them.
+    physical_optimizer: PhysicalOptimizer,
     task: Arc<TaskContext>,
     memory_bytes: usize,
     table_functions: Vec<TableFunction>,
@@ -60,6 +64,8 @@ impl Executor {
         options.optimizer.enable_topk_dynamic_filter_pushdown = false;
         options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
         options.optimizer.enable_leaf_expression_pushdown = false;
+        // It reserves memory for as many rows as the LIMIT allows, whatever the input holds.
+        options.optimizer.enable_topk_aggregation = false;
         let environment = RuntimeEnvBuilder::new()
             .with_memory_limit(memory_bytes, 1.0)
             .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled))
@@ -67,13 +73,14 @@ impl Executor {
             .expect("it opens no file");
         let state = |config| {
             let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(environment.clone());
-            let mut builder = builder.with_default_features();
+            let mut builder = builder.with_default_features().with_physical_optimizer_rules(Vec::new());
             builder.expr_planners().get_or_insert_default().insert(0, Arc::new(arithmetic::ExactLiterals));
             builder.build()
         };
         let (serial, parallel) = (state(config.clone().with_target_partitions(1)), state(config));
         let table_functions = [&[tables::spans::SPANS], table_functions].concat();
-        Executor { task: parallel.task_ctx(), serial, parallel, memory_bytes, table_functions }
+        let (task, physical_optimizer) = (parallel.task_ctx(), PhysicalOptimizer::new());
+        Executor { task, serial, parallel, physical_optimizer, memory_bytes, table_functions }
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -89,25 +96,31 @@ impl Executor {
     }
 
     /// DataFusion's rewrites hold within each world, so they serve plans that read uncertain columns too.
-    pub fn optimize(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+    pub fn optimize(&self, plan: LogicalPlan, control: &Control) -> Result<LogicalPlan> {
+        size::check(&plan)?;
+        // The optimiser's observer cannot fail, so it unwinds.
+        let check = || control.check().unwrap_or_else(|stopped| resume_unwind(Box::new(stopped)));
         let options = self.serial.config_options();
         let optimized = || {
             let plan =
-                arithmetic::check_overflow(self.serial.analyzer().execute_and_check(plan, options, |_, _| {})?)?;
+                arithmetic::check_overflow(self.serial.analyzer().execute_and_check(plan, options, |_, _| check())?)?;
             // Each plan has its own `now()`, and numbers its aliases from one.
             let mut context = self.serial.clone();
             context.mark_start_execution();
-            null_safe_joins::around(plan, |plan| self.serial.optimizer().optimize(plan, &context, |_, _| {}))
+            null_safe_joins::around(plan, |plan| self.serial.optimizer().optimize(plan, &context, |_, _| check()))
         };
-        optimized().map_err(from_datafusion)
+        match catch_unwind(AssertUnwindSafe(optimized)) {
+            Ok(plan) => plan.map_err(from_datafusion),
+            Err(cause) => Err(*cause.downcast::<Error>().unwrap_or_else(|panic| resume_unwind(panic))),
+        }
     }
 
     /// Starts an optimised plan that reads no uncertain column.
     pub fn run(&self, plan: &LogicalPlan, control: &Control) -> Result<Batches> {
-        self.start(self.physical(plan)?, control)
+        self.start(self.physical(plan, control)?, control)
     }
 
-    pub fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+    pub fn physical(&self, plan: &LogicalPlan, control: &Control) -> Result<Arc<dyn ExecutionPlan>> {
         // A plan that only filters and projects stays on one thread, which keeps its rows in their stored order.
         let heavy = |plan: &LogicalPlan| {
             Ok(matches!(
@@ -119,9 +132,18 @@ impl Executor {
         let state =
             if rows >= PARALLEL_ROWS && plan.exists(heavy).unwrap_or(false) { &self.parallel } else { &self.serial };
         // These mend DataFusion's own operators, so plans that are lowered to ours never see them.
-        let mend = |plan| repeated_matches::drop(plan)?.transform_data(arithmetic::check_sums);
+        let mend = |plan| {
+            let plan = repeated_matches::drop(plan)?.transform_data(arithmetic::check_sums)?;
+            plan.transform_data(|plan| checkpoint::in_join_condition(plan, control))
+        };
         let plan = plan.clone().transform_up(mend).map_err(from_datafusion)?.data;
-        RUNTIME.block_on(DefaultPhysicalPlanner::default().create_physical_plan(&plan, state)).map_err(from_datafusion)
+        let planned = RUNTIME.block_on(DefaultPhysicalPlanner::default().create_physical_plan(&plan, state));
+        let mut plan = planned.map_err(from_datafusion)?;
+        for rule in &self.physical_optimizer.rules {
+            control.check()?;
+            plan = rule.optimize(plan, state.config_options()).map_err(from_datafusion)?;
+        }
+        checkpoint::after_each_operator(plan, control).map_err(from_datafusion)
     }
 
     pub fn start(&self, plan: Arc<dyn ExecutionPlan>, control: &Control) -> Result<Batches> {
@@ -146,7 +168,7 @@ pub fn collect_within(
     let counted = batches.map(|batch| {
         // Counting buffers would charge each batch for all the text that it shares with its table.
         bytes += batch.as_ref().map_or(0, |batch| 1024 + batch.num_rows() * batch.num_columns() * 8);
-        if bytes > most_bytes { Err(crate::error::out_of_memory()) } else { batch }
+        if bytes > most_bytes { Err(Error::out_of_memory()) } else { batch }
     });
     counted.collect()
 }
@@ -154,17 +176,26 @@ pub fn collect_within(
 impl Iterator for Batches {
     type Item = Result<RecordBatch>;
 
+    /// It needs nothing of the runtime's threads to stop, not even a timer: other statements may have them all.
     fn next(&mut self) -> Option<Self::Item> {
-        RUNTIME.block_on(async {
-            loop {
-                if let Err(stopped) = self.control.check() {
-                    return Some(Err(stopped));
-                }
-                if let Ok(next) = tokio::time::timeout(CANCEL_INTERVAL, self.stream.next()).await {
-                    return next.map(|batch| batch.map_err(from_datafusion));
-                }
+        let (_runtime, waker) = (RUNTIME.enter(), Waker::from(Arc::new(Unpark(thread::current()))));
+        loop {
+            if let Err(stopped) = self.control.check() {
+                return Some(Err(stopped));
             }
-        })
+            match self.stream.poll_next_unpin(&mut Context::from_waker(&waker)) {
+                Poll::Ready(next) => return next.map(|batch| batch.map_err(from_datafusion)),
+                Poll::Pending => thread::park_timeout(CANCEL_INTERVAL),
+            }
+        }
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
     }
 }
 

@@ -7,18 +7,20 @@
 //!
 //! Factors and queries take the same road.
 
+mod checkpoint;
 mod error;
 mod executor;
 mod functions;
 mod lower;
 mod planner;
 mod rewrite;
+mod size;
 mod syntax;
 mod table_function;
 pub mod tables;
 
 pub use error::{from_datafusion, to_datafusion};
-pub use executor::{Batches, Executor, STACK_BYTES, batch, collect_within, compile, nullable};
+pub use executor::{Batches, Executor, batch, collect_within, compile, nullable};
 pub use lower::{Bound, Evaluation, Input, Leaf, Lowered, Scan, lower};
 pub use planner::{Parameters, Planner};
 pub use rewrite::null_safe_joins::same;

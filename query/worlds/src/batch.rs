@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use foldhash::HashSet;
 use marginalia_algebra::{Counts, Stream};
@@ -26,6 +27,8 @@ pub struct Batch {
     pub quality: Quality,
     /// False if it did not fit in the memory for kept worlds.
     pub is_kept: bool,
+    /// No later than its worlds were last used.
+    pub asked_at: Instant,
 }
 
 /// The worlds of a batch in which a cell has a value.
@@ -67,7 +70,7 @@ impl Quality {
 }
 
 impl Batch {
-    pub(crate) fn new(number: u32, parts: Vec<Part>, reads: &Reads, is_kept: bool) -> Self {
+    pub(crate) fn new(number: u32, parts: Vec<Part>, reads: &Reads, is_kept: bool, asked_at: Instant) -> Self {
         let independent = parts.iter().all(|(_, draws)| draws.independent);
         let worlds = BATCH_WORLDS as u64;
         let mut quality =
@@ -79,7 +82,7 @@ impl Batch {
                 quality.agree &= diagnosis.agree;
             }
         }
-        Batch { number, parts, quality, is_kept }
+        Batch { number, parts, quality, is_kept, asked_at }
     }
 
     /// Its cells lie in this many parts, the same in each batch of one request.

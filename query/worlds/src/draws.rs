@@ -1,11 +1,10 @@
 //! One batch of worlds of some components.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use foldhash::HashMap;
 use marginalia_algebra::WorldSets;
-use marginalia_base::{BATCH_WORLDS, Mask};
+use marginalia_base::{BATCH_WORLDS, Cache, Charge, Mask};
 use marginalia_grounding::{CellKind, CellRange, ColumnId, Component};
 use marginalia_planner::tables::RowSet;
 use marginalia_sampler::{Diagnosis, Failure, Method, Request};
@@ -22,8 +21,7 @@ pub struct Draws {
     pub varying: usize,
     /// For each column, by value.
     columns: Vec<(ColumnId, Vec<Postings>)>,
-    bytes: usize,
-    total_bytes: Arc<AtomicUsize>,
+    _charge: Charge,
 }
 
 #[derive(Clone, Copy)]
@@ -56,7 +54,7 @@ impl Draws {
     }
 
     /// The draws of these components, each from the last of the `sources` that has it.
-    pub fn merge(components: &[Arc<Component>], sources: &[Arc<Draws>], total_bytes: &Arc<AtomicUsize>) -> Arc<Draws> {
+    pub fn merge(components: &[Arc<Component>], sources: &[Arc<Draws>], cache: &Cache) -> Arc<Draws> {
         let wanted = identity(components.iter().map(|component| component.hash));
         if let Some(last) = sources.last().filter(|last| last.identity == wanted) {
             return last.clone();
@@ -90,13 +88,7 @@ impl Draws {
                 }
             }
         }
-        builder.finish(components.iter().map(|component| component.len()).sum(), total_bytes)
-    }
-}
-
-impl Drop for Draws {
-    fn drop(&mut self) {
-        self.total_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+        builder.finish(components.iter().map(|component| component.len()).sum(), cache)
     }
 }
 
@@ -158,7 +150,7 @@ impl Builder {
         self.steady += usize::from(postings.worlds.is_full(postings.rows.len() - 1));
     }
 
-    pub fn finish(mut self, cells: usize, total_bytes: &Arc<AtomicUsize>) -> Arc<Draws> {
+    pub fn finish(mut self, cells: usize, cache: &Cache) -> Arc<Draws> {
         let mut bytes = size_of::<Draws>() + size_of_val(&*self.drawn);
         for postings in self.columns.iter_mut().flat_map(|(_, values)| values) {
             postings.rows.shrink_to_fit();
@@ -166,7 +158,6 @@ impl Builder {
             bytes += size_of::<Postings>() + size_of_val(&*postings.rows) + postings.worlds.bytes();
             bytes += postings.names.as_ref().map_or(0, |names| names.capacity() * size_of::<u32>());
         }
-        total_bytes.fetch_add(bytes, Ordering::Relaxed);
         let is_weak = |drawn: &Drawn| !drawn.diagnosis.agree || drawn.diagnosis.effective_worlds < BATCH_WORLDS as f32;
         Arc::new(Draws {
             identity: identity(self.drawn.iter().map(|drawn| drawn.hash)),
@@ -175,8 +166,7 @@ impl Builder {
             varying: cells - self.steady,
             drawn: self.drawn,
             columns: self.columns,
-            bytes,
-            total_bytes: total_bytes.clone(),
+            _charge: cache.charge(bytes),
         })
     }
 }

@@ -1,14 +1,14 @@
-//! A catalog's components. All that a write leaves as they were are shared with the catalog before, worlds and all.
+//! A network's components. All that a write leaves as they were are shared with the catalog before, worlds and all.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use datafusion::common::ScalarValue;
 use foldhash::HashSet;
-use marginalia_base::{Code, Result};
+use marginalia_base::{Cache, Code, Control, Result, in_parallel};
 use marginalia_dialect::{ast, quote_identifier};
-use marginalia_grounding::{CellRange, ColumnId, Component, Factors, Grounder, Region, refuse_unlinked};
+use marginalia_grounding::{CellRange, ColumnId, Component, Factors, Region, refuse_unlinked};
 use marginalia_planner::tables::RowSet;
 use marginalia_sampler::Failure;
 use marginalia_schema::Catalog;
@@ -16,6 +16,7 @@ use rayon::prelude::*;
 
 use crate::request::{Reads, is_read};
 use crate::shard::Shard;
+use crate::store::Store;
 
 #[derive(Clone, Default)]
 pub struct Graph {
@@ -23,47 +24,41 @@ pub struct Graph {
     pub shards: Vec<Arc<Shard>>,
     /// Cells for which the quick search found no world that satisfies the `GIVEN`. Every query must sample them.
     pub in_doubt: Reads,
-    /// The tables that factors read.
-    tables: BTreeSet<String>,
     untrained: Vec<(String, BTreeSet<ColumnId>)>,
 }
 
 impl Graph {
     pub fn new(
-        grounder: Grounder,
-        earlier: Option<&Graph>,
+        store: &Store,
+        catalog: &Catalog,
+        earlier: &Graph,
         given: Option<(&ast::Expr, &[ScalarValue])>,
-        cells_grounded: &AtomicU64,
+        control: &Control,
     ) -> Result<Graph> {
-        let catalog = grounder.catalog;
-        if let Some(earlier) = earlier.filter(|earlier| given.is_none() && earlier.is_same_for(catalog)) {
-            return Ok(Graph { catalog: catalog.clone(), ..earlier.clone() });
-        }
-        let factors = Factors::new(grounder, given)?;
-        let region = match earlier {
-            Some(earlier) if earlier.is_only_extended_by(catalog) => factors.changes_since(&earlier.catalog)?,
-            _ => Region::everything(),
+        let factors = Factors::new(store.grounder(catalog, control), given)?;
+        let region = match earlier.is_only_extended_by(catalog) {
+            true => factors.changes_since(&earlier.catalog)?,
+            false => Region::everything(),
         };
         let components = factors.ground(&region)?;
-        cells_grounded.fetch_add(components.iter().map(|component| component.len() as u64).sum(), Ordering::Relaxed);
+        let cells = components.iter().map(|component| component.len() as u64).sum();
+        store.cells_grounded.fetch_add(cells, Ordering::Relaxed);
 
-        let old_shards = earlier.map_or(&[][..], |earlier| &earlier.shards);
         let replaced: Option<Reads> =
             ColumnId::all(catalog).map(|(id, table, _)| Some((id, region.rows(&table.name)?))).collect();
         let replaced = replaced.filter(|_| !region.is_everything());
-        let (shards, fresh) = reshard(old_shards, components, |ranges| {
+        let (shards, fresh) = reshard(&earlier.shards, components, &store.memory.cache, |ranges| {
             replaced.as_ref().is_none_or(|replaced| is_read(ranges, replaced))
         });
 
-        let stop = || grounder.control.check().is_err();
+        let stop = || control.check().is_err();
         let failure = |component: &Arc<Component>| {
             Some((component.clone(), marginalia_sampler::check(&component.graph(), &stop).err()?))
         };
         let mut in_doubt = Reads::new();
-        for (component, failure) in
-            fresh.par_iter().filter(|component| component.forbids()).filter_map(failure).collect::<Vec<_>>()
-        {
-            grounder.control.check()?;
+        let forbidding = fresh.par_iter().filter(|component| component.forbids());
+        for (component, failure) in in_parallel(|| forbidding.filter_map(failure).collect::<Vec<_>>()) {
+            control.check()?;
             match failure {
                 Failure::NotFound { .. } if given.is_none() => {}
                 Failure::NotFound { .. } => in_doubt.extend(
@@ -72,13 +67,31 @@ impl Graph {
                 failure => return Err(component.explain(&failure, catalog)),
             }
         }
-        Ok(Graph {
-            catalog: catalog.clone(),
-            shards,
-            in_doubt,
-            tables: factors.tables(),
-            untrained: factors.untrained(),
-        })
+        Ok(Graph { catalog: catalog.clone(), shards, in_doubt, untrained: factors.untrained() })
+    }
+
+    /// One graph of several that share no cells.
+    pub fn united(mut graphs: Vec<Arc<Graph>>) -> Arc<Graph> {
+        if graphs.len() == 1 {
+            return graphs.remove(0);
+        }
+        // Graphs of different moments stand for no catalog, so all of them is grounded again. Their worlds still serve.
+        let catalog = graphs.iter().try_fold(Catalog::default(), |all, graph| all.united(&graph.catalog));
+        let mut united = Graph { catalog: catalog.unwrap_or_default(), ..Graph::default() };
+        for graph in graphs {
+            united.shards.extend_from_slice(&graph.shards);
+            united.in_doubt.extend_from_slice(&graph.in_doubt);
+            united.untrained.extend_from_slice(&graph.untrained);
+        }
+        Arc::new(united)
+    }
+
+    pub fn has(&self, column: ColumnId) -> bool {
+        ColumnId::all(&self.catalog).any(|(own, ..)| own == column)
+    }
+
+    pub fn shares_cells_with(&self, other: &Graph) -> bool {
+        self.catalog.tables.values().any(|table| table.is_uncertain() && other.catalog.tables.contains_key(&table.name))
     }
 
     /// Those that hold any of these cells.
@@ -124,22 +137,12 @@ impl Graph {
         Ok(())
     }
 
-    /// Whether every old factor still means what it meant.
+    /// Whether it is of some catalog, and every factor of that still means what it meant.
     fn is_only_extended_by(&self, catalog: &Catalog) -> bool {
-        let Catalog { factors, views, .. } = &self.catalog;
-        factors.iter().all(|(name, factor)| catalog.factors.get(name) == Some(factor))
-            && views.iter().all(|(name, view)| view.materialized.is_some() || catalog.views.get(name) == Some(view))
-    }
-
-    /// Whether nothing changed that the graph depends on.
-    fn is_same_for(&self, catalog: &Catalog) -> bool {
-        let uncertain = ColumnId::all(catalog).chain(ColumnId::all(&self.catalog)).map(|(_, table, _)| &table.name);
-        let is_same = |name| {
-            catalog.tables.get(name).zip(self.catalog.tables.get(name)).is_some_and(|(new, old)| Arc::ptr_eq(new, old))
-        };
-        self.is_only_extended_by(catalog)
-            && catalog.factors.len() == self.catalog.factors.len()
-            && uncertain.chain(&self.tables).all(is_same)
+        let Catalog { tables, factors, views, .. } = &self.catalog;
+        !tables.is_empty()
+            && factors.iter().all(|(name, factor)| catalog.factors.get(name) == Some(factor))
+            && views.iter().all(|(name, view)| catalog.views.get(name) == Some(view))
     }
 }
 
@@ -147,15 +150,16 @@ impl Graph {
 fn reshard(
     old: &[Arc<Shard>],
     components: Vec<Arc<Component>>,
+    cache: &Cache,
     replaced: impl Fn(&[CellRange]) -> bool,
 ) -> (Vec<Arc<Shard>>, Vec<Arc<Component>>) {
-    let grounded: HashSet<u128> = components.iter().map(|component| component.hash).collect();
+    let grounded: HashSet<u128> = components.iter().map(|component| component.version).collect();
     let (mut shards, mut loose) = (Vec::new(), Vec::new());
     let mut known: HashSet<u128> = HashSet::default();
     for shard in old {
         let is_touched = replaced(&shard.extent) && replaced(&shard.ranges);
         let survives = |component: &&Arc<Component>| {
-            !is_touched || grounded.contains(&component.hash) || !replaced(&component.ranges)
+            !is_touched || grounded.contains(&component.version) || !replaced(&component.ranges)
         };
         // Small shards are packed again with what is new, or many small writes would leave as many shards.
         let stays_whole =
@@ -166,13 +170,13 @@ fn reshard(
             loose.extend(shard.components.iter().filter(survives).map(|component| (component.clone(), Some(shard))));
         }
         if is_touched {
-            known.extend(shard.components.iter().map(|component| component.hash));
+            known.extend(shard.components.iter().map(|component| component.version));
         }
     }
     let fresh: Vec<Arc<Component>> =
-        components.into_iter().filter(|component| !known.contains(&component.hash)).collect();
+        components.into_iter().filter(|component| !known.contains(&component.version)).collect();
     loose.extend(fresh.iter().map(|component| (component.clone(), None)));
-    shards.extend(Shard::pack(loose));
+    shards.extend(Shard::pack(loose).into_iter().inspect(|shard| cache.register(shard)));
     shards.sort_by_key(|shard| (shard.ranges[0].column, shard.ranges[0].rows.start));
     (shards, fresh)
 }

@@ -10,6 +10,7 @@
 mod batch;
 mod draws;
 mod graph;
+mod network;
 mod request;
 mod sampling;
 mod shard;

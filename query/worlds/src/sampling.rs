@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use foldhash::HashSet;
-use marginalia_base::{Control, Progress, Result};
+use marginalia_base::{Control, Progress, Result, in_parallel};
 use marginalia_grounding::Component;
 use marginalia_sampler::{Failure, Request};
 use rayon::prelude::*;
@@ -24,6 +24,8 @@ use crate::store::Store;
 
 /// Enough for one batch to meet the default tolerance.
 const ENOUGH_EFFECTIVE_WORLDS: f32 = 640.0;
+/// Enough for a tolerance of 0.001. Later batches are seldom asked for twice.
+const MOST_KEPT_BATCHES: u32 = 256;
 const SHARDS_PER_THREAD: usize = 32;
 /// After this much effort, a search for a first possible world is given up.
 const MOST_SEARCH_EFFORT: u32 = 2;
@@ -48,10 +50,12 @@ impl<'a> Sampler<'a> {
     }
 
     pub fn draw(&self, numbers: Range<u32>) -> Result<Vec<Batch>> {
-        if !self.store.has_room() {
-            self.graph.shards.iter().for_each(|shard| shard.keep_only(self.source));
-        }
-        let round = Round { sampler: self, keep: self.store.has_room(), numbers: numbers.collect() };
+        let now = Instant::now();
+        let round = Round {
+            sampler: self,
+            keep: numbers.start < MOST_KEPT_BATCHES && self.make_room(now),
+            numbers: numbers.collect(),
+        };
         let mut held: Vec<Held> = vec![vec![None; round.numbers.len()]; self.shards.len()];
         round.pass(&mut held, 0)?;
         if held.iter().flatten().any(Option::is_none) {
@@ -68,9 +72,19 @@ impl<'a> Sampler<'a> {
             let parts =
                 self.shards.iter().zip(&held).filter_map(|(&shard, held)| Some((shard.clone(), held[index].clone()?)));
             let is_kept = round.keep || self.shards.iter().all(|shard| shard.complete(self.source, number).is_some());
-            Batch::new(number, parts.collect(), &self.reads, is_kept)
+            Batch::new(number, parts.collect(), &self.reads, is_kept, now)
         };
         Ok(round.numbers.iter().enumerate().map(batch).collect())
+    }
+
+    /// A query that outgrows the cache keeps its first batches, where evicting its own would leave it none to reuse.
+    fn make_room(&self, now: Instant) -> bool {
+        let cache = &self.store.memory.cache;
+        self.shards.iter().for_each(|shard| shard.note_use(now));
+        cache.make_room(now) || {
+            self.shards.iter().for_each(|shard| shard.keep_only(self.source));
+            cache.make_room(now)
+        }
     }
 }
 
@@ -83,7 +97,7 @@ struct Round<'a> {
 impl Round<'_> {
     /// Gives every shard its draws if `effort` is 0, and else draws poor components again with that effort.
     fn pass(&self, held: &mut [Held], effort: u32) -> Result<()> {
-        let Sampler { store, control, shards, .. } = self.sampler;
+        let Sampler { control, shards, .. } = self.sampler;
         let deadline = (effort > 0 || self.numbers[0] > 0).then_some(self.sampler.deadline);
         let mut waiting: Vec<(&Shard, &mut Held)> = shards.iter().map(|shard| &***shard).zip(held).collect();
         waiting.retain_mut(|(shard, held)| self.refresh(shard, held, effort));
@@ -91,7 +105,7 @@ impl Round<'_> {
         while !waiting.is_empty() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
             control.progress(Progress { task, done: total - waiting.len() as u64, total });
             let mut claims = Vec::new();
-            let most = SHARDS_PER_THREAD * store.samplers.current_num_threads();
+            let most = SHARDS_PER_THREAD * rayon::current_num_threads();
             let wave = waiting.extract_if(.., |&mut (shard, _)| {
                 claims.len() < most && shard.claim.try_lock().map(|claim| claims.push(claim)).is_some()
             });
@@ -105,7 +119,7 @@ impl Round<'_> {
                 0 => self.fill(shard, held, deadline),
                 _ => self.improve(shard, held, effort),
             };
-            store.samplers.install(|| wave.into_par_iter().with_max_len(1).try_for_each(work))?;
+            in_parallel(|| wave.into_par_iter().with_max_len(1).try_for_each(work))?;
             control.check()?;
         }
         Ok(())
@@ -177,7 +191,7 @@ impl Round<'_> {
     }
 
     fn store(&self, shard: &Shard, held: &mut Held, batch: usize, sources: &[Arc<Draws>]) {
-        let draws = Draws::merge(&shard.components, sources, &self.sampler.store.kept_bytes);
+        let draws = Draws::merge(&shard.components, sources, &self.sampler.store.memory.cache);
         if self.keep || !shard.kept(self.sampler.source, self.numbers[batch]).is_empty() {
             shard.keep(self.sampler.source, self.numbers[batch], draws.clone());
         }
@@ -214,6 +228,6 @@ impl Round<'_> {
         }
         store.components_sampled.fetch_add((components.len() * numbers.len()) as u64, Ordering::Relaxed);
         let cells = components.iter().map(|component| component.len()).sum();
-        Ok(Some(builders.into_iter().map(|builder| builder.finish(cells, &store.kept_bytes)).collect()))
+        Ok(Some(builders.into_iter().map(|builder| builder.finish(cells, &store.memory.cache)).collect()))
     }
 }

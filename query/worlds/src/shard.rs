@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use foldhash::HashSet;
 use itertools::Itertools;
+use marginalia_base::Evictable;
 use marginalia_grounding::{CellRange, Component};
 use parking_lot::Mutex;
 
@@ -31,6 +33,7 @@ pub struct Shard {
     pub claim: Mutex<()>,
     /// The most recently used source is last.
     kept: Mutex<Vec<(Source, Kept)>>,
+    last_used: Mutex<Instant>,
 }
 
 impl Shard {
@@ -74,7 +77,8 @@ impl Shard {
             }
         }
         let identity = identity(components.iter().map(|component| component.hash));
-        Shard { components, identity, ranges, extent, cells, claim: Mutex::default(), kept: Mutex::new(kept) }
+        let (kept, last_used) = (Mutex::new(kept), Mutex::new(Instant::now()));
+        Shard { components, identity, ranges, extent, cells, claim: Mutex::default(), kept, last_used }
     }
 
     pub fn is_small(&self) -> bool {
@@ -101,6 +105,20 @@ impl Shard {
 
     pub fn keep_only(&self, source: Source) {
         self.kept.lock().retain(|(own, _)| *own == source);
+    }
+
+    pub fn note_use(&self, now: Instant) {
+        *self.last_used.lock() = now;
+    }
+}
+
+impl Evictable for Shard {
+    fn last_used(&self) -> Option<Instant> {
+        (!self.kept.lock().is_empty()).then(|| *self.last_used.lock())
+    }
+
+    fn evict(&self) {
+        self.kept.lock().clear();
     }
 }
 

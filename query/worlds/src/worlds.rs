@@ -1,22 +1,25 @@
 //! One catalog's distribution over worlds, and the questions that it answers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::new_null_array;
 use datafusion::common::ScalarValue;
-use marginalia_base::{Control, Result};
+use itertools::Itertools;
+use marginalia_base::{Control, Result, in_parallel};
 use marginalia_dialect::ast;
-use marginalia_grounding::{ColumnId, Component, Grounder, has_evidence};
+use marginalia_grounding::{ColumnId, Component, Grounder, given_plan, has_evidence};
 use marginalia_planner::tables::RowSet;
+use marginalia_planner::{Parameters, Planner};
 use marginalia_sampler::{Diagnosis, Method};
-use marginalia_schema::{Catalog, Table};
+use marginalia_schema::{Catalog, Dependencies, Table};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use crate::batch::Batch;
 use crate::graph::Graph;
+use crate::network::{Network, Networks};
 use crate::request::{Budget, Reads, Source};
 use crate::sampling::Sampler;
 use crate::store::Store;
@@ -24,16 +27,12 @@ use crate::store::Store;
 pub struct Worlds {
     store: Arc<Store>,
     catalog: Catalog,
-    graph: Mutex<Grounded>,
-    /// Held by whoever is grounding, so that others wait and do not repeat the work.
-    grounding: Mutex<()>,
-}
-
-#[derive(Clone)]
-enum Grounded {
-    /// Until the graph is first needed, that of an earlier catalog, if there is one.
-    Earlier(Option<Arc<Graph>>),
-    Own(Arc<Graph>),
+    /// Of this catalog or of those that it came from.
+    known: Mutex<Networks>,
+    /// Of this catalog, as far as they have been asked for.
+    networks: Mutex<HashMap<ColumnId, Arc<Network>>>,
+    /// It takes the place of the networks that the condition reads.
+    given: Option<Arc<Graph>>,
 }
 
 /// The probability that a cell has a value.
@@ -61,23 +60,22 @@ pub struct HardComponent {
 impl Worlds {
     /// Nothing is grounded until it is needed.
     pub fn new(store: Arc<Store>, catalog: Catalog) -> Self {
-        Worlds { store, catalog, graph: Mutex::new(Grounded::Earlier(None)), grounding: Mutex::default() }
+        Worlds { store, catalog, known: Mutex::default(), networks: Mutex::default(), given: None }
     }
 
     /// The worlds after a write. They will find out by themselves what it changed.
     pub fn with_catalog(&self, catalog: Catalog) -> Self {
-        let earlier = match self.graph.lock().clone() {
-            Grounded::Earlier(graph) => graph,
-            Grounded::Own(graph) => Some(graph),
-        };
-        Worlds { graph: Mutex::new(Grounded::Earlier(earlier)), ..Worlds::new(self.store.clone(), catalog) }
+        Worlds { known: Mutex::new(self.known.lock().clone()), ..Worlds::new(self.store.clone(), catalog) }
     }
 
     /// Those in which a condition holds.
     pub fn given(&self, condition: &ast::Expr, parameters: &[ScalarValue], control: &Control) -> Result<Self> {
-        let (stored, given) = (self.graph(control)?, Some((condition, parameters)));
-        let graph = Graph::new(self.grounder(control), Some(&stored), given, &self.store.cells_grounded)?;
-        Ok(Worlds { graph: Mutex::new(Grounded::Own(graph.into())), ..self.with_catalog(self.catalog.clone()) })
+        let planner = Planner::new(&self.store.executor, &self.catalog, Parameters::Values(parameters));
+        let named = given_plan(&planner, condition).map(|_| planner.reads())?;
+        let read = Dependencies::new(&self.catalog).of(named.iter().map(String::as_str));
+        let stored = self.graph_of(ColumnId::all(&read).map(|(column, ..)| column), control)?;
+        let graph = Graph::new(&self.store, &read, &stored, Some((condition, parameters)), control)?;
+        Ok(Worlds { given: Some(graph.into()), ..self.with_catalog(self.catalog.clone()) })
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -89,39 +87,39 @@ impl Worlds {
     }
 
     pub fn grounder<'a>(&'a self, control: &'a Control) -> Grounder<'a> {
-        Grounder {
-            executor: &self.store.executor,
-            catalog: &self.catalog,
-            control,
-            most_rows: self.store.most_factor_rows,
-        }
+        self.store.grounder(&self.catalog, control)
     }
 
-    /// Fails if a factor cannot be grounded, or if no world is possible and a quick search can tell.
-    pub fn check(&self, control: &Control) -> Result<()> {
-        // With no factor only a cluster's evidence can fail. A table that is loaded first is not grounded twice.
-        let mut clusters =
-            ColumnId::all(&self.catalog).filter(|(_, table, column)| table.columns[*column].is_cluster());
-        if self.catalog.factors.is_empty() && !clusters.any(|(_, table, column)| has_evidence(table, column)) {
-            return Ok(());
+    /// Fails if, for what has changed since `older`, a factor cannot be grounded, or no world is possible and a quick
+    /// search can tell.
+    pub fn check(&self, older: &Catalog, control: &Control) -> Result<()> {
+        for changed in Dependencies::new(&self.catalog).changed_since(older) {
+            // With no factor only a cluster's evidence can fail. A table that is loaded first is not grounded twice.
+            let may_fail = !changed.factors.is_empty()
+                || ColumnId::all(&changed)
+                    .any(|(_, table, column)| table.columns[column].is_cluster() && has_evidence(table, column));
+            if may_fail {
+                self.network_of(changed).graph(&self.store, control)?;
+            }
         }
-        self.ground(control)
+        [&self.known, &self.store.latest].iter().for_each(|networks| networks.lock().retain(&self.catalog));
+        Ok(())
     }
 
-    /// Does now what the first question would.
-    pub fn ground(&self, control: &Control) -> Result<()> {
-        self.graph(control).map(drop)
+    /// Does now what the first question about these cells would.
+    pub fn ground(&self, reads: &Reads, control: &Control) -> Result<()> {
+        self.graph(reads, control).map(drop)
     }
 
     /// How many cells each batch of [`Worlds::draws`] holds: none if all that are read have evidence.
     pub fn cells_drawn(&self, reads: &Reads, control: &Control) -> Result<usize> {
-        let graph = self.graph(control)?;
+        let graph = self.graph(reads, control)?;
         Ok(graph.shards_of(&graph.must_draw(reads)?).iter().map(|shard| shard.cells).sum())
     }
 
     /// Batch 0 is drawn whatever the deadline. If that comes before later ones are whole, there are none.
     pub fn draws(&self, reads: &Reads, source: Source, batches: Range<u32>, budget: Budget) -> Result<Vec<Batch>> {
-        Sampler::new(&self.store, &*self.graph(budget.control)?, reads, source, budget)?.draw(batches)
+        Sampler::new(&self.store, &*self.graph(reads, budget.control)?, reads, source, budget)?.draw(batches)
     }
 
     /// The exact distribution of some cells of a column, and maybe of others, in the order of their rows. `None` unless
@@ -133,7 +131,7 @@ impl Worlds {
         most_values: usize,
         budget: Budget,
     ) -> Result<Option<Vec<Marginal>>> {
-        let graph = self.graph(budget.control)?;
+        let graph = self.graph_of([column], budget.control)?;
         let components = graph.components(&vec![(column, rows.clone())])?;
         let ranges = components.iter().flat_map(|component| &component.ranges);
         let values: usize = ranges.map(|range| range.rows.len() * range.kind.size() as usize).sum();
@@ -144,7 +142,7 @@ impl Worlds {
             let probabilities = marginalia_sampler::marginals(&component.graph(), &|| budget.is_spent())?;
             (!budget.is_spent()).then(|| of_column(component, &probabilities, column))
         };
-        let solved: Option<Vec<_>> = self.store.samplers.install(|| components.par_iter().map(solve).collect());
+        let solved: Option<Vec<_>> = in_parallel(|| components.par_iter().map(solve).collect());
         let Some(mut marginals) = solved.map(|solved| solved.concat()) else { return Ok(None) };
         marginals.sort_by_key(|marginal| marginal.row);
         Ok(Some(marginals))
@@ -152,10 +150,10 @@ impl Worlds {
 
     /// Gives `set` the column, the row and the value of these cells, and maybe others, in the likeliest world.
     pub fn likeliest(&self, reads: &Reads, control: &Control, set: &mut dyn FnMut(ColumnId, u32, u32)) -> Result<()> {
-        let graph = self.graph(control)?;
+        let graph = self.graph(reads, control)?;
         let components = graph.components(reads)?;
         let search = || components.par_iter().map(|component| component.likeliest(&self.catalog, control)).collect();
-        let worlds: Result<Vec<_>> = self.store.samplers.install(search);
+        let worlds: Result<Vec<_>> = in_parallel(search);
         for (component, values) in components.iter().zip(worlds?) {
             let kept = component.kept_values();
             for ((variable, &value), (column, row)) in (0..).zip(values).zip(component.cells()) {
@@ -167,10 +165,10 @@ impl Worlds {
 
     /// By factor and value, for one cell without its evidence, while the others are as in the likeliest world.
     pub fn pulls(&self, table: &Table, column: usize, row: u32, control: &Control) -> Result<Vec<Pull>> {
-        let (mut catalog, no_evidence) = (self.catalog.clone(), new_null_array(&table.columns[column].data_type, 1));
+        let stored = self.graph_of([ColumnId::new(table, column)], control)?;
+        let (mut catalog, no_evidence) = (stored.catalog.clone(), new_null_array(&table.columns[column].data_type, 1));
         catalog.table_mut(&table.name)?.update(&[row], &[(column, no_evidence)], control)?;
-        let grounder = Grounder { catalog: &catalog, ..self.grounder(control) };
-        let graph = Graph::new(grounder, Some(&*self.graph(control)?), None, &self.store.cells_grounded)?;
+        let graph = Graph::new(&self.store, &catalog, &stored, None, control)?;
         let column = ColumnId::new(table, column);
         let components = graph.components(&vec![(column, Arc::new(RowSet::from_iter([row])))])?;
         let component = components.first().expect("a free cell is in a component");
@@ -190,7 +188,17 @@ impl Worlds {
     /// Those whose first batch is kept.
     pub fn hard_components(&self, source: Source, control: &Control) -> Result<Vec<HardComponent>> {
         let mut hard = Vec::new();
-        for shard in &self.graph(control)?.shards {
+        let mut shards = Vec::new();
+        for network in ColumnId::all(&self.catalog).map(|(column, ..)| self.network(column)).unique_by(Arc::as_ptr) {
+            // One that cannot be grounded has no worlds.
+            shards.extend(network.graph(&self.store, control).iter().flat_map(|graph| graph.shards.clone()));
+            control.check()?;
+        }
+        if let Some(given) = &self.given {
+            shards.retain(|shard| !given.has(shard.ranges[0].column));
+            shards.extend_from_slice(&given.shards);
+        }
+        for shard in shards {
             let Some(draws) = shard.complete(source, 0) else { continue };
             let drawn = shard.components.iter().zip(&draws.drawn);
             hard.extend(drawn.filter(|(_, drawn)| drawn.diagnosis.method != Method::Exact).map(
@@ -203,16 +211,32 @@ impl Worlds {
         Ok(hard)
     }
 
-    fn graph(&self, control: &Control) -> Result<Arc<Graph>> {
-        let _grounding = control.lock(&self.grounding)?;
-        let earlier = match self.graph.lock().clone() {
-            Grounded::Own(graph) => return Ok(graph),
-            Grounded::Earlier(graph) => graph.or_else(|| self.store.latest_graph.lock().clone()),
-        };
-        let graph = Arc::new(Graph::new(self.grounder(control), earlier.as_deref(), None, &self.store.cells_grounded)?);
-        *self.graph.lock() = Grounded::Own(graph.clone());
-        *self.store.latest_graph.lock() = Some(graph.clone());
-        Ok(graph)
+    fn graph(&self, reads: &Reads, control: &Control) -> Result<Arc<Graph>> {
+        self.graph_of(reads.iter().map(|(column, _)| *column), control)
+    }
+
+    fn graph_of(&self, columns: impl IntoIterator<Item = ColumnId>, control: &Control) -> Result<Arc<Graph>> {
+        let stored = columns.into_iter().filter(|&column| self.given.iter().all(|given| !given.has(column)));
+        let networks: Vec<Arc<Network>> = stored.map(|column| self.network(column)).collect();
+        let graphs = networks.into_iter().unique_by(Arc::as_ptr).map(|network| network.graph(&self.store, control));
+        Ok(Graph::united(graphs.chain(self.given.clone().map(Ok)).collect::<Result<_>>()?))
+    }
+
+    fn network(&self, column: ColumnId) -> Arc<Network> {
+        if let Some(network) = self.networks.lock().get(&column) {
+            return network.clone();
+        }
+        let (_, table, _) = ColumnId::all(&self.catalog).find(|(own, ..)| *own == column).expect("it was planned here");
+        self.network_of(Dependencies::new(&self.catalog).of([table.name.as_str()]))
+    }
+
+    fn network_of(&self, catalog: Catalog) -> Arc<Network> {
+        let (mut known, mut latest) = (self.known.lock(), self.store.latest.lock());
+        let network = Networks::find([&known, &latest], catalog);
+        known.insert(&network);
+        latest.insert(&network);
+        self.networks.lock().extend(ColumnId::all(&network.catalog).map(|(column, ..)| (column, network.clone())));
+        network
     }
 }
 

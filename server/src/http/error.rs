@@ -29,7 +29,7 @@ pub struct ErrorDetail {
 }
 
 impl From<Error> for ErrorBody {
-    fn from(Error { code, message, hint, position }: Error) -> Self {
+    fn from(Error { code, message, hint, position, .. }: Error) -> Self {
         let (line, column) = position.unzip();
         ErrorBody { error: ErrorDetail { code: code.0.to_owned(), message, hint, line, column } }
     }

@@ -83,6 +83,13 @@ impl Server {
         std::fs::read_to_string(self.path("log")).unwrap()
     }
 
+    /// A figure of the process's memory, such as `VmRSS`. Zero where there is no `/proc`.
+    pub fn memory_mib(&self, figure: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap_or_default();
+        let line = status.lines().find(|line| line.starts_with(figure));
+        line.and_then(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok()).unwrap_or(0) >> 10
+    }
+
     pub fn get(&self, path: &str) -> Request {
         ureq::get(&format!("{}{path}", self.url))
     }

@@ -9,6 +9,7 @@ mod docs;
 mod harness;
 mod http;
 mod hub;
+mod memory;
 mod operations;
 mod protocol;
 mod security;

@@ -58,12 +58,6 @@ fn client(server: &Server, number: i64, until: Instant) -> i64 {
     raised
 }
 
-/// `None` where there is no `/proc`.
-fn resident_mib(server: &Server) -> Option<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.process.id())).ok()?;
-    Some(status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse::<u64>().ok()? >> 10)
-}
-
 #[test]
 fn many_clients_poll_query_and_write() {
     const READINGS: usize = 12;
@@ -74,7 +68,7 @@ fn many_clients_poll_query_and_write() {
         let clients: Vec<_> = (0..CLIENTS).map(|number| scope.spawn(move || client(server, number, until))).collect();
         let reading = |_| {
             thread::sleep(length / READINGS as u32);
-            resident_mib(server).unwrap_or(0)
+            server.memory_mib("VmRSS")
         };
         let memory: Vec<u64> = (0..READINGS).map(reading).collect();
         (clients.into_iter().map(|client| client.join().unwrap()).sum::<i64>(), memory)

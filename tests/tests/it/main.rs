@@ -3,6 +3,7 @@
 mod dialect;
 mod enumeration;
 mod examples;
+mod isolation;
 mod loads;
 mod maintenance;
 mod models;

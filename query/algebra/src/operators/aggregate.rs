@@ -6,9 +6,10 @@ use marginalia_base::Result;
 
 use super::groups::Groups;
 use super::measure::Argument;
-use crate::{Aggregate, Chunk, Function, Multiplicity, Stream, Weight, fingerprints, take_columns};
+use crate::{Aggregate, Chunk, Context, Function, Multiplicity, Stream, Weight, fingerprints, take_columns};
 
 const GROUPS_PER_PIECE: usize = 32;
+const ROWS_PER_CHECK: usize = 32;
 
 impl Aggregate {
     pub(crate) fn multiplicity(&self) -> Multiplicity {
@@ -22,6 +23,7 @@ pub fn stream<'a, W: Weight + 'a>(
     aggregate: &'a Aggregate,
     mut input: Chunk<W>,
     types: &'a [DataType],
+    context: &'a Context,
 ) -> Result<Stream<'a, W>> {
     let Aggregate { keys, measures } = aggregate;
     if measures.is_empty() && *keys > 0 {
@@ -36,31 +38,35 @@ pub fn stream<'a, W: Weight + 'a>(
 
     Ok(Stream::new(group_count.div_ceil(GROUPS_PER_PIECE), move |piece, sink| {
         let (mut key_rows, mut weights) = (Vec::new(), Vec::new());
-        let mut results = vec![Vec::new(); arguments.len()];
+        let mut results: Vec<_> = arguments.iter().map(Argument::results).collect();
         for group in (piece * GROUPS_PER_PIECE..group_count).take(GROUPS_PER_PIECE) {
             let rows = if input.is_empty() { &[] } else { groups.rows(group) };
-            let folded: Vec<_> = arguments.iter().map(|argument| argument.fold(rows, &input.weights)).collect();
-            let mut numbers: Vec<W> = folded.iter().flat_map(|folded| folded.numbers.clone()).collect();
+            let (mut numbers, mut places) = (Vec::new(), Vec::new());
+            for argument in &arguments {
+                let (first, folded) = (numbers.len(), argument.fold(rows, &input.weights)?);
+                numbers.extend(folded.numbers);
+                places.push((first..numbers.len(), folded.legend));
+            }
             if *keys > 0 && row_count.is_none() {
                 let mut exists = W::constant(0);
                 rows.iter().for_each(|&row| exists.unite(&input.weights[row as usize]));
                 numbers.push(exists.any());
             }
-            let exists = row_count.map_or(2 * folded.len(), |measure| 2 * measure);
+            let exists = row_count.map_or(numbers.len().saturating_sub(1), |measure| places[measure].0.start);
             W::split(&numbers, &mut |values, weight| {
                 if *keys == 0 || values[exists] != 0 {
-                    for ((result, folded), values) in results.iter_mut().zip(&folded).zip(values.chunks(2)) {
-                        result.push((values[1] != 0).then_some((values[0], folded.exponent)));
+                    for (results, (place, legend)) in results.iter_mut().zip(&places) {
+                        results.push(&values[place.clone()], legend);
                     }
                     key_rows.extend(rows.first());
                     weights.push(weight);
                 }
-                Ok(())
+                if weights.len() % ROWS_PER_CHECK == 0 { context.check() } else { Ok(()) }
             })?;
         }
         let mut columns = take_columns(&input.columns[..*keys], key_rows)?;
         for ((argument, results), data_type) in arguments.iter().zip(results).zip(&types[*keys..]) {
-            columns.push(argument.decode(&results, data_type)?);
+            columns.push(argument.decode(results, data_type)?);
         }
         sink(Chunk { columns, weights })
     }))

@@ -3,16 +3,21 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_null_array};
-use marginalia_base::Result;
+use marginalia_base::{Code, Result};
 
 use super::groups::Groups;
 use crate::stream::{CHUNK_ROWS, Sink};
 use crate::{Chunk, Context, Join, JoinKind, Weight, fingerprints, take_columns};
 
+/// It leaves room in 128 bits to add up many such products.
+const MOST_PRODUCT_BITS: u32 = 96;
+
 pub struct Index<'a, W> {
     join: &'a Join,
     rows: Chunk<W>,
     groups: Groups,
+    /// Of the largest weight.
+    bits: u32,
 }
 
 /// Row numbers of the probing chunk and of the index.
@@ -28,7 +33,7 @@ impl<'a, W: Weight> Index<'a, W> {
         let can_match = |row: u32| join.null_equals_null || keys.iter().all(|key| key.is_valid(row as usize));
         let keyed = (0..).zip(fingerprints(keys.iter().copied(), rows.len())?).filter(|&(row, _)| can_match(row));
         let groups = Groups::new(keyed);
-        Ok(Index { join, rows, groups })
+        Ok(Index { join, bits: rows.weights.iter().map(W::bits).max().unwrap_or(0), rows, groups })
     }
 
     pub fn multiplies(&self) -> bool {
@@ -37,6 +42,10 @@ impl<'a, W: Weight> Index<'a, W> {
 
     pub fn probe(&self, chunk: Chunk<W>, context: &Context, sink: &mut Sink<W>) -> Result<()> {
         let kind = self.join.kind;
+        if self.bits > 1 && chunk.weights.iter().any(|weight| weight.bits() + self.bits > MOST_PRODUCT_BITS) {
+            let message = format!("a join repeats one row more than the limit of about 2^{MOST_PRODUCT_BITS} times");
+            return Err(Code::NUMERIC_VALUE_OUT_OF_RANGE.error(message));
+        }
         let mut matched = vec![W::constant(0); if kind == JoinKind::Inner { 0 } else { chunk.len() }];
         let mut flush = |pairs: Pairs| {
             let pairs = self.satisfying(&chunk, pairs)?;

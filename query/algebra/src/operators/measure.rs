@@ -10,8 +10,11 @@ use marginalia_base::{Code, Result};
 
 use crate::{Chunk, Function, Measure, RowIndex, Weight, fingerprints};
 
-/// Floats are summed exactly, in fixed point with this many bits below a group's largest value.
-const FRACTION_BITS: i32 = 80;
+/// Floats are summed exactly, in fixed point. Those whose digits lie within this many places of each other form a
+/// *band*, which has a sum of its own, so that a large value which is absent costs a small one no precision.
+const BAND_BITS: i32 = 72;
+/// Of the 127 that a signed sum has.
+const MOST_SUM_BITS: i32 = 125;
 const WHOLE: DataType = DataType::Decimal128(38, 0);
 
 /// A measure's column, prepared for folding.
@@ -31,10 +34,33 @@ enum Values {
 }
 
 pub struct Folded<W> {
-    /// The result, and whether it is not NULL.
-    pub numbers: [W; 2],
-    /// A float result is the number times two to this power.
-    pub exponent: i32,
+    /// The result, or for floats the sum of each band, and last whether the result is not NULL.
+    pub numbers: Vec<W>,
+    /// For each band, the power of two that its sum counts in. For each rank within the group, its code.
+    pub legend: Vec<i32>,
+}
+
+pub enum Results {
+    Integers(Vec<Option<i128>>),
+    Floats(Vec<Option<f64>>),
+    Codes(Vec<Option<i32>>),
+}
+
+impl Results {
+    /// From the values that a group's [`Folded`] numbers take in some world.
+    pub fn push(&mut self, values: &[i128], legend: &[i32]) {
+        let is_present = values.last() != Some(&0);
+        match self {
+            Results::Integers(results) => results.push(is_present.then_some(values[0])),
+            Results::Codes(results) => results.push((values[0] as usize).checked_sub(1).map(|rank| legend[rank])),
+            Results::Floats(results) => {
+                // In two steps, since the least float's power of two has no reciprocal.
+                let scaled =
+                    |(&sum, &power): (&i128, &i32)| sum as f64 * 2f64.powi(power / 2) * 2f64.powi(power - power / 2);
+                results.push(is_present.then(|| values.iter().zip(legend).rev().map(scaled).fold(0.0, |a, b| a + b)));
+            }
+        }
+    }
 }
 
 impl Argument {
@@ -71,7 +97,15 @@ impl Argument {
         Ok(Argument { measure, codes, values })
     }
 
-    pub fn fold<W: Weight>(&self, rows: &[u32], weights: &[W]) -> Folded<W> {
+    pub fn results(&self) -> Results {
+        match self.values {
+            Values::Ones | Values::Integers(_) => Results::Integers(Vec::new()),
+            Values::Floats(_) => Results::Floats(Vec::new()),
+            Values::Ranked(..) => Results::Codes(Vec::new()),
+        }
+    }
+
+    pub fn fold<W: Weight>(&self, rows: &[u32], weights: &[W]) -> Result<Folded<W>> {
         let rows = rows.iter().filter_map(|&row| Some((self.codes[row as usize]?, row as usize)));
         let ranked = matches!(self.values, Values::Ranked(..));
         let mut merged: BTreeMap<u32, (usize, W)> = BTreeMap::new();
@@ -82,46 +116,53 @@ impl Argument {
         } else {
             rows.map(|(_, row)| (row, &weights[row])).collect()
         };
-        let sum = |scale: &dyn Fn(usize) -> i128| {
-            let mut sum = W::constant(0);
-            terms.iter().for_each(|&(row, weight)| sum.add(weight, scale(row)));
-            sum
-        };
         let present = || {
             let mut present = W::constant(0);
             terms.iter().for_each(|(_, weight)| present.unite(weight));
             present.any()
         };
-        let mut exponent = 0;
+        let mut legend = Vec::new();
         let numbers = match &self.values {
-            Values::Ones => [sum(&|_| 1), W::constant(1)],
-            Values::Integers(values) => [sum(&|row| values.value(row)), present()],
-            Values::Floats(values) => {
-                let largest = terms.iter().map(|&(row, _)| values.value(row).abs()).fold(1e-280, f64::max);
-                exponent = largest.log2().ceil() as i32 - FRACTION_BITS;
-                [sum(&|row| (values.value(row) * 2f64.powi(-exponent)) as i128), present()]
+            Values::Ones => vec![sum(terms.iter().map(|&(_, weight)| (1, weight)))?, W::constant(1)],
+            Values::Integers(values) => {
+                vec![sum(terms.iter().map(|&(row, weight)| (values.value(row), weight)))?, present()]
             }
-            Values::Ranked(..) => [best(&merged), W::constant(1)],
+            Values::Floats(values) => {
+                let nonzero = terms.iter().filter(|&&(row, _)| values.value(row) != 0.0);
+                let mut rest: Vec<_> = nonzero.map(|&(row, weight)| (Dyadic::of(values.value(row)), weight)).collect();
+                let mut sums = Vec::new();
+                while let Some(lowest) = rest.iter().map(|(value, _)| value.exponent).min() {
+                    let band = rest.extract_if(.., |(value, _)| value.top() <= lowest + BAND_BITS);
+                    sums.push(sum(band.map(|(value, weight)| (value.odd << (value.exponent - lowest), weight)))?);
+                    legend.push(lowest);
+                }
+                sums.push(present());
+                sums
+            }
+            Values::Ranked(..) => {
+                legend.extend(merged.keys().map(|&code| code as i32));
+                vec![best(terms.iter().map(|(_, present)| *present))?, W::constant(1)]
+            }
         };
-        Folded { numbers, exponent }
+        Ok(Folded { numbers, legend })
     }
 
-    pub fn decode(&self, results: &[Option<(i128, i32)>], data_type: &DataType) -> Result<ArrayRef> {
-        let numbers = results.iter().map(|result| result.map(|(number, _)| number));
-        Ok(match (&self.values, data_type) {
-            (Values::Ranked(column, examples), _) => {
-                let rows = numbers.map(|rank| Some(examples[(rank? as usize).checked_sub(1)?]));
-                take(column, &UInt32Array::from_iter(rows), None)?
+    pub fn decode(&self, results: Results, data_type: &DataType) -> Result<ArrayRef> {
+        Ok(match (results, &self.values) {
+            (Results::Codes(codes), Values::Ranked(column, examples)) => take(
+                column,
+                &codes.into_iter().map(|code| Some(examples[code? as usize])).collect::<UInt32Array>(),
+                None,
+            )?,
+            (Results::Codes(_), _) => unreachable!("only ranked values have codes"),
+            // Fifteen digits make 0.1 + 0.2 and 0.3 one row of the answer.
+            (Results::Floats(sums), _) => {
+                Arc::new(Float64Array::from_iter(sums.into_iter().map(|sum| format!("{:.14e}", sum?).parse().ok())))
             }
-            (Values::Floats(_), _) => {
-                let sums = results.iter().map(|sum| sum.map(|(number, exponent)| number as f64 * 2f64.powi(exponent)));
-                // Fifteen digits make 0.1 + 0.2 and 0.3 one row of the answer.
-                Arc::new(Float64Array::from_iter(sums.map(|sum| format!("{:.14e}", sum?).parse().ok())))
-            }
-            (_, DataType::Decimal128(..)) => {
+            (Results::Integers(numbers), _) if matches!(data_type, DataType::Decimal128(..)) => {
                 Arc::new(Decimal128Array::from_iter(numbers).with_data_type(data_type.clone()))
             }
-            _ => {
+            (Results::Integers(numbers), _) => {
                 let whole = Decimal128Array::from_iter(numbers).with_data_type(WHOLE);
                 cast_with_options(&whole, data_type, &CastOptions { safe: false, ..CastOptions::default() })?
             }
@@ -129,16 +170,55 @@ impl Argument {
     }
 }
 
-/// One more than the lowest code that is present, or zero if none is.
-fn best<W: Weight>(by_code: &BTreeMap<u32, (usize, W)>) -> W {
+/// `Σ scale · weight`, unless that could overflow.
+fn sum<'w, W: Weight + 'w>(terms: impl Iterator<Item = (i128, &'w W)>) -> Result<W> {
+    let (mut sum, mut room) = (W::constant(0), 1_u128 << MOST_SUM_BITS);
+    for (scale, weight) in terms {
+        let bound = 1_u128.checked_shl(weight.bits()).and_then(|limit| scale.unsigned_abs().checked_mul(limit - 1));
+        room = bound.and_then(|bound| room.checked_sub(bound)).ok_or_else(|| {
+            Code::NUMERIC_VALUE_OUT_OF_RANGE.error("a sum over uncertain rows needs more than the limit of 37 digits")
+        })?;
+        sum.add(weight, scale);
+    }
+    Ok(sum)
+}
+
+/// A float that is finite and not zero, as `odd · 2^exponent`.
+struct Dyadic {
+    odd: i128,
+    exponent: i32,
+}
+
+impl Dyadic {
+    fn of(value: f64) -> Self {
+        let (biased, fraction) = ((value.to_bits() >> 52 & 0x7ff) as i32, value.to_bits() & ((1 << 52) - 1));
+        let digits = if biased == 0 { fraction << 1 } else { fraction | 1 << 52 };
+        let odd = i128::from(digits >> digits.trailing_zeros());
+        Dyadic { odd: if value < 0.0 { -odd } else { odd }, exponent: biased - 1075 + digits.trailing_zeros() as i32 }
+    }
+
+    /// The place above its first digit.
+    fn top(&self) -> i32 {
+        self.exponent + self.odd.unsigned_abs().ilog2() as i32 + 1
+    }
+}
+
+/// The rank, from one, of the first value that is present, or zero if none is. Ranks are the group's own, so that what
+/// it grounds to does not depend on which other groups are grounded with it.
+fn best<'w, W: Weight + 'w>(values: impl Iterator<Item = &'w W>) -> Result<W> {
     let (mut undecided, mut alternatives) = (W::constant(1), Vec::new());
-    for (&code, (_, present)) in by_code {
-        alternatives.push((i128::from(code) + 1, present.times(&undecided)));
+    for (rank, present) in (1..).zip(values) {
+        if alternatives.len() == W::MOST_ALTERNATIVES {
+            let message =
+                format!("a min or max in it has more than the limit of {} possible results", alternatives.len());
+            return Err(Code::PROGRAM_LIMIT_EXCEEDED.error(message).with_hint("Make the groups smaller, or round."));
+        }
+        alternatives.push((rank, present.times(&undecided)));
         undecided = undecided.times(&present.none());
         if undecided.is_zero() {
             break;
         }
     }
     alternatives.retain(|(_, weight)| !weight.is_zero());
-    W::choice(&alternatives)
+    Ok(W::choice(&alternatives))
 }

@@ -8,9 +8,10 @@ use arrow::datatypes::Int64Type;
 use marginalia_base::Result;
 
 use super::groups::Groups;
-use crate::{Chunk, Stream, Weight, fingerprints, take_columns};
+use crate::{Chunk, Context, Stream, Weight, fingerprints, take_columns};
 
 const SENTENCES_PER_PIECE: usize = 256;
+const SPANS_PER_CHECK: usize = 256;
 
 /// One token's chances for one kind.
 struct Token<W> {
@@ -20,7 +21,7 @@ struct Token<W> {
     continues: W,
 }
 
-pub fn stream<'a, W: Weight + 'a>(input: Chunk<W>) -> Result<Stream<'a, W>> {
+pub fn stream<'a, W: Weight + 'a>(input: Chunk<W>, context: &'a Context) -> Result<Stream<'a, W>> {
     let groups = Groups::new((0..).zip(fingerprints(&input.columns[..3], input.len())?));
     Ok(Stream::new(groups.len().div_ceil(SENTENCES_PER_PIECE), move |piece, sink| {
         let words = input.columns[5].as_string_view();
@@ -42,6 +43,9 @@ pub fn stream<'a, W: Weight + 'a>(input: Chunk<W>) -> Result<Stream<'a, W>> {
                         let next = stretch.get(index + 1).map_or(W::constant(0), |next| next.continues.clone());
                         let ends = open.times(&next.none());
                         if !ends.is_zero() {
+                            if weights.len() % SPANS_PER_CHECK == 0 {
+                                context.check()?;
+                            }
                             firsts.push(token.row);
                             lasts.push(last.row);
                             texts.append_value(&text);

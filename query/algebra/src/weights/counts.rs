@@ -58,6 +58,15 @@ impl Counts<'_> {
         matches!(self, Counts::Same { count: 1.., exact: true })
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Counts::Owned(_) => size_of::<Mask>(),
+                Counts::Sliced(sliced) => size_of::<Sliced>() + sliced.planes.capacity() * size_of::<Mask>(),
+                _ => 0,
+            }
+    }
+
     /// The same counts in their smallest form, borrowing nothing. They may outlive evidence, so they are not exact.
     pub fn into_owned(self) -> Counts<'static> {
         match self {
@@ -117,6 +126,17 @@ impl Weight for Counts<'_> {
             Counts::Same { count, .. } => *count == 0,
             Counts::Sliced(sliced) => sliced.zeros() == Mask::ALL,
             _ => false,
+        }
+    }
+
+    #[inline]
+    fn bits(&self) -> u32 {
+        match self {
+            Counts::Same { count, .. } => u64::BITS - count.unsigned_abs().leading_zeros(),
+            Counts::Sliced(sliced) => {
+                (u128::BITS - sliced.base.unsigned_abs().leading_zeros()).max(sliced.planes.len() as u32) + 1
+            }
+            _ => 1,
         }
     }
 

@@ -97,6 +97,7 @@ pub fn try_ground(split: &Split, grounder: &Grounder, terms: &mut Terms) -> Resu
     })?;
     if symmetric {
         for (cells, signature) in members.groups(terms.cells.numbering(split.variables[0].id))? {
+            grounder.control.check()?;
             terms.add_tally(size, &tables[signature as usize], &cells)?;
         }
     }

@@ -29,7 +29,7 @@ impl Skeleton {
 
     /// The plan's columns after the `leading` ones are the signature.
     pub fn run(plan: LogicalPlan, leading: usize, grounder: &Grounder) -> Result<Self> {
-        let plan = grounder.executor.optimize(plan)?;
+        let plan = grounder.executor.optimize(plan, grounder.control)?;
         let types: Vec<_> = plan.schema().fields()[leading..].iter().map(|field| field.data_type().clone()).collect();
         let (mut signatures, mut parts, mut rows) = (Consolidated::new(&types), Vec::new(), 0);
         for batch in grounder.executor.run(&plan, grounder.control)? {
@@ -51,11 +51,10 @@ pub fn for_each_table(
     mut visit: impl FnMut(&[f64]),
 ) -> Result<()> {
     let shape = split.shape();
-    let size: usize = shape.iter().map(|&size| size as usize).product();
-    grounder.within_limit(skeleton.signature_count.saturating_mul(size))?;
-    let plan = grounder.executor.optimize(split.tail(&skeleton.signatures, skeleton.signature_count)?)?;
+    let size = shape.iter().fold(1, |entries: usize, &size| entries.saturating_mul(size as usize));
+    grounder.within_limit(skeleton.signature_count.max(1).saturating_mul(size))?;
     let mut entries: Vec<(usize, f64)> = Vec::new();
-    for batch in grounder.executor.run(&plan, grounder.control)? {
+    for batch in grounder.run(split.tail(&skeleton.signatures, skeleton.signature_count)?)? {
         let batch: RecordBatch = batch?;
         let numbers = |column: usize| batch.column(column).as_primitive::<UInt32Type>().values();
         let mut places: Vec<usize> = numbers(0).iter().map(|&signature| signature as usize).collect();
@@ -73,6 +72,7 @@ pub fn for_each_table(
     entries.par_sort_unstable_by_key(|(place, weight)| (*place, weight.to_bits()));
     let (mut entries, mut weights) = (entries.into_iter().peekable(), vec![0.0; size]);
     for signature in 0..skeleton.signature_count {
+        grounder.control.check()?;
         weights.fill(0.0);
         while let Some((place, weight)) = entries.next_if(|(place, _)| place / size == signature) {
             weights[place % size] += weight;

@@ -192,7 +192,7 @@ impl<'a> Split<'a> {
                 .aggregate(Vec::<Expr>::new(), [count(lit(1))])
                 .and_then(LogicalPlanBuilder::build)
                 .map_err(from_datafusion)?;
-            for batch in grounder.executor.run(&grounder.executor.optimize(counted)?, grounder.control)? {
+            for batch in grounder.run(counted)? {
                 pairs = pairs.saturating_mul(batch?.column(0).as_primitive::<Int64Type>().value(0) as usize);
             }
         }

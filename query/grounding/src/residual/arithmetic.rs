@@ -9,12 +9,19 @@ use super::lineage::{Atom, Derived, Formula, Lineage, Values};
 use super::reachable::reachable;
 
 impl Weight for Lineage {
+    /// Each alternative's formula holds that of the one before, and formulas are walked recursively.
+    const MOST_ALTERNATIVES: usize = 1 << 14;
+
     fn constant(count: i64) -> Self {
         Lineage { constant: count.into(), terms: Vec::new() }
     }
 
     fn is_zero(&self) -> bool {
         self.constant == 0 && self.terms.is_empty()
+    }
+
+    fn bits(&self) -> u32 {
+        u128::BITS - self.largest().unsigned_abs().leading_zeros()
     }
 
     fn add(&mut self, other: &Self, scale: i128) {

@@ -3,6 +3,7 @@
 
 mod arithmetic;
 mod compiler;
+mod enumeration;
 mod lineage;
 mod reachable;
 

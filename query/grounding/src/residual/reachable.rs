@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use marginalia_base::{Code, Error, Result};
 
+use super::enumeration::enumerate;
 use super::lineage::{Atom, Lineage, Values};
 
 /// The factor's weight is computed for each tuple, so their number is bounded.
@@ -17,8 +18,12 @@ type Amounts = Vec<(usize, i128)>;
 /// What one cell or derived number may add.
 type Alternatives = Vec<Amounts>;
 
-/// In order. Exact for sums over cells. Derived numbers are taken as independent, so some tuples may be in no world.
+/// In order. Exact for sums over cells, and for any formulas over few cells. Otherwise derived numbers are taken as
+/// independent, so some tuples may be in no world.
 pub fn reachable(formulas: &[Lineage]) -> Result<Vec<Vec<i128>>> {
+    if let Some(tuples) = enumerate(formulas) {
+        return Ok(tuples);
+    }
     let start: Vec<i128> = formulas.iter().map(|formula| formula.constant).collect();
     let choices = choices(formulas)?;
     let amounts = |alternatives: &Alternatives| -> BTreeSet<i128> {

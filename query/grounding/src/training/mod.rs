@@ -58,7 +58,8 @@ impl<'a> Training<'a> {
         let Grounder { executor, catalog, control, .. } = grounder;
         let plan = |(name, factor): (&String, &Arc<Factor>)| {
             let plan = factor_query(&Planner::new(executor, catalog, Parameters::Values(&[])), factor);
-            let plan = plan.and_then(|plan| executor.optimize(plan)).map_err(|error| blamed(name, error))?;
+            let plan =
+                plan.and_then(|plan| executor.optimize(plan, grounder.control)).map_err(|error| blamed(name, error))?;
             Ok(PlannedFactor { name: name.clone(), plan, untrained: false })
         };
         let factors: Vec<PlannedFactor> = catalog.factors.iter().map(plan).collect::<Result<_>>()?;

@@ -120,7 +120,9 @@ impl Tables {
 fn run(split: &Split, signatures: &[ArrayRef], count: usize, keys: &mut Keys, grounder: &Grounder) -> Result<Vec<Row>> {
     let outputs = keys.columns.iter().chain(&keys.times).map(|&column| split.query.outputs[column].clone()).collect();
     let query = Conjunctive { outputs, ..split.query.clone() };
-    let plan = grounder.executor.optimize(Split { query: &query, ..split.clone() }.tail(signatures, count)?)?;
+    let plan = grounder
+        .executor
+        .optimize(Split { query: &query, ..split.clone() }.tail(signatures, count)?, grounder.control)?;
     let (shape, mut rows) = (split.shape(), Vec::new());
     for batch in grounder.executor.run(&plan, grounder.control)? {
         let batch = batch?;

@@ -22,6 +22,7 @@ struct Row {
     worlds: Option<u64>,
     effective_worlds: Option<f64>,
     converged: Option<bool>,
+    error: Option<String>,
 }
 
 pub const FUNCTION: TableFunction = TableFunction { name: "diagnostics", usage: "diagnostics()", named: &[], plan };
@@ -33,6 +34,7 @@ fn plan(call: &Call) -> Result<Relation> {
     let mut fields = vec![field("kind", text), field("name", text), field("cells", integer), field("method", text)];
     fields.extend([field("chains", integer), field("thinning", integer), field("worlds", integer)]);
     fields.extend([field("effective_worlds", &DataType::Float64), field("converged", &DataType::Boolean)]);
+    fields.push(field("error", text));
     computed(call, fields, |query, _, schema| diagnostics(query, schema))
 }
 
@@ -40,7 +42,7 @@ fn diagnostics(query: &QueryContext, schema: &SchemaRef) -> Result<Vec<RecordBat
     let worlds = query.worlds()?;
     let mut rows = Vec::new();
     for (name, goal) in worlds.catalog().views.iter().filter_map(|(name, view)| Some((name, view.materialized?))) {
-        let read = query.views.best(name);
+        let (read, failure) = query.views.progress(name);
         let precision = read.as_ref().and_then(|read| read.precision);
         let effective_worlds =
             precision.filter(|precision| precision.tolerance > 0.0).map(|precision| 0.25 / precision.tolerance.powi(2));
@@ -50,6 +52,7 @@ fn diagnostics(query: &QueryContext, schema: &SchemaRef) -> Result<Vec<RecordBat
             worlds: precision.map(|precision| precision.worlds),
             effective_worlds,
             converged,
+            error: failure.map(|failure| failure.message),
             ..Row::default()
         });
     }
@@ -64,6 +67,7 @@ fn diagnostics(query: &QueryContext, schema: &SchemaRef) -> Result<Vec<RecordBat
         worlds: Some(BATCH_WORLDS as u64),
         effective_worlds: Some(diagnosis.effective_worlds.into()),
         converged: Some(diagnosis.agree),
+        error: None,
     }));
 
     let text = |value: &dyn Fn(&Row) -> Option<String>| -> ArrayRef {
@@ -81,6 +85,7 @@ fn diagnostics(query: &QueryContext, schema: &SchemaRef) -> Result<Vec<RecordBat
         whole(&|row| Some(row.worlds? as i64)),
         Arc::new(Float64Array::from_iter(rows.iter().map(|row| row.effective_worlds))),
         Arc::new(BooleanArray::from_iter(rows.iter().map(|row| row.converged))),
+        text(&|row| row.error.clone()),
     ];
     Ok(vec![RecordBatch::try_new(schema.clone(), columns)?])
 }

@@ -19,6 +19,7 @@ const MOST_KEYS: usize = 4096;
 pub struct Bound {
     pub root: Node,
     pub inputs: Vec<Input>,
+    pub is_volatile: bool,
 }
 
 pub enum Input {
@@ -30,6 +31,7 @@ impl Lowered {
     pub fn bind(self, executor: &Executor, control: &Control) -> Result<Bound> {
         let mut inputs = Vec::new();
         for leaf in self.leaves {
+            control.check()?;
             inputs.push(match leaf {
                 Leaf::Scan(scan) => {
                     // A subquery's domain scans its outer table again, under the same conditions.
@@ -45,7 +47,7 @@ impl Lowered {
                 }
             });
         }
-        Ok(Bound { root: self.root, inputs })
+        Ok(Bound { root: self.root, inputs, is_volatile: self.is_volatile })
     }
 }
 

@@ -34,7 +34,7 @@ impl Lowering<'_> {
         // A recursive plan cannot be reset.
         let recursive =
             fragment.exists(|plan| Ok(matches!(plan, LogicalPlan::RecursiveQuery(_)))).map_err(from_datafusion)?;
-        let physical = Mutex::new(self.executor.physical(&fragment)?);
+        let physical = Mutex::new(self.executor.physical(&fragment, self.control)?);
         let (executor, control, schema) =
             (self.executor.clone(), self.control.clone(), nullable(plan.schema().as_arrow()));
         let operator = Operator::EachWorld(Box::new(move |tables| {
@@ -43,7 +43,7 @@ impl Lowering<'_> {
                 *slot.rows.lock().expect("never held across a panic") = batch(&slot.schema, columns, rows)?;
             }
             let plan = if recursive {
-                executor.physical(&fragment)?
+                executor.physical(&fragment, &control)?
             } else {
                 reset_plan_states(physical.clone()).map_err(from_datafusion)?
             };

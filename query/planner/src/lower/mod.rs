@@ -12,6 +12,7 @@ mod scan;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, NullHandling};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Unnest};
@@ -35,6 +36,8 @@ pub enum Evaluation {
 pub struct Lowered {
     pub root: Node,
     pub leaves: Vec<Leaf>,
+    /// Whether it may give other rows for the same input, so that no change can be taken back.
+    pub is_volatile: bool,
 }
 
 pub enum Leaf {
@@ -54,7 +57,8 @@ pub fn lower(
         Evaluation::Incremental => lowering.lower(plan)?,
         Evaluation::Naive => lowering.each_world(plan, true)?,
     };
-    Ok(Lowered { root, leaves: lowering.leaves })
+    let is_volatile = plan.exists(|plan| Ok(plan.expressions().iter().any(Expr::is_volatile)));
+    Ok(Lowered { root, leaves: lowering.leaves, is_volatile: is_volatile.map_err(from_datafusion)? })
 }
 
 struct Lowering<'a> {

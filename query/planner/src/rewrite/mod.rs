@@ -19,13 +19,24 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
 pub use origin::{is_cluster, origin};
 
+use crate::{size, to_datafusion};
+
 /// Turns what the SQL planner gives into a plan without subqueries, which means what PostgreSQL would mean.
 pub fn normalize(plan: LogicalPlan, names: &FreshNames) -> Result<LogicalPlan> {
+    let within_limits = |plan: &LogicalPlan| size::check(plan).map_err(to_datafusion);
+    within_limits(&plan)?;
     let plan = plan.transform_up_with_subqueries(|plan| {
         domain_literals::check(&plan)?;
         hidden_columns::expose(plan, names)?.transform_data(|plan| set_operations::keep_duplicates(plan, names))
     });
-    plan?.data.transform_up_with_subqueries(|plan| subqueries::unnest(plan, names)).data()
+    let unnest = |plan| {
+        let unnested = subqueries::unnest(plan, names)?;
+        if unnested.transformed {
+            within_limits(&unnested.data)?;
+        }
+        Ok(unnested)
+    };
+    plan?.data.transform_up_with_subqueries(unnest).data()
 }
 
 /// Names that clash with no other.

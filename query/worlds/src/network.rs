@@ -1,0 +1,83 @@
+//! The uncertain tables that factors connect. Each such network is grounded apart, when it is read or written, so
+//! neither its cost nor its failure reaches any other.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use marginalia_base::{Control, Result};
+use marginalia_schema::Catalog;
+use parking_lot::Mutex;
+
+use crate::graph::Graph;
+use crate::store::Store;
+
+pub struct Network {
+    /// Its tables, their factors, and whatever those read.
+    pub catalog: Catalog,
+    graph: Mutex<Grounded>,
+    /// Held by whoever is grounding, so that others wait and do not repeat the work.
+    grounding: Mutex<()>,
+}
+
+#[derive(Clone)]
+enum Grounded {
+    /// Until the graph is first needed, those that its tables had in earlier catalogs.
+    Earlier(Vec<Arc<Graph>>),
+    Own(Arc<Graph>),
+}
+
+impl Network {
+    pub fn graph(&self, store: &Store, control: &Control) -> Result<Arc<Graph>> {
+        let _grounding = control.lock(&self.grounding)?;
+        let earlier = match self.graph.lock().clone() {
+            Grounded::Own(graph) => return Ok(graph),
+            Grounded::Earlier(graphs) => graphs,
+        };
+        let graph = Arc::new(Graph::new(store, &self.catalog, &Graph::united(earlier), None, control)?);
+        *self.graph.lock() = Grounded::Own(graph.clone());
+        Ok(graph)
+    }
+
+    fn latest_graphs(&self) -> Vec<Arc<Graph>> {
+        match self.graph.lock().clone() {
+            Grounded::Earlier(graphs) => graphs,
+            Grounded::Own(graph) => vec![graph],
+        }
+    }
+}
+
+/// The last network that each uncertain table was in. Cheap to clone.
+#[derive(Clone, Default)]
+pub struct Networks(Arc<HashMap<String, Arc<Network>>>);
+
+impl Networks {
+    /// The network of exactly this catalog: one that is known, or else one that starts from the first that is.
+    pub fn find(known: [&Networks; 2], catalog: Catalog) -> Arc<Network> {
+        let of_table = |name: &String| known.map(|networks| networks.0.get(name)).into_iter().flatten();
+        if let Some(same) = catalog.tables.keys().flat_map(of_table).find(|network| network.catalog.is_same(&catalog)) {
+            return same.clone();
+        }
+        let mut earlier: Vec<Arc<Graph>> = Vec::new();
+        for network in catalog.tables.keys().filter_map(|name| of_table(name).next()) {
+            for graph in network.latest_graphs() {
+                if earlier.iter().all(|other| !other.shares_cells_with(&graph)) {
+                    earlier.push(graph);
+                }
+            }
+        }
+        Arc::new(Network { catalog, graph: Mutex::new(Grounded::Earlier(earlier)), grounding: Mutex::default() })
+    }
+
+    pub fn insert(&mut self, network: &Arc<Network>) {
+        let uncertain = network.catalog.tables.values().filter(|table| table.is_uncertain());
+        Arc::make_mut(&mut self.0).extend(uncertain.map(|table| (table.name.clone(), network.clone())));
+    }
+
+    /// Forgets the tables that are gone, or no longer uncertain.
+    pub fn retain(&mut self, catalog: &Catalog) {
+        let exists = |name: &String| catalog.tables.get(name).is_some_and(|table| table.is_uncertain());
+        if !self.0.keys().all(exists) {
+            Arc::make_mut(&mut self.0).retain(|name, _| exists(name));
+        }
+    }
+}

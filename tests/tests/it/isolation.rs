@@ -1,0 +1,150 @@
+//! What one statement, view or factor may cost the others.
+
+use std::time::{Duration, Instant};
+
+use marginalia_base::Code;
+use marginalia_database::{Database, Limits, Options, Role};
+use marginalia_tests::Client;
+
+fn coins(name: &str, rows: u32) -> String {
+    format!(
+        "CREATE TABLE {name} (id BIGINT PRIMARY KEY, v BIGINT, x BOOLEAN UNCERTAIN);
+         INSERT INTO {name} (id, v) SELECT n, n FROM generate_series(1, {rows}) s (n)"
+    )
+}
+
+fn with_limits(limits: Limits) -> Client {
+    Client::new(&Database::in_memory_with(Options { limits, ..Options::default() }), Role::Owner)
+}
+
+#[test]
+fn a_timeout_stops_joins_that_give_no_row() {
+    let mut client = Client::in_memory();
+    client.run(&format!("{}; SET statement_timeout = 200", coins("t", 6000)));
+    for sql in [
+        "SELECT count(*) FROM t a, t b, t c WHERE a.id + b.id > c.id",
+        "SELECT 1 FROM t a, t b, t c WHERE a.id + b.id < -c.id",
+        "SELECT 1 FROM t a JOIN t b ON a.v / 9999 = b.v / 9999 JOIN t c ON c.v / 9999 = b.v / 9999 AND a.id + b.id < -c.id",
+    ] {
+        let start = Instant::now();
+        assert_eq!(client.error(sql).code, Code::QUERY_CANCELED);
+        assert!(start.elapsed() < Duration::from_secs(10), "{sql} took {:?}", start.elapsed());
+    }
+}
+
+#[test]
+fn a_factor_past_its_limit_fails_only_its_own_tables() {
+    let folder = tempfile::tempdir().unwrap();
+    let open = |factor_rows| {
+        let options = Options { limits: Limits { factor_rows, ..Limits::default() }, ..Options::default() };
+        Client::new(&Database::open(folder.path(), options).unwrap(), Role::Owner)
+    };
+    let factors = ["large", "small"].map(|name| format!("CREATE FACTOR on_{name} AS SELECT 50 FROM {name} WHERE x"));
+    open(1000).run(&format!("{}; {}; {}", coins("large", 500), coins("small", 1), factors.join(";")));
+
+    let mut client = open(100);
+    assert_eq!(client.error("SELECT id FROM large WHERE x").code, Code::PROGRAM_LIMIT_EXCEEDED);
+    client.run("INSERT INTO small (id) VALUES (2)");
+    assert_eq!(client.row("SELECT count(*), probability FROM small WHERE x"), "2 | 1.0");
+    client.run("DELETE FROM large WHERE id > 50");
+    assert_eq!(client.row("SELECT count(*), probability FROM large WHERE x"), "50 | 1.0");
+}
+
+#[test]
+fn a_write_does_no_work_for_what_it_does_not_touch() {
+    let mut client = Client::in_memory();
+    client.run(&format!("{}; {}", coins("t", 100), coins("other", 100)));
+    client
+        .run("CREATE FACTOR f AS SELECT 0.1 * count(*) FROM t WHERE x; CREATE FACTOR g AS SELECT 1 FROM other WHERE x");
+    client.run("CREATE MATERIALIZED VIEW kept AS SELECT random() AS r FROM t LIMIT 1");
+    let (answer, before) = (client.row("SELECT * FROM kept"), client.database.engine().statistics());
+    client.run("DROP FACTOR g; CREATE FACTOR h AS SELECT 2 FROM other WHERE x");
+    assert_eq!(client.database.engine().statistics().cells_grounded - before.cells_grounded, 100);
+    assert!(client.session.ready_view("kept").is_some());
+    assert_eq!(client.row("SELECT * FROM kept"), answer);
+}
+
+#[test]
+fn a_view_follows_a_factor_that_reaches_it_through_other_tables() {
+    let mut client = Client::in_memory();
+    client.run(&format!("{}; {}; CREATE TABLE weight AS SELECT 50 AS w", coins("a", 1), coins("b", 1)));
+    client.run("CREATE VIEW weights AS SELECT w FROM weight; CREATE FACTOR pull AS SELECT w FROM b, weights WHERE x");
+    client.run("CREATE MATERIALIZED VIEW kept AS SELECT x FROM a");
+    assert_eq!(client.rows("SELECT x FROM kept").len(), 2);
+    client.run("CREATE FACTOR tie AS SELECT 100 FROM a JOIN b USING (id) WHERE a.x = b.x");
+    assert_eq!(client.row("SELECT x FROM kept"), "true");
+    client.run("UPDATE weight SET w = -50");
+    assert_eq!(client.row("SELECT x FROM kept"), "false");
+    client.run("DROP FACTOR tie");
+    assert_eq!(client.rows("SELECT x FROM kept").len(), 2);
+}
+
+#[test]
+fn the_least_recently_used_worlds_make_way() {
+    let mut client = with_limits(Limits { kept_worlds_bytes: 1 << 20, ..Limits::default() });
+    client.run(&["greedy", "a", "b"].map(|name| coins(name, 1000)).join(";"));
+    client.run("SET worlds = 20000; SELECT count(*) FROM greedy WHERE x; RESET worlds");
+    let mut sampled = || {
+        let before = client.database.engine().statistics().components_sampled;
+        client.run("SELECT count(*) FROM a WHERE x; SELECT count(*) FROM b WHERE x");
+        client.database.engine().statistics().components_sampled - before
+    };
+    assert_eq!([sampled(), sampled()], [2000, 0]);
+}
+
+#[test]
+fn a_view_does_not_grow_with_the_writes_that_it_has_seen() {
+    let mut client = Client::in_memory();
+    client.run(&coins("t", 30));
+    client.run("CREATE MATERIALIZED VIEW kept WITH (tolerance = 0.5) AS SELECT sum(v) AS s FROM t WHERE x");
+    let mut bytes_after = |writes: u32| {
+        for _ in 0..writes {
+            client.run("UPDATE t SET v = v + 1000 WHERE id = 1");
+            client.run("SELECT count(*) FROM kept");
+        }
+        client.database.engine().statistics().kept_worlds_bytes
+    };
+    let (early, late) = (bytes_after(3), bytes_after(40));
+    assert!(late < 3 * early, "{early} bytes became {late}");
+}
+
+#[test]
+fn a_read_does_not_repeat_an_effort_that_fell_short() {
+    let mut client = Client::in_memory();
+    client.run(&coins("t", 2000));
+    client.run("CREATE MATERIALIZED VIEW kept WITH (tolerance = 0.5) AS SELECT count(*) FROM t WHERE x");
+    client.run("SELECT * FROM kept");
+    let mut rows_evaluated = |time_budget: f64| {
+        let before = client.database.engine().statistics().rows_evaluated;
+        let reply = client.run(&format!("SET tolerance = 0.0001; SET time_budget = {time_budget}; SELECT * FROM kept"));
+        assert_eq!(reply.converged, Some(false));
+        client.database.engine().statistics().rows_evaluated - before
+    };
+    assert_eq!([0.1, 0.1, 0.2].map(|time_budget| rows_evaluated(time_budget) > 0), [true, false, true]);
+}
+
+#[test]
+fn the_reader_learns_nothing_from_errors() {
+    let mut owner = Client::in_memory();
+    owner.run("CREATE TABLE salaries AS SELECT 'hidden' AS amount");
+    owner.run("CREATE MATERIALIZED VIEW broken AS SELECT amount::int FROM salaries");
+    let mut reader = Client::new(&owner.database, Role::Reader);
+    assert!(owner.error("SELECT * FROM broken").message.contains("hidden"));
+    assert!(owner.row("SELECT error FROM diagnostics()").contains("hidden"));
+    assert!(!format!("{:?}", reader.error("SELECT * FROM broken")).contains("hidden"));
+    for sql in [
+        "SELECT * FROM #",
+        "SUBSCRIBE #",
+        "SELECT * FROM (WITH # AS (SELECT 1) SELECT 1) a, #",
+        "WITH # AS (SELECT * FROM #) SELECT * FROM #",
+        "WITH a AS (SELECT * FROM #), # AS (SELECT 1) SELECT * FROM a",
+        "WITH # AS (SELECT 1) SELECT * FROM public.#",
+        "WITH RECURSIVE # AS (SELECT * FROM # UNION SELECT * FROM #) SELECT * FROM #",
+    ] {
+        let [real, imagined] = ["salaries", "salariez"].map(|name| reader.error(&sql.replace('#', name)));
+        assert_eq!((real.code, format!("{real:?}")), (Code::INSUFFICIENT_PRIVILEGE, format!("{imagined:?}")), "{sql}");
+    }
+    let own = "WITH RECURSIVE salaries (n) AS (SELECT 1 UNION SELECT n + 1 FROM salaries WHERE n < 3)";
+    assert_eq!(reader.row(&format!("{own} SELECT max(n) FROM salaries")), "3");
+    assert_eq!(reader.row("WITH salaries AS (SELECT 7 AS n) SELECT (SELECT n FROM salaries)"), "7");
+}
