@@ -19,8 +19,8 @@ CREATE TABLE word (tok_id BIGINT PRIMARY KEY, doc_id BIGINT, string TEXT, truth 
 INSERT INTO word
 SELECT id * 1000 + place, id, string, CASE WHEN truth IS NOT NULL THEN (ARRAY['author', 'title', 'venue'])[part] END
 FROM (SELECT *, 1 + count(*) FILTER (WHERE string = '|') OVER (PARTITION BY id ORDER BY place) AS part
-      FROM (SELECT id, truth, value AS place, split_part(text, ' ', value) AS string
-            FROM citation CROSS JOIN generate_series(1, 99)) places) parts
+      FROM (SELECT id, truth, place, split_part(text, ' ', place) AS string
+            FROM citation CROSS JOIN generate_series(1, 99) place) places) parts
 WHERE string NOT IN ('', '|');
 
 CREATE MODEL cites ON citation (paper), word (field) USING citations;

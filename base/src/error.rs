@@ -80,7 +80,9 @@ impl Code {
     pub const STRING_DATA_RIGHT_TRUNCATION: Code = Code("22001");
     pub const NUMERIC_VALUE_OUT_OF_RANGE: Code = Code("22003");
     pub const INVALID_DATETIME_FORMAT: Code = Code("22007");
+    pub const DATETIME_FIELD_OVERFLOW: Code = Code("22008");
     pub const DIVISION_BY_ZERO: Code = Code("22012");
+    pub const INVALID_REGULAR_EXPRESSION: Code = Code("2201B");
     pub const CHARACTER_NOT_IN_REPERTOIRE: Code = Code("22021");
     pub const INVALID_PARAMETER_VALUE: Code = Code("22023");
     pub const INVALID_TEXT_REPRESENTATION: Code = Code("22P02");
@@ -110,9 +112,11 @@ impl Code {
     pub const UNDEFINED_COLUMN: Code = Code("42703");
     pub const UNDEFINED_OBJECT: Code = Code("42704");
     pub const DUPLICATE_OBJECT: Code = Code("42710");
+    pub const DUPLICATE_ALIAS: Code = Code("42712");
     pub const GROUPING_ERROR: Code = Code("42803");
     pub const DATATYPE_MISMATCH: Code = Code("42804");
     pub const WRONG_OBJECT_TYPE: Code = Code("42809");
+    pub const CANNOT_COERCE: Code = Code("42846");
     pub const UNDEFINED_FUNCTION: Code = Code("42883");
     pub const GENERATED_ALWAYS: Code = Code("428C9");
     pub const RESERVED_NAME: Code = Code("42939");
@@ -123,6 +127,8 @@ impl Code {
     pub const INVALID_COLUMN_REFERENCE: Code = Code("42P10");
     pub const INVALID_TABLE_DEFINITION: Code = Code("42P16");
     pub const INVALID_OBJECT_DEFINITION: Code = Code("42P17");
+    pub const INVALID_RECURSION: Code = Code("42P19");
+    pub const WINDOWING_ERROR: Code = Code("42P20");
     pub const DISK_FULL: Code = Code("53100");
     pub const OUT_OF_MEMORY: Code = Code("53200");
     pub const TOO_MANY_CONNECTIONS: Code = Code("53300");

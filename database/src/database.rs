@@ -63,7 +63,7 @@ enum Durability {
 impl Database {
     /// Opens a data folder, or creates it.
     pub fn open(folder: &Path, options: Options) -> Result<Self> {
-        let (storage, catalog) = Storage::open(folder)?;
+        let (storage, catalog) = Storage::open(folder, marginalia_dialect::upgrade)?;
         Ok(Self::new(Durability::Stored(storage), catalog, options))
     }
 

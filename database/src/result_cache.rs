@@ -35,6 +35,7 @@ static IMMUTABLE_FUNCTIONS: LazyLock<HashSet<String>> = LazyLock::new(|| {
     immutable.for_each(|function| add(function.name(), function.aliases()));
     SessionStateDefaults::default_aggregate_functions().iter().for_each(|it| add(it.name(), it.aliases()));
     SessionStateDefaults::default_window_functions().iter().for_each(|it| add(it.name(), it.aliases()));
+    names.extend(marginalia_functions::immutable().map(String::from));
     names
 });
 

@@ -47,7 +47,8 @@ impl Select {
 /// The query with `now()` fixed, since one write may take several queries and should store one time.
 pub fn with_time(query: &Query, now: SystemTime) -> Result<Query> {
     let microseconds = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
-    let (mut query, time) = (query.clone(), parse_expression(&format!("to_timestamp_micros({microseconds})"))?);
+    let (mut query, time) =
+        (query.clone(), parse_expression(&format!("(to_timestamp(0) + interval '{microseconds} us')"))?);
     replace_anywhere(&mut query.body, |part| {
         tree::called(part).filter(|(name, _)| name == "now" || name == "current_timestamp").map(|_| time.clone())
     });

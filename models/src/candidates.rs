@@ -14,7 +14,8 @@ use marginalia_database::Rows;
 use marginalia_database::model::{Context, ModelKind, Step};
 use marginalia_dialect::CreateModel;
 use marginalia_linkage::{Field, Pair, Phrases, Records};
-use marginalia_schema::{Model, assign};
+use marginalia_schema::Model;
+use marginalia_values::assign;
 use rayon::prelude::*;
 
 use crate::clusters::Clusters;

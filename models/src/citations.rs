@@ -71,7 +71,7 @@ fn steps([citations, words]: &[Request; 2]) -> Result<Vec<Step>> {
     let titles = labels.iter().filter(|label| compares_fields && tokens::kind(label).eq_ignore_ascii_case("title"));
     let titles: Vec<String> = titles.map(|label| quote_literal(label)).collect();
     let pages = ("pages".to_owned(), "CAST(p.pages_level >= 4 AS SMALLINT)".to_owned());
-    steps.push(clusters.likeness(titles.is_empty().then_some(("text", "p.text_level / 7e0")), &[pages]));
+    steps.push(clusters.likeness(titles.is_empty().then_some(("text", "p.text_level / 7::float8")), &[pages]));
 
     let mut factors = features::factors(&tokens, &context, false);
     factors.push(("boundary".into(), boundary(&tokens, &context)));
@@ -90,7 +90,7 @@ pub fn texts(words: &Request) -> Result<Derivation> {
     let (Tokens { table, key, doc_id, string, .. }, phrases) = (&tokens, phrases_of(&tokens));
     let sql = format!(
         r##"SELECT doc AS "#key", CAST(NULL AS TEXT) AS "#source", text AS text_level,
-  regexp_match(text, '\b((?:19|20)\d\d)[a-z]?\b')[1] AS year_level,
+  regexp_match(text, '\y((?:19|20)\d\d)[a-z]?\y')[1] AS year_level,
   regexp_match(text, '(\d+\s*\p{{Pd}}+\s*\d+)')[1] AS pages_level, phrases AS "{PHRASES}"
 FROM (SELECT {doc_id} AS doc, string_agg(CAST({string} AS TEXT), ' ' ORDER BY {key}) AS text FROM {table} GROUP BY 1) texts
 JOIN (SELECT {doc_id} AS doc, string_agg(text, '|' ORDER BY number) AS phrases FROM ({phrases}) phrase GROUP BY 1) parts USING (doc)

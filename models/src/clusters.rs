@@ -4,7 +4,8 @@ use itertools::Itertools;
 use marginalia_base::{Code, Result};
 use marginalia_database::model::{Step, statement};
 use marginalia_dialect::{CreateModel, quote_identifier, quote_literal, quote_table};
-use marginalia_schema::{Catalog, Column, type_name};
+use marginalia_schema::{Catalog, Column};
+use marginalia_values::type_name;
 
 use crate::candidates;
 use crate::part::Part;

@@ -5,7 +5,8 @@ use itertools::Itertools;
 use marginalia_base::{Code, OptionList, Result};
 use marginalia_database::model::{Context, Step};
 use marginalia_dialect::{CreateModel, quote_identifier, quote_table};
-use marginalia_schema::{Column, Table, assign};
+use marginalia_schema::{Column, Table};
+use marginalia_values::assign;
 
 use crate::part::Part;
 

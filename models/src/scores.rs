@@ -11,7 +11,8 @@ use marginalia_base::{Code, Error, Result};
 use marginalia_database::Rows;
 use marginalia_database::model::{Context, ModelKind, Step};
 use marginalia_dialect::{CreateModel, quote_identifier, quote_table};
-use marginalia_schema::{Column, Derivation, Model, Table, show_value, type_name};
+use marginalia_schema::{Column, Derivation, Model, Table};
+use marginalia_values::{show_value, type_name};
 
 use crate::part::Part;
 use crate::request::{Request, certain, preset};

@@ -92,7 +92,7 @@ fn tag(model: &Model, rows: Rows, context: &Context, classifiers: &Classifiers) 
     let (labels, schema) = (texts(domain)?, rows.schema.clone());
     let tokens = concat_batches(&schema, &tokens::check(model, rows)?.collect::<Result<Vec<_>>>()?)?;
     let (words, places) = tokens.columns().split_last().expect("there is a column of words");
-    let words = marginalia_schema::assign(words, &arrow::datatypes::DataType::Utf8View)?;
+    let words = marginalia_values::assign(words, &arrow::datatypes::DataType::Utf8View)?;
     let words = words.as_string_view().iter().map(Option::unwrap_or_default).collect_vec();
     let sentence = model.derived.values().flat_map(|derivation| &derivation.partition);
     let sentences: Vec<Range<usize>> = partition(&sentence.map(|name| tokens[name].clone()).collect_vec())?.ranges();

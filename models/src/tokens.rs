@@ -6,7 +6,8 @@ use marginalia_base::{Code, Error, Result};
 use marginalia_database::Rows;
 use marginalia_database::model::Step;
 use marginalia_dialect::{quote_identifier, quote_literal, quote_table};
-use marginalia_schema::{Derivation, Model, show_value};
+use marginalia_schema::{Derivation, Model};
+use marginalia_values::show_value;
 
 use crate::request::{Request, certain, texts};
 

@@ -8,10 +8,10 @@ use arrow::datatypes::{DataType, Field};
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use marginalia_base::{Code, Error, Result};
+use marginalia_values::{assign, show_value};
 use serde::{Deserialize, Serialize};
 
 use crate::table::encode_rows;
-use crate::{assign, show_value};
 
 /// The most values that an uncertain column may have.
 pub const MAX_DOMAIN_VALUES: usize = 1 << 16;

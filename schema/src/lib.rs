@@ -6,7 +6,6 @@ mod dependencies;
 mod segment;
 mod storage;
 mod table;
-mod types;
 
 pub use catalog::{Catalog, Derivation, Factor, FactorKind, Model, View};
 pub use column::{Column, ColumnKind, Identity, MAX_DOMAIN_VALUES};
@@ -14,4 +13,3 @@ pub use dependencies::Dependencies;
 pub use segment::{SEGMENT_ROWS, Segment};
 pub use storage::{DATA_FILE, Storage};
 pub use table::{Conflict, Key, KeyKind, MAX_COLUMNS, Table};
-pub use types::{PLAIN_NUMERIC, UTC, assign, show_value, storable_type, type_name};

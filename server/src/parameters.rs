@@ -10,10 +10,8 @@ use bytes::{Buf, TryGetError};
 use marginalia_base::{Code, Error, Result};
 use marginalia_database::ScalarValue;
 use marginalia_pg_catalog::{PostgresType, wire_type};
-use marginalia_schema::{UTC, assign};
+use marginalia_values::{UTC, assign, numeric};
 use pgwire::api::Type;
-use pgwire::types::FromSqlText;
-use pgwire::types::format::FormatOptions;
 
 use crate::encode::binary::{EPOCH_DAYS, EPOCH_MICROSECONDS, NUMERIC_NEGATIVE};
 
@@ -59,7 +57,7 @@ fn scalar_type(name: &str) -> Option<DataType> {
         "int8" | "oid" => DataType::Int64,
         "float4" => DataType::Float32,
         "float8" => DataType::Float64,
-        "numeric" => DataType::Decimal128(38, 10),
+        "numeric" => numeric::WIDE,
         "date" => DataType::Date32,
         "time" => DataType::Time64(TimeUnit::Microsecond),
         "timestamp" => DataType::Timestamp(TimeUnit::Microsecond, None),
@@ -70,26 +68,7 @@ fn scalar_type(name: &str) -> Option<DataType> {
 }
 
 pub fn from_text(text: &str, data_type: &DataType) -> Result<ScalarValue> {
-    let data_type = &wire_type(data_type);
-    let value = match data_type {
-        DataType::List(item) => {
-            let texts = Vec::<Option<String>>::from_sql_text(&Type::TEXT, text.as_bytes(), &FormatOptions::default());
-            let item = Parameter::inferred(item.data_type().clone());
-            let texts = texts.map_err(invalid)?;
-            let values = texts.iter().map(|text| item.read(text.as_ref().map(String::as_bytes), false));
-            return list(values.collect::<Result<_>>()?, &item.data_type);
-        }
-        // Drivers add their own time zone to a date or time, and PostgreSQL ignores it where the type has none.
-        DataType::Date32 | DataType::Timestamp(_, None) => without_zone(text, "2000-01-01".len()).into(),
-        DataType::Time64(_) => without_zone(text, 0).into(),
-        _ => text.into(),
-    };
-    cast(value, data_type)
-}
-
-fn without_zone(text: &str, from: usize) -> &str {
-    let zone = text.get(from..).and_then(|rest| rest.find(['+', '-', 'Z']));
-    text[..zone.map_or(text.len(), |zone| from + zone)].trim()
+    cast(text.into(), &wire_type(data_type))
 }
 
 fn binary(oid: u32, mut bytes: &[u8]) -> Result<ScalarValue> {
@@ -175,17 +154,12 @@ pub fn list(values: Vec<ScalarValue>, item_type: &DataType) -> Result<ScalarValu
 }
 
 fn cast(value: ScalarValue, data_type: &DataType) -> Result<ScalarValue> {
-    let data_type = match (&value, data_type) {
-        // A numeric keeps the digits that it was sent with.
-        (ScalarValue::Utf8(Some(text)), DataType::Decimal128(..)) if !text.contains(['e', 'E']) => {
-            let (whole, fraction) = text.trim().split_once('.').unwrap_or((text, ""));
-            let whole = whole.trim_start_matches(['-', '+', '0']).len();
-            let scale = fraction.len().min(38usize.saturating_sub(whole));
-            &DataType::Decimal128((whole + scale).clamp(1, 38) as u8, scale as i8)
-        }
-        _ => data_type,
-    };
-    ScalarValue::try_from_array(&assign(&value.to_array().map_err(invalid)?, data_type)?, 0).map_err(invalid)
+    // A numeric keeps the digits that it was sent with.
+    let number =
+        value.try_as_str().flatten().filter(|_| data_type.is_decimal()).and_then(|text| numeric::parse(text.trim()));
+    let own = number.and_then(|number| numeric::type_of(&number));
+    let converted = assign(&value.to_array().map_err(invalid)?, own.as_ref().unwrap_or(data_type))?;
+    ScalarValue::try_from_array(&converted, 0).map_err(invalid)
 }
 
 fn utf8(bytes: &[u8]) -> Result<&str> {

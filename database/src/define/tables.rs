@@ -6,7 +6,8 @@ use marginalia_dialect::ast::{self, Expr};
 use marginalia_dialect::tree::column_path;
 use marginalia_dialect::walk::contains;
 use marginalia_dialect::{ColumnDefinition, Domain, KeyDefinition, Query, TableContents, Value, parse_value};
-use marginalia_schema::{Catalog, Column, KeyKind, Table, storable_type, type_name};
+use marginalia_schema::{Catalog, Column, KeyKind, Table};
+use marginalia_values::{storable_type, type_name};
 
 use super::check_name_is_free;
 use crate::execution::Execution;

@@ -8,7 +8,8 @@ use datafusion::arrow::datatypes::DataType;
 use itertools::Itertools;
 use marginalia_base::{Code, Result};
 use marginalia_dialect::{Query, Value, ast, parse_value};
-use marginalia_schema::{Column, type_name};
+use marginalia_schema::Column;
+use marginalia_values::type_name;
 
 use crate::execution::Execution;
 use crate::select::Select;

@@ -67,9 +67,9 @@ fn sql(table: &Arc<Table>, column: Option<&str>, least: f64) -> Result<String> {
            SELECT h.doc_id, h.sent_id, h.first_tok AS head_tok, h.last_tok AS head_last_tok, t.first_tok AS tail_tok,
                   t.last_tok AS tail_last_tok, h.id AS head, t.id AS tail, h.first_place AS head_start,
                   h.last_place AS head_end, t.first_place AS tail_start, t.last_place AS tail_end,
-                  unnest(generate_series(greatest(h.opening, h.first_place - {MAX_PART_TOKENS}),
-                                         least(h.ending, t.last_place + {MAX_PART_TOKENS}))) AS place
-           FROM (SELECT *, unnest(generate_series(last_place + 1, least(ending, last_place + 1 + {MAX_PART_TOKENS}))) AS next
+                  generate_series(greatest(h.opening, h.first_place - {MAX_PART_TOKENS}),
+                                  least(h.ending, t.last_place + {MAX_PART_TOKENS})) AS place
+           FROM (SELECT *, generate_series(last_place + 1, least(ending, last_place + 1 + {MAX_PART_TOKENS})) AS next
                  FROM "#name") h
            JOIN "#name" t ON t.first_place = h.next
          )

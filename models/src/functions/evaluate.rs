@@ -44,9 +44,10 @@ fn sql(table: &Arc<Table>, column: usize, truth: &str, condition: &str) -> Resul
         let [actual, predicted, correct] = [&truth_name, &cluster, &format!("{truth_name}, {cluster}")]
             .map(|group| format!("sum(count(*)) OVER (PARTITION BY {group}) - 1"));
         let sql = format!(
-            "SELECT 'all' AS kind, correct * 1e0 / nullif(predicted, 0) AS precision, correct * 1e0 / nullif(actual, 0) AS recall,
-                    2e0 * correct / nullif(actual + predicted, 0) AS f1, CAST(NULL AS DOUBLE PRECISION) AS calibration_error, *
-             FROM (SELECT sum(n * actual) / 2 AS actual, sum(n * predicted) / 2 AS predicted, sum(n * correct) / 2 AS correct
+            "SELECT 'all' AS kind, correct::float8 / nullif(predicted, 0) AS precision, correct::float8 / nullif(actual, 0) AS recall,
+                    2 * correct::float8 / nullif(actual + predicted, 0) AS f1, CAST(NULL AS DOUBLE PRECISION) AS calibration_error, *
+             FROM (SELECT sum(n * actual)::bigint / 2 AS actual, sum(n * predicted)::bigint / 2 AS predicted,
+                          sum(n * correct)::bigint / 2 AS correct
                    FROM (SELECT count(*) AS n, {actual} AS actual, {predicted} AS predicted, {correct} AS correct
                          FROM {rows} t GROUP BY {truth_name}, {cluster}) mates) pairs"
         );
@@ -76,7 +77,7 @@ fn sql(table: &Arc<Table>, column: usize, truth: &str, condition: &str) -> Resul
            FROM (SELECT *, 1 AS actual, 0 AS predicted FROM ({actual}) a UNION ALL SELECT *, 0, 1 FROM ({predicted}) p) i
            GROUP BY kind, {item}
          ), \"#fact\" AS (
-           SELECT kind, -1 AS bin, actual, predicted, actual * predicted AS correct, 0 AS cells, 0e0 AS gap FROM \"#item\"
+           SELECT kind, -1 AS bin, actual, predicted, actual * predicted AS correct, 0 AS cells, 0::float8 AS gap FROM \"#item\"
            UNION ALL
            SELECT {kind}, CAST(floor(least(m.probability, 0.999) * {CALIBRATION_BINS}) AS BIGINT), 0, 0, 0, 1,
                   m.probability - CASE WHEN {best} = CAST(t.{truth_name} AS TEXT) THEN 1 ELSE 0 END
@@ -86,7 +87,8 @@ fn sql(table: &Arc<Table>, column: usize, truth: &str, condition: &str) -> Resul
                   sum(predicted) AS predicted, sum(correct) AS correct, sum(cells) AS cells, abs(sum(gap)) AS gap
            FROM \"#fact\" CROSS JOIN (VALUES (false), (true)) scope (overall) GROUP BY 1, 2, bin
          ), \"#total\" AS (
-           SELECT overall, name, sum(actual) AS actual, sum(predicted) AS predicted, sum(correct) AS correct,
+           SELECT overall, name, sum(actual)::bigint AS actual, sum(predicted)::bigint AS predicted,
+                  sum(correct)::bigint AS correct,
                   CAST(sum(correct) AS DOUBLE PRECISION) AS hits, sum(gap) / nullif(sum(cells), 0) AS calibration_error
            FROM \"#binned\" GROUP BY overall, name
          )

@@ -10,7 +10,8 @@ use marginalia_database::model::{Context, Trained};
 use marginalia_dialect::{quote_identifier, quote_table};
 use marginalia_neural::Classifiers;
 use marginalia_neural::relations::{self, Corpus};
-use marginalia_schema::{Catalog, show_value};
+use marginalia_schema::Catalog;
+use marginalia_values::show_value;
 
 use super::options::Settings;
 use super::pairs::Pairs;

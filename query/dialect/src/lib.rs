@@ -15,10 +15,12 @@ mod precedence;
 mod script;
 mod session;
 mod source;
+mod spellings;
 mod statement;
 mod tables;
 pub mod tree;
 mod types;
+mod upgrade;
 pub mod walk;
 mod writes;
 
@@ -29,6 +31,8 @@ use self::parser::Parser;
 pub use self::parser::normalize;
 use self::source::Source;
 pub use self::statement::*;
+pub use self::types::{TYPES, arrow_type};
+pub use self::upgrade::upgrade;
 
 /// The most SQL text that one request may hold.
 pub const MAX_SQL_BYTES: usize = 32 << 20;

@@ -10,6 +10,7 @@ use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use crate::given::Given;
 use crate::source::{START, Source};
+use crate::spellings::respell;
 use crate::{Definition, ObjectKind, Query, Statement, ast, catalog_name, nesting, precedence};
 
 /// Statements of PostgreSQL that deserve a better answer than "syntax error".
@@ -59,7 +60,7 @@ impl<'a> Parser<'a> {
         nesting::check_tokens(&tokens)?;
         let end = tokens.last().map_or(START, |token| token.span.end);
         let inner = parser::Parser::new(&PostgreSqlDialect {}).with_recursion_limit(nesting::MAX_NESTING);
-        Ok(Parser { source, inner: inner.with_tokens_with_locations(tokens), given: None, end })
+        Ok(Parser { source, inner: inner.with_tokens_with_locations(respell(tokens)), given: None, end })
     }
 
     pub fn statement(&mut self) -> Result<Statement> {

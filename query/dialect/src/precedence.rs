@@ -1,4 +1,5 @@
-//! sqlparser reads `a IS DISTINCT FROM b AND c` as `a IS DISTINCT FROM (b AND c)`. This puts it right.
+//! sqlparser reads `a IS DISTINCT FROM b AND c` as `a IS DISTINCT FROM (b AND c)`. It also reads
+//! `-2 ^ 2` as `-(2 ^ 2)`. This puts them right.
 //!
 //! Brackets are nodes of their own, so an operator directly above a looser one can only come from that fault.
 
@@ -10,6 +11,7 @@ use crate::ast::{BinaryOperator, Expr, UnaryOperator, Value, VisitMut, visit_exp
 pub fn mend(tree: &mut impl VisitMut) {
     let ControlFlow::Continue(()) = visit_expressions_mut(tree, |expression| {
         rotate(expression);
+        bind_minus(expression);
         ControlFlow::<Infallible>::Continue(())
     });
 }
@@ -29,5 +31,15 @@ fn rotate(tight: &mut Expr) {
         **operand = take(left);
         rotate(tight);
         *tight = Expr::BinaryOp { left: Box::new(take(tight)), op, right };
+    }
+}
+
+fn bind_minus(expression: &mut Expr) {
+    if let Expr::UnaryOp { op: UnaryOperator::Minus, expr } = expression
+        && let Expr::BinaryOp { left, op: BinaryOperator::PGExp, right } = &**expr
+    {
+        let mut base = Expr::UnaryOp { op: UnaryOperator::Minus, expr: left.clone() };
+        bind_minus(&mut base);
+        *expression = Expr::BinaryOp { left: Box::new(base), op: BinaryOperator::PGExp, right: right.clone() };
     }
 }

@@ -6,7 +6,7 @@ use marginalia_base::Error;
 
 use crate::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, OrderBy,
-    OrderByKind, Query, Select, SetExpr, Spanned, TableFactor, Value, ValueWithSpan, With,
+    OrderByKind, Query, Select, SelectItem, SetExpr, Spanned, TableFactor, Value, ValueWithSpan, With,
 };
 use crate::walk::replace_anywhere;
 use crate::{normalize, parse_expression, parse_query};
@@ -136,10 +136,21 @@ pub fn at(error: Error, expression: &Expr) -> Error {
 pub fn default_name(expression: &Expr) -> String {
     match expression {
         Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => default_name(inner),
+        Expr::Subquery(query) => match query.body.as_select().and_then(|select| select.projection.first()) {
+            Some(SelectItem::UnnamedExpr(only)) => default_name(only),
+            Some(SelectItem::ExprWithAlias { alias, .. }) => normalize(alias),
+            _ => UNNAMED.into(),
+        },
         Expr::Case { .. } => "case".into(),
         Expr::Exists { .. } => "exists".into(),
         Expr::Substring { shorthand, .. } => if *shorthand { "substr" } else { "substring" }.into(),
         Expr::Extract { .. } => "extract".into(),
+        Expr::Ceil { .. } => "ceil".into(),
+        Expr::Floor { .. } => "floor".into(),
+        Expr::Position { .. } => "position".into(),
+        Expr::Array(_) => "array".into(),
+        Expr::Interval(_) => "interval".into(),
+        Expr::AtTimeZone { .. } => "timezone".into(),
         _ => {
             let column = column_path(expression).and_then(<[_]>::last).map(normalize);
             column.or(called(expression).map(|(name, _)| name)).unwrap_or(UNNAMED.into())

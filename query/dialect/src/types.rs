@@ -2,10 +2,17 @@
 
 use arrow_schema::{DataType, IntervalUnit, TimeUnit};
 use marginalia_base::Result;
-use marginalia_schema::{Column, Identity, PLAIN_NUMERIC, UTC};
+use marginalia_schema::{Column, Identity};
+use marginalia_values::UTC;
+use marginalia_values::numeric::PLAIN;
+use sqlparser::dialect::PostgreSqlDialect;
 
 use crate::ast::{self, CharacterLength, ExactNumberInfo, TimezoneInfo};
 use crate::parser::Parser;
+use crate::tree::last_name;
+
+pub const TYPES: &str = "The types are smallint, integer, bigint, real, double precision, numeric(p, s) up to 38 digits, \
+                         text, varchar(n), boolean, date, time, timestamp, timestamptz, interval and bytea.";
 
 const SERIALS: [(&str, DataType); 6] = [
     ("smallserial", DataType::Int16),
@@ -30,17 +37,14 @@ impl Parser<'_> {
         let declared = self.delegate(|parser| parser.parse_data_type())?;
         let Some((data_type, max_characters)) = arrow_type(&declared) else {
             self.seek(start);
-            return Err(self.unsupported(&format!("type {declared}")).with_hint(
-                "The types are smallint, integer, bigint, real, double precision, numeric(p, s) up to 38 digits, \
-                 text, varchar(n), boolean, date, time, timestamp, timestamptz, interval and bytea.",
-            ));
+            return Err(self.unsupported(&format!("type {declared}")).with_hint(TYPES));
         };
         Ok(Column { max_characters, ..Column::new(name, data_type) })
     }
 }
 
 /// The type, and the most characters that it allows.
-fn arrow_type(declared: &ast::DataType) -> Option<(DataType, Option<u32>)> {
+pub fn arrow_type(declared: &ast::DataType) -> Option<(DataType, Option<u32>)> {
     use ast::DataType as Sql;
     let data_type = match declared {
         Sql::SmallInt(None) | Sql::Int2(None) => DataType::Int16,
@@ -50,7 +54,7 @@ fn arrow_type(declared: &ast::DataType) -> Option<(DataType, Option<u32>)> {
         Sql::DoublePrecision | Sql::Float8 | Sql::Double(ExactNumberInfo::None) => DataType::Float64,
         Sql::Float(ExactNumberInfo::None | ExactNumberInfo::Precision(25..=53)) => DataType::Float64,
         Sql::Numeric(digits) | Sql::Decimal(digits) | Sql::Dec(digits) => match *digits {
-            ExactNumberInfo::None => PLAIN_NUMERIC,
+            ExactNumberInfo::None => PLAIN,
             ExactNumberInfo::Precision(precision @ 1..=38) => DataType::Decimal128(precision as u8, 0),
             ExactNumberInfo::PrecisionAndScale(precision @ 1..=38, scale)
                 if (0..=precision as i64).contains(&scale) =>
@@ -79,6 +83,12 @@ fn arrow_type(declared: &ast::DataType) -> Option<(DataType, Option<u32>)> {
         }
         Sql::Interval { fields: None, precision: None } => DataType::Interval(IntervalUnit::MonthDayNano),
         Sql::Bytea => DataType::Binary,
+        // As in `pg_catalog.int4`.
+        Sql::Custom(name, modifiers) if name.0.len() == 2 && modifiers.is_empty() => {
+            let mut parser =
+                sqlparser::parser::Parser::new(&PostgreSqlDialect {}).try_with_sql(&last_name(name)).ok()?;
+            return arrow_type(&parser.parse_data_type().ok()?);
+        }
         _ => return None,
     };
     Some((data_type, None))

@@ -11,7 +11,8 @@ use marginalia_base::{Code, Result};
 use marginalia_dialect::{parse_query, quote_identifier, quote_table};
 use marginalia_planner::{Parameters, Planner};
 use marginalia_sampler::DisjointSets;
-use marginalia_schema::{Catalog, Table, show_value};
+use marginalia_schema::{Catalog, Table};
+use marginalia_values::show_value;
 use rayon::slice::ParallelSliceMut;
 
 use crate::grounder::Grounder;

@@ -3,11 +3,13 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Column;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{BinaryExpr, Cast, Expr, LogicalPlan, LogicalPlanBuilder, Volatility, cast, lit};
+use datafusion::logical_expr::{BinaryExpr, Cast, Expr, LogicalPlan, LogicalPlanBuilder, Operator, Volatility, lit};
 use marginalia_base::{Code, Error, Result};
 use marginalia_dialect::{ast, parse_expression, parse_query, quote_identifier, quote_table};
-use marginalia_planner::tables::{Computed, scans};
-use marginalia_planner::{FreshNames, Planner, from_datafusion, is_cluster, project, same};
+use marginalia_functions::comparison::compare;
+use marginalia_functions::{Typed, call, computes};
+use marginalia_planner::tables::{Computation, Computed, scans};
+use marginalia_planner::{FreshNames, Planner, from_datafusion, is_cluster, project};
 use marginalia_schema::{Catalog, Factor, FactorKind, Table};
 
 /// The factor's own query, checked. That of a learned factor gives features, that of an `ALONG` pairs of rows, and
@@ -50,20 +52,26 @@ pub fn weights_plan(planner: &Planner, name: &str, factor: &Factor) -> Result<Lo
     let FactorKind::Learned { times } = &factor.kind else { return as_weight(query) };
     let weights =
         planner.factor(*parse_query(&format!("SELECT * FROM {}", quote_table(&Catalog::weights_table(name))))?.body)?;
-    let is_scale = |column: &Column| Some(FreshNames::stem(&column.name)) == times.as_deref();
-    let joined = || {
-        let [query, weights] =
-            [(query, "features"), (weights, "weights")].map(|(plan, name)| LogicalPlanBuilder::from(plan).alias(name));
-        let (query, weights) = (query?, weights?.build()?);
-        let (scales, features): (Vec<Column>, Vec<Column>) = query.schema().columns().into_iter().partition(is_scale);
-        let mut keys = weights.schema().columns();
-        let weight = scales
-            .into_iter()
-            .fold(Expr::from(keys.remove(features.len())), |weight, scale| weight * Expr::from(scale));
-        let matches = features.into_iter().zip(keys).map(|(feature, key)| same(feature.into(), key.into()));
-        project(query.cross_join(weights)?.filter(matches.fold(lit(true), Expr::and))?.build()?, [weight])
-    };
+    let is_scale =
+        |value: &Typed| value.expr.try_as_col().map(|column| FreshNames::stem(&column.name)) == times.as_deref();
+    let aliased = |plan, name| LogicalPlanBuilder::from(plan).alias(name).and_then(LogicalPlanBuilder::build);
+    let query = aliased(query, "features").map_err(from_datafusion)?;
+    let weights = aliased(weights, "weights").map_err(from_datafusion)?;
+    let (scales, features): (Vec<Typed>, Vec<Typed>) = columns(&query).into_iter().partition(is_scale);
+    let mut keys = columns(&weights);
+    let weight = keys.remove(features.len());
+    let weight = scales.into_iter().try_fold(weight, |weight, scale| call("*", vec![weight, scale]))?;
+    let mut matches = lit(true);
+    for (feature, key) in features.into_iter().zip(keys) {
+        matches = matches.and(compare(feature, Operator::IsNotDistinctFrom, key)?.expr);
+    }
+    let joined =
+        || project(LogicalPlanBuilder::from(query).cross_join(weights)?.filter(matches)?.build()?, [weight.expr]);
     as_weight(joined().map_err(from_datafusion)?)
+}
+
+fn columns(plan: &LogicalPlan) -> Vec<Typed> {
+    plan.schema().iter().map(|column| Typed::new(column, column.1.data_type().clone())).collect()
 }
 
 /// The plan that forbids the worlds in which a `GIVEN` is not true.
@@ -72,7 +80,7 @@ pub fn given_plan(planner: &Planner, condition: &ast::Expr) -> Result<LogicalPla
 }
 
 fn as_weight(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let weight = cast(plan.schema().qualified_field(0).into(), DataType::Float64).alias("weight");
+    let weight = columns(&plan).remove(0).cast(&DataType::Float64)?.expr.alias("weight");
     project(plan, [weight]).map_err(from_datafusion)
 }
 
@@ -107,7 +115,12 @@ fn forbidding(condition: ast::Expr, broken: fn(Box<ast::Expr>) -> ast::Expr) -> 
 /// A factor must give the same weights whenever it is grounded, and cannot depend on the worlds that it defines.
 fn checked(planner: &Planner, query: ast::Query) -> Result<LogicalPlan> {
     let plan = planner.factor(query)?;
-    if !scans::<Computed>(&plan).is_empty() {
+    let computed = scans::<Computed>(&plan);
+    if computed.iter().any(|(_, table)| matches!(table.computation, Computation::Once(_))) {
+        return Err(Code::INVALID_OBJECT_DEFINITION
+            .error("a factor cannot call a function such as random(), whose value changes"));
+    }
+    if !computed.is_empty() {
         let error =
             Code::INVALID_OBJECT_DEFINITION.error("a factor or a condition on worlds cannot read probabilities");
         return Err(error.with_hint("Copy the answer to a table with CREATE TABLE AS, and read that."));
@@ -151,14 +164,12 @@ fn refuse_cluster_names(plan: &LogicalPlan) -> Result<()> {
     let mut named = plan.schema().columns().into_iter().find(|column| is_cluster(plan, column));
     let mut visit = |node: &LogicalPlan, part: &Expr| {
         let operands: Vec<&Expr> = match part {
-            Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
-                let is_literal = |side: &Expr| side.as_literal().is_some();
-                let computes = op.is_numerical_operators() || is_literal(left) || is_literal(right);
-                if computes { vec![left, right] } else { Vec::new() }
+            Expr::BinaryExpr(BinaryExpr { left, right, .. }) if left.as_literal().or(right.as_literal()).is_some() => {
+                vec![left, right]
             }
-            Expr::Cast(Cast { expr, .. }) | Expr::Negative(expr) => vec![expr],
+            Expr::Cast(Cast { expr, .. }) => vec![expr],
             Expr::InList(list) if list.list.iter().any(|it| it.as_literal().is_some()) => vec![&list.expr],
-            _ => Vec::new(),
+            _ => computes(part).unwrap_or_default().iter().collect(),
         };
         let is_name = |column: &&Column| node.inputs().iter().any(|input| is_cluster(input, column));
         named = named.take().or(operands.into_iter().filter_map(Expr::try_as_col).find(is_name).cloned());

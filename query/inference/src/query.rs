@@ -4,11 +4,12 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use marginalia_base::{Code, Result};
 use marginalia_planner::tables::{Computation, Computed, Summation, fill_computed};
-use marginalia_planner::{Lowered, Parameters, Planner, lower};
+use marginalia_planner::{Lowered, Parameters, Planner, collect_within, lower};
 
 use crate::context::{QueryContext, ViewAnswer};
 use crate::incremental::Memory;
@@ -71,13 +72,29 @@ impl<'a> RunningQuery<'a> {
                 precision.into_iter().for_each(|precision| context.note(precision));
                 Ok(vec![conform(answer.rows.columns(), answer.rows.num_rows(), schema)?])
             }
+            Computation::Once(plan) => self.once(computed, plan).map(|rows| vec![rows]),
             Computation::Call(recipe) => functions::compute(&**recipe, context, filters, schema),
         }
     }
 
+    fn known(&self, computed: &Arc<Computed>) -> Option<RecordBatch> {
+        self.answers.borrow().iter().find(|(known, _)| Arc::ptr_eq(known, computed)).map(|(_, rows)| rows.clone())
+    }
+
+    fn once(&self, computed: &Arc<Computed>, plan: &LogicalPlan) -> Result<RecordBatch> {
+        if let Some(rows) = self.known(computed) {
+            return Ok(rows);
+        }
+        let executor = self.context.executor;
+        let batches = executor.run(&self.fill(executor.optimize(plan.clone())?)?, self.context.control())?;
+        let rows = concat_batches(&computed.schema, &collect_within(batches, executor.memory_bytes())?)?;
+        self.answers.borrow_mut().push((computed.clone(), rows.clone()));
+        Ok(rows)
+    }
+
     fn answer(&self, computed: &Arc<Computed>, summation: &Summation) -> Result<RecordBatch> {
-        if let Some((_, rows)) = self.answers.borrow().iter().find(|(known, _)| Arc::ptr_eq(known, computed)) {
-            return Ok(rows.clone());
+        if let Some(rows) = self.known(computed) {
+            return Ok(rows);
         }
         let context = &self.context;
         let plan = self.fill(

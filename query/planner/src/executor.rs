@@ -16,6 +16,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
+use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
@@ -24,10 +25,11 @@ use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
 use marginalia_algebra::Expression;
 use marginalia_base::{Control, Error, Result, STACK_BYTES};
-use marginalia_schema::UTC;
+use marginalia_values::UTC;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::rewrite::{arithmetic, null_safe_joins, repeated_matches};
+use crate::rewrite::simplify::Simplify;
+use crate::rewrite::{conditions, null_safe_joins, repeated_matches};
 use crate::{TableFunction, checkpoint, from_datafusion, size, tables};
 
 /// Below this many input rows, splitting a plan among threads costs more than it saves.
@@ -57,8 +59,6 @@ impl Executor {
         let mut config = SessionConfig::new();
         let options = config.options_mut();
         options.execution.time_zone = Some(UTC.into());
-        options.sql_parser.collect_spans = true;
-        options.sql_parser.enable_subquery_sort_elimination = false;
         options.optimizer.enable_dynamic_filter_pushdown = false;
         options.optimizer.enable_join_dynamic_filter_pushdown = false;
         options.optimizer.enable_topk_dynamic_filter_pushdown = false;
@@ -73,9 +73,7 @@ impl Executor {
             .expect("it opens no file");
         let state = |config| {
             let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(environment.clone());
-            let mut builder = builder.with_default_features().with_physical_optimizer_rules(Vec::new());
-            builder.expr_planners().get_or_insert_default().insert(0, Arc::new(arithmetic::ExactLiterals));
-            builder.build()
+builder.with_default_features().with_optimizer_rules(rules()).with_physical_optimizer_rules(Vec::new()).build()
         };
         let (serial, parallel) = (state(config.clone().with_target_partitions(1)), state(config));
         let table_functions = [&[tables::spans::SPANS], table_functions].concat();
@@ -102,8 +100,7 @@ impl Executor {
         let check = || control.check().unwrap_or_else(|stopped| resume_unwind(Box::new(stopped)));
         let options = self.serial.config_options();
         let optimized = || {
-            let plan =
-                arithmetic::check_overflow(self.serial.analyzer().execute_and_check(plan, options, |_, _| check())?)?;
+let plan = self.serial.analyzer().execute_and_check(plan, options, |_, _| check())?;
             // Each plan has its own `now()`, and numbers its aliases from one.
             let mut context = self.serial.clone();
             context.mark_start_execution();
@@ -133,7 +130,7 @@ impl Executor {
             if rows >= PARALLEL_ROWS && plan.exists(heavy).unwrap_or(false) { &self.parallel } else { &self.serial };
         // These mend DataFusion's own operators, so plans that are lowered to ours never see them.
         let mend = |plan| {
-            let plan = repeated_matches::drop(plan)?.transform_data(arithmetic::check_sums)?;
+            let plan = repeated_matches::drop(plan)?.transform_data(conditions::guard)?;
             plan.transform_data(|plan| checkpoint::in_join_condition(plan, control))
         };
         let plan = plan.clone().transform_up(mend).map_err(from_datafusion)?.data;
@@ -151,6 +148,29 @@ impl Executor {
         let stream = execute_stream(plan, self.task.clone()).map_err(from_datafusion)?;
         Ok(Batches { stream, control: control.clone() })
     }
+}
+
+/// Those of DataFusion's that a plan without subqueries has use for, with our own simplification of expressions.
+fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
+    use datafusion::optimizer::*;
+    vec![
+        Arc::new(optimize_unions::OptimizeUnions::new()),
+        Arc::new(Simplify),
+        Arc::new(replace_distinct_aggregate::ReplaceDistinctWithAggregate::new()),
+        Arc::new(eliminate_join::EliminateJoin::new()),
+        Arc::new(extract_equijoin_predicate::ExtractEquijoinPredicate::new()),
+        Arc::new(eliminate_duplicated_expr::EliminateDuplicatedExpr::new()),
+        Arc::new(eliminate_filter::EliminateFilter::new()),
+        Arc::new(eliminate_cross_join::EliminateCrossJoin::new()),
+        Arc::new(eliminate_limit::EliminateLimit::new()),
+        Arc::new(propagate_empty_relation::PropagateEmptyRelation::new()),
+        Arc::new(eliminate_outer_join::EliminateOuterJoin::new()),
+        Arc::new(push_down_limit::PushDownLimit::new()),
+        Arc::new(push_down_filter::PushDownFilter::new()),
+        Arc::new(single_distinct_to_groupby::SingleDistinctToGroupBy::new()),
+        Arc::new(common_subexpr_eliminate::CommonSubexprEliminate::new()),
+        Arc::new(optimize_projections::OptimizeProjections::new()),
+    ]
 }
 
 /// A running plan. Dropping it stops the plan.

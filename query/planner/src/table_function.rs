@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::ScalarValue;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::LogicalPlan;
 use marginalia_base::{Code, Error, Result};
 use marginalia_schema::Model;
 
+use crate::Planner;
 use crate::tables::{Computation, Computed, Stored};
-use crate::{Planner, from_datafusion};
 
 #[derive(Clone, Copy)]
 pub struct TableFunction {
@@ -82,7 +81,6 @@ impl Call<'_> {
     pub fn computed(&self, fields: Vec<Field>, recipe: impl Any + Send + Sync) -> Result<Relation> {
         let computed =
             Computed { schema: Arc::new(Schema::new(fields)), computation: Computation::Call(Box::new(recipe)) };
-        let scan = LogicalPlanBuilder::scan(self.function.name, provider_as_source(Arc::new(computed)), None);
-        scan.and_then(LogicalPlanBuilder::build).map(Relation).map_err(from_datafusion)
+        computed.scan(self.function.name).map(Relation)
     }
 }

@@ -7,7 +7,8 @@ use arrow::datatypes::{DataType, Field};
 use bytes::Bytes;
 use itertools::Itertools;
 use marginalia_base::{Code, Control, Error, Progress, Result};
-use marginalia_schema::{Column, SEGMENT_ROWS, storable_type};
+use marginalia_schema::{Column, SEGMENT_ROWS};
+use marginalia_values::storable_type;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 

@@ -32,8 +32,9 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// Opens the folder, or creates it, and reads the last commit.
-    pub fn open(folder: &Path) -> Result<(Storage, Catalog)> {
+    /// Opens the folder, or creates it, and reads the last commit. The SQL in a folder of an older format is first
+    /// rewritten by `upgrade`, in one commit with the new version.
+    pub fn open(folder: &Path, upgrade: fn(&str) -> String) -> Result<(Storage, Catalog)> {
         let path = folder.join(DATA_FILE);
         let open = || -> Result<_, Fault> {
             let lock = Lock::take(folder)?;
@@ -45,7 +46,12 @@ impl Storage {
             let stamp = records::stamp(&file)?;
             lock.check(Some(stamp))?;
             let catalog = records::read(&file)?;
-            Ok((Storage { path: path.clone(), file: Some(file), stamp, lock }, catalog))
+            let upgraded = records::has_older_sql(&file)?.then(|| catalog.with_sql(upgrade));
+            let mut storage = Storage { path: path.clone(), file: Some(file), stamp, lock };
+            if let Some(upgraded) = &upgraded {
+                storage.try_commit(&catalog, upgraded, &Control::default())?;
+            }
+            Ok((storage, upgraded.unwrap_or(catalog)))
         };
         open().map_err(|fault| fault.explain(&path))
     }

@@ -15,8 +15,9 @@ use serde::de::DeserializeOwned;
 use super::{Fault, ipc};
 use crate::{Catalog, ColumnKind, Table};
 
-/// Raised with any change that an older program would misread. Version 2 added cluster columns.
-const FORMAT_VERSION: u64 = 2;
+/// Raised with any change that an older program would misread. Version 2 added cluster columns, and in
+/// version 3 the SQL of definitions means what it does in PostgreSQL.
+const FORMAT_VERSION: u64 = 3;
 /// Segments are coded in parallel, this many at a time.
 const SEGMENTS_AT_ONCE: usize = 64;
 /// A small commit stays on its own thread, and so never waits for a busy pool.
@@ -61,6 +62,10 @@ pub fn stamp(file: &redb::Database) -> Result<Stamp, Fault> {
             .error(format!("the data folder has format version {other}, and this program reads up to {FORMAT_VERSION}"))
             .into()),
     }
+}
+
+pub fn has_older_sql(file: &redb::Database) -> Result<bool, Fault> {
+    Ok(file.begin_read()?.open_table(HEADER)?.get("format")?.is_some_and(|version| version.value() < 3))
 }
 
 pub fn read(file: &redb::Database) -> Result<Catalog, Fault> {

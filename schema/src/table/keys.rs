@@ -11,12 +11,12 @@ use foldhash::HashSet;
 use foldhash::quality::RandomState;
 use itertools::Itertools;
 use marginalia_base::{Code, Control, Error, Result};
+use marginalia_values::show_value;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Table;
 use super::index::{Index, Keys};
-use crate::show_value;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Key {

@@ -11,7 +11,8 @@ use itertools::Itertools;
 use marginalia_base::Result;
 use marginalia_database::{Asker, Role, Snapshot};
 use marginalia_dialect::{parse_query, quote_identifier};
-use marginalia_schema::{Column, Key, KeyKind, Table, View, show_value};
+use marginalia_schema::{Column, Key, KeyKind, Table, View};
+use marginalia_values::show_value;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::PostgresType;

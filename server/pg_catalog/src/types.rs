@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field};
-use marginalia_schema::{storable_type, type_name};
+use marginalia_values::{storable_type, type_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PostgresType {

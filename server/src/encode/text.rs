@@ -1,15 +1,16 @@
 //! Values as text: the plain form that CSV and JSON share, and PostgreSQL's where it differs.
 
+use std::cell::RefCell;
 use std::io::Write;
 
 use arrow::array::{Array, ArrowPrimitiveType, AsArray};
-use arrow::datatypes::{
-    DataType, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
-};
+use arrow::datatypes::{DataType, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use marginalia_base::Result;
+use marginalia_values::numeric::is_unscaled;
+use marginalia_values::printer;
 
-use super::{Column, Writer, enclose, items, quote_from};
+use super::Writer;
 
 /// `true`, `1.0`, `2024-05-01T12:00:00Z`. Numbers read back exactly.
 pub fn plain(array: &dyn Array) -> Result<Writer<'_>> {
@@ -23,31 +24,8 @@ pub fn plain(array: &dyn Array) -> Result<Writer<'_>> {
             let array = array.as_string_view();
             Box::new(|row, out| out.extend_from_slice(array.value(row).as_bytes()))
         }
-        DataType::Binary => {
-            let hexadecimal = formatted(array, FormatOptions::new())?;
-            Box::new(move |row, out| {
-                out.extend_from_slice(b"\\x");
-                hexadecimal(row, out);
-            })
-        }
-        DataType::Interval(_) => {
-            let array = array.as_primitive::<IntervalMonthDayNanoType>();
-            Box::new(|row, out| interval(array.value(row), out))
-        }
-        DataType::List(_) => {
-            let list = array.as_list::<i32>();
-            let values = Column::new(list.values(), postgres)?;
-            let nested = matches!(list.value_type(), DataType::List(_));
-            Box::new(move |row, out| {
-                enclose(b"{}", items(list.value_offsets(), row), out, |item, out| {
-                    let start = out.len();
-                    values.write_or(b"NULL", item, out);
-                    if !nested && !values.is_null(item) && is_ambiguous_in_array(&out[start..]) {
-                        quote_from(start, b'"', b'\\', out);
-                    }
-                });
-            })
-        }
+        DataType::Binary | DataType::Interval(_) | DataType::List(_) => printed(array)?,
+        data_type if is_unscaled(data_type) => printed(array)?,
         _ => formatted(array, FormatOptions::new())?,
     })
 }
@@ -60,20 +38,25 @@ pub fn postgres(array: &dyn Array) -> Result<Writer<'_>> {
             Box::new(|row, out| out.push(if array.value(row) { b't' } else { b'f' }))
         }
         DataType::Float32 | DataType::Float64 => {
-            let float = plain(array)?;
+            let (quick, exact) = (plain(array)?, printed(array)?);
+            // The quick form differs from PostgreSQL's only for numbers that are very large or very small.
             Box::new(move |row, out| {
-                float(row, out);
-                if out.ends_with(b".0") {
+                let start = out.len();
+                quick(row, out);
+                let digits = &out[start..];
+                let whole_digits = digits.iter().position(|&byte| byte == b'.').unwrap_or(digits.len());
+                if whole_digits > 6
+                    || digits.contains(&b'e')
+                    || digits.windows(6).take(2).any(|start| start == b"0.0000")
+                {
+                    out.truncate(start);
+                    exact(row, out);
+                } else if digits.ends_with(b".0") {
                     out.truncate(out.len() - 2);
                 }
             })
         }
-        DataType::Timestamp(..) => {
-            let options = FormatOptions::new()
-                .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
-                .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f+00"));
-            formatted(array, options)?
-        }
+        DataType::Date32 | DataType::Time64(_) | DataType::Timestamp(..) => printed(array)?,
         _ => plain(array)?,
     })
 }
@@ -94,33 +77,19 @@ fn floats<T: ArrowPrimitiveType<Native: zmij::Float>>(array: &dyn Array) -> Writ
     })
 }
 
+fn printed(array: &dyn Array) -> Result<Writer<'_>> {
+    let (print, text) = (printer(array)?, RefCell::new(String::new()));
+    Ok(Box::new(move |row, out| {
+        let mut text = text.borrow_mut();
+        text.clear();
+        print(row, &mut text);
+        out.extend_from_slice(text.as_bytes());
+    }))
+}
+
 fn formatted<'a>(array: &'a dyn Array, options: FormatOptions<'a>) -> Result<Writer<'a>> {
     let formatter = ArrayFormatter::try_new(array, &options)?;
     Ok(Box::new(move |row, out| append(out, format_args!("{}", formatter.value(row)))))
-}
-
-/// As PostgreSQL's default `IntervalStyle`, which is the one that drivers parse.
-fn interval(IntervalMonthDayNano { months, days, nanoseconds }: IntervalMonthDayNano, out: &mut Vec<u8>) {
-    let start = out.len();
-    for (count, unit) in [(months / 12, "year"), (months % 12, "mon"), (days, "day")] {
-        if count != 0 {
-            append(out, format_args!("{count} {unit}{} ", if count == 1 { "" } else { "s" }));
-        }
-    }
-    if nanoseconds == 0 && out.len() > start {
-        out.pop();
-        return;
-    }
-    let sign = if nanoseconds < 0 { "-" } else { "" };
-    let microseconds = nanoseconds.unsigned_abs() / 1000;
-    let seconds = microseconds / 1_000_000;
-    append(out, format_args!("{sign}{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60));
-    out.extend_from_slice(format!(".{:06}", microseconds % 1_000_000).trim_end_matches(['0', '.']).as_bytes());
-}
-
-fn is_ambiguous_in_array(text: &[u8]) -> bool {
-    let special = |byte: &u8| byte.is_ascii_whitespace() || b"{},\"\\".contains(byte);
-    text.is_empty() || text.eq_ignore_ascii_case(b"null") || text.iter().any(special)
 }
 
 fn append(out: &mut Vec<u8>, text: std::fmt::Arguments) {

@@ -16,9 +16,6 @@ use crate::from_datafusion;
 impl Lowering<'_> {
     /// `None` if it must run world by world.
     pub(super) fn try_aggregate(&mut self, aggregate: &logical::Aggregate) -> Result<Option<Node>> {
-        if aggregate.group_expr.iter().any(|group| matches!(group, Expr::GroupingSet(_))) {
-            return Ok(None);
-        }
         let (keys, results) = (aggregate.group_expr.len(), types(&aggregate.schema));
         let (mut inputs, mut measures, mut measured) =
             (aggregate.group_expr.clone(), Vec::new(), results[..keys].to_vec());
@@ -32,12 +29,8 @@ impl Lowering<'_> {
                 "count" => &[Function::Count],
                 "sum" if summable => &[Function::Sum],
                 "avg" if data_type == DataType::Float64 => &[Function::Sum, Function::Count],
-                "min" | "bool_and" if data_type == *result && !data_type.is_nested() && !data_type.is_null() => {
-                    &[Function::Min]
-                }
-                "max" | "bool_or" if data_type == *result && !data_type.is_nested() && !data_type.is_null() => {
-                    &[Function::Max]
-                }
+                "min" if data_type == *result && !data_type.is_nested() && !data_type.is_null() => &[Function::Min],
+                "max" if data_type == *result && !data_type.is_nested() && !data_type.is_null() => &[Function::Max],
                 _ => return Ok(None),
             };
             let argument = match &call.params.filter {

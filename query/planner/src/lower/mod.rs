@@ -22,6 +22,7 @@ use marginalia_base::{Control, Result};
 
 pub use self::bound::{Bound, Input};
 pub use self::scan::Scan;
+use crate::rewrite::conditions::guarded;
 use crate::tables::{self, Spans, Stored};
 use crate::{Executor, FreshNames, compile, from_datafusion};
 
@@ -156,7 +157,7 @@ fn filtered(input: Node, schema: &DFSchema, conditions: &[&Expr]) -> Result<Node
     let Some(condition) = conditions.iter().map(|&condition| condition.clone()).reduce(Expr::and) else {
         return Ok(input);
     };
-    let operator = Operator::Filter(compile(&boolean(condition.clone(), schema)?, schema)?);
+    let operator = Operator::Filter(compile(&guarded(boolean(condition.clone(), schema)?), schema)?);
     Ok(Node {
         operator,
         types: input.types.clone(),

@@ -5,15 +5,16 @@
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result, not_impl_err};
-use datafusion::functions_window::expr_fn::row_number;
+use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, ExprFunctionExt, ExprSchemable, FetchType, Join, JoinType, Limit, LogicalPlan,
-    LogicalPlanBuilder, SkipType, ident, lit, when,
+    Aggregate, Expr, ExprSchemable, FetchType, Join, JoinType, Limit, LogicalPlan, LogicalPlanBuilder, SkipType, ident,
+    lit, when,
 };
 
 use super::null_safe_joins::same;
 use super::{FreshNames, project, replace_in_place, with_inputs};
+use crate::bind::numbering;
 
 pub struct Correlation<'a> {
     outer: &'a LogicalPlan,
@@ -108,12 +109,11 @@ impl<'a> Correlation<'a> {
             LogicalPlan::Limit(limit) => return self.bind_limit(limit),
             LogicalPlan::Union(_) => return self.bind_union(&plan),
             LogicalPlan::Sort(sort) => return self.bind(sort.input.as_ref().clone()),
-            LogicalPlan::Aggregate(ref aggregate) if !matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]) => {}
             LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Window(_) => {}
-            LogicalPlan::SubqueryAlias(_) | LogicalPlan::Distinct(Distinct::All(_)) => {}
+            LogicalPlan::SubqueryAlias(_) | LogicalPlan::Aggregate(_) | LogicalPlan::Unnest(_) => {}
             _ => {
                 let advice = "Compute it in a CTE without the outer reference, and join that.";
-                return not_impl_err!("a correlated subquery cannot hold this: {}. {advice}", plan.display());
+                return not_impl_err!("recursion and table functions cannot read an outer query. {advice}");
             }
         }
         let (input, domain) = self.bind(plan.inputs()[0].clone())?;
@@ -141,6 +141,9 @@ impl<'a> Correlation<'a> {
             LogicalPlan::SubqueryAlias(alias) => {
                 let domain = domain.iter().map(|column| Column::new(Some(alias.alias.clone()), &column.name)).collect();
                 return Ok((builder.alias(alias.alias)?.build()?, domain));
+            }
+            LogicalPlan::Unnest(unnest) => {
+                builder.unnest_columns_with_options(unnest.exec_columns, unnest.options)?.build()?
             }
             plan => with_inputs(plan, vec![input])?,
         };
@@ -221,9 +224,8 @@ impl<'a> Correlation<'a> {
         };
         let (input, domain) = self.bind(input.clone())?;
         let name = self.names.next("rank");
-        let rank =
-            row_number().partition_by(domain.iter().cloned().map(Expr::from).collect()).order_by(order).build()?;
-        let ranked = self.substitute(LogicalPlanBuilder::from(input).window([rank.alias(&name)])?.build()?, &domain)?;
+        let ranked =
+            numbering(input, row_number_udwf(), domain.iter().cloned().map(Expr::from).collect(), order, &name)?;
         let last = fetch.map_or(u64::MAX, |fetch| skip.saturating_add(fetch) as u64);
         let wanted = ident(&name).gt(lit(skip as u64)).and(ident(&name).lt_eq(lit(last)));
         Ok((LogicalPlanBuilder::from(ranked).filter(wanted)?.build()?, domain))

@@ -10,7 +10,8 @@ use datafusion::logical_expr::binary::comparison_coercion;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 use marginalia_base::Code;
 
-use super::origin;
+use super::{FreshNames, origin};
+use crate::bind::at_column;
 use crate::to_datafusion;
 
 const MOST_VALUES_LISTED: usize = 20;
@@ -29,9 +30,11 @@ pub fn check(plan: &LogicalPlan) -> Result<()> {
         let listed = (0..domain.len().min(MOST_VALUES_LISTED)).map(|row| array_value_to_string(domain, row));
         let listed = listed.collect::<Result<Vec<_>, _>>()?.join(", ");
         let more = if domain.len() > MOST_VALUES_LISTED { ", ..." } else { "" };
-        let message = format!("'{value}' is not a value of \"{}\", whose values are {listed}{more}", column.name);
-        let place = column.spans().first().map_or((0, 0), |span| (span.start.line, span.start.column));
-        Err(to_datafusion(Code::INVALID_TEXT_REPRESENTATION.error(message).at(place.0, place.1)))
+        let message = format!(
+            "'{value}' is not a value of \"{}\", whose values are {listed}{more}",
+            FreshNames::stem(&column.name)
+        );
+        Err(to_datafusion(at_column(Code::INVALID_TEXT_REPRESENTATION.error(message), column)))
     };
     plan.apply_expressions(|expression| {
         expression.apply(|expression| {

@@ -23,8 +23,10 @@ pub fn expose(plan: LogicalPlan, names: &FreshNames) -> Result<Transformed<Logic
                 return Ok(Some(hidden.into()));
             }
         }
-        let error =
-            Code::INVALID_COLUMN_REFERENCE.error(format!("{expression} needs a column of a table in its own FROM"));
+        let error = Code::INVALID_COLUMN_REFERENCE.error(format!(
+            "{} needs a column of a table in its own FROM",
+            FreshNames::hide_endings(&expression.to_string())
+        ));
         Err(to_datafusion(error.with_hint("Call it where the table is read, before any grouping.")))
     })
 }

@@ -1,14 +1,14 @@
 //! Rewrites of a logical plan, each named for what it removes or mends. They apply to certain SQL too.
 
-pub mod arithmetic;
+pub mod conditions;
 mod correlation;
 mod domain_literals;
 mod hidden_columns;
 pub mod null_safe_joins;
 mod origin;
 pub mod repeated_matches;
-mod set_operations;
-mod subqueries;
+pub mod simplify;
+pub mod subqueries;
 
 use std::cell::Cell;
 
@@ -21,13 +21,13 @@ pub use origin::{is_cluster, origin};
 
 use crate::{size, to_datafusion};
 
-/// Turns what the SQL planner gives into a plan without subqueries, which means what PostgreSQL would mean.
+/// Turns a bound plan into one without subqueries.
 pub fn normalize(plan: LogicalPlan, names: &FreshNames) -> Result<LogicalPlan> {
     let within_limits = |plan: &LogicalPlan| size::check(plan).map_err(to_datafusion);
     within_limits(&plan)?;
     let plan = plan.transform_up_with_subqueries(|plan| {
         domain_literals::check(&plan)?;
-        hidden_columns::expose(plan, names)?.transform_data(|plan| set_operations::keep_duplicates(plan, names))
+        hidden_columns::expose(plan, names)
     });
     let unnest = |plan| {
         let unnested = subqueries::unnest(plan, names)?;
@@ -49,7 +49,11 @@ impl FreshNames {
 
     pub fn next(&self, stem: &str) -> String {
         self.0.set(self.0.get() + 1);
-        format!("{}{}{}", Self::stem(stem), Self::MARK, self.0.get())
+        Self::numbered(stem, self.0.get())
+    }
+
+    pub(crate) fn numbered(stem: &str, number: usize) -> String {
+        format!("{}{}{number}", Self::stem(stem), Self::MARK)
     }
 
     pub fn hide_endings(text: &str) -> String {

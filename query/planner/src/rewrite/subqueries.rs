@@ -8,21 +8,23 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, Result, ScalarValue, TableReference, not_impl_err};
 use datafusion::functions_aggregate::expr_fn::{count, max};
-use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
+use datafusion::logical_expr::expr::{Exists, SetComparison, SetQuantifier};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     Expr, FetchType, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit, not, when,
 };
 
+use super::conditions::without_unknown;
 use super::correlation::{Correlation, Unnested};
 use super::{FreshNames, project, replace_expressions};
 use crate::functions::Builtin;
 
 pub fn unnest(plan: LogicalPlan, names: &FreshNames) -> Result<Transformed<LogicalPlan>> {
     if let LogicalPlan::Join(join) = &plan
-        && let Some(right) = lateral(&join.right)?
+        && let LogicalPlan::Subquery(lateral) = &*join.right
     {
-        let Unnested { plan: right, conditions } = Correlation::new(&join.left, &right, names).unnest(right.clone())?;
+        let Unnested { plan: right, conditions } =
+            Correlation::new(&join.left, &lateral.subquery, names).unnest(lateral.subquery.as_ref().clone())?;
         let condition = conditions.into_iter().chain(join.filter.clone());
         let joined = LogicalPlanBuilder::from(join.left.clone()).join_on(right, join.join_type, condition)?.build()?;
         return Ok(Transformed::yes(project(unnest(joined, names)?.data, plan.schema().columns())?));
@@ -41,25 +43,14 @@ pub fn unnest(plan: LogicalPlan, names: &FreshNames) -> Result<Transformed<Logic
     unnested.map(Transformed::yes)
 }
 
-/// The right side of a `LATERAL` join, without the node that marks it.
-fn lateral(right: &LogicalPlan) -> Result<Option<LogicalPlan>> {
-    Ok(match right {
-        LogicalPlan::Subquery(marked) => Some(marked.subquery.as_ref().clone()),
-        LogicalPlan::SubqueryAlias(alias) => match lateral(&alias.input)? {
-            Some(plan) => Some(LogicalPlanBuilder::from(plan).alias(alias.alias.clone())?.build()?),
-            None => None,
-        },
-        _ => None,
-    })
-}
-
-fn has_subquery(expression: &Expr) -> bool {
+pub fn has_subquery(expression: &Expr) -> bool {
     expression.exists(|part| Ok(matches!(part, Expr::ScalarSubquery(_)) || Test::of(part).is_some())).unwrap_or(false)
 }
 
 /// A test that must be true for a row to pass is a semi or anti join. Any other is a value to filter on.
 fn unnest_conditions(input: LogicalPlan, condition: Expr, names: &FreshNames) -> Result<LogicalPlan> {
-    let (nested, plain): (Vec<_>, Vec<_>) = split_conjunction_owned(condition).into_iter().partition(has_subquery);
+    let (nested, plain): (Vec<_>, Vec<_>) =
+        split_conjunction_owned(condition).into_iter().map(without_unknown).partition(has_subquery);
     let outer = filtered(input, plain)?;
     let (mut plan, mut values) = (outer.clone(), Vec::new());
     for condition in nested {
@@ -154,9 +145,6 @@ impl<'a> Test<'a> {
         let (subquery, comparison, negated) = match expression {
             Expr::Not(inner) => return Test::of(inner).map(|test| Test { negated: !test.negated, ..test }),
             Expr::Exists(Exists { subquery, negated }) => (subquery, None, *negated),
-            Expr::InSubquery(InSubquery { expr, subquery, negated }) => {
-                (subquery, Some((&**expr, Operator::Eq)), *negated)
-            }
             Expr::SetComparison(SetComparison { expr, subquery, op, quantifier }) => match quantifier {
                 SetQuantifier::Any => (subquery, Some((&**expr, *op)), false),
                 SetQuantifier::All => (subquery, Some((&**expr, op.negate()?)), true),

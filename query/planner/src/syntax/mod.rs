@@ -1,7 +1,6 @@
-//! What must be decided on the syntax tree, where `SELECT`s are still visible: the names of columns, and the
-//! places where worlds are summed out.
+//! What must be decided on the syntax tree, where `SELECT`s are still visible: the places
+//! where worlds are summed out.
 
-mod names;
 mod summation;
 
 use std::ops::ControlFlow;
@@ -10,13 +9,11 @@ use marginalia_base::{Error, Result};
 use marginalia_dialect::ast::{OrderBy, Query, SetExpr, VisitMut, VisitorMut, With};
 use marginalia_dialect::tree;
 
-pub use self::names::name_outputs;
 use self::summation::SelectSplit;
 use crate::Planner;
 
 /// Each `SELECT` that names `probability`, `std_error`, `expected` or `credible` becomes a query of its own answer.
 pub fn cut_out_answers(planner: &Planner, mut query: Query) -> Result<Query> {
-    name_outputs(&mut query, planner);
     query.visit(&mut Cutter { planner, scopes: Vec::new() }).break_value().map_or(Ok(query), Err)
 }
 

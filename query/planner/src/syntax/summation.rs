@@ -7,11 +7,10 @@
 //! on the answer:  SELECT string, probability FROM answer WHERE probability > 0.9 ORDER BY 2 LIMIT 5
 //! ```
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::{DFSchemaRef, ScalarValue};
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
 use marginalia_base::{Code, Error, Result};
 use marginalia_dialect::ast::{
@@ -20,7 +19,9 @@ use marginalia_dialect::ast::{
 use marginalia_dialect::normalize;
 use marginalia_dialect::tree::{self, at, default_name, quoted};
 use marginalia_dialect::walk::{contains, replace};
+use marginalia_values::numeric::WIDE;
 
+use crate::bind::{Attribute, constant};
 use crate::rewrite::{is_cluster, origin};
 use crate::tables::{Computation, Computed, Statistic, Summation};
 use crate::{FreshNames, Planner};
@@ -76,7 +77,7 @@ impl<'a> SelectSplit<'a> {
         let mut split = SelectSplit { planner, scopes, select, order_by, inputs, keys, statistics, pseudo_columns };
         if !split.select.from.is_empty() {
             let columns = split.columns_of(tree::select_from("").projection)?;
-            split.inputs = columns.fields().iter().map(|field| field.name().clone()).collect();
+            split.inputs = columns.iter().map(|column| FreshNames::stem(&column.name).to_owned()).collect();
         }
         Ok(split)
     }
@@ -148,13 +149,9 @@ impl<'a> SelectSplit<'a> {
         if of_groups {
             self.refuse_cluster_keys(&summation.plan)?;
         }
-        let mut shown = HashSet::new();
-        let item = |(expr, name): (Expr, String)| {
-            let name = if shown.insert(name.clone()) { name } else { self.planner.names.next(&name) };
-            SelectItem::ExprWithAlias { expr, alias: quoted(name) }
-        };
+        let item = |(expr, name): (Expr, String)| SelectItem::ExprWithAlias { expr, alias: quoted(name) };
         let projection = outputs.into_iter().map(item).collect();
-        let answer = self.planner.add_answer(self.answer(summation)?);
+        let answer = self.planner.add_answer(self.answer(summation)?)?;
         *self.select = Select { projection, selection: tree::conjunction(conditions), ..tree::select_from(&answer) };
         *self.order_by = order_by;
         Ok(())
@@ -172,9 +169,9 @@ impl<'a> SelectSplit<'a> {
         contains(tree, |part| self.is_aggregate(part))
     }
 
-    fn columns_of(&self, projection: Vec<SelectItem>) -> Result<DFSchemaRef> {
+    fn columns_of(&self, projection: Vec<SelectItem>) -> Result<Vec<Attribute>> {
         let select = Select { projection, from: self.select.from.clone(), ..tree::select_from("") };
-        Ok(self.planner.plan(tree::standalone(select, self.scopes))?.schema().clone())
+        Ok(self.planner.bind(&tree::standalone(select, self.scopes))?.attributes)
     }
 
     /// The select list with its wildcards written out, and each column's name.
@@ -184,16 +181,10 @@ impl<'a> SelectSplit<'a> {
             match item {
                 SelectItem::UnnamedExpr(expr) => outputs.push((expr.clone(), default_name(expr))),
                 SelectItem::ExprWithAlias { expr, alias } => outputs.push((expr.clone(), normalize(alias))),
-                wildcard => {
-                    outputs.extend(self.columns_of(vec![wildcard.clone()])?.columns().into_iter().map(|found| {
-                        let qualified =
-                            |table: &str| Expr::CompoundIdentifier(vec![quoted(table), quoted(&found.name)]);
-                        (
-                            found.relation.as_ref().map_or(column(&found.name), |table| qualified(table.table())),
-                            found.name.clone(),
-                        )
-                    }))
-                }
+                wildcard => outputs.extend(self.columns_of(vec![wildcard.clone()])?.into_iter().map(|found| {
+                    let qualified = |table: &str| Expr::CompoundIdentifier(vec![quoted(table), quoted(&found.name)]);
+                    (found.table.as_deref().map_or(column(&found.name), qualified), found.name.clone())
+                })),
             }
         }
         Ok(outputs)
@@ -249,8 +240,10 @@ impl<'a> SelectSplit<'a> {
             return Err(at(error.with_hint(hint), expression));
         }
         let Some((name, call)) = tree::called(expression).filter(|_| is_statistic(expression)) else { return Ok(None) };
-        let level = |level: &Expr| match self.planner.constant(level.clone())?.cast_to(&DataType::Float64) {
-            Ok(ScalarValue::Float64(Some(level))) if (0.0..=1.0).contains(&level) => Ok(level),
+        let level = |level: &Expr| match constant(self.planner, level, "credible", Some(&DataType::Float64))?.literal()
+        {
+            Some(&ScalarValue::Float64(None)) if self.planner.is_describing() => Ok(0.5),
+            Some(&ScalarValue::Float64(Some(level))) if (0.0..=1.0).contains(&level) => Ok(level),
             _ => Err(Code::INVALID_PARAMETER_VALUE.error("the second argument of credible is a constant from 0 to 1")),
         };
         let (statistic, argument) = match (&*name, &tree::arguments(call)[..]) {
@@ -326,14 +319,10 @@ impl<'a> SelectSplit<'a> {
         if columns.is_empty() {
             columns.push(Expr::value(Value::Boolean(true)));
         }
-        let item = |expr: Expr| SelectItem::ExprWithAlias {
-            alias: quoted(self.planner.names.next(&default_name(&expr))),
-            expr,
-        };
-        inner.projection = columns.into_iter().map(item).collect();
+        inner.projection = columns.into_iter().map(SelectItem::UnnamedExpr).collect();
         inner.distinct = None;
-        let plan = self.planner.plan(tree::standalone(inner, self.scopes)).map_err(|error| {
-            if error.code != Code::UNDEFINED_COLUMN || self.scopes.len() == 1 {
+        let mut relation = self.planner.bind(&tree::standalone(inner, self.scopes)).map_err(|error| {
+            if ![Code::UNDEFINED_COLUMN, Code::UNDEFINED_TABLE].contains(&error.code) || self.scopes.len() == 1 {
                 return error;
             }
             let advice =
@@ -341,6 +330,17 @@ impl<'a> SelectSplit<'a> {
             let hint = error.hint.as_ref().map_or(advice.to_string(), |hint| format!("{hint} {advice}"));
             error.with_hint(hint)
         })?;
+        // A mean is a float, so it need not wait for a division of exact numbers in each world.
+        for ((statistic, ..), columns) in
+            self.statistics.iter().zip(relation.attributes[self.keys.len()..].chunks_mut(2))
+        {
+            for column in
+                columns.iter_mut().filter(|column| *statistic == Statistic::Expected && column.value.data_type == WIDE)
+            {
+                column.value = column.value.clone().cast(&DataType::Float64)?;
+            }
+        }
+        let plan = self.planner.without_subqueries(relation.into_plan(&self.planner.names)?)?;
         let statistics = self.statistics.iter().map(|(statistic, ..)| *statistic).collect();
         Ok(Summation { plan: self.planner.typed(plan)?, keys: self.keys.len(), statistics })
     }

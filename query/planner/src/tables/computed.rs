@@ -7,10 +7,12 @@ use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{MemTable, Session, TableProvider};
-use datafusion::common::internal_err;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::{TableReference, internal_err};
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableType};
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType,
+};
 use datafusion::physical_plan::ExecutionPlan;
 use marginalia_base::Result;
 
@@ -26,6 +28,8 @@ pub struct Computed {
 pub enum Computation {
     Answer(Summation),
     MaterializedView(String),
+    /// A plan of certain tables that calls a volatile function, and so must run only once.
+    Once(LogicalPlan),
     /// Of a table function, with what that gave to [`Call::computed`](crate::Call::computed).
     Call(Box<dyn Any + Send + Sync>),
 }
@@ -45,6 +49,13 @@ pub struct Summation {
 pub enum Statistic {
     Expected,
     Credible(f64),
+}
+
+impl Computed {
+    pub(crate) fn scan(self, name: &str) -> Result<LogicalPlan> {
+        let scan = LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(Arc::new(self)), None);
+        scan.and_then(LogicalPlanBuilder::build).map_err(from_datafusion)
+    }
 }
 
 /// Replaces each computed table by the rows that `compute` gives for it. It may leave out rows that fail the filters.

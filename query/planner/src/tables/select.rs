@@ -17,6 +17,7 @@ use rayon::prelude::*;
 
 use super::{RowSet, Stored};
 use crate::executor::physical_expression;
+use crate::rewrite::conditions::guarded;
 use crate::{compile, from_datafusion};
 
 /// With fewer segments, reading them is quicker than deciding not to.
@@ -27,7 +28,7 @@ impl Stored {
     pub fn select(&self, conditions: &[Expr]) -> Result<RowSet> {
         let candidates = self.candidates(conditions)?;
         let Some((condition, columns, schema)) = self.narrowed(conditions)? else { return Ok(candidates) };
-        let condition = compile(&condition, &schema)?;
+        let condition = compile(&guarded(condition), &schema)?;
         let select = |(segment, rows): (usize, &BooleanBuffer)| {
             // A deleted row must not even be looked at: it could fail a cast or a division.
             let (values, count) = self.read(segment, rows, &columns)?;

@@ -15,7 +15,8 @@ use arrow::datatypes::DataType;
 use foldhash::HashSet;
 use itertools::Itertools;
 use marginalia_base::{Code, Error, Result};
-use marginalia_schema::{Column, storable_type};
+use marginalia_schema::Column;
+use marginalia_values::storable_type;
 
 use self::spelling::{Convention, respell};
 use super::names::shown;

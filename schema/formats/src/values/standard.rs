@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, BooleanBuilder, PrimitiveBuilder, StringView
 use arrow::compute::kernels::cast_utils::Parser;
 use arrow::datatypes::{DataType, Float32Type, Float64Type, Int32Type, Int64Type};
 use marginalia_base::parse_boolean;
-use marginalia_schema::assign;
+use marginalia_values::assign;
 
 use super::Cell;
 
@@ -21,10 +21,16 @@ pub fn parse(cells: &[Cell], data_type: &DataType) -> Result<ArrayRef, usize> {
         DataType::Float64 => numbers::<Float64Type>(cells, f64::is_infinite),
         _ => {
             let text: ArrayRef = Arc::new(strings(cells));
-            let is_blank = |cell: &Cell| cell.as_ref().is_some_and(|text| text.trim().is_empty());
+            // SQL also reads `01/05/2024`, as an American would. In a file that is for the whole column to decide.
+            let needs_year = matches!(data_type, DataType::Date32 | DataType::Timestamp(..));
+            let starts_with_year =
+                |text: &str| text.len() > 4 && text.bytes().take(4).all(|byte| byte.is_ascii_digit());
+            let is_odd =
+                |text: &str| text.is_empty() || (needs_year && (!starts_with_year(text) || text.contains('/')));
+            let is_unusual = |cell: &Cell| cell.as_ref().is_some_and(|text| is_odd(text.trim()));
             let is_refused = |&row: &usize| assign(&text.slice(row, 1), data_type).is_err();
-            match cells.iter().position(is_blank).filter(|_| data_type != &DataType::Binary) {
-                Some(blank) => Err((0..blank).find(is_refused).unwrap_or(blank)),
+            match cells.iter().position(is_unusual).filter(|_| data_type != &DataType::Binary) {
+                Some(odd) => Err((0..odd).find(is_refused).unwrap_or(odd)),
                 None => assign(&text, data_type).map_err(|_| (0..cells.len()).find(is_refused).unwrap_or_default()),
             }
         }

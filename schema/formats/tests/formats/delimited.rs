@@ -170,7 +170,7 @@ fn a_load_can_be_cancelled() {
 
 #[test]
 fn a_plain_numeric_never_rounds_a_value_away() {
-    let target = table(&[("x", marginalia_schema::PLAIN_NUMERIC), ("bytes", DataType::Binary)]);
+    let target = table(&[("x", marginalia_values::numeric::PLAIN), ("bytes", DataType::Binary)]);
     assert_eq!(load(&Format::Csv, "x,bytes\n1e-3,\\x00ff\n\"\",\n", &target).unwrap(), ["0.0010000000|00ff", "~|~"]);
     assert_refused(load(&Format::Csv, "x\n1\n1e-20\n", &target), "line 3, column \"x\": \"1e-20\" is out of");
 }

@@ -1,0 +1,45 @@
+//! Spellings of PostgreSQL's that sqlparser does not read, as those that it does.
+
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+
+pub fn is_word(token: &Token, word: &str) -> bool {
+    matches!(token, Token::Word(own) if own.quote_style.is_none() && own.value.eq_ignore_ascii_case(word))
+}
+
+pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let at = |index: usize| tokens.get(index).map_or(&Token::EOF, |token| &token.token);
+    let is_any = |token: &Token, words: &[&str]| words.iter().any(|word| is_word(token, word));
+    let respelled = |index: usize| {
+        let (before, token, after) = (at(index.wrapping_sub(1)), at(index), at(index + 1));
+        let is_name = *before == Token::Period || is_word(before, "as");
+        let ends_value = matches!(
+            before,
+            Token::Word(_)
+                | Token::RParen
+                | Token::RBracket
+                | Token::Number(..)
+                | Token::SingleQuotedString(_)
+                | Token::Placeholder(_)
+        );
+        if is_word(token, "isnull") && ends_value && !is_name && !is_word(before, "select") && *after != Token::LParen {
+            return Some(vec![Token::make_keyword("IS"), Token::make_keyword("NULL")]);
+        }
+        // No table has children for `ONLY` to leave out.
+        if is_word(token, "only") && is_any(before, &["from", "join", "update"]) && matches!(after, Token::Word(_)) {
+            return Some(Vec::new());
+        }
+        let lacks_characters = is_word(token, "from") && is_any(before, &["leading", "trailing", "both"]);
+        (lacks_characters && *at(index.wrapping_sub(2)) == Token::LParen)
+            .then(|| vec![Token::SingleQuotedString(" ".into()), token.clone()])
+    };
+    let changes: Vec<(usize, Vec<Token>)> =
+        (0..tokens.len()).filter_map(|index| Some((index, respelled(index)?))).collect();
+    let (mut changes, mut result) = (changes.into_iter().peekable(), Vec::with_capacity(tokens.len()));
+    for (index, written) in tokens.into_iter().enumerate() {
+        match changes.next_if(|change| change.0 == index) {
+            Some((_, others)) => result.extend(others.into_iter().map(|token| TokenWithSpan::new(token, written.span))),
+            None => result.push(written),
+        }
+    }
+    result
+}

@@ -1,0 +1,38 @@
+//! Calls of DataFusion's functions: those that mean what PostgreSQL's do, and those whose names it does not have.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF, ident};
+use marginalia_base::Result;
+
+use crate::forms::undefined;
+use crate::{Typed, from_datafusion};
+
+/// The call that `make` builds, with the type that DataFusion gives it.
+pub fn typed(name: &str, arguments: Vec<Typed>, make: &dyn Fn(Vec<Expr>) -> Expr) -> Result<Typed> {
+    let arguments = arguments.into_iter().map(Typed::settled).collect::<Result<Vec<_>>>()?;
+    let given: Vec<DataType> = arguments.iter().map(|argument| argument.data_type.clone()).collect();
+    let fields = given.iter().enumerate().map(|(at, data_type)| Field::new(at.to_string(), data_type.clone(), true));
+    let input = DFSchema::try_from(Schema::new(fields.collect::<Vec<_>>())).map_err(from_datafusion)?;
+    let stand_in =
+        |(at, it): (usize, &Typed)| if it.literal().is_some() { it.expr.clone() } else { ident(at.to_string()) };
+    let returns = make(arguments.iter().enumerate().map(stand_in).collect()).get_type(&input);
+    let returns = returns.map_err(|_| undefined(name, &given))?;
+    Ok(Typed::new(make(arguments.into_iter().map(|argument| argument.expr).collect()), returns))
+}
+
+pub fn call(function: &Arc<ScalarUDF>, arguments: Vec<Typed>) -> Result<Typed> {
+    typed(function.name(), arguments, &|arguments| function.call(arguments))
+}
+
+/// DataFusion's functions are written for its own literals and quotients, which are `bigint`s and floats.
+pub fn literal(argument: Typed) -> Result<Typed> {
+    match argument.literal().map(|_| &argument.data_type) {
+        Some(DataType::Int32) => argument.cast(&DataType::Int64),
+        Some(data_type) if data_type.is_decimal() => argument.cast(&DataType::Float64),
+        None if argument.data_type == marginalia_values::numeric::WIDE => argument.cast(&DataType::Float64),
+        _ => Ok(argument),
+    }
+}

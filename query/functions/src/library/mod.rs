@@ -1,0 +1,20 @@
+//! The functions that work row by row, by subject. A name with a space in it is only for this crate's own use.
+
+mod arrays;
+mod bytes;
+mod dates;
+pub mod fields;
+mod math;
+mod number_templates;
+mod patterns;
+mod regex;
+pub mod text;
+mod time_templates;
+
+use crate::overload::Overload;
+
+pub fn overloads() -> impl Iterator<Item = &'static Overload> {
+    [math::OVERLOADS, text::OVERLOADS, bytes::OVERLOADS, patterns::OVERLOADS, dates::OVERLOADS, arrays::OVERLOADS]
+        .into_iter()
+        .flatten()
+}

@@ -1,0 +1,164 @@
+//! `LIKE`, `SIMILAR TO`, and the functions of regular expressions.
+
+use marginalia_base::{Code, Result};
+use regex_automata::util::captures::Captures;
+
+use super::regex::Regex;
+use super::text::split;
+use crate::overload::{Kind, invalid, overloads, reserve};
+use crate::value::Value;
+
+const GROUPS: Kind = Kind::AllShown;
+
+overloads! {
+    "like_escape" (pattern: Text, escape: Text) -> Text = like(pattern, escape)?;
+    "similar_to_escape" (pattern: Text, escape: Text) -> Text = similar(pattern, escape)?;
+    "~" | "regexp_like" (text: Text, pattern: Text) -> Boolean = Regex::new(pattern, "")?.is_match(text);
+    "!~" (text: Text, pattern: Text) -> Boolean = !Regex::new(pattern, "")?.is_match(text);
+    "~*" (text: Text, pattern: Text) -> Boolean = Regex::new(pattern, "i")?.is_match(text);
+    "!~*" (text: Text, pattern: Text) -> Boolean = !Regex::new(pattern, "i")?.is_match(text);
+    "regexp_like" (text: Text, pattern: Text, flags: Text) -> Boolean = Regex::new(pattern, flags)?.is_match(text);
+    "substring" (text: Text, pattern: Text) -> Text = groups(text, pattern, "")?.pop().and_then(first_item);
+    "regexp_match" (text: Text, pattern: Text) -> Many(&Kind::Text) = groups(text, pattern, "")?.pop();
+    "regexp_match" (text: Text, pattern: Text, flags: Text) -> Many(&Kind::Text) = groups(text, pattern, once(flags)?)?.pop();
+    "regexp_matches" (text: Text, pattern: Text) -> Many(&GROUPS) = groups(text, pattern, "")?;
+    "regexp_matches" (text: Text, pattern: Text, flags: Text) -> Many(&GROUPS) = groups(text, pattern, flags)?;
+    "regexp_replace" (text: Text, pattern: Text, new: Text) -> Text = replace(text, pattern, new, "")?;
+    "regexp_replace" (text: Text, pattern: Text, new: Text, flags: Text) -> Text = replace(text, pattern, new, flags)?;
+    "regexp_split_to_array" | "regexp_split_to_table" (text: Text, pattern: Text) -> Many(&Kind::Text) = parts(text, pattern, "")?;
+    "regexp_split_to_array" | "regexp_split_to_table" (text: Text, pattern: Text, flags: Text) -> Many(&Kind::Text) =
+        parts(text, pattern, once(flags)?)?;
+    "regexp_count" (text: Text, pattern: Text) -> Integer = found(text, pattern, 1, "")?.len();
+    "regexp_count" (text: Text, pattern: Text, from: Integer) -> Integer = found(text, pattern, from, "")?.len();
+    "regexp_count" (text: Text, pattern: Text, from: Integer, flags: Text) -> Integer = found(text, pattern, from, flags)?.len();
+    "regexp_instr" (text: Text, pattern: Text) -> Integer = position(text, pattern, 1, 1)?;
+    "regexp_instr" (text: Text, pattern: Text, from: Integer) -> Integer = position(text, pattern, from, 1)?;
+    "regexp_instr" (text: Text, pattern: Text, from: Integer, nth: Integer) -> Integer = position(text, pattern, from, nth)?;
+    "regexp_substr" (text: Text, pattern: Text) -> Text = found(text, pattern, 1, "")?.first().map(|at| &text[at.clone()]);
+}
+
+/// Each character of a pattern, and whether it was escaped.
+fn escaped(pattern: &str, escape: &str) -> Result<Vec<(char, bool)>> {
+    let malformed = |message| Code::DATA_EXCEPTION.error(message);
+    if escape.chars().count() > 1 {
+        return Err(malformed("an escape string must be empty or one character"));
+    }
+    let (mut characters, mut read) = (pattern.chars(), Vec::new());
+    while let Some(next) = characters.next() {
+        read.push(match escape.starts_with(next) {
+            true => {
+                (characters.next().ok_or_else(|| malformed("a pattern must not end with its escape character"))?, true)
+            }
+            false => (next, false),
+        });
+    }
+    Ok(read)
+}
+
+/// With a backslash as its escape.
+fn like(pattern: &str, escape: &str) -> Result<String> {
+    let written = |(next, is_escaped)| {
+        (next == '\\' || (is_escaped && "%_".contains(next))).then_some('\\').into_iter().chain([next])
+    };
+    Ok(escaped(pattern, escape)?.into_iter().flat_map(written).collect())
+}
+
+/// As a regular expression.
+fn similar(pattern: &str, escape: &str) -> Result<String> {
+    let (mut regex, mut in_class) = ("^(?:".to_owned(), false);
+    for (next, is_escaped) in escaped(pattern, escape)? {
+        match next {
+            _ if is_escaped => regex.extend(['\\', next]),
+            '%' if !in_class => regex += ".*",
+            '_' if !in_class => regex.push('.'),
+            '\\' => regex += r"\\",
+            '.' | '^' | '$' if !in_class => regex.extend(['\\', next]),
+            _ => {
+                in_class = next == '[' || (in_class && next != ']');
+                regex.push(next);
+            }
+        }
+    }
+    Ok(regex + ")$")
+}
+
+fn once(flags: &str) -> Result<&str> {
+    if flags.contains('g') {
+        Err(invalid("this function does not take the flag g; regexp_matches does"))
+    } else {
+        Ok(flags)
+    }
+}
+
+/// The first match, or with the flag `g` each.
+fn each_match(text: &str, pattern: &str, flags: &str, mut visit: impl FnMut(Captures) -> Result<()>) -> Result<()> {
+    Regex::new(pattern, flags)?
+        .matches(text, 0)?
+        .take(if flags.contains('g') { usize::MAX } else { 1 })
+        .try_for_each(&mut visit)
+}
+
+/// For each match, an array of its groups, or of the whole if the pattern has none.
+fn groups<'a>(text: &'a str, pattern: &str, flags: &str) -> Result<Vec<Value<'a>>> {
+    let mut arrays = Vec::new();
+    each_match(text, pattern, flags, |found| {
+        let groups = found.iter().skip(usize::from(found.group_len() > 1));
+        arrays.push(Value::Array(groups.map(|group| group.map(|group| &text[group]).into()).collect()));
+        reserve(arrays.len(), (1 + found.group_len()) * size_of::<Value>())
+    })?;
+    Ok(arrays)
+}
+
+fn first_item(array: Value) -> Option<Value> {
+    if let Value::Array(items) = array { items.into_iter().next() } else { None }
+}
+
+fn replace(text: &str, pattern: &str, new: &str, flags: &str) -> Result<String> {
+    let (mut result, mut copied) = (String::new(), 0);
+    each_match(text, pattern, flags, |found| {
+        let whole = found.get_group(0).expect("it matched");
+        result += &text[copied..whole.start];
+        copied = whole.end;
+        let mut characters = new.chars().peekable();
+        while let Some(next) = characters.next() {
+            match characters.next_if(|&after| next == '\\' && matches!(after, '1'..='9' | '&' | '\\')) {
+                None | Some('\\') => result.push(next),
+                Some(group) => {
+                    result += found.get_group(group.to_digit(10).unwrap_or(0) as usize).map_or("", |group| &text[group])
+                }
+            }
+            reserve(1, result.len())?;
+        }
+        Ok(())
+    })?;
+    Ok(result + &text[copied..])
+}
+
+/// The bytes of each match from a position on.
+fn found(text: &str, pattern: &str, from: i64, flags: &str) -> Result<Vec<std::ops::Range<usize>>> {
+    let skipped = usize::try_from(from - 1).map_err(|_| invalid("a search starts at position 1 or later"))?;
+    let start = if skipped > text.chars().count() { text.len() + 1 } else { split(text, skipped).0.len() };
+    reserve(text.len(), size_of::<Value>())?;
+    Ok(Regex::new(pattern, once(flags)?)?
+        .matches(text, start)?
+        .filter_map(|found| Some(found.get_match()?.range()))
+        .collect())
+}
+
+fn position(text: &str, pattern: &str, from: i64, nth: i64) -> Result<usize> {
+    let earlier = usize::try_from(nth - 1).map_err(|_| invalid("matches are counted from 1"))?;
+    Ok(found(text, pattern, from, "")?.get(earlier).map_or(0, |found| text[..found.start].chars().count() + 1))
+}
+
+/// An empty match at either end, or right after another, splits nothing.
+fn parts<'a>(text: &'a str, pattern: &str, flags: &str) -> Result<Vec<Value<'a>>> {
+    let (mut parts, mut start) = (Vec::new(), 0);
+    for separator in found(text, pattern, 1, flags)? {
+        if separator.start < text.len() && separator.end > start {
+            parts.push(text[start..separator.start].into());
+            start = separator.end;
+        }
+    }
+    parts.push(text[start..].into());
+    Ok(parts)
+}

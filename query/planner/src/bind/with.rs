@@ -1,0 +1,118 @@
+//! The tables of a `WITH`.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::catalog::cte_worktable::CteWorkTable;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use itertools::Itertools;
+use marginalia_base::{Code, Result};
+use marginalia_dialect::ast::{self, SetExpr, SetOperator, SetQuantifier};
+use marginalia_dialect::walk::relations;
+use marginalia_dialect::{catalog_name, normalize};
+use marginalia_functions::{Typed, unify};
+use marginalia_values::numeric::WIDE;
+
+use super::query::{body, query};
+use super::{Relation, Scope, set_operations};
+use crate::tables::{Computation, Computed};
+use crate::{Planner, from_datafusion};
+
+pub struct Table {
+    pub name: String,
+    pub plan: LogicalPlan,
+    pub uses: Cell<usize>,
+}
+
+pub fn tables(planner: &Planner, with: &ast::With, outer: &Scope) -> Result<Vec<Table>> {
+    let mut tables: Vec<Table> = Vec::new();
+    for table in &with.cte_tables {
+        let name = normalize(&table.alias.name);
+        if tables.iter().any(|earlier| earlier.name == name) {
+            return Err(Code::DUPLICATE_ALIAS.error(format!("WITH query name \"{name}\" specified more than once")));
+        }
+        let scope = Scope { attributes: &[], tables: &tables, outer: Some(outer) };
+        let reads_itself = with.recursive
+            && relations(&table.query).iter().any(|read| catalog_name(read).is_ok_and(|read| read == name));
+        let relation =
+            if reads_itself { recursive(planner, table, &scope)? } else { query(planner, &table.query, &scope)? };
+        let plan = evaluated_once(planner, relation)?.named(None, Some(&table.alias))?.into_plan(&planner.names)?;
+        tables.push(Table { name, plan, uses: Cell::new(0) });
+    }
+    Ok(tables)
+}
+
+/// Plans are copied wherever they are read, and conditions moved through them. With `random()`, each copy would have
+/// other rows, so such a relation is computed beforehand.
+pub fn evaluated_once(planner: &Planner, relation: Relation) -> Result<Relation> {
+    let is_volatile = |plan: &LogicalPlan| Ok(plan.expressions().iter().any(|expression| expression.is_volatile()));
+    let is_volatile = relation.values().iter().any(|value| value.expr.is_volatile())
+        || relation.plan.exists(is_volatile).unwrap_or(false);
+    if !is_volatile {
+        return Ok(relation);
+    }
+    let plan = relation.clone().into_plan(&planner.names)?;
+    if !plan.all_out_ref_exprs().is_empty() {
+        return Ok(relation);
+    }
+    let plan = planner.without_subqueries(plan)?;
+    if planner.is_uncertain(&plan)? {
+        return Ok(relation);
+    }
+    let computed = Computed { schema: crate::nullable(plan.schema().as_arrow()), computation: Computation::Once(plan) };
+    Relation::of(computed.scan("once")?, "once", &planner.names)
+}
+
+fn recursive(planner: &Planner, table: &ast::Cte, scope: &Scope) -> Result<Relation> {
+    let (name, names) = (normalize(&table.alias.name), &planner.names);
+    let malformed = |rule: &str| Code::INVALID_RECURSION.error(format!("recursive query \"{name}\" {rule}"));
+    let ast::Query { with: None, order_by: None, limit_clause: None, fetch: None, body: whole, .. } = &*table.query
+    else {
+        return Err(malformed("cannot have a WITH, an ORDER BY or a LIMIT of its own"));
+    };
+    let SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right } = &**whole else {
+        return Err(malformed("does not have the form non-recursive-term UNION [ALL] recursive-term"));
+    };
+    let first = body(planner, left, &[], scope)?.named(None, Some(&table.alias))?;
+    // A numeric's digits may grow with every round.
+    let widened = |value: Typed| if value.data_type.is_decimal() { WIDE } else { value.working_type() };
+    let mut types: Vec<DataType> =
+        first.values().into_iter().map(|value| value.settled().map(widened)).try_collect()?;
+    let (work, columns) =
+        (names.next(&name), first.attributes.iter().map(|attribute| names.next(&attribute.name)).collect_vec());
+    loop {
+        let fields = columns.iter().zip(&types).map(|(name, data_type)| Field::new(name, data_type.clone(), true));
+        let source =
+            provider_as_source(Arc::new(CteWorkTable::new(&work, Arc::new(Schema::new(fields.collect_vec())))));
+        let scan = LogicalPlanBuilder::scan(datafusion::common::TableReference::bare(&*work), source, None);
+        let own = [Table {
+            name: name.clone(),
+            plan: scan.and_then(LogicalPlanBuilder::build).map_err(from_datafusion)?,
+            uses: Cell::new(0),
+        }];
+        let next = body(planner, right, &[], &Scope { attributes: &[], tables: &own, outer: Some(scope) })?;
+        set_operations::check_widths(&first, &next, SetOperator::Union)?;
+        if own[0].uses.get() != 1 {
+            return Err(malformed("must read itself exactly once"));
+        }
+        let common = |(known, value): (&DataType, Typed)| {
+            Ok(widened(unify(vec![Typed::null().cast(known)?, value], "UNION")?.remove(0)))
+        };
+        let needed: Vec<DataType> = types.iter().zip(next.values()).map(common).collect::<Result<_>>()?;
+        if needed != types {
+            types = needed;
+            continue;
+        }
+        let arm = |arm: Relation| {
+            let values = arm.values().into_iter().zip(&types).map(|(value, to)| value.cast(to)).try_collect()?;
+            set_operations::union_all([(arm.plan, values)], &columns)
+        };
+        let (first, next) = (arm(first)?, arm(next)?);
+        let plan =
+            LogicalPlanBuilder::from(first).to_recursive_query(work, next, *set_quantifier != SetQuantifier::All);
+        return Relation::of(plan.and_then(LogicalPlanBuilder::build).map_err(from_datafusion)?, &name, names);
+    }
+}

@@ -1,0 +1,44 @@
+//! Rewrites of a condition of which it matters only whether it is true.
+
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::Transformed;
+use datafusion::logical_expr::{BinaryExpr, Case, Expr, LogicalPlan, Operator, lit};
+use marginalia_functions::may_fail;
+
+/// `i <> 0 AND 10 / i > 1`: DataFusion would work out both sides for all rows, and this only where the left allows.
+pub fn guarded(condition: Expr) -> Expr {
+    let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) = condition else {
+        return condition;
+    };
+    let is_guarded = may_fail(&right);
+    let (left, right) = (Box::new(guarded(*left)), Box::new(guarded(*right)));
+    match (is_guarded, op) {
+        (false, _) => Expr::BinaryExpr(BinaryExpr { left, op, right }),
+        (true, Operator::And) => Expr::Case(Case::new(None, vec![(left, right)], None)),
+        (true, _) => Expr::Case(Case::new(None, vec![(left, lit(true).into())], Some(right))),
+    }
+}
+
+pub fn guard(plan: LogicalPlan) -> datafusion::common::Result<Transformed<LogicalPlan>> {
+    Ok(match plan {
+        LogicalPlan::Filter(mut filter) if may_fail(&filter.predicate) => {
+            filter.predicate = guarded(filter.predicate);
+            Transformed::yes(LogicalPlan::Filter(filter))
+        }
+        LogicalPlan::Join(mut join) if join.filter.as_ref().is_some_and(may_fail) => {
+            join.filter = join.filter.map(guarded);
+            Transformed::yes(LogicalPlan::Join(join))
+        }
+        plan => Transformed::no(plan),
+    })
+}
+
+/// `a OR (NULL AND b)` is true only where `a` is.
+pub fn without_unknown(condition: Expr) -> Expr {
+    match condition {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) if matches!(&*right, Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, .. }) if **left == lit(ScalarValue::Boolean(None))) => {
+            *left
+        }
+        other => other,
+    }
+}
