@@ -28,7 +28,7 @@ pub fn can_cast(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         (Null | Utf8View, _) | (_, Utf8View) => true,
         (List(from), List(to)) => can_cast(from.data_type(), to.data_type()),
-        (Boolean, Int32) | (Int32, Boolean) => true,
+        (Boolean, number) | (number, Boolean) if number.is_integer() || number.is_floating() => true,
         (Date32 | Timestamp(..), Date32 | Timestamp(..)) => true,
         (Timestamp(..) | Interval(_), Time64(_)) | (Time64(_), Interval(_)) => true,
         _ => from == to || (from.is_numeric() && to.is_numeric()),
@@ -38,7 +38,9 @@ pub fn can_cast(from: &DataType, to: &DataType) -> bool {
 /// Converts values for a column of a storable type, which takes fewer types than `CAST` does.
 pub fn assign(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let from = working_type(values.data_type());
-    let needs_cast = matches!((&from, to), (Boolean, Int32) | (Int32, Boolean) | (Binary, Utf8View));
+    let needs_cast = matches!((&from, to), (Binary, Utf8View))
+        || (from == Boolean && to.is_numeric())
+        || (from.is_numeric() && *to == Boolean);
     if needs_cast || !can_cast(&from, to) {
         let message = format!("a value of type {} cannot be stored as {}", type_name(&from), type_name(to));
         return Err(Code::DATATYPE_MISMATCH.error(message).with_hint("Rewrite or cast the expression."));

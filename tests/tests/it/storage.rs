@@ -50,16 +50,37 @@ fn format_version_2_still_opens() {
     assert_eq!(client.row("SELECT id FROM mention WHERE observed(entity) = 1"), "2");
 }
 
+/// `data/format-2-definitions.sql` made it. The answers are those that the program of that version gave.
+#[test]
+fn definitions_of_version_2_keep_their_answers() {
+    let folder = unpacked(include_bytes!("../../data/format-2-definitions.redb.gz"));
+    for id in ["3", "4"] {
+        let mut client = open(folder.path()).unwrap();
+        assert_eq!(client.rows("SELECT * FROM monthly ORDER BY 1"), ["2024-01 | 0", "2024-02 | 1"]);
+        assert_eq!(
+            client.rows("SELECT micros, dimes::int FROM scaled ORDER BY 1"),
+            ["25000000 | 3", "250000000000 | 25000"]
+        );
+        assert_eq!(client.rows("SELECT * FROM words ORDER BY 1"), ["a cow | a cat", "concat | concat"]);
+        assert_eq!(client.row("SELECT total::text, rest::text FROM series"), "10 | {2,1}");
+        assert_eq!(client.row("SELECT id FROM sale WHERE big AND probability > 0.01"), "1");
+        // This one gave its template back.
+        assert_eq!(client.rows("SELECT * FROM mended ORDER BY 1"), ["2024-01", "2024-02"]);
+        assert_eq!(client.row(&format!("INSERT INTO sale (id) VALUES ({id}) RETURNING month")), "2024-05");
+        client.run("DELETE FROM sale WHERE id > 2");
+    }
+}
+
 #[test]
 fn a_newer_format_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     drop(open(folder.path()).unwrap());
     let file = redb::Database::open(folder.path().join(DATA_FILE)).unwrap();
     let transaction = file.begin_write().unwrap();
-    transaction.open_table(redb::TableDefinition::<&str, u64>::new("header")).unwrap().insert("format", 3).unwrap();
+    transaction.open_table(redb::TableDefinition::<&str, u64>::new("header")).unwrap().insert("format", 4).unwrap();
     transaction.commit().unwrap();
     drop(file);
-    assert!(open(folder.path()).err().unwrap().message.contains("format version 3"));
+    assert!(open(folder.path()).err().unwrap().message.contains("format version 4"));
 }
 
 #[test]

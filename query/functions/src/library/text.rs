@@ -60,7 +60,8 @@ overloads! {
         reserve(first.len(), second.len())?;
         strsim::jaro_winkler(first, second)
     };
-    "hashtextextended" (text: Text, seed: Bigint) -> Bigint = xxh3_64_with_seed(text.as_bytes(), seed as u64) as i64;
+    "hashtextextended" (value: Shown, seed: Bigint) -> Bigint =
+        value.text().map(|text| xxh3_64_with_seed(text.as_bytes(), seed as u64) as i64);
 }
 
 /// After so many characters.

@@ -147,7 +147,10 @@ fn function(
         let mut series =
             streamed(planner, &name, values.into_iter().map(|value| value.cast(&DataType::Int64)).try_collect()?)?;
         let value = series.values().remove(0).cast(if is_narrow { &DataType::Int32 } else { &DataType::Int64 })?;
-        series.attributes = vec![Attribute::new(alias.map_or(name, |alias| normalize(&alias.name)), value)];
+        series.attributes = vec![Attribute {
+            is_series: true,
+            ..Attribute::new(alias.map_or(name, |alias| normalize(&alias.name)), value)
+        }];
         return series.computed(&planner.names);
     }
     if returns_set(&name) {

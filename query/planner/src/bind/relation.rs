@@ -27,11 +27,21 @@ pub struct Attribute {
     pub is_key: bool,
     /// It is NULL only where an outer join found no row of its table.
     pub is_required: bool,
+    /// It is the column of `generate_series`, which is also called `value` if no other is.
+    pub is_series: bool,
 }
 
 impl Attribute {
     pub fn new(name: impl Into<String>, value: Typed) -> Self {
-        Attribute { table: None, name: name.into(), value, is_merged: false, is_key: false, is_required: false }
+        Attribute {
+            table: None,
+            name: name.into(),
+            value,
+            is_merged: false,
+            is_key: false,
+            is_required: false,
+            is_series: false,
+        }
     }
 }
 

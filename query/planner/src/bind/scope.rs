@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::Field;
 use datafusion::common::Span;
 use datafusion::logical_expr::Expr;
+use itertools::Itertools;
 use marginalia_base::{Code, Error, Result};
 use marginalia_dialect::{ast, normalize};
 use marginalia_functions::Typed;
@@ -50,6 +51,12 @@ impl<'a> Scope<'a> {
                 (Some(_), Some(_)) => return Err(ambiguous(&name)),
                 _ if table.is_some() && scope.attributes.iter().any(|attribute| attribute.table == table) => break,
                 _ => {}
+            }
+        }
+        for (depth, scope) in self.levels().enumerate().filter(|_| name == "value") {
+            let series = scope.attributes.iter().filter(|it| it.is_series && (table.is_none() || it.table == table));
+            if let Ok(series) = series.exactly_one() {
+                return Ok(series.reference(depth > 0, path.first()));
             }
         }
         let attributes = || self.levels().flat_map(|scope| scope.attributes);

@@ -109,7 +109,7 @@ fn unnest_values(plan: LogicalPlan, names: &FreshNames) -> Result<LogicalPlan> {
 fn scalar(outer: &LogicalPlan, input: &mut LogicalPlan, subquery: &LogicalPlan, names: &FreshNames) -> Result<Expr> {
     let value = Expr::from(subquery.schema().qualified_field(0));
     let single = has_one_row(subquery);
-    let limited = matches!(subquery, LogicalPlan::Limit(limit) if matches!(limit.get_fetch_type()?, FetchType::Literal(Some(..=1))));
+    let limited = has_limit_of_one(subquery);
     let subquery = match single {
         true => subquery.clone(),
         false => LogicalPlanBuilder::from(subquery.clone())
@@ -120,6 +120,14 @@ fn scalar(outer: &LogicalPlan, input: &mut LogicalPlan, subquery: &LogicalPlan, 
     *input = rows.join(input.clone(), JoinType::Inner, None)?;
     let row_count = || Expr::from(rows.plan.schema().qualified_field(1));
     Ok(if single || limited { rows.value } else { Builtin::OnlyRow.call(vec![rows.value.clone(), row_count()]) })
+}
+
+fn has_limit_of_one(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Projection(projection) => has_limit_of_one(&projection.input),
+        LogicalPlan::Limit(limit) => matches!(limit.get_fetch_type(), Ok(FetchType::Literal(Some(..=1)))),
+        _ => false,
+    }
 }
 
 fn has_one_row(plan: &LogicalPlan) -> bool {
