@@ -85,8 +85,8 @@ impl<'a> RunningQuery<'a> {
         if let Some(rows) = self.known(computed) {
             return Ok(rows);
         }
-        let executor = self.context.executor;
-        let batches = executor.run(&self.fill(executor.optimize(plan.clone())?)?, self.context.control())?;
+        let (executor, control) = (self.context.executor, self.context.control());
+        let batches = executor.run(&self.fill(executor.optimize(plan.clone(), control)?)?, control)?;
         let rows = concat_batches(&computed.schema, &collect_within(batches, executor.memory_bytes())?)?;
         self.answers.borrow_mut().push((computed.clone(), rows.clone()));
         Ok(rows)

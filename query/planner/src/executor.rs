@@ -73,7 +73,11 @@ impl Executor {
             .expect("it opens no file");
         let state = |config| {
             let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(environment.clone());
-builder.with_default_features().with_optimizer_rules(rules()).with_physical_optimizer_rules(Vec::new()).build()
+            builder
+                .with_default_features()
+                .with_optimizer_rules(rules())
+                .with_physical_optimizer_rules(Vec::new())
+                .build()
         };
         let (serial, parallel) = (state(config.clone().with_target_partitions(1)), state(config));
         let table_functions = [&[tables::spans::SPANS], table_functions].concat();
@@ -100,7 +104,7 @@ builder.with_default_features().with_optimizer_rules(rules()).with_physical_opti
         let check = || control.check().unwrap_or_else(|stopped| resume_unwind(Box::new(stopped)));
         let options = self.serial.config_options();
         let optimized = || {
-let plan = self.serial.analyzer().execute_and_check(plan, options, |_, _| check())?;
+            let plan = self.serial.analyzer().execute_and_check(plan, options, |_, _| check())?;
             // Each plan has its own `now()`, and numbers its aliases from one.
             let mut context = self.serial.clone();
             context.mark_start_execution();

@@ -4,7 +4,6 @@ use std::cell::RefMut;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
 use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr};
 use itertools::Itertools;
@@ -184,7 +183,7 @@ impl Binder<'_> {
         }
         if !values.is_empty()
             && values.iter().all(|value| !value.expr.any_column_refs())
-            && values.iter().any(|value| reads_outer(&value.expr))
+            && values.iter().any(|value| value.expr.contains_outer())
             && function.over.is_none()
         {
             return Err(unsupported("an aggregate of the outer query's columns alone")
@@ -245,10 +244,6 @@ impl Binder<'_> {
             _ => self.arguments(name, arguments),
         }
     }
-}
-
-fn reads_outer(expression: &Expr) -> bool {
-    expression.exists(|part| Ok(matches!(part, Expr::OuterReferenceColumn(..)))).unwrap_or(false)
 }
 
 struct Rows<'a> {

@@ -15,7 +15,7 @@ use marginalia_functions::{Typed, array, call, case, evaluate};
 
 use super::calls::Calls;
 use super::{Attribute, Scope, unsupported};
-use crate::{Planner, rewrite};
+use crate::{Planner, rewrite, size};
 
 /// The last step of a `SELECT` whose results an expression may use.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -70,7 +70,12 @@ impl<'a> Binder<'a> {
     }
 
     pub fn value(&self, written: &ast::Expr) -> Result<Typed> {
-        self.unplaced(written).map_err(|error| if error.position.is_some() { error } else { at(error, written) })
+        let within_limits = |value: Typed| match written {
+            ast::Expr::BinaryOp { left, .. } if row(left).is_none() => Ok(value),
+            _ => size::check_expression(&value.expr).map(|()| value),
+        };
+        let value = self.unplaced(written).and_then(within_limits);
+        value.map_err(|error| if error.position.is_some() { error } else { at(error, written) })
     }
 
     pub fn all<'e>(&self, written: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Vec<Typed>> {

@@ -12,6 +12,7 @@ use super::expression::Binder;
 use super::relation::{column, filter};
 use super::select::{select, sorted};
 use super::{Attribute, Relation, Scope, constant, numbering, set_operations, unsupported, with};
+use crate::rewrite::subqueries::has_subquery;
 use crate::{Planner, from_datafusion};
 
 pub fn query(planner: &Planner, query: &ast::Query, outer: &Scope) -> Result<Relation> {
@@ -69,7 +70,7 @@ fn values(planner: &Planner, values: &ast::Values, outer: &Scope) -> Result<Rela
     let columns: Vec<Vec<Typed>> = (0..width).map(down).try_collect()?;
     let name = |at: usize| format!("column{}", at + 1);
     let row = |row: usize| columns.iter().map(move |column| column[row].clone());
-    if columns.iter().flatten().all(|value| value.literal().is_some()) {
+    if columns.iter().flatten().all(|value| !has_subquery(&value.expr) && !value.expr.contains_outer()) {
         let rows = (0..values.rows.len()).map(|at| row(at).map(|value| value.expr).collect()).collect();
         let plan = LogicalPlanBuilder::values(rows).and_then(LogicalPlanBuilder::build).map_err(from_datafusion)?;
         return Relation::of(plan, "values", &planner.names);

@@ -13,7 +13,7 @@ use marginalia_base::{Code, Result};
 use marginalia_dialect::{ast, normalize};
 use marginalia_functions::Typed;
 
-use crate::{FreshNames, from_datafusion};
+use crate::{FreshNames, from_datafusion, size};
 
 #[derive(Clone)]
 pub struct Attribute {
@@ -65,6 +65,7 @@ impl Relation {
 
     /// One use of a plan that was made elsewhere, with its columns under their own names.
     pub fn of(plan: LogicalPlan, table: &str, names: &FreshNames) -> Result<Self> {
+        size::check(&plan)?;
         let shown: Vec<String> = plan.schema().fields().iter().map(|field| field.name().clone()).collect();
         let alias =
             SubqueryAlias::try_new(plan.into(), TableReference::bare(names.next(table))).map_err(from_datafusion)?;

@@ -19,7 +19,7 @@ use marginalia_values::numeric::WIDE;
 use super::query::{body, query};
 use super::{Relation, Scope, set_operations};
 use crate::tables::{Computation, Computed};
-use crate::{Planner, from_datafusion};
+use crate::{Planner, from_datafusion, size};
 
 pub struct Table {
     pub name: String,
@@ -48,6 +48,7 @@ pub fn tables(planner: &Planner, with: &ast::With, outer: &Scope) -> Result<Vec<
 /// Plans are copied wherever they are read, and conditions moved through them. With `random()`, each copy would have
 /// other rows, so such a relation is computed beforehand.
 pub fn evaluated_once(planner: &Planner, relation: Relation) -> Result<Relation> {
+    size::check(&relation.plan)?;
     let is_volatile = |plan: &LogicalPlan| Ok(plan.expressions().iter().any(|expression| expression.is_volatile()));
     let is_volatile = relation.values().iter().any(|value| value.expr.is_volatile())
         || relation.plan.exists(is_volatile).unwrap_or(false);
