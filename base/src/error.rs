@@ -17,6 +17,17 @@ pub struct Error {
     pub position: Option<(u64, u64)>,
     /// Where the message may quote data, the one for whoever may not see that data.
     pub redacted: Option<Box<str>>,
+    pub violation: Option<Box<Violation>>,
+}
+
+/// The constraint that a write broke, for programs that tell one from another.
+#[derive(Clone, Debug, Default)]
+pub struct Violation {
+    pub table: Option<String>,
+    pub column: Option<String>,
+    pub constraint: Option<String>,
+    /// In PostgreSQL's words, which some programs parse.
+    pub detail: Option<String>,
 }
 
 impl Error {
@@ -42,6 +53,11 @@ impl Error {
 
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());
+        self
+    }
+
+    pub fn with_violation(mut self, violation: Violation) -> Self {
+        self.violation = Some(Box::new(violation));
         self
     }
 
@@ -123,6 +139,7 @@ impl Code {
     pub const UNDEFINED_TABLE: Code = Code("42P01");
     pub const UNDEFINED_PARAMETER: Code = Code("42P02");
     pub const DUPLICATE_PREPARED_STATEMENT: Code = Code("42P05");
+    pub const DUPLICATE_SCHEMA: Code = Code("42P06");
     pub const DUPLICATE_TABLE: Code = Code("42P07");
     pub const INVALID_COLUMN_REFERENCE: Code = Code("42P10");
     pub const INVALID_TABLE_DEFINITION: Code = Code("42P16");
@@ -144,7 +161,7 @@ impl Code {
     pub const DATA_CORRUPTED: Code = Code("XX001");
 
     pub fn error(self, message: impl Into<String>) -> Error {
-        Error { code: self, message: message.into(), hint: None, position: None, redacted: None }
+        Error { code: self, message: message.into(), hint: None, position: None, redacted: None, violation: None }
     }
 }
 

@@ -17,6 +17,8 @@ pub enum Format {
     Text,
     /// The input of PostgreSQL's `COPY`: columns by position, and nothing guessed.
     Copy(CopyOptions),
+    /// The binary format of `COPY`.
+    Binary,
 }
 
 impl Format {
@@ -46,6 +48,7 @@ impl Format {
             Format::Conll => "conll",
             Format::Text => "text",
             Format::Copy(_) => "copy",
+            Format::Binary => "binary",
         }
     }
 

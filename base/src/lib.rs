@@ -12,7 +12,7 @@ mod threads;
 
 pub use cache::{Cache, Charge, Evictable};
 pub use control::{Control, Event, Progress};
-pub use error::{Code, Error, Result};
+pub use error::{Code, Error, Result, Violation};
 pub use format::{CopyOptions, Format};
 pub use mask::{BATCH_WORLDS, Mask};
 pub use memory::{Memory, Purpose, Watched, machine_bytes};

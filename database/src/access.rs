@@ -6,8 +6,10 @@ use std::ptr;
 
 use marginalia_base::{Code, Error, Result};
 use marginalia_dialect::ast::{self, SetExpr, SetOperator, TableFactor, Visit, Visitor};
-use marginalia_dialect::{CopySource, Query, Statement, catalog_name, normalize};
+use marginalia_dialect::{CopySource, Query, Statement, Value, catalog_name, normalize};
 use marginalia_schema::Catalog;
+
+use crate::select::Select;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -17,6 +19,13 @@ pub enum Role {
 }
 
 impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Role::Owner => "marginalia",
+            Role::Reader => "reader",
+        }
+    }
+
     /// It is decided from the syntax alone, before any planning, whose errors would tell of what is hidden.
     pub(crate) fn permit(self, statement: &Statement, catalog: &Catalog) -> Result<()> {
         use Statement::*;
@@ -26,10 +35,19 @@ impl Role {
             Subscribe { view } | CopyTo { source: CopySource::Table { name: view, .. }, .. } => {
                 self.permit_view(view, catalog)
             }
-            Transaction(_) | Set { .. } | ResetAll | Show { .. } | ShowAll | Deallocate { .. } | Discard { .. } => {
+            Transaction(_) | Set { .. } | ResetAll | Show { .. } | ShowAll | Discard(_) | Close { .. } | Unlisten => {
                 Ok(())
             }
-            Explain { .. } | CopyFrom { .. } | Write(_) | Define(_) | ShowCreateModel { .. } => Err(denied()),
+            // What was prepared is judged each time that it is described or run.
+            Prepare { .. } | Deallocate { .. } => Ok(()),
+            // The arguments are evaluated by a query.
+            Execute { arguments, .. } => {
+                let expressions = arguments.iter().filter_map(Value::expression);
+                self.permit_query(&Select::empty("")?.columns(expressions).query(None), catalog)
+            }
+            Utility { .. } | Explain { .. } | CopyFrom { .. } | Write(_) | Define(_) | ShowCreateModel { .. } => {
+                Err(denied())
+            }
         }
     }
 

@@ -23,6 +23,7 @@ mod access;
 mod database;
 mod define;
 mod execution;
+mod lookup;
 pub mod model;
 mod result_cache;
 mod select;
@@ -38,6 +39,6 @@ pub use marginalia_inference::{Answer, Engine, Limits, Rows, Sampling, Settings,
 
 pub use crate::access::Role;
 pub use crate::database::{Database, Options};
-pub use crate::session::{Description, Output, Session, Statement, Status};
+pub use crate::session::{Description, Output, Session, Statement, Status, Variables};
 pub use crate::system::{Asker, SystemCatalog, SystemQuery};
 pub use crate::write::{Load, Loaded};

@@ -3,20 +3,30 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::scalar::ScalarValue;
 use marginalia_base::{Control, Result};
 use marginalia_dialect::Query;
+use marginalia_dialect::ast::Expr;
 use marginalia_inference::Snapshot;
 use marginalia_schema::Catalog;
 
-use crate::Role;
+use crate::{Role, Variables};
+
+#[derive(Clone, Copy)]
+pub struct SystemCatalog {
+    pub recognize: Recognize,
+    /// Whether it calls one of the catalog's functions, and has one value for a whole statement. In a statement that is
+    /// not the catalog's, such a call is replaced by its value.
+    pub is_constant_call: fn(&Expr) -> bool,
+}
 
 /// Takes a query if it is about the database, and leaves any other to the engine.
-pub type SystemCatalog = for<'a> fn(&'a Query, &Catalog) -> Result<Option<Box<dyn SystemQuery + 'a>>>;
+type Recognize = for<'a> fn(&'a Query, &Catalog) -> Result<Option<Box<dyn SystemQuery + 'a>>>;
 
 pub trait SystemQuery {
-    fn parameter_count(&self) -> usize;
+    /// One for each `$n`; `None` where the query does not tell.
+    fn parameter_types(&self) -> Vec<Option<DataType>>;
 
     fn describe(&self, asker: Asker) -> Result<SchemaRef>;
 
@@ -28,6 +38,6 @@ pub trait SystemQuery {
 pub struct Asker {
     pub snapshot: Arc<Snapshot>,
     pub role: Role,
-    /// Each a name and a value.
-    pub settings: Vec<(String, String)>,
+    pub session_id: i32,
+    pub variables: Arc<Variables>,
 }

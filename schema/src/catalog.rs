@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Table;
 
+const TEMPORARY_SCHEMA: &str = "pg_temp";
+
 /// An immutable snapshot, cheap to clone. An object that did not change is the same `Arc` in the next snapshot.
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
@@ -95,6 +97,22 @@ impl Catalog {
     /// The name of the table that holds a learned factor's weights.
     pub fn weights_table(factor: &str) -> String {
         format!("weights.{factor}")
+    }
+
+    /// The name of a session's temporary table. Only a catalog that is made for one of its statements holds one.
+    pub fn temporary_table(name: &str) -> String {
+        format!("{TEMPORARY_SCHEMA}.{name}")
+    }
+
+    /// The schema of a table or view, and its name there.
+    pub fn split_name(name: &str) -> (&str, &str) {
+        name.split_once('.')
+            .filter(|(schema, _)| ["weights", TEMPORARY_SCHEMA].contains(schema))
+            .unwrap_or(("public", name))
+    }
+
+    pub fn is_temporary(name: &str) -> bool {
+        Catalog::split_name(name).0 == TEMPORARY_SCHEMA
     }
 
     /// The name of the assertion that holds a cluster column's `ALONG`.

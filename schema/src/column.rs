@@ -7,7 +7,7 @@ use arrow::compute::take;
 use arrow::datatypes::{DataType, Field};
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
-use marginalia_base::{Code, Error, Result};
+use marginalia_base::{Code, Error, Result, Violation};
 use marginalia_values::{assign, show_value};
 use serde::{Deserialize, Serialize};
 
@@ -137,7 +137,8 @@ impl Column {
         let nulls = values.logical_null_count();
         if nulls > 0 && !self.nullable {
             let message = format!("null value in column \"{}\" violates not-null constraint", self.name);
-            return Err(Code::NOT_NULL_VIOLATION.error(message));
+            let violation = Violation { column: Some(self.name.clone()), ..Violation::default() };
+            return Err(Code::NOT_NULL_VIOLATION.error(message).with_violation(violation));
         }
         if nulls == values.len() {
             return Ok(new_null_array(self.stored_type(), nulls));

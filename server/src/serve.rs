@@ -101,7 +101,7 @@ impl ServeOptions {
             result_bytes: bytes(limits.max_result_mib),
             idle_writer_timeout: Duration::from_secs(limits.idle_writer_timeout),
             models: marginalia_models::library(self.model_dir.clone()),
-            system_catalog: Some(marginalia_pg_catalog::recognize),
+            system_catalog: Some(marginalia_pg_catalog::SYSTEM_CATALOG),
         }
     }
 

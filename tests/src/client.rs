@@ -53,7 +53,9 @@ impl Client {
         let (sender, events) = mpsc::channel();
         let control = Control::new(move |event| drop(sender.send(event)));
         let (mut reply, rows) = match self.session.execute_script(sql, parameters, &control)? {
-            Output::Done { tag } | Output::Deallocate { tag, .. } => (Reply { tag, ..Reply::default() }, None),
+            Output::Done { tag } | Output::Deallocate { tag, .. } | Output::Close { tag, .. } => {
+                (Reply { tag, ..Reply::default() }, None)
+            }
             Output::Rows { tag, rows } => (Reply { tag, ..Reply::default() }, Some(rows)),
             Output::CopyOut { rows, .. } => (Reply::default(), Some(rows)),
             Output::CopyIn { .. } | Output::Subscribe { .. } => (Reply::default(), None),

@@ -6,7 +6,7 @@ use marginalia_base::{Code, Result};
 use marginalia_dialect::{TableChange, ast};
 use marginalia_schema::{Catalog, Column, Table};
 
-use super::{check_name_is_free, dependents, drop, tables};
+use super::{check_name_is_free, check_table_name, dependents, drop, tables, views};
 use crate::execution::Execution;
 use crate::write::{self, values};
 
@@ -17,7 +17,12 @@ pub fn execute(execution: &Execution, catalog: &mut Catalog, name: &str, changes
     tables::check_has_key(&table)?;
     catalog.tables.remove(name);
     if table.name != name {
-        check_name_is_free(catalog, &table.name)?;
+        if Catalog::is_temporary(name) {
+            check_table_name(catalog, &table.name)
+        } else {
+            check_name_is_free(catalog, &table.name)
+        }?;
+        views::follow_rename(catalog, name, &table.name)?;
     }
     catalog.tables.insert(table.name.clone(), Arc::new(table));
     let cascade = changes.iter().any(|change| matches!(change, TableChange::DropColumn { cascade: true, .. }));
@@ -70,7 +75,7 @@ fn apply(execution: &Execution, table: &mut Table, change: &TableChange) -> Resu
             }
         }
         TableChange::Rename { to } => {
-            table.rename(to);
+            table.rename(if Catalog::is_temporary(&table.name) { Catalog::temporary_table(to) } else { to.clone() });
             Ok(())
         }
     }

@@ -19,17 +19,8 @@ pub fn execute(
 ) -> Result<()> {
     let mut doomed = Vec::new();
     for name in names {
-        let object = Object { kind, name: name.clone() };
-        let code = if kind <= ObjectKind::MaterializedView { Code::UNDEFINED_TABLE } else { Code::UNDEFINED_OBJECT };
-        match actual_kind(catalog, &object) {
-            Some(actual) if actual == kind => doomed.push(object),
-            Some(actual) => {
-                let error =
-                    Code::WRONG_OBJECT_TYPE.error(format!("{object} does not exist, but {actual} \"{name}\" does"));
-                return Err(error.with_hint(format!("Use DROP {}.", actual.to_string().to_uppercase())));
-            }
-            None if if_exists => execution.control.notice(format!("{object} does not exist, skipping")),
-            None => return Err(code.error(format!("{object} does not exist"))),
+        if exists(execution, catalog, kind, name, if_exists, "DROP")? {
+            doomed.push(Object { kind, name: name.clone() });
         }
     }
     if kind != ObjectKind::Index {
@@ -43,6 +34,31 @@ pub fn execute(
         tables::check_has_key(table)?;
     }
     Ok(())
+}
+
+/// Whether the object that a statement of this verb names is there. Only `IF EXISTS` lets it be missing.
+pub fn exists(
+    execution: &Execution,
+    catalog: &Catalog,
+    kind: ObjectKind,
+    name: &str,
+    if_exists: bool,
+    verb: &str,
+) -> Result<bool> {
+    let object = Object { kind, name: name.to_owned() };
+    let code = if kind <= ObjectKind::MaterializedView { Code::UNDEFINED_TABLE } else { Code::UNDEFINED_OBJECT };
+    match actual_kind(catalog, &object) {
+        Some(actual) if actual == kind => Ok(true),
+        Some(actual) => {
+            let error = Code::WRONG_OBJECT_TYPE.error(format!("{object} does not exist, but {actual} \"{name}\" does"));
+            Err(error.with_hint(format!("Use {verb} {}.", actual.to_string().to_uppercase())))
+        }
+        None if if_exists => {
+            execution.control.notice(format!("{object} does not exist, skipping"));
+            Ok(false)
+        }
+        None => Err(code.error(format!("{object} does not exist"))),
+    }
 }
 
 /// The kind of what has this name, among the objects that share their names with this kind.

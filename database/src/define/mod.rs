@@ -9,7 +9,7 @@ mod tables;
 mod views;
 
 use marginalia_base::{Code, Error, Result};
-use marginalia_dialect::{Definition, TrainingSubject};
+use marginalia_dialect::{Definition, TableChange, TrainingSubject};
 use marginalia_schema::{Catalog, FactorKind};
 
 pub use self::tables::columns_of;
@@ -29,8 +29,20 @@ pub fn execute(execution: &Execution, definition: &Definition) -> Result<(Catalo
     let tag = match definition {
         Definition::CreateTable { name, if_not_exists, .. } if is_taken(name, if_not_exists) => "CREATE TABLE".into(),
         Definition::CreateTable { name, contents, .. } => tables::create(execution, &mut catalog, name, contents)?,
+        Definition::CreatePublicSchema => {
+            execution.control.notice("schema \"public\" already exists, skipping");
+            "CREATE SCHEMA".into()
+        }
+        Definition::RenameView { kind, name, if_exists, to } => {
+            if drop::exists(execution, &catalog, *kind, name, *if_exists, "ALTER")? {
+                views::rename(execution, &mut catalog, name, to)?;
+            }
+            format!("ALTER {kind}").to_uppercase()
+        }
         Definition::AlterTable { name, if_exists, changes } => {
-            if *if_exists && !catalog.tables.contains_key(name) {
+            if let ([TableChange::Rename { to }], true) = (&changes[..], catalog.views.contains_key(name)) {
+                views::rename(execution, &mut catalog, name, to)?;
+            } else if *if_exists && !catalog.tables.contains_key(name) {
                 execution.control.notice(format!("table \"{name}\" does not exist, skipping"));
             } else {
                 alter::execute(execution, &mut catalog, name, changes)?;
@@ -88,12 +100,27 @@ fn placed_from((first_line, first_column): (u64, u64)) -> impl Fn(Error) -> Erro
 
 /// Tables and views share one set of names.
 pub fn check_name_is_free(catalog: &Catalog, name: &str) -> Result<()> {
-    if catalog.tables.contains_key(name) || catalog.views.contains_key(name) {
-        return Err(Code::DUPLICATE_TABLE.error(format!("relation \"{name}\" already exists")));
+    check_name_is_new(catalog, name)?;
+    if Catalog::is_temporary(name) {
+        return Err(Code::FEATURE_NOT_SUPPORTED
+            .error("only a table can be temporary")
+            .with_hint("Use CREATE TEMP TABLE."));
     }
     if name.is_empty() || name.starts_with('#') || name.starts_with(&Catalog::weights_table("")) {
         let error = Code::RESERVED_NAME.error(format!("the name \"{name}\" is reserved"));
         return Err(error.with_hint("A name cannot start with #, and the schema weights holds only learned factors."));
+    }
+    Ok(())
+}
+
+/// The same for a table that may be temporary.
+fn check_table_name(catalog: &Catalog, name: &str) -> Result<()> {
+    if Catalog::is_temporary(name) { check_name_is_new(catalog, name) } else { check_name_is_free(catalog, name) }
+}
+
+fn check_name_is_new(catalog: &Catalog, name: &str) -> Result<()> {
+    if catalog.tables.contains_key(name) || catalog.views.contains_key(name) {
+        return Err(Code::DUPLICATE_TABLE.error(format!("relation \"{name}\" already exists")));
     }
     Ok(())
 }

@@ -5,21 +5,28 @@ use marginalia_base::{Code, Result};
 use marginalia_dialect::ast::{self, Expr};
 use marginalia_dialect::tree::column_path;
 use marginalia_dialect::walk::contains;
-use marginalia_dialect::{ColumnDefinition, Domain, KeyDefinition, Query, TableContents, Value, parse_value};
-use marginalia_schema::{Catalog, Column, KeyKind, Table};
+use marginalia_dialect::{ColumnDefinition, Domain, KeyDefinition, Like, Query, TableContents, Value, parse_value};
+use marginalia_schema::{Catalog, Column, Identity, KeyKind, Table};
 use marginalia_values::{storable_type, type_name};
 
-use super::check_name_is_free;
+use super::check_table_name;
 use crate::execution::Execution;
 use crate::write::values;
 
 /// Returns the command's tag.
 pub fn create(execution: &Execution, catalog: &mut Catalog, name: &str, contents: &TableContents) -> Result<String> {
-    check_name_is_free(catalog, name)?;
+    check_table_name(catalog, name)?;
     let (table, tag) = match contents {
-        TableContents::Declared { columns, keys } => {
-            let declared = columns.iter().map(|definition| column(execution, definition));
-            let mut table = Table::new(name, declared.collect::<Result<_>>()?)?;
+        TableContents::Declared { columns, keys, like } => {
+            let mut all = columns.iter().map(|definition| column(execution, definition)).collect::<Result<Vec<_>>>()?;
+            let mut copied_keys = Vec::new();
+            for like in like.iter().rev() {
+                let (columns, keys) = copy_declaration(execution, like)?;
+                all.splice(like.position..like.position, columns);
+                copied_keys.extend(keys);
+            }
+            let mut table = Table::new(name, all)?;
+            let keys = keys.iter().chain(&copied_keys);
             columns.iter().flat_map(|column| &column.keys).chain(keys).try_for_each(|key| add_key(&mut table, key))?;
             check_has_key(&table)?;
             (table, "CREATE TABLE".to_owned())
@@ -32,6 +39,22 @@ pub fn create(execution: &Execution, catalog: &mut Catalog, name: &str, contents
     };
     catalog.put_table(table);
     Ok(tag)
+}
+
+/// An uncertain column stays one, as part of its type.
+fn copy_declaration(execution: &Execution, like: &Like) -> Result<(Vec<Column>, Vec<KeyDefinition>)> {
+    let table = execution.catalog().table(&like.table)?;
+    let column = |column: &Column| Column {
+        default: column.default.clone().filter(|_| like.defaults),
+        identity: column.identity.filter(|_| like.identity).map(|it| Identity { next: it.start, ..it }),
+        ..column.clone()
+    };
+    let keys = table.keys().iter().filter(|_| like.indexes).map(|key| KeyDefinition {
+        name: None,
+        kind: key.kind,
+        columns: key.columns.iter().map(|&position| table.columns[position].name.clone()).collect(),
+    });
+    Ok((table.columns.iter().map(column).collect(), keys.collect()))
 }
 
 fn from_query(execution: &Execution, name: &str, names: &[String], query: &Query, with_data: bool) -> Result<Table> {

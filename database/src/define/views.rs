@@ -1,11 +1,11 @@
-//! `CREATE VIEW`.
+//! `CREATE VIEW` and `ALTER VIEW`.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use itertools::Itertools;
 use marginalia_base::{Code, Result};
-use marginalia_dialect::parse_query;
+use marginalia_dialect::{parse_query, with_table_renamed};
 use marginalia_schema::{Catalog, View};
 
 use super::{check_name_is_free, dependents};
@@ -43,6 +43,22 @@ pub fn create(
     catalog.views.insert(name.to_owned(), Arc::new(View { sql: sql.to_owned(), materialized, reads: described.reads }));
     check_depth(catalog, name)?;
     dependents::revalidate(execution, catalog, name, false)
+}
+
+pub fn rename(execution: &Execution, catalog: &mut Catalog, name: &str, to: &str) -> Result<()> {
+    check_name_is_free(catalog, to)?;
+    let view = catalog.views.remove(name).expect("the caller found it");
+    catalog.views.insert(to.to_owned(), view);
+    follow_rename(catalog, name, to)?;
+    dependents::revalidate(execution, catalog, name, false)
+}
+
+/// Rewrites the views that read a table or a view to its new name. Their `reads` are left to `revalidate`.
+pub fn follow_rename(catalog: &mut Catalog, from: &str, to: &str) -> Result<()> {
+    for view in catalog.views.values_mut().filter(|view| view.reads.contains(from)) {
+        Arc::make_mut(view).sql = with_table_renamed(&view.sql, from, to)?;
+    }
+    Ok(())
 }
 
 fn check_depth(catalog: &Catalog, name: &str) -> Result<()> {

@@ -15,7 +15,7 @@ use crate::{Load, Loaded};
 
 impl Session {
     pub(super) fn copy_from(&mut self, table: &str, columns: &[String], format: &Format) -> Result<Output> {
-        self.writable_transaction()?;
+        self.check_may_change(table)?;
         let load = Load { columns: columns.to_vec(), ..Load::new(table, format.clone()) };
         let columns = load.target_columns(self.snapshot()?.catalog().table(table)?)?.len();
         Ok(Output::CopyIn { load, columns })
@@ -24,7 +24,7 @@ impl Session {
     pub(super) fn copy_to(
         &mut self,
         source: &CopySource,
-        options: &CopyOptions,
+        options: &Option<CopyOptions>,
         parameters: &[ScalarValue],
         control: &Control,
     ) -> Result<Output> {
@@ -39,11 +39,12 @@ impl Session {
     }
 
     pub(super) fn load_rows(&mut self, load: &Load, source: impl Read + Send, control: &Control) -> Result<Loaded> {
-        self.writable_transaction()?;
+        self.check_may_change(&load.table)?;
+        self.sees_temporary = Catalog::is_temporary(&load.table);
         let before = self.snapshot()?;
         let lease = self.transaction.as_ref().and_then(Transaction::lease);
         let received = load.receive(before.catalog(), FromClient { source, lease }, control)?;
-        let snapshot = self.snapshot_to_write(control)?;
+        let snapshot = self.snapshot_to_change(&load.table, control)?;
         let (catalog, loaded) = load.append(received, &self.execution(snapshot, &[], control))?;
         self.apply(catalog, control).map(|()| loaded)
     }

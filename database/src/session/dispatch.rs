@@ -4,32 +4,37 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringViewArray};
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::scalar::ScalarValue;
 use marginalia_base::{Code, Control, Result};
-use marginalia_dialect::{self as dialect, CopySource, Definition, Query, TableContents};
+use marginalia_dialect::{self as dialect, CopySource, Definition, Parsed, Query, TableContents};
 use marginalia_inference::{Rows, Snapshot};
+use marginalia_schema::Catalog;
 
-use super::parameters::{self, Parameters};
+use super::parameters;
+use super::temporary::is_private;
 use super::{Description, Output, Session, Statement, Status};
 use crate::execution::{Execution, Finished};
+use crate::lookup::{Lookup, Patience};
 use crate::result_cache::Versions;
-use crate::{Asker, SystemQuery, define, model, write};
+use crate::{Role, define, model, write};
 
 impl Session {
     pub(super) fn describe_statement(
         &mut self,
-        statement: &dialect::Statement,
+        statement: &Statement,
         declared: &[Option<DataType>],
     ) -> Result<Description> {
         use dialect::Statement::*;
         let mut description = Description { schema: None, parameters: declared.to_vec() };
-        if let Transaction(_) = statement {
+        if let Transaction(_) = statement.syntax() {
             return Ok(description);
         }
-        if let Some((query, asker)) = self.system_query(statement)? {
-            description.learn(vec![None; query.parameter_count()]);
-            return Ok(Description { schema: Some(query.describe(asker)?), ..description });
+        let resolved = self.resolve(statement, None)?;
+        let statement = resolved.syntax();
+        if let Some(query) = self.system_query(statement)? {
+            description.learn(query.parameter_types());
+            return Ok(Description { schema: Some(query.describe(self.asker()?)?), ..description });
         }
         let snapshot = self.permitted(statement)?;
         let mut describe = |query: &dialect::Query| {
@@ -38,7 +43,10 @@ impl Session {
             Ok::<_, marginalia_base::Error>(described.schema)
         };
         description.schema = match statement {
-            Query(query) => Some(describe(query)?),
+            Query(query) => {
+                Some(describe(query).inspect(|schema| resolved.remember_lookup(snapshot.catalog(), schema))?)
+            }
+            Execute { name, .. } => self.describe_prepared(name)?.schema,
             Explain { query, .. } => {
                 describe(query)?;
                 Some(Arc::new(Schema::new(vec![Field::new("QUERY PLAN", DataType::Utf8View, false)])))
@@ -70,17 +78,25 @@ impl Session {
             return self.control_transaction(command, control);
         }
         control.check()?;
-        if let Some((query, asker)) = self.system_query(statement.syntax())? {
-            let (schema, batches) = query.run(asker, parameters, control)?;
-            let count: usize = batches.iter().map(RecordBatch::num_rows).sum();
-            return Ok(Output::Rows { tag: format!("SELECT {count}"), rows: Rows::new(schema, batches) });
+        if let Some(output) = self.run_lookup(statement, parameters, Patience::Waits)? {
+            return Ok(output);
+        }
+        let statement = &*self.resolve(statement, Some(control))?;
+        if let Some(query) = self.system_query(statement.syntax())? {
+            return self.ask(&*query, parameters, control).map(Output::selected);
         }
         self.permitted(statement.syntax())?;
         match statement.syntax() {
             Transaction(_) => unreachable!("done above"),
             Query(query) => {
+                let before = self.visible()?;
                 let result = self.query(query, statement.text.as_ref(), parameters, control)?;
-                Ok(Output::Rows { tag: format!("SELECT {}", result.row_count()), rows: result.into_rows() })
+                // The columns are those of this catalog only if no commit came in between.
+                if !parameters.is_empty() && Arc::ptr_eq(&before, &self.visible()?) {
+                    statement.remember_lookup(before.catalog(), &result.schema);
+                }
+                let count = result.row_count();
+                Ok(Output::selected((result.into_rows(), count)))
             }
             Explain { query, analyze } => {
                 let plan = self.snapshot()?.explain(query, *analyze, parameters, self.parameters.sampler(), control)?;
@@ -98,14 +114,16 @@ impl Session {
             CopyFrom { table, columns, format } => self.copy_from(table, columns, format),
             CopyTo { source, options } => self.copy_to(source, options, parameters, control),
             Write(write) => {
-                let snapshot = self.snapshot_to_write(control)?;
+                let snapshot = self.snapshot_to_change(&write.table, control)?;
                 let last_read = self.transaction()?.last_read.clone();
                 let (catalog, output) =
                     write::execute(&self.execution(snapshot, parameters, control), write, last_read.as_deref())?;
                 catalog.map_or(Ok(()), |catalog| self.apply(catalog, control)).map(|()| output)
             }
             Define(definition) => {
-                let snapshot = self.snapshot_to_write(control)?;
+                self.writable_transaction()?;
+                let snapshot = if is_private(definition) { self.snapshot() } else { self.snapshot_to_write(control) }?;
+                self.temporary.note(definition);
                 let (catalog, tag) = define::execute(&self.execution(snapshot, parameters, control), definition)?;
                 self.apply(catalog, control).map(|()| Output::done(tag))
             }
@@ -115,45 +133,49 @@ impl Session {
                 Ok(Output::done(if value.is_some() { "SET" } else { "RESET" }))
             }
             ResetAll => {
-                self.parameters = Parameters::default();
+                self.parameters.reset_all();
                 Ok(Output::done("RESET"))
             }
             Show { name } => self.show(Some(name)).map(shown),
             ShowAll => self.show(None).map(shown),
-            Deallocate { name } => {
-                let tag = if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" };
-                Ok(Output::Deallocate { tag: tag.to_owned(), name: name.clone() })
+            Prepare { name, types, statement: inner } => {
+                let parsed = Parsed { statement: *inner.clone(), qualified: statement.qualified.to_vec() };
+                self.prepare(name, types, parsed)
             }
-            Discard { all: false } => Ok(Output::done("DISCARD")),
-            Discard { all: true } if self.status() != Status::Idle => {
-                Err(Code::ACTIVE_SQL_TRANSACTION.error("DISCARD ALL cannot run inside a transaction"))
+            Execute { name, arguments } => self.execute_prepared(name, arguments, control),
+            Deallocate { name } => Ok(self.deallocate(name.as_deref())),
+            Close { name } => {
+                let tag = if name.is_some() { "CLOSE CURSOR" } else { "CLOSE CURSOR ALL" };
+                Ok(Output::Close { tag: tag.to_owned(), name: name.clone() })
             }
-            Discard { all: true } => {
-                self.parameters = Parameters::default();
-                Ok(Output::Deallocate { tag: "DISCARD ALL".to_owned(), name: None })
-            }
+            // There is no LISTEN to undo.
+            Unlisten => Ok(Output::done("UNLISTEN")),
+            Discard(what) => self.discard(*what),
+            Utility { command, tables } => self.utility(*command, tables, control),
         }
     }
 
-    /// A query about the database itself, and this session as it is to be seen there.
-    fn system_query<'a>(
+    pub(super) fn lookup_of(&self, statement: &Statement) -> Option<Arc<Lookup>> {
+        let applies = |lookup: &Arc<Lookup>| self.role == Role::Owner && self.temporary.find(&lookup.table).is_none();
+        statement.lookup.load_full().filter(applies)
+    }
+
+    /// `None` unless the statement is known to be a lookup by key, and still is one.
+    pub(super) fn run_lookup(
         &mut self,
-        statement: &'a dialect::Statement,
-    ) -> Result<Option<(Box<dyn SystemQuery + 'a>, Asker)>> {
-        let (dialect::Statement::Query(query), Some(recognize)) = (statement, self.database.shared.system_catalog)
-        else {
-            return Ok(None);
-        };
-        let snapshot = self.visible()?;
-        let Some(query) = recognize(query, snapshot.catalog())? else { return Ok(None) };
-        let settings = parameters::names().map(|name| Ok((name.to_owned(), self.parameter(name)?)));
-        Ok(Some((query, Asker { snapshot, role: self.role, settings: settings.collect::<Result<_>>()? })))
+        statement: &Statement,
+        parameters: &[ScalarValue],
+        patience: Patience,
+    ) -> Result<Option<Output>> {
+        let Some(lookup) = self.lookup_of(statement) else { return Ok(None) };
+        Ok(lookup.run(self.snapshot_to_read()?.catalog(), parameters, patience)?.map(Output::selected))
     }
 
     /// The transaction's snapshot, or else the last commit. It fixes nothing about the transaction.
-    fn visible(&mut self) -> Result<Arc<Snapshot>> {
+    pub(super) fn visible(&mut self) -> Result<Arc<Snapshot>> {
         let latest = self.database.snapshot();
-        Ok(self.transaction()?.own_snapshot().unwrap_or(latest))
+        let snapshot = self.transaction()?.own_snapshot().unwrap_or(latest);
+        Ok(if self.sees_temporary { self.temporary.added_to(snapshot) } else { snapshot })
     }
 
     /// The snapshot in which the statement is allowed.
@@ -207,7 +229,7 @@ impl Session {
         let values = names.iter().map(|name| self.parameter(name)).collect::<Result<Vec<_>>>()?;
         let values: ArrayRef = Arc::new(StringViewArray::from_iter_values(values));
         Ok(RecordBatch::try_from_iter(match name {
-            Some(name) => vec![(name, values)],
+            Some(name) => vec![(parameters::spelling(name), values)],
             None => vec![("name", Arc::new(StringViewArray::from_iter_values(names)) as ArrayRef), ("setting", values)],
         })?)
     }
@@ -215,6 +237,15 @@ impl Session {
 
 fn shown(batch: RecordBatch) -> Output {
     Output::Rows { tag: "SHOW".to_owned(), rows: Rows::new(batch.schema(), vec![batch]) }
+}
+
+impl Statement {
+    /// `schema` is what planning it for this catalog gave.
+    fn remember_lookup(&self, catalog: &Catalog, schema: &SchemaRef) {
+        if let dialect::Statement::Query(query) = self.syntax() {
+            self.lookup.store(Lookup::recognize(query, catalog, schema).map(Arc::new));
+        }
+    }
 }
 
 impl Description {

@@ -6,12 +6,20 @@
 mod copy;
 mod dispatch;
 mod parameters;
+mod prepared;
+mod resolve;
+mod temporary;
 mod transaction;
+mod utility;
 
+use std::collections::HashMap;
 use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Duration;
 
+use arc_swap::ArcSwapOption;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::scalar::ScalarValue;
 use marginalia_base::{Code, Control, CopyOptions, Error, Purpose, Result, STACK_BYTES, Watched};
@@ -19,8 +27,12 @@ use marginalia_dialect as dialect;
 use marginalia_inference::{Answer, Rows, Snapshot};
 
 use self::parameters::Parameters;
+pub use self::parameters::Variables;
+use self::prepared::Prepared;
+use self::temporary::Temporary;
 use self::transaction::Transaction;
 use crate::access::denied;
+use crate::lookup::{Lookup, Patience};
 use crate::{Database, Load, Loaded, Role};
 
 /// The reader is not trusted with the memory that parsing a long text takes.
@@ -30,16 +42,25 @@ const MAX_READER_SQL_BYTES: usize = 1 << 20;
 pub struct Session {
     database: Database,
     role: Role,
+    id: i32,
     parameters: Parameters,
+    temporary: Temporary,
+    /// Whether the running statement's snapshot holds the temporary tables.
+    sees_temporary: bool,
+    /// By `PREPARE`.
+    prepared: HashMap<String, Arc<Prepared>>,
     transaction: Option<Transaction>,
 }
 
-/// A parsed statement, cheap to clone. It is planned anew each time, so it never goes stale.
+/// A parsed statement, cheap to clone. It never goes stale: all but a lookup by key is planned anew each time.
 #[derive(Clone, Debug)]
 pub struct Statement {
     syntax: Arc<dialect::Statement>,
     /// The text of a query that came alone, by which its result may be cached.
     text: Option<Arc<str>>,
+    qualified: Arc<[String]>,
+    calls_system_function: bool,
+    lookup: Arc<ArcSwapOption<Lookup>>,
 }
 
 impl Statement {
@@ -72,7 +93,8 @@ pub enum Output {
     },
     CopyOut {
         rows: Rows,
-        options: CopyOptions,
+        /// `None` for the binary format.
+        options: Option<CopyOptions>,
     },
     Subscribe {
         view: String,
@@ -82,11 +104,20 @@ pub enum Output {
         tag: String,
         name: Option<String>,
     },
+    /// The caller closes one of its portals, or all.
+    Close {
+        tag: String,
+        name: Option<String>,
+    },
 }
 
 impl Output {
     pub(crate) fn done(tag: impl Into<String>) -> Self {
         Output::Done { tag: tag.into() }
+    }
+
+    fn selected((rows, count): (Rows, usize)) -> Self {
+        Output::Rows { tag: format!("SELECT {count}"), rows }
     }
 }
 
@@ -108,15 +139,18 @@ impl Session {
                 let message = format!("the SQL text is longer than the reader's limit of {limit} MiB");
                 return Err(Code::PROGRAM_LIMIT_EXCEEDED.error(message));
             }
-            let statements = dialect::parse(sql)?;
-            let text = matches!(statements[..], [dialect::Statement::Query(_)]).then(|| Arc::from(sql));
-            Ok(statements.into_iter().map(|syntax| Statement { syntax: syntax.into(), text: text.clone() }).collect())
+            let statements = dialect::parse_for_resolver(sql)?;
+            let is_one_query =
+                matches!(&statements[..], [only] if matches!(only.statement, dialect::Statement::Query(_)));
+            let text = is_one_query.then(|| Arc::from(sql));
+            let statement = |parsed| Ok(Statement { text: text.clone(), ..session.statement(parsed)? });
+            statements.into_iter().map(statement).collect()
         })
     }
 
     /// `declared` holds the types that the client gave for the first parameters.
     pub fn describe(&mut self, statement: &Statement, declared: &[Option<DataType>]) -> Result<Description> {
-        self.guarded(|session| session.describe_statement(&statement.syntax, declared))
+        self.guarded(|session| session.describe_statement(statement, declared))
     }
 
     pub fn execute(&mut self, statement: &Statement, parameters: &[ScalarValue], control: &Control) -> Result<Output> {
@@ -184,6 +218,7 @@ impl Session {
         if result.is_err() {
             self.abort();
         }
+        self.sees_temporary = false;
         self.pause();
         result.map_err(|error| if self.role == Role::Reader { error.redact() } else { error })
     }
@@ -192,7 +227,27 @@ impl Session {
 /// These never block.
 impl Session {
     pub(crate) fn new(database: Database, role: Role) -> Self {
-        Session { database, role, parameters: Parameters::default(), transaction: None }
+        static SESSIONS: AtomicI32 = AtomicI32::new(1);
+        let id = SESSIONS.fetch_add(1, Ordering::Relaxed) & i32::MAX;
+        let (parameters, temporary, prepared) = Default::default();
+        Session { database, role, id, parameters, temporary, sees_temporary: false, prepared, transaction: None }
+    }
+
+    /// Whether the statement is a lookup by key, and the description that had this schema still holds.
+    pub fn is_described_lookup(&self, statement: &Statement, schema: &SchemaRef) -> bool {
+        self.lookup_of(statement).zip(self.shared_snapshot()).is_some_and(|(lookup, snapshot)| {
+            Arc::ptr_eq(&lookup.schema, schema) && lookup.still_defined(snapshot.catalog()).is_some()
+        })
+    }
+
+    /// As [`Session::execute`], for a lookup by key that was planned before and whose index is filled.
+    pub fn look_up(&mut self, statement: &Statement, parameters: &[ScalarValue]) -> Option<Output> {
+        statement.lookup.load().as_ref()?;
+        self.resume();
+        let output = self.run_lookup(statement, parameters, Patience::AtOnce);
+        self.pause();
+        // Executing it tells of any error.
+        output.ok()?
     }
 
     /// The result of a query over materialized views that was run before, with exactly this text, if it still holds.
@@ -209,16 +264,30 @@ impl Session {
 
     /// The last commit, if that is what this session's next statement would read.
     fn shared_snapshot(&self) -> Option<Arc<Snapshot>> {
-        self.transaction.as_ref().is_none_or(Transaction::reads_last_commit).then(|| self.database.snapshot())
+        let reads_last_commit = self.transaction.as_ref().is_none_or(Transaction::reads_last_commit);
+        let latest = reads_last_commit.then(|| self.database.snapshot());
+        latest.filter(|latest| !self.temporary.hides_a_view(latest.catalog()))
+    }
+
+    /// What `pg_backend_pid()` gives.
+    pub fn id(&self) -> i32 {
+        self.id
     }
 
     pub fn role(&self) -> Role {
         self.role
     }
 
-    /// As `SET name = value`.
+    /// A setting of the login: as `SET name = value`, and `RESET` returns to it.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        self.set_parameter(&name.to_lowercase(), Some(value), false)
+        let name = name.to_lowercase();
+        self.set_parameter(&name, Some(value), false)?;
+        self.parameters.keep_for_reset(&name, value)
+    }
+
+    /// How long the client may now stay silent.
+    pub fn idle_timeout(&self) -> Option<Duration> {
+        self.parameters.timeout("idle_in_transaction_session_timeout").filter(|_| self.status() != Status::Idle)
     }
 
     /// As `SHOW name`.

@@ -13,6 +13,7 @@ use marginalia_inference::Snapshot;
 use marginalia_schema::Catalog;
 
 use super::parameters::Parameters;
+use super::temporary::Temporary;
 use super::{Output, Session, Status};
 use crate::model;
 use crate::writer::Lease;
@@ -32,6 +33,7 @@ pub struct Transaction {
     /// What its latest query after `BEGIN` read, before it became the writer.
     pub last_read: Option<Arc<Catalog>>,
     parameters_before: Parameters,
+    temporary_before: Temporary,
     savepoints: Vec<Savepoint>,
 }
 
@@ -39,6 +41,7 @@ struct Savepoint {
     name: String,
     changed: Option<Arc<Snapshot>>,
     parameters: Parameters,
+    temporary: Temporary,
 }
 
 impl Transaction {
@@ -88,6 +91,11 @@ impl Session {
         }
     }
 
+    /// Fails as the next statement would, if the transaction can only be rolled back.
+    pub fn check_not_failed(&self) -> Result<()> {
+        self.transaction.as_ref().and_then(|transaction| transaction.failure.clone()).map_or(Ok(()), Err)
+    }
+
     pub fn has_writes(&self) -> bool {
         self.transaction.as_ref().is_some_and(|transaction| transaction.lease.is_some())
     }
@@ -128,6 +136,7 @@ impl Session {
             changed: None,
             last_read: None,
             parameters_before: self.parameters.clone(),
+            temporary_before: self.temporary.clone(),
             savepoints: Vec::new(),
         });
         transaction.failure.clone().map_or(Ok(transaction), Err)
@@ -138,9 +147,9 @@ impl Session {
         let latest = self.database.snapshot();
         let transaction = self.transaction()?;
         if transaction.is_repeatable() {
-            transaction.base.get_or_insert_with(|| latest.clone());
+            transaction.base.get_or_insert(latest);
         }
-        Ok(transaction.own_snapshot().unwrap_or(latest))
+        self.visible()
     }
 
     /// The same for a query, whose rows the client may go on to base a write on.
@@ -160,11 +169,20 @@ impl Session {
             let (lease, latest) = (database.shared.writer.acquire(timeout, control)?, database.snapshot());
             if !Arc::ptr_eq(transaction.base.get_or_insert_with(|| latest.clone()), &latest) {
                 let message = "could not serialize access: another transaction committed after this one began";
-                return Err(Code::SERIALIZATION_FAILURE.error(message).with_hint("CellRange the transaction again."));
+                return Err(Code::SERIALIZATION_FAILURE.error(message).with_hint("Run the transaction again."));
             }
             transaction.lease = Some(lease);
         }
         self.snapshot()
+    }
+
+    /// The same for a write to one table. A temporary one takes no turn as the writer.
+    pub(super) fn snapshot_to_change(&mut self, table: &str, control: &Control) -> Result<Arc<Snapshot>> {
+        if Catalog::is_temporary(table) { self.snapshot() } else { self.snapshot_to_write(control) }
+    }
+
+    pub(super) fn check_may_change(&mut self, table: &str) -> Result<()> {
+        if Catalog::is_temporary(table) { self.transaction() } else { self.writable_transaction() }.map(drop)
     }
 
     pub(super) fn writable_transaction(&mut self) -> Result<&mut Transaction> {
@@ -178,6 +196,13 @@ impl Session {
 
     /// Keeps the result of a write that read [`Session::snapshot_to_write`].
     pub(super) fn apply(&mut self, mut catalog: Catalog, control: &Control) -> Result<()> {
+        if self.sees_temporary {
+            self.temporary.take_from(&mut catalog)?;
+        }
+        // Only the writer can have changed anything else.
+        if !self.has_writes() {
+            return Ok(());
+        }
         let before = self.snapshot()?;
         model::maintain(&self.execution(before.clone(), &[], control), &mut catalog)?;
         let changed = before.with_catalog(catalog);
@@ -189,17 +214,18 @@ impl Session {
     pub(super) fn commit(&mut self, control: &Control) -> Result<()> {
         let Some(transaction) = self.transaction.take() else { return Ok(()) };
         let parameters = std::mem::replace(&mut self.parameters, transaction.parameters_before);
+        let temporary = std::mem::replace(&mut self.temporary, transaction.temporary_before);
         if let Some(failure) = transaction.failure {
             return Err(failure);
         }
         transaction.changed.iter().try_for_each(|snapshot| self.database.commit(snapshot, control))?;
-        self.parameters = parameters.without_local();
+        (self.parameters, self.temporary) = (parameters.without_local(), temporary.after_commit());
         Ok(())
     }
 
     fn rollback(&mut self) {
         if let Some(transaction) = self.transaction.take() {
-            self.parameters = transaction.parameters_before;
+            (self.parameters, self.temporary) = (transaction.parameters_before, transaction.temporary_before);
         }
     }
 
@@ -236,9 +262,14 @@ impl Session {
                 "ROLLBACK"
             }
             Savepoint(name) => {
-                let (name, parameters) = (name.clone(), self.parameters.clone());
+                let (name, parameters, temporary) = (name.clone(), self.parameters.clone(), self.temporary.clone());
                 let transaction = self.transaction()?;
-                transaction.savepoints.push(self::Savepoint { name, changed: transaction.changed.clone(), parameters });
+                transaction.savepoints.push(self::Savepoint {
+                    name,
+                    changed: transaction.changed.clone(),
+                    parameters,
+                    temporary,
+                });
                 "SAVEPOINT"
             }
             Release(name) => {
@@ -253,7 +284,7 @@ impl Session {
                 transaction.savepoints.truncate(position + 1);
                 let savepoint = &transaction.savepoints[position];
                 (transaction.changed, transaction.failure) = (savepoint.changed.clone(), None);
-                self.parameters = savepoint.parameters.clone();
+                (self.parameters, self.temporary) = (savepoint.parameters.clone(), savepoint.temporary.clone());
                 "ROLLBACK"
             }
         };

@@ -31,11 +31,12 @@ impl Parser<'_> {
             CopySource::Table { name, columns }
         };
         self.expect("TO")?;
-        let refusal = self.unsupported("COPY TO with FORCE_NULL, or in a format other than text and csv,");
+        let refusal = self.unsupported("COPY TO with FORCE_NULL, or in a format other than text, csv and binary,");
         match self.copy_format("STDOUT")? {
             Format::Copy(options) if options.force_null.is_empty() && options.force_not_null.is_empty() => {
-                Ok(Statement::CopyTo { source, options })
+                Ok(Statement::CopyTo { source, options: Some(options) })
             }
+            Format::Binary => Ok(Statement::CopyTo { source, options: None }),
             _ => Err(refusal),
         }
     }
@@ -70,9 +71,11 @@ impl Parser<'_> {
             "csv" | "binary" => stated.format = Some(name),
             "format" => stated.format = Some(self.setting()?.to_lowercase()),
             "null" => stated.null = Some(self.setting()?),
-            "header" => {
+            "header" | "freeze" => {
                 let has_value = matches!(self.peek(1), Token::Comma | Token::RParen) && !self.at(",") && !self.at(")");
-                stated.header = Some(!has_value || parse_boolean(&self.setting()?).ok_or(refusal)?);
+                let is_on = !has_value || parse_boolean(&self.setting()?).ok_or(refusal)?;
+                // FREEZE spares PostgreSQL some later work, which there is none of here.
+                stated.header = (name == "header").then_some(is_on).or(stated.header);
             }
             "delimiter" => stated.delimiter = byte(self.setting()?)?,
             "quote" => stated.quote = byte(self.setting()?)?,
@@ -94,7 +97,7 @@ impl Stated {
             Some("csv") => CopyOptions::csv(),
             None | Some("text") if self.quote.or(self.escape).is_none() && !forces => CopyOptions::text(),
             None | Some("text") => return refuse("QUOTE, ESCAPE, FORCE_NULL and FORCE_NOT_NULL need FORMAT csv"),
-            Some("binary") => return refuse("COPY's binary format is not supported"),
+            Some("binary") if self == Stated::default() => return Ok(Format::Binary),
             Some(other) if self == Stated::default() => return other.parse(),
             Some(_) => return refuse("only the formats text and csv take options"),
         };

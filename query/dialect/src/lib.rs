@@ -9,6 +9,7 @@
 mod copy;
 mod given;
 mod models;
+mod names;
 mod nesting;
 mod parser;
 mod precedence;
@@ -21,12 +22,15 @@ mod tables;
 pub mod tree;
 mod types;
 mod upgrade;
+mod utility;
 pub mod walk;
 mod writes;
 
 use marginalia_base::{Code, Result};
+use marginalia_schema::Catalog;
 pub use sqlparser::ast;
 
+pub use self::names::{Resolver, with_table_renamed};
 use self::parser::Parser;
 pub use self::parser::normalize;
 use self::source::Source;
@@ -39,6 +43,11 @@ pub const MAX_SQL_BYTES: usize = 32 << 20;
 
 /// Parses statements that are separated by semicolons.
 pub fn parse(sql: &str) -> Result<Vec<Statement>> {
+    Ok(parse_for_resolver(sql)?.into_iter().map(|parsed| parsed.statement).collect())
+}
+
+/// The same, with what a [`Resolver`] must know of each.
+pub fn parse_for_resolver(sql: &str) -> Result<Vec<Parsed>> {
     script::statements(&Source::new(sql)?)
 }
 
@@ -78,16 +87,19 @@ pub fn quote_literal(text: &str) -> String {
 
 /// A name in the catalog as SQL text.
 pub fn quote_table(name: &str) -> String {
-    name.strip_prefix("weights.")
-        .map_or_else(|| quote_identifier(name), |it| format!("weights.{}", quote_identifier(it)))
+    match Catalog::split_name(name) {
+        ("public", name) => quote_identifier(name),
+        (schema, name) => format!("{schema}.{}", quote_identifier(name)),
+    }
 }
 
-/// The name in the catalog that a name in a query stands for.
+/// The name in the catalog that a name in a query stands for. There is one database, and any name for it will do.
 pub fn catalog_name(name: &ast::ObjectName) -> Result<String> {
     let parts: Vec<String> = name.0.iter().filter_map(ast::ObjectNamePart::as_ident).map(normalize).collect();
     match &parts.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        [name] | ["public", name] => Ok((*name).to_owned()),
-        ["weights", factor] => Ok(marginalia_schema::Catalog::weights_table(factor)),
+        [name] | ["public", name] | [_, "public", name] => Ok((*name).to_owned()),
+        ["weights", factor] | [_, "weights", factor] => Ok(Catalog::weights_table(factor)),
+        ["pg_temp", name] | [_, "pg_temp", name] => Ok(Catalog::temporary_table(name)),
         _ => Err(Code::INVALID_SCHEMA_NAME.error(format!("{name} is in no schema that can be written"))),
     }
 }

@@ -5,7 +5,7 @@ use marginalia_schema::FactorKind;
 use sqlparser::tokenizer::Token;
 
 use crate::parser::{Parser, located};
-use crate::{CreateModel, Definition, TrainingSubject, TrainingTarget};
+use crate::{CreateModel, Definition, ObjectKind, TrainingSubject, TrainingTarget};
 
 const DEFAULT_VIEW_TOLERANCE: f64 = 0.01;
 
@@ -16,6 +16,13 @@ impl Parser<'_> {
         }
         if self.eat("CREATE MODEL") {
             return Ok(Some(Definition::CreateModel(self.model()?)));
+        }
+        if let Some(kind) =
+            [ObjectKind::View, ObjectKind::MaterializedView].into_iter().find(|it| self.eat(&format!("ALTER {it}")))
+        {
+            let (if_exists, name) = (self.eat("IF EXISTS"), self.table_name()?);
+            self.expect("RENAME TO").map_err(|error| error.with_hint("For other changes, use CREATE OR REPLACE."))?;
+            return Ok(Some(Definition::RenameView { kind, name, if_exists, to: self.name()? }));
         }
         let start = self.inner.index();
         let or_replace = self.eat("CREATE OR REPLACE");

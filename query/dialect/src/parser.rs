@@ -14,8 +14,8 @@ use crate::spellings::respell;
 use crate::{Definition, ObjectKind, Query, Statement, ast, catalog_name, nesting, precedence};
 
 /// Statements of PostgreSQL that deserve a better answer than "syntax error".
-const UNSUPPORTED: &str = "ALTER ANALYZE CALL CHECKPOINT CLOSE CLUSTER COMMENT CREATE DECLARE DO DROP EXECUTE FETCH \
-    GRANT LISTEN LOAD LOCK MERGE MOVE NOTIFY PREPARE REFRESH REINDEX REVOKE TABLE UNLISTEN VACUUM";
+const UNSUPPORTED: &str = "ALTER CALL CHECKPOINT CLUSTER COMMENT CREATE DECLARE DO DROP FETCH GRANT LISTEN LOAD MERGE \
+    MOVE NOTIFY REINDEX REVOKE";
 
 /// PostgreSQL's folding of a name.
 pub fn normalize(identifier: &ast::Ident) -> String {
@@ -52,6 +52,7 @@ pub(crate) struct Parser<'a> {
     pub inner: parser::Parser<'static>,
     /// A `GIVEN` clause that was cut out of the tokens, until its query takes it.
     pub given: Option<Given>,
+    pub qualified: Vec<String>,
     end: Location,
 }
 
@@ -60,7 +61,7 @@ impl<'a> Parser<'a> {
         nesting::check_tokens(&tokens)?;
         let end = tokens.last().map_or(START, |token| token.span.end);
         let inner = parser::Parser::new(&PostgreSqlDialect {}).with_recursion_limit(nesting::MAX_NESTING);
-        Ok(Parser { source, inner: inner.with_tokens_with_locations(respell(tokens)), given: None, end })
+        Ok(Parser { source, inner: inner.with_tokens_with_locations(respell(tokens)), given: None, qualified: Vec::new(), end })
     }
 
     pub fn statement(&mut self) -> Result<Statement> {
@@ -74,6 +75,8 @@ impl<'a> Parser<'a> {
         } else if self.eat("COPY") {
             self.copy()?
         } else if let Some(statement) = self.session_statement()? {
+            statement
+        } else if let Some(statement) = self.utility()? {
             statement
         } else {
             Statement::Define(Box::new(self.definition()?))
@@ -89,6 +92,14 @@ impl<'a> Parser<'a> {
         if let Some(definition) = self.model_definition()? {
             return Ok(definition);
         }
+        if self.eat("CREATE SCHEMA") {
+            let refusal = self.unsupported("a schema other than public").with_hint("Put the tables in public.");
+            return match (self.eat("IF NOT EXISTS"), self.name()? == "public") {
+                (true, true) => Ok(Definition::CreatePublicSchema),
+                (false, true) => Err(Code::DUPLICATE_SCHEMA.error("schema \"public\" already exists")),
+                (_, false) => Err(refusal),
+            };
+        }
         if let Some(kind) = self.dropped_kind() {
             let if_exists = self.eat("IF EXISTS");
             return Ok(Definition::Drop {
@@ -102,7 +113,8 @@ impl<'a> Parser<'a> {
             Some(verb @ ("ALTER" | "CREATE" | "DROP")) if matches!(self.peek(1), Token::Word(_)) => {
                 Err(self.unsupported(&format!("{verb} {}", self.peek(1).to_string().to_uppercase())))
             }
-            Some("REFRESH") => Err(self.unsupported("REFRESH").with_hint("A materialized view is always up to date.")),
+            Some("LISTEN") => Err(self.unsupported("LISTEN").with_hint("SUBSCRIBE to a materialized view.")),
+            Some("MERGE") => Err(self.unsupported("MERGE").with_hint("Use INSERT ... ON CONFLICT.")),
             Some(verb) => Err(self.unsupported(verb)),
             None => Err(self.expected("a statement")),
         }
@@ -252,7 +264,10 @@ impl<'a> Parser<'a> {
         while self.inner.consume_token(&Token::Period) {
             parts.push(ast::Ident::with_quote('"', self.name()?));
         }
-        catalog_name(&parts.into()).map_err(|error| located(error, start))
+        let has_schema = parts.len() > 1;
+        let name = catalog_name(&parts.into()).map_err(|error| located(error, start))?;
+        self.qualified.extend(has_schema.then(|| name.clone()));
+        Ok(name)
     }
 
     pub fn list<T>(&mut self, mut read: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {

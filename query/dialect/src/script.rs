@@ -6,13 +6,13 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 use crate::parser::{Parser, is_word, located};
 use crate::source::Source;
 use crate::writes::uneven_rows;
-use crate::{Action, Insert, InsertSource, Statement, Value};
+use crate::{Action, Insert, InsertSource, Parsed, Statement, Value};
 
 const MAX_STATEMENTS: usize = 200_000;
 /// Not counting the rows of `INSERT ... VALUES`.
 const MAX_STATEMENT_TOKENS: usize = 1 << 20;
 
-pub fn statements(source: &Source) -> Result<Vec<Statement>> {
+pub fn statements(source: &Source) -> Result<Vec<Parsed>> {
     let (mut statements, mut pending) = (Vec::new(), Pending::default());
     while !source.is_exhausted() {
         pending.parse_rows_so_far(source)?;
@@ -78,14 +78,14 @@ impl Pending {
             rows: std::mem::take(&mut self.rows),
             ..Pending::default()
         };
-        if let Some(rows) = part.parse(source)?.as_mut().and_then(listed_rows) {
+        if let Some(rows) = part.parse(source)?.as_mut().and_then(|parsed| listed_rows(&mut parsed.statement)) {
             self.rows = std::mem::take(rows);
             self.tokens.drain(first_row..=comma);
         }
         Ok(())
     }
 
-    fn parse(mut self, source: &Source) -> Result<Option<Statement>> {
+    fn parse(mut self, source: &Source) -> Result<Option<Parsed>> {
         let mut parser = Parser::new(source, self.tokens)?;
         if parser.at_end() {
             return Ok(None);
@@ -100,7 +100,7 @@ impl Pending {
             self.rows.append(rows);
             *rows = self.rows;
         }
-        Ok(Some(statement))
+        Ok(Some(Parsed { statement, qualified: parser.qualified }))
     }
 }
 

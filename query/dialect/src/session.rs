@@ -1,10 +1,10 @@
-//! Statements about the session itself: transactions and settings.
+//! Statements about the session itself: transactions, settings and prepared statements.
 
 use marginalia_base::Result;
 use sqlparser::tokenizer::Token;
 
 use crate::parser::Parser;
-use crate::{ISOLATION_LEVELS, Modes, Statement, TransactionCommand};
+use crate::{Discarded, ISOLATION_LEVELS, Modes, Statement, TransactionCommand};
 
 impl Parser<'_> {
     pub fn session_statement(&mut self) -> Result<Option<Statement>> {
@@ -25,11 +25,41 @@ impl Parser<'_> {
         } else if self.eat("DEALLOCATE PREPARE") || self.eat("DEALLOCATE") {
             Statement::Deallocate { name: (!self.eat("ALL")).then(|| self.name()).transpose()? }
         } else if self.eat("DISCARD") {
-            let what = ["ALL", "PLANS", "SEQUENCES", "TEMP", "TEMPORARY"].into_iter().find(|what| self.eat(what));
-            Statement::Discard { all: what.ok_or_else(|| self.expected("ALL"))? == "ALL" }
+            use Discarded::*;
+            let words = [
+                ("ALL", All),
+                ("PLANS", Plans),
+                ("SEQUENCES", Sequences),
+                ("TEMP", Temporary),
+                ("TEMPORARY", Temporary),
+            ];
+            let what = words.into_iter().find(|(word, _)| self.eat(word));
+            Statement::Discard(what.ok_or_else(|| self.expected("ALL or TEMP"))?.1)
+        } else if self.eat("PREPARE") {
+            self.prepare()?
+        } else if self.eat("EXECUTE") {
+            Statement::Execute { name: self.name()?, arguments: if self.at("(") { self.values()? } else { Vec::new() } }
+        } else if self.eat("CLOSE") {
+            Statement::Close { name: (!self.eat("ALL")).then(|| self.name()).transpose()? }
+        } else if self.eat("UNLISTEN") {
+            if !self.inner.consume_token(&Token::Mul) {
+                self.name()?;
+            }
+            Statement::Unlisten
         } else {
             return Ok(None);
         }))
+    }
+
+    fn prepare(&mut self) -> Result<Statement> {
+        let name = self.name()?;
+        let types = self.at("(").then(|| self.parenthesized(|it| it.list(|it| it.typed_column(String::new()))));
+        let types = types.transpose()?.unwrap_or_default();
+        self.expect("AS")?;
+        if !self.at_query() && !self.at_write() {
+            return Err(self.expected("a query, INSERT, UPDATE or DELETE"));
+        }
+        Ok(Statement::Prepare { name, types, statement: Box::new(self.query_or_write()?) })
     }
 
     fn transaction_command(&mut self) -> Result<Option<TransactionCommand>> {
@@ -76,8 +106,9 @@ impl Parser<'_> {
     }
 
     fn set(&mut self) -> Result<Statement> {
-        let local = !self.eat("SESSION") && self.eat("LOCAL");
-        let takes_no_sign = self.at("TIME ZONE") || self.at("NAMES");
+        let local = (self.at("SESSION AUTHORIZATION") || !self.eat("SESSION")) && self.eat("LOCAL");
+        let takes_no_sign =
+            ["TIME ZONE", "NAMES", "ROLE", "SCHEMA", "SESSION AUTHORIZATION"].iter().any(|it| self.at(it));
         let name = self.setting_name()?;
         if !(self.eat("=") || self.eat("TO") || takes_no_sign) {
             return Err(self.expected("= or TO"));
@@ -88,7 +119,8 @@ impl Parser<'_> {
 
     /// In lower case, even if it was quoted.
     fn setting_name(&mut self) -> Result<String> {
-        const PHRASES: [(&str, &str); 4] = [
+        const PHRASES: [(&str, &str); 5] = [
+            ("SCHEMA", "search_path"),
             ("TIME ZONE", "timezone"),
             ("NAMES", "client_encoding"),
             ("TRANSACTION ISOLATION LEVEL", "transaction_isolation"),

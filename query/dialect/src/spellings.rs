@@ -28,6 +28,14 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         if is_word(token, "only") && is_any(before, &["from", "join", "update"]) && matches!(after, Token::Word(_)) {
             return Some(Vec::new());
         }
+        if index == 0 && is_word(token, "table") && matches!(after, Token::Word(_)) {
+            return Some(vec![Token::make_keyword("SELECT"), Token::Mul, Token::make_keyword("FROM")]);
+        }
+        // Any lock on rows makes its transaction the writer, so `FOR NO KEY UPDATE` and `FOR KEY SHARE` are no weaker.
+        let is_no = is_word(before, "for") && is_word(token, "no") && is_word(after, "key");
+        if is_no || (is_any(before, &["for", "no"]) && is_word(token, "key") && is_any(after, &["update", "share"])) {
+            return Some(Vec::new());
+        }
         let lacks_characters = is_word(token, "from") && is_any(before, &["leading", "trailing", "both"]);
         (lacks_characters && *at(index.wrapping_sub(2)) == Token::LParen)
             .then(|| vec![Token::SingleQuotedString(" ".into()), token.clone()])

@@ -9,6 +9,12 @@ use marginalia_schema::{Column, FactorKind, KeyKind};
 
 use crate::ast;
 
+pub struct Parsed {
+    pub statement: Statement,
+    /// The tables that it names with a schema, outside its queries.
+    pub qualified: Vec<String>,
+}
+
 #[derive(Clone, Debug)]
 pub enum Statement {
     Query(Query),
@@ -26,7 +32,8 @@ pub enum Statement {
     },
     CopyTo {
         source: CopySource,
-        options: CopyOptions,
+        /// `None` for the binary format.
+        options: Option<CopyOptions>,
     },
     Write(Box<Write>),
     Define(Box<Definition>),
@@ -49,10 +56,43 @@ pub enum Statement {
     Deallocate {
         name: Option<String>,
     },
-    /// `DISCARD ALL`, or of something that a session never holds.
-    Discard {
-        all: bool,
+    /// Each of `types` is a column of a parameter's type.
+    Prepare {
+        name: String,
+        types: Vec<Column>,
+        statement: Box<Statement>,
     },
+    Execute {
+        name: String,
+        arguments: Vec<Value>,
+    },
+    /// Of one portal, or of all.
+    Close {
+        name: Option<String>,
+    },
+    Unlisten,
+    Discard(Discarded),
+    Utility {
+        command: Utility,
+        tables: Vec<String>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Discarded {
+    All,
+    Temporary,
+    Plans,
+    Sequences,
+}
+
+/// A statement that names tables or views, and changes none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Utility {
+    Analyze,
+    Vacuum,
+    Refresh,
+    Lock,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -157,6 +197,16 @@ pub enum Definition {
         name: String,
         if_not_exists: bool,
         contents: TableContents,
+        /// `ON COMMIT DROP`
+        until_commit: bool,
+    },
+    /// `CREATE SCHEMA IF NOT EXISTS public`
+    CreatePublicSchema,
+    RenameView {
+        kind: ObjectKind,
+        name: String,
+        if_exists: bool,
+        to: String,
     },
     AlterTable {
         name: String,
@@ -205,8 +255,19 @@ pub enum Definition {
 
 #[derive(Clone, Debug)]
 pub enum TableContents {
-    Declared { columns: Vec<ColumnDefinition>, keys: Vec<KeyDefinition> },
+    Declared { columns: Vec<ColumnDefinition>, keys: Vec<KeyDefinition>, like: Vec<Like> },
     Query { names: Vec<String>, query: Query, with_data: bool },
+}
+
+/// `LIKE table INCLUDING ...`
+#[derive(Clone, Debug, Default)]
+pub struct Like {
+    pub table: String,
+    /// How many of the declared columns come before it.
+    pub position: usize,
+    pub defaults: bool,
+    pub identity: bool,
+    pub indexes: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -5,13 +5,16 @@ use marginalia_base::{Code, Result};
 use marginalia_schema::{Catalog, Column, ColumnKind, FactorKind, Identity, KeyKind};
 
 use crate::parser::{Parser, located};
-use crate::{ColumnDefinition, Definition, Domain, KeyDefinition, TableChange, TableContents, Value};
+use crate::{ColumnDefinition, Definition, Domain, KeyDefinition, Like, TableChange, TableContents, Value};
 
 impl Parser<'_> {
     pub fn table_definition(&mut self) -> Result<Option<Definition>> {
-        Ok(Some(if self.eat("CREATE TABLE") {
-            let if_not_exists = self.eat("IF NOT EXISTS");
-            Definition::CreateTable { if_not_exists, name: self.table_name()?, contents: self.table_contents()? }
+        const TEMPORARY: [&str; 4] = ["TEMP", "TEMPORARY", "LOCAL TEMPORARY", "GLOBAL TEMPORARY"];
+        // UNLOGGED permits the loss of rows in a crash, and does not ask for it.
+        Ok(Some(if self.eat("CREATE TABLE") || self.eat("CREATE UNLOGGED TABLE") {
+            self.create_table(false)?
+        } else if TEMPORARY.iter().any(|words| self.eat(&format!("CREATE {words} TABLE"))) {
+            self.create_table(true)?
         } else if self.eat("ALTER TABLE") {
             let if_exists = self.eat("IF EXISTS");
             self.eat("ONLY");
@@ -57,19 +60,65 @@ impl Parser<'_> {
         Ok(Definition::CreateIndex { table, if_not_exists, key: KeyDefinition { name, kind, columns: self.names()? } })
     }
 
-    fn table_contents(&mut self) -> Result<TableContents> {
+    fn create_table(&mut self, temporary: bool) -> Result<Definition> {
+        let (if_not_exists, mut name) = (self.eat("IF NOT EXISTS"), self.table_name()?);
+        if temporary && !Catalog::is_temporary(&name) {
+            name = Catalog::temporary_table(&name);
+        }
         let start = self.inner.index();
-        let names = self.names().ok().filter(|_| self.at("AS")).unwrap_or_default();
+        let names = self.names().ok().filter(|_| self.at("AS") || self.at("ON COMMIT")).unwrap_or_default();
         if names.is_empty() {
             self.seek(start);
         }
-        if let Some(query) = self.after("AS", Self::query)? {
-            let with_data = self.eat("WITH DATA") || !self.eat("WITH NO DATA");
-            return Ok(TableContents::Query { names, query, with_data });
+        let declared = (names.is_empty() && self.at("(")).then(|| self.declared_contents()).transpose()?;
+        // There are no pages to leave room in.
+        self.options()?.refuse_unknown("a table", &["fillfactor"])?;
+        let until_commit = Catalog::is_temporary(&name) && self.until_commit()?;
+        let contents = match declared {
+            Some(declared) => declared,
+            None => {
+                let query = self.after("AS", Self::query)?.ok_or_else(|| self.expected("( or AS"))?;
+                TableContents::Query { names, query, with_data: self.eat("WITH DATA") || !self.eat("WITH NO DATA") }
+            }
+        };
+        Ok(Definition::CreateTable { name, if_not_exists, contents, until_commit })
+    }
+
+    fn until_commit(&mut self) -> Result<bool> {
+        if self.at("ON COMMIT DELETE ROWS") {
+            return Err(self.unsupported("ON COMMIT DELETE ROWS").with_hint("Use ON COMMIT DROP, or TRUNCATE."));
         }
-        let (mut columns, mut keys) = (Vec::new(), Vec::new());
+        Ok(!self.eat("ON COMMIT PRESERVE ROWS") && self.eat("ON COMMIT DROP"))
+    }
+
+    fn like(&mut self, position: usize) -> Result<Like> {
+        // No table has any of these.
+        const ABSENT: [&str; 6] = ["COMMENTS", "COMPRESSION", "CONSTRAINTS", "GENERATED", "STATISTICS", "STORAGE"];
+        let mut like = Like { table: self.table_name()?, position, ..Like::default() };
+        while let Some(word) = ["INCLUDING", "EXCLUDING"].into_iter().find(|word| self.eat(word)) {
+            let included = word == "INCLUDING";
+            if self.eat("ALL") {
+                (like.defaults, like.identity, like.indexes) = (included, included, included);
+            } else if self.eat("DEFAULTS") {
+                like.defaults = included;
+            } else if self.eat("IDENTITY") {
+                like.identity = included;
+            } else if self.eat("INDEXES") {
+                like.indexes = included;
+            } else if !ABSENT.iter().any(|word| self.eat(word)) {
+                return Err(self.expected("ALL, DEFAULTS, IDENTITY or INDEXES"));
+            }
+        }
+        Ok(like)
+    }
+
+    fn declared_contents(&mut self) -> Result<TableContents> {
+        let (mut columns, mut keys, mut like) = (Vec::new(), Vec::new(), Vec::new());
         self.parenthesized(|parser| {
             parser.list(|parser| {
+                if parser.eat("LIKE") {
+                    return parser.like(columns.len()).map(|source| like.push(source));
+                }
                 match parser.table_key()? {
                     Some(key) => keys.push(key),
                     None => columns.push(parser.column_definition()?),
@@ -77,7 +126,7 @@ impl Parser<'_> {
                 Ok(())
             })
         })?;
-        Ok(TableContents::Declared { columns, keys })
+        Ok(TableContents::Declared { columns, keys, like })
     }
 
     fn table_key(&mut self) -> Result<Option<KeyDefinition>> {
@@ -107,6 +156,11 @@ impl Parser<'_> {
             let name = self.after("CONSTRAINT", Self::name)?;
             if let Some(kind) = self.key_kind()? {
                 keys.push(KeyDefinition { name, kind, columns: vec![column.name.clone()] });
+            } else if self.eat("COLLATE") {
+                let refusal = self.unsupported("a collation other than \"C\"").with_hint("Text sorts by its bytes.");
+                if !["C", "POSIX", "default", "ucs_basic"].contains(&&*self.name()?) {
+                    return Err(refusal);
+                }
             } else if self.eat("NOT NULL") {
                 column.nullable = false;
             } else if self.eat("NULL") {

@@ -1,6 +1,7 @@
 //! `INSERT`, `UPDATE` and `DELETE`.
 
 use marginalia_base::{Code, Error, Result};
+use marginalia_schema::Catalog;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Token};
 
@@ -36,7 +37,7 @@ impl Parser<'_> {
             Self::insert
         };
         let table = self.table_name()?;
-        let alias = self.alias()?.unwrap_or_else(|| table.strip_prefix("weights.").unwrap_or(&table).to_owned());
+        let alias = self.alias()?.unwrap_or_else(|| Catalog::split_name(&table).1.to_owned());
         let action = read_action(self)?;
         let returning = self.after("RETURNING", |parser| parser.tree(|it| it.parse_projection()))?;
         Ok(Statement::Write(Box::new(Write { with, table, alias, action, returning: returning.unwrap_or_default() })))

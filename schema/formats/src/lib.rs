@@ -4,6 +4,7 @@
 //! A format finds each portion's cells, and `values` turns those into typed columns. What a column's spelling means,
 //! such as the order of day and month, is settled only when the whole file has been seen (`parts`).
 
+mod binary;
 mod delimited;
 mod inference;
 mod json_lines;
@@ -21,6 +22,7 @@ use arrow::array::RecordBatch;
 use marginalia_base::{Code, Control, Error, Format, Result};
 use marginalia_schema::Column;
 
+pub use self::binary::{BINARY_HEADER, BINARY_TRAILER};
 pub use self::inference::Inferred;
 use self::names::Columns;
 
@@ -81,6 +83,7 @@ fn read_sheet(
         Format::Csv => delimited::read(portions(bytes), b',', columns),
         Format::Tsv => delimited::read(portions(bytes), b'\t', columns),
         Format::Copy(options) => delimited::copy(portions(bytes), options, columns).map(sheet),
+        Format::Binary => binary::read(bytes, columns, control).map(sheet),
         Format::JsonLines => json_lines::read(portions(bytes), columns),
         Format::Parquet => parquet::read(bytes, columns, control),
         Format::Conll => tokens::conll::read(&portions(bytes).into_text()?, target, control).map(sheet),

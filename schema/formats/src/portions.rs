@@ -27,6 +27,8 @@ pub struct Portions<'a> {
     start: usize,
     line: u64,
     exhausted: bool,
+    /// A record that ends the data. Whatever follows it is passed over.
+    pub end_mark: Option<&'static [u8]>,
 }
 
 /// Whole records.
@@ -64,7 +66,7 @@ fn count_line_ends(bytes: &[u8]) -> u64 {
 
 impl<'a> Portions<'a> {
     pub fn new(source: Source<'a>, control: &'a Control) -> Self {
-        Portions { source, control, buffer: Vec::new(), start: 0, line: 1, exhausted: false }
+        Portions { source, control, buffer: Vec::new(), start: 0, line: 1, exhausted: false, end_mark: None }
     }
 
     /// The next `records` records, which stay to be read. `record_end` is as `line_end`, for a record.
@@ -72,8 +74,16 @@ impl<'a> Portions<'a> {
         let (mut length, mut found) = (0, 0);
         while found < records && length < PORTION_BYTES {
             let rest = &self.buffer[self.start + length..];
+            let text_end = record_end(rest);
             // A record that ends with the buffer may yet have the LF of its CRLF to come.
-            let end = record_end(rest).map(|end| after_line_end(rest, end)).filter(|&end| end < rest.len());
+            let end = text_end.map(|end| after_line_end(rest, end)).filter(|&end| end < rest.len());
+            if (end.is_some() || self.exhausted) && self.end_mark == Some(&rest[..text_end.unwrap_or(rest.len())]) {
+                self.buffer.truncate(self.start + length);
+                // An upload that breaks off must still fail.
+                std::io::copy(&mut self.source, &mut std::io::sink()).map_err(read_error)?;
+                self.exhausted = true;
+                break;
+            }
             if end.unwrap_or(rest.len()) > MAX_RECORD_BYTES {
                 let line = self.line + count_line_ends(&self.buffer[self.start..][..length]);
                 let message = format!("line {line}: the record is longer than {} MiB", MAX_RECORD_BYTES >> 20);

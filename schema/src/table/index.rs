@@ -83,8 +83,19 @@ impl Version {
 
 impl Index {
     pub fn find(&mut self, table: &Table, columns: &[usize], values: &[ArrayRef]) -> Result<Vec<Option<u32>>> {
+        self.versions.resize_with(self.versions.len().max(table.segments.len()), || None);
+        for number in self.missing(table, columns, &values[0])? {
+            let segment = &table.segments[number];
+            let columns = columns.iter().map(|&column| segment.columns()[column].clone()).collect();
+            self.replace(number, Version { columns, live: segment.live().cloned() })?;
+        }
+        self.probe(table, columns, values)
+    }
+
+    /// The same, among the rows that are entered already.
+    pub fn probe(&self, table: &Table, columns: &[usize], values: &[ArrayRef]) -> Result<Vec<Option<u32>>> {
         let mut found = vec![None; values[0].len()];
-        if !self.cover(table, columns, bounds(&values[0]))? {
+        if self.entries.is_empty() {
             return Ok(found);
         }
         let sought = Keys::new(values)?;
@@ -107,11 +118,12 @@ impl Index {
         Ok(found)
     }
 
-    /// Enters the segments that could hold a key whose first column is within `range`. False if it holds nothing.
-    fn cover(&mut self, table: &Table, columns: &[usize], range: Option<ArrayRef>) -> Result<bool> {
-        self.versions.resize_with(self.versions.len().max(table.segments.len()), || None);
+    /// The segments that are not entered as they are now, and could hold a key that starts with one of these values.
+    pub fn missing(&self, table: &Table, columns: &[usize], first_values: &ArrayRef) -> Result<Vec<usize>> {
+        let (range, mut missing) = (bounds(first_values), Vec::new());
         for (number, segment) in table.segments.iter().enumerate() {
-            if self.versions[number].as_ref().is_some_and(|version| version.describes(segment, columns)) {
+            let version = self.versions.get(number).and_then(Option::as_ref);
+            if version.is_some_and(|version| version.describes(segment, columns)) {
                 continue;
             }
             if let Some((own, range)) = segment.bounds(columns[0]).zip(range.as_ref()) {
@@ -120,10 +132,9 @@ impl Index {
                     continue;
                 }
             }
-            let columns = columns.iter().map(|&column| segment.columns()[column].clone()).collect();
-            self.replace(number, Version { columns, live: segment.live().cloned() })?;
+            missing.push(number);
         }
-        Ok(!self.entries.is_empty())
+        Ok(missing)
     }
 
     fn replace(&mut self, number: usize, version: Version) -> Result<()> {

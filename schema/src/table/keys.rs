@@ -5,18 +5,25 @@
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+use arrow::util::display::array_value_to_string;
 use foldhash::HashSet;
 use foldhash::quality::RandomState;
 use itertools::Itertools;
-use marginalia_base::{Code, Control, Error, Result};
+use marginalia_base::{Code, Control, Error, Result, Violation};
+use parking_lot::RwLock;
 use marginalia_values::show_value;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Table;
 use super::index::{Index, Keys};
+use crate::Catalog;
+
+/// Long enough for a small write to be done with an index.
+const INDEX_PATIENCE: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Key {
@@ -25,7 +32,7 @@ pub struct Key {
     pub columns: Vec<usize>,
     /// Shared by the snapshots of one table id.
     #[serde(skip)]
-    index: Arc<Mutex<Index>>,
+    index: Arc<RwLock<Index>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,10 +66,11 @@ impl Table {
     pub fn add_key(&mut self, name: Option<String>, kind: KeyKind, columns: Vec<usize>) -> Result<()> {
         let refuse = |message: String| Err(Code::INVALID_TABLE_DEFINITION.error(message));
         let names = columns.iter().map(|&column| &self.columns[column].name).join("_");
+        let (_, table) = Catalog::split_name(&self.name);
         let stem = match kind {
-            KeyKind::Primary => format!("{}_pkey", self.name),
-            KeyKind::Unique => format!("{}_{names}_key", self.name),
-            KeyKind::Index => format!("{}_{names}_idx", self.name),
+            KeyKind::Primary => format!("{table}_pkey"),
+            KeyKind::Unique => format!("{table}_{names}_key"),
+            KeyKind::Index => format!("{table}_{names}_idx"),
         };
         let is_free = |name: &String| self.keys.iter().all(|key| key.name != *name);
         let mut candidates = std::iter::once(stem.clone()).chain((1..).map(|number| format!("{stem}{number}")));
@@ -101,7 +109,25 @@ impl Table {
 
     /// The live row that holds each of these values of a unique key's columns, which are of their declared types.
     pub fn find(&self, key: &Key, values: &[ArrayRef]) -> Result<Vec<Option<u32>>> {
-        key.index.lock().find(self, &key.columns, values)
+        key.index.write().find(self, &key.columns, values)
+    }
+
+    /// The same for one value of the key, without blocking. `None` if the index would have to read segments first.
+    pub fn find_at_once(&self, key: &Key, value: &[ArrayRef]) -> Result<Option<Option<u32>>> {
+        let Some(index) = key.index.try_read_for(INDEX_PATIENCE) else { return Ok(None) };
+        // A key is unique, so a row that holds it is the answer however little the index covers.
+        let found = index.probe(self, &key.columns, value)?[0];
+        Ok((found.is_some() || index.missing(self, &key.columns, &value[0])?.is_empty()).then_some(found))
+    }
+
+    /// The unique keys by whose index `=` may be answered: those whose equal values are also the same bytes.
+    pub fn searchable_keys(&self) -> impl Iterator<Item = &Key> {
+        use DataType::*;
+        let is_plain = |&column: &usize| {
+            let data_type = &self.columns[column].data_type;
+            data_type.is_integer() || matches!(data_type, Utf8View | Binary | Boolean | Date32 | Timestamp(..))
+        };
+        self.unique_keys().filter(move |key| key.columns.iter().all(is_plain))
     }
 
     /// Tells for each row of a batch what stands in its way under some unique keys, if the rows are inserted in
@@ -170,10 +196,18 @@ impl Table {
 
     fn duplicate(&self, key: &Key, values: &[ArrayRef], row: usize) -> Error {
         let names = key.columns.iter().map(|&column| &self.columns[column].name).join(", ");
+        let plain = values.iter().map(|values| array_value_to_string(values, row).unwrap_or_default()).join(", ");
+        let violation = Violation {
+            table: Some(self.name.clone()),
+            column: None,
+            constraint: Some(key.name.clone()),
+            detail: Some(format!("Key ({names})=({plain:.1000}) already exists.")),
+        };
         let values = values.iter().map(|values| show_value(values, row)).join(", ");
         let name = &key.name;
         Code::UNIQUE_VIOLATION
             .error(format!("duplicate key value violates unique constraint \"{name}\": ({names}) = ({values})"))
+            .with_violation(violation)
     }
 }
 

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use marginalia_base::{Code, Control, Result};
 
 use super::Table;
-use crate::{SEGMENT_ROWS, Segment};
+use crate::{Column, SEGMENT_ROWS, Segment};
 
 fn place(row: u32) -> (usize, usize) {
     (row as usize / SEGMENT_ROWS, row as usize % SEGMENT_ROWS)
@@ -55,11 +55,18 @@ impl Table {
         Ok(interleave(&sources, &rows.iter().map(|&row| source(place(row))).collect::<Vec<_>>())?)
     }
 
+    fn encode(&self, column: &Column, values: &ArrayRef) -> Result<ArrayRef> {
+        column.encode(values).map_err(|mut error| {
+            error.violation.iter_mut().for_each(|violation| violation.table = Some(self.name.clone()));
+            error
+        })
+    }
+
     /// Appends batches of rows, and returns their numbers.
     pub fn insert(&mut self, batches: Vec<Vec<ArrayRef>>, control: &Control) -> Result<Range<u32>> {
         let encode = |batch: Vec<ArrayRef>| {
             control.check()?;
-            self.columns.iter().zip_eq(&batch).map(|(column, values)| column.encode(values)).collect()
+            self.columns.iter().zip_eq(&batch).map(|(column, values)| self.encode(column, values)).collect()
         };
         let batches: Vec<Vec<ArrayRef>> = batches.into_iter().map(encode).try_collect()?;
         let start = self.row_slots();
@@ -75,7 +82,7 @@ impl Table {
 
     /// Sets some columns of live rows, whose numbers must ascend.
     pub fn update(&mut self, rows: &[u32], changes: &[(usize, ArrayRef)], control: &Control) -> Result<()> {
-        let encode = |(column, values): &(usize, ArrayRef)| Ok((*column, self.columns[*column].encode(values)?));
+        let encode = |(column, values): &(usize, ArrayRef)| Ok((*column, self.encode(&self.columns[*column], values)?));
         let changes: Vec<(usize, ArrayRef)> = changes.iter().map(encode).collect::<Result<_>>()?;
         let changed = |column: usize| changes.iter().find(|(it, _)| *it == column).map(|(_, values)| values.clone());
         for key in self.unique_keys().filter(|key| key.columns.iter().any(|&column| changed(column).is_some())) {

@@ -13,31 +13,49 @@ use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility,
 };
 use itertools::Itertools;
+use marginalia_base::{Code, parse_boolean};
 use marginalia_database::Role;
-use marginalia_dialect::{ast, normalize, parse_expression, quote_identifier};
+use marginalia_dialect::{ast, normalize, parse_expression, quote_identifier, quote_literal};
+use marginalia_planner::to_datafusion;
 use marginalia_schema::KeyKind;
 
 use crate::STATIC_TABLES;
-use crate::objects::{NAMESPACES, Objects, Relation, description};
+use crate::objects::{NAMESPACES, Objects, Relation, TEMPORARY_NAMESPACE, description};
+
+/// Those that `pg_description` and `pg_depend` refer to.
+const CATALOG_TABLES: [(i32, &str); 2] = [(1259, "pg_class"), (2618, "pg_rewrite")];
 
 /// It is given the first two arguments, each empty if it is missing or NULL.
 type Compute = fn(&Objects, &str, &str) -> Option<String>;
 
 const FUNCTIONS: &[(&str, DataType, Compute)] = &[
     ("version", Utf8, |objects, _, _| {
-        Some(format!("PostgreSQL {} (Marginalia {})", objects.setting("server_version")?, env!("CARGO_PKG_VERSION")))
+        let version = objects.asker.variables.get("server_version").ok()?;
+        Some(format!("PostgreSQL {version} (Marginalia {})", env!("CARGO_PKG_VERSION")))
     }),
     ("current_database", Utf8, |_, _, _| Some(crate::DATABASE.into())),
     ("current_schema", Utf8, |_, _, _| Some("public".into())),
-    ("current_setting", Utf8, |objects, name, _| objects.setting(name)),
-    ("session_user", Utf8, |objects, _, _| {
-        Some(if objects.role == Role::Owner { "marginalia" } else { "reader" }.into())
+    ("schema_names", Utf8, |objects, implicit, _| match (parse_boolean(implicit)?, objects.has_temporary_tables()) {
+        (false, _) => Some("public".into()),
+        (true, false) => Some("pg_catalog,public".into()),
+        (true, true) => Some("pg_temp,pg_catalog,public".into()),
     }),
+    ("session_user", Utf8, |objects, _, _| Some(objects.asker.role.name().into())),
+    ("pg_backend_pid", Int32, |objects, _, _| Some(objects.asker.session_id.to_string())),
+    ("pg_my_temp_schema", Int32, |objects, _, _| {
+        Some(if objects.has_temporary_tables() { TEMPORARY_NAMESPACE } else { 0 }.to_string())
+    }),
+    ("pg_is_other_temp_schema", Boolean, |_, _, _| Some("false".into())),
+    // No advisory lock can be taken.
+    ("pg_advisory_unlock_all", Utf8, |_, _, _| Some(String::new())),
     ("pg_get_userbyid", Utf8, |_, _, _| Some("marginalia".into())),
     ("pg_is_in_recovery", Boolean, |_, _, _| Some("false".into())),
     ("pg_type_is_visible", Boolean, |_, _, _| Some("true".into())),
-    ("pg_table_is_visible", Boolean, |objects, oid, _| Some((objects.find(oid)?.schema == "public").to_string())),
-    ("to_regclass", Int32, |objects, name, _| number(name).or_else(|| Some(objects.find(name)?.oid.to_string()))),
+    ("pg_table_is_visible", Boolean, |objects, oid, _| Some(objects.find(oid)?.is_visible().to_string())),
+    ("to_regclass", Int32, |objects, name, _| {
+        let of_catalog = || oid_of(CATALOG_TABLES, name.trim_start_matches("pg_catalog."));
+        number(name).or_else(|| Some(objects.find(name)?.oid.to_string())).or_else(of_catalog)
+    }),
     ("regclass_name", Utf8, |objects, oid, _| Some(qualified(objects.find(oid)?))),
     ("to_regnamespace", Int32, |_, name, _| number(name).or_else(|| oid_of(NAMESPACES, name))),
     ("regnamespace_name", Utf8, |_, oid, _| name_of(NAMESPACES, oid)),
@@ -49,7 +67,11 @@ const FUNCTIONS: &[(&str, DataType, Compute)] = &[
         let (kind, _, columns) = objects.key(oid)?;
         Some(format!("{} ({columns})", if kind == KeyKind::Primary { "PRIMARY KEY" } else { "UNIQUE" }))
     }),
-    ("pg_get_indexdef", Utf8, |objects, oid, _| {
+    ("pg_get_indexdef", Utf8, |objects, oid, number| {
+        if let Ok(number @ 1..) = number.parse::<usize>() {
+            let (key, table) = objects.find(oid)?.key.as_ref()?;
+            return Some(quote_identifier(&objects.relations()[*table].columns[*key.columns.get(number - 1)?].name));
+        }
         let ((kind, table, columns), name) = (objects.key(oid)?, quote_identifier(&objects.find(oid)?.name));
         let unique = if kind == KeyKind::Index { "" } else { "UNIQUE " };
         Some(format!("CREATE {unique}INDEX {name} ON {table} USING btree ({columns})"))
@@ -67,27 +89,85 @@ const FUNCTIONS: &[(&str, DataType, Compute)] = &[
     ("pg_size_pretty", Utf8, |_, bytes, _| Some(format!("{} bytes", number(bytes)?))),
 ];
 
+/// It is given all its arguments, and may fail.
+type Checked = fn(&Objects, &[Option<&str>]) -> marginalia_base::Result<Option<String>>;
+
+const CHECKED: &[(&str, DataType, Checked)] = &[
+    ("current_setting", Utf8, |objects, arguments| match *arguments {
+        [Some(name)] | [Some(name), Some("false")] if name.contains('.') => objects.asker.variables.get(name).map(Some),
+        // Tools ask for many of PostgreSQL's own settings, which have no value here.
+        [Some(name), ..] => Ok(objects.asker.variables.get(name).ok()),
+        _ => Ok(None),
+    }),
+    ("set_config", Utf8, |objects, arguments| {
+        let &[Some(name), value, local] = arguments else {
+            return Err(Code::UNDEFINED_FUNCTION.error("set_config takes a name, a value and whether it is local"));
+        };
+        objects.asker.variables.set(name, value, local.and_then(parse_boolean) == Some(true))?;
+        objects.asker.variables.get(name).map(Some)
+    }),
+    ("has_table_privilege", Boolean, has_privilege),
+    ("has_column_privilege", Boolean, has_privilege),
+    ("has_any_column_privilege", Boolean, has_privilege),
+    ("has_schema_privilege", Boolean, has_privilege),
+    ("has_database_privilege", Boolean, has_privilege),
+    ("format", Utf8, format),
+];
+
+/// Whether only the catalog has it.
 pub fn is_function(name: &str) -> bool {
-    FUNCTIONS.iter().any(|(known, ..)| *known == name)
-        || ["current_user", "current_catalog", "current_schemas", "format_type"].contains(&name)
+    const OF_LIBRARY: [&str; 5] = ["current_user", "user", "current_catalog", "current_schemas", "format_type"];
+    let names = FUNCTIONS.iter().map(|it| it.0).chain(CHECKED.iter().map(|it| it.0));
+    name != "format" && names.chain(OF_LIBRARY).any(|known| known == name)
 }
 
-pub fn all(objects: &Arc<Objects>) -> impl Iterator<Item = ScalarUDF> {
-    FUNCTIONS.iter().map(|(name, data_type, compute)| {
-        let signature = Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Stable);
-        Function { name, data_type, compute: *compute, signature, objects: objects.clone() }.into()
+pub fn all(objects: &Arc<Objects>, volatility: Volatility) -> impl Iterator<Item = ScalarUDF> {
+    let plain = FUNCTIONS.iter().map(|(name, data_type, compute)| (name, data_type, Body::Plain(*compute)));
+    let checked = CHECKED.iter().map(|(name, data_type, compute)| (name, data_type, Body::Checked(*compute)));
+    plain.chain(checked).map(move |(name, data_type, body)| {
+        let signature = Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], volatility);
+        Function { name, data_type, body, signature, objects: objects.clone() }.into()
     })
 }
 
-impl Objects {
-    fn setting(&self, name: &str) -> Option<String> {
-        self.settings.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value.clone())
-    }
+/// For the session's own role, which may read whatever the catalog shows it.
+fn has_privilege(objects: &Objects, arguments: &[Option<&str>]) -> marginalia_base::Result<Option<String>> {
+    let only_reads = |wanted: &str| ["select", "usage", "connect"].contains(&&*wanted.trim().to_lowercase());
+    let is_held = |wanted: &str| objects.asker.role == Role::Owner || wanted.split(',').any(only_reads);
+    Ok(arguments.last().copied().flatten().map(|wanted| is_held(wanted).to_string()))
+}
 
+fn format(_: &Objects, arguments: &[Option<&str>]) -> marginalia_base::Result<Option<String>> {
+    let [Some(template), values @ ..] = arguments else { return Ok(None) };
+    let (mut text, mut characters, mut values) = (String::new(), template.chars(), values.iter());
+    while let Some(character) = characters.next() {
+        let specifier = if character == '%' { characters.next() } else { Some('%') };
+        match (specifier, if specifier == Some('%') { None } else { values.next() }) {
+            (Some('%'), _) => text.push(character),
+            (Some('s'), Some(value)) => text.push_str(value.unwrap_or_default()),
+            (Some('I'), Some(Some(name))) => text.push_str(&quote_identifier(name)),
+            (Some('L'), Some(value)) => text.push_str(&value.map_or("NULL".to_owned(), quote_literal)),
+            _ => {
+                let message = "over the catalog, format takes %s, %I, %L and %%, and a value for each";
+                return Err(Code::INVALID_PARAMETER_VALUE.error(message));
+            }
+        }
+    }
+    Ok(Some(text))
+}
+
+impl Relation {
+    /// Whether it is found without its schema.
+    fn is_visible(&self) -> bool {
+        ["public", "pg_temp"].contains(&self.schema)
+    }
+}
+
+impl Objects {
     /// By its OID, or by its name as a query would write it.
     fn find(&self, text: &str) -> Option<&Relation> {
         if let Ok(oid) = text.parse::<i32>() {
-            return self.relations.iter().find(|relation| relation.oid == oid);
+            return self.relations().iter().find(|relation| relation.oid == oid);
         }
         let name = parse_expression(text).ok()?;
         let parts = match &name {
@@ -96,14 +176,16 @@ impl Objects {
             _ => return None,
         };
         let mut parts = parts.iter().rev().map(normalize);
-        let (name, schema) = (parts.next()?, parts.next().unwrap_or("public".into()));
-        self.relations.iter().find(|relation| relation.name == name && relation.schema == schema)
+        let (name, schema) = (parts.next()?, parts.next());
+        let is_there = |relation: &Relation| schema.as_ref().map_or(relation.is_visible(), |it| it == relation.schema);
+        let found = self.relations().iter().filter(|relation| relation.name == name && is_there(relation));
+        found.max_by_key(|relation| relation.schema == "pg_temp")
     }
 
     /// Its kind, its table and its columns.
     fn key(&self, oid: &str) -> Option<(KeyKind, String, String)> {
         let (key, table) = self.find(oid)?.key.as_ref()?;
-        let table = &self.relations[*table];
+        let table = &self.relations()[*table];
         let columns = key.columns.iter().map(|&column| quote_identifier(&table.columns[column].name)).join(", ");
         Some((key.kind, qualified(table), columns))
     }
@@ -111,7 +193,7 @@ impl Objects {
 
 fn qualified(relation: &Relation) -> String {
     let name = quote_identifier(&relation.name);
-    if relation.schema == "public" { name } else { format!("{}.{name}", relation.schema) }
+    if relation.is_visible() { name } else { format!("{}.{name}", relation.schema) }
 }
 
 fn types() -> impl Iterator<Item = (i32, &'static str)> {
@@ -133,10 +215,15 @@ fn name_of(objects: impl IntoIterator<Item = (i32, &'static str)>, oid: &str) ->
     objects.into_iter().find(|object| Ok(object.0) == oid.parse()).map(|object| object.1.to_owned())
 }
 
+enum Body {
+    Plain(Compute),
+    Checked(Checked),
+}
+
 struct Function {
     name: &'static str,
     data_type: &'static DataType,
-    compute: Compute,
+    body: Body,
     signature: Signature,
     objects: Arc<Objects>,
 }
@@ -156,16 +243,18 @@ impl ScalarUDFImpl for Function {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let as_text = |argument: &ColumnarValue| Ok(cast(&argument.to_array(call.number_rows)?, &Utf8)?);
-        let arguments = call.args.iter().take(2).map(as_text).collect::<Result<Vec<_>>>()?;
-        let argument = |index: usize, row| {
-            arguments
-                .get(index)
-                .filter(|array| array.is_valid(row))
-                .map_or("", |array| array.as_string::<i32>().value(row))
+        let arguments = call.args.iter().map(as_text).collect::<Result<Vec<_>>>()?;
+        let result = |row: usize| {
+            let values = arguments.iter().map(|array| array.is_valid(row).then(|| array.as_string::<i32>().value(row)));
+            let values = values.collect_vec();
+            let text = |index: usize| values.get(index).copied().flatten().unwrap_or_default();
+            match self.body {
+                Body::Plain(compute) => Ok(compute(&self.objects, text(0), text(1))),
+                Body::Checked(compute) => compute(&self.objects, &values).map_err(to_datafusion),
+            }
         };
-        let results =
-            (0..call.number_rows).map(|row| (self.compute)(&self.objects, argument(0, row), argument(1, row)));
-        Ok(ColumnarValue::Array(cast(&results.collect::<StringArray>(), self.data_type)?))
+        let results = (0..call.number_rows).map(result).collect::<Result<Vec<_>>>()?;
+        Ok(ColumnarValue::Array(cast(&StringArray::from(results), self.data_type)?))
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a session may see of the database, as the few flat tables from which `relations.sql` derives the catalog.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::{
     Array, ArrayRef, BooleanArray, Float64Array, Int32Array, ListBuilder, RecordBatch, StringArray, StringBuilder,
@@ -11,15 +11,21 @@ use itertools::Itertools;
 use marginalia_base::Result;
 use marginalia_database::{Asker, Role, Snapshot};
 use marginalia_dialect::{parse_query, quote_identifier};
-use marginalia_schema::{Column, Key, KeyKind, Table, View};
+use marginalia_schema::{Catalog, Column, Key, KeyKind, Table, View};
 use marginalia_values::show_value;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::PostgresType;
 
 /// With PostgreSQL's own numbers, where it has them.
-pub const NAMESPACES: [(i32, &str); 4] =
-    [(11, "pg_catalog"), (2200, "public"), (13000, "information_schema"), (13001, "weights")];
+pub const NAMESPACES: [(i32, &str); 5] = [
+    (11, "pg_catalog"),
+    (2200, "public"),
+    (13000, "information_schema"),
+    (13001, "weights"),
+    (TEMPORARY_NAMESPACE, "pg_temp"),
+];
+pub const TEMPORARY_NAMESPACE: i32 = 13002;
 const FIRST_USER_OID: u64 = 16384;
 const VARCHAR_OID: i32 = 1043;
 /// How many of an uncertain column's values its description lists.
@@ -39,19 +45,32 @@ pub struct Relation {
     pub key: Option<(Key, usize)>,
     /// Columns, and the models that are on them. A model comes before its parts.
     models: Vec<(String, String)>,
+    /// The tables and views that a view names.
+    reads: BTreeSet<String>,
     has_keys: bool,
     rows: Option<usize>,
 }
 
 pub struct Objects {
-    pub relations: Vec<Relation>,
-    /// Each a name and a value.
-    pub settings: Vec<(String, String)>,
-    pub role: Role,
+    pub asker: Asker,
+    /// Listing them plans every view, which a query of the session alone can do without.
+    relations: OnceLock<Vec<Relation>>,
 }
 
 impl Objects {
-    pub fn new(Asker { snapshot, role, settings }: Asker) -> Self {
+    pub fn new(asker: Asker) -> Self {
+        Objects { asker, relations: OnceLock::new() }
+    }
+
+    pub fn relations(&self) -> &[Relation] {
+        self.relations.get_or_init(|| Self::list(&self.asker.snapshot, self.asker.role))
+    }
+
+    pub fn has_temporary_tables(&self) -> bool {
+        self.asker.snapshot.catalog().tables.keys().any(|name| Catalog::is_temporary(name))
+    }
+
+    fn list(snapshot: &Snapshot, role: Role) -> Vec<Relation> {
         let (catalog, mut relations) = (snapshot.catalog(), Vec::new());
         for table in catalog.tables.values().filter(|_| role == Role::Owner) {
             let models = catalog.models.iter().filter(|(_, model)| model.on.0 == table.name);
@@ -68,7 +87,7 @@ impl Objects {
             relations.extend([relation].into_iter().chain(keys));
         }
         let views = catalog.views.iter().filter(|(_, view)| role == Role::Owner || view.materialized.is_some());
-        relations.extend(views.map(|(name, view)| view_relation(&snapshot, name, view, role)));
+        relations.extend(views.map(|(name, view)| view_relation(snapshot, name, view, role)));
 
         // An OID comes from the name, so it is the same in every session and after a restart.
         let mut taken = BTreeSet::new();
@@ -77,24 +96,27 @@ impl Objects {
             let mut free = (FIRST_USER_OID + hash % (1 << 30)) as i32..;
             relation.oid = free.find(|&oid| taken.insert(oid)).expect("there are more numbers than relations");
         }
-        Objects { relations, settings, role }
+        relations
     }
 
-    pub fn tables(&self) -> Result<[(&'static str, RecordBatch); 5]> {
-        let namespaces = [("oid", integers(&NAMESPACES, |it| it.0)), ("name", texts(&NAMESPACES, |it| Some(it.1)))];
-        let settings = &self.settings;
-        let settings = [("name", texts(settings, |it| Some(&it.0))), ("setting", texts(settings, |it| Some(&it.1)))];
+    pub fn tables(&self, has_materialized_columns: bool) -> Result<[(&'static str, RecordBatch); 6]> {
+        let mut schemas = NAMESPACES.to_vec();
+        schemas.retain(|(oid, _)| *oid != TEMPORARY_NAMESPACE || self.has_temporary_tables());
+        let namespaces = [("oid", integers(&schemas, |it| it.0)), ("name", texts(&schemas, |it| Some(it.1)))];
+        let settings = &self.asker.variables.all();
+        let settings = [("name", texts(settings, |it| Some(it.0))), ("setting", texts(settings, |it| Some(&it.1)))];
         Ok([
             ("namespaces", batch(namespaces)?),
             ("settings", batch(settings)?),
-            ("relations", self.relations()?),
+            ("relations", self.relation_rows(has_materialized_columns)?),
+            ("dependencies", self.dependencies()?),
             ("attributes", self.attributes()?),
             ("keys", self.keys()?),
         ])
     }
 
-    fn relations(&self) -> Result<RecordBatch> {
-        let all = &self.relations;
+    fn relation_rows(&self, has_materialized_columns: bool) -> Result<RecordBatch> {
+        let all = self.relations();
         let namespace = |schema| NAMESPACES.iter().find(|(_, name)| *name == schema).map_or(0, |(oid, _)| *oid);
         let row_counts = Float64Array::from_iter_values(all.iter().map(|it| it.rows.map_or(-1.0, |rows| rows as f64)));
         batch([
@@ -106,13 +128,23 @@ impl Objects {
             ("definition", texts(all, |it| it.definition.as_ref())),
             ("width", integers(all, |it| it.columns.len() as i32)),
             ("has_keys", booleans(all, |it| it.has_keys)),
+            ("has_standard_columns", booleans(all, |it| has_materialized_columns || it.kind != "m")),
             ("row_count", Arc::new(row_counts)),
         ])
     }
 
+    /// A row for each view and each relation that it names.
+    fn dependencies(&self) -> Result<RecordBatch> {
+        let named = self.relations().iter().filter(|relation| relation.key.is_none());
+        let oids: HashMap<_, _> = named.map(|it| ((it.schema, &*it.name), it.oid)).collect();
+        let reads = self.relations().iter().flat_map(|view| view.reads.iter().map(|name| (view.oid, name)));
+        let all = &reads.filter_map(|(view, name)| Some((view, *oids.get(&Catalog::split_name(name))?))).collect_vec();
+        batch([("reader", integers(all, |it| it.0)), ("source", integers(all, |it| it.1))])
+    }
+
     fn attributes(&self) -> Result<RecordBatch> {
         struct Attribute<'a>(i32, i32, &'a Column, PostgresType, Option<&'a String>);
-        let numbered = self.relations.iter().flat_map(|relation| {
+        let numbered = self.relations().iter().flat_map(|relation| {
             let columns = relation.columns.iter().zip(1..);
             columns.map(|(column, number)| {
                 let model = relation.models.iter().find(|model| model.0 == column.name).map(|model| &model.1);
@@ -146,7 +178,7 @@ impl Objects {
 
     /// A row for each column of each key.
     fn keys(&self) -> Result<RecordBatch> {
-        let keys = self.relations.iter().filter_map(|relation| Some((relation.oid, relation.key.as_ref()?)));
+        let keys = self.relations().iter().filter_map(|relation| Some((relation.oid, relation.key.as_ref()?)));
         let parts =
             keys.flat_map(|(oid, (key, table))| (0..key.columns.len()).map(move |place| (oid, key, *table, place)));
         let all = &parts.collect::<Vec<_>>();
@@ -159,7 +191,7 @@ impl Objects {
             ("oid", integers(all, |&(oid, ..)| oid)),
             ("name", texts(all, |(_, key, ..)| Some(&key.name))),
             ("kind", texts(all, |(_, key, ..)| Some(kind(key)))),
-            ("relation", integers(all, |&(_, _, table, _)| self.relations[table].oid)),
+            ("relation", integers(all, |&(_, _, table, _)| self.relations()[table].oid)),
             ("place", integers(all, |&(.., place)| place as i32 + 1)),
             ("number", integers(all, |&(_, key, _, place)| key.columns[place] as i32 + 1)),
         ])
@@ -167,7 +199,8 @@ impl Objects {
 }
 
 fn table_relation(table: &Table) -> Relation {
-    let (schema, name) = table.name.strip_prefix("weights.").map_or(("public", &*table.name), |name| ("weights", name));
+    let (schema, name) = Catalog::split_name(&table.name);
+    let (_, schema) = NAMESPACES.into_iter().find(|(_, own)| *own == schema).expect("every schema is listed");
     let (columns, has_keys, rows) = (table.columns.clone(), !table.keys().is_empty(), Some(table.row_count()));
     Relation { schema, name: name.to_owned(), kind: "r", columns, has_keys, rows, ..Relation::default() }
 }
@@ -182,7 +215,8 @@ fn view_relation(snapshot: &Snapshot, name: &str, view: &View, role: Role) -> Re
     });
     let kind = if view.materialized.is_some() { "m" } else { "v" };
     let definition = (role == Role::Owner).then(|| view.sql.clone());
-    Relation { schema: "public", name: name.to_owned(), kind, columns, definition, ..Relation::default() }
+    let reads = if role == Role::Owner { view.reads.clone() } else { BTreeSet::new() };
+    Relation { schema: "public", name: name.to_owned(), kind, columns, definition, reads, ..Relation::default() }
 }
 
 /// What tools show as the column's comment.

@@ -1,14 +1,19 @@
 -- PostgreSQL's catalog, as views of the tables that `objects.rs` fills. What is not here comes from the library:
--- PostgreSQL's own types and operators, or an empty table.
+-- PostgreSQL's own operators and the like, or an empty table.
 
 CREATE VIEW pg_catalog.pg_namespace AS
 SELECT oid, name AS nspname, 10::int AS nspowner, NULL::text[] AS nspacl FROM objects.namespaces;
+
+-- There are no domains and no composite types. Numbers from 10000 on are those of the library's own database.
+CREATE VIEW pg_catalog.pg_type AS
+SELECT * FROM objects.types WHERE typtype NOT IN ('c', 'd') AND oid < 10000;
 
 CREATE VIEW pg_catalog.pg_class AS
 SELECT oid, name AS relname, namespace AS relnamespace, 0::int AS reltype, 0::int AS reloftype, 10::int AS relowner,
        CASE kind WHEN 'v' THEN 0 WHEN 'i' THEN 403 ELSE 2 END::int AS relam, oid AS relfilenode,
        0::int AS reltablespace, 0::int AS relpages, row_count::real AS reltuples, 0::int AS relallvisible,
-       0::int AS reltoastrelid, has_keys AS relhasindex, false AS relisshared, 'p' AS relpersistence, kind AS relkind,
+       0::int AS reltoastrelid, has_keys AS relhasindex, false AS relisshared, kind AS relkind,
+       CASE schema_name WHEN 'pg_temp' THEN 't' ELSE 'p' END AS relpersistence,
        width::smallint AS relnatts, 0::smallint AS relchecks, false AS relhasrules, false AS relhastriggers,
        false AS relhassubclass, false AS relrowsecurity, false AS relforcerowsecurity, true AS relispopulated,
        'd' AS relreplident, false AS relispartition, 0::int AS relrewrite, NULL::text[] AS relacl,
@@ -50,6 +55,25 @@ SELECT k.oid, k.name AS conname, r.namespace AS connamespace, k.kind AS contype,
 FROM objects.keys k JOIN objects.relations r ON r.oid = k.relation WHERE k.kind <> 'i'
 GROUP BY k.oid, k.name, r.namespace, k.kind, k.relation;
 
+CREATE VIEW pg_catalog.pg_indexes AS
+SELECT DISTINCT r.schema_name AS schemaname, r.name AS tablename, k.name AS indexname, NULL::text AS tablespace,
+       pg_get_indexdef(k.oid) AS indexdef
+FROM objects.keys k JOIN objects.relations r ON r.oid = k.relation;
+
+CREATE VIEW pg_catalog.pg_rewrite AS
+SELECT oid, '_RETURN' AS rulename, oid AS ev_class, '1' AS ev_type, 'O' AS ev_enabled, true AS is_instead
+FROM objects.relations WHERE kind IN ('v', 'm');
+
+CREATE VIEW pg_catalog.pg_depend AS
+SELECT 2618::int AS classid, reader AS objid, 0::int AS objsubid, 1259::int AS refclassid, source AS refobjid,
+       0::int AS refobjsubid, deptype
+FROM (SELECT reader, source, 'n' AS deptype FROM objects.dependencies
+      UNION ALL SELECT oid AS reader, oid AS source, 'i' AS deptype FROM objects.relations WHERE kind IN ('v', 'm'));
+
+CREATE VIEW pg_catalog.pg_stat_user_tables AS
+SELECT oid AS relid, schema_name AS schemaname, name AS relname, row_count::bigint AS n_live_tup
+FROM objects.relations WHERE kind = 'r';
+
 CREATE VIEW pg_catalog.pg_database AS
 SELECT 1::int AS oid, current_database() AS datname, 10::int AS datdba, 6::int AS encoding, 'c' AS datlocprovider,
        false AS datistemplate, true AS datallowconn, -1::int AS datconnlimit, 1663::int AS dattablespace,
@@ -85,7 +109,8 @@ SELECT current_database() AS catalog_name, name AS schema_name, 'marginalia' AS 
 -- PostgreSQL leaves materialized views out of this schema, but they are what dashboards come for.
 CREATE VIEW information_schema.tables AS
 SELECT current_database() AS table_catalog, schema_name AS table_schema, name AS table_name,
-       CASE kind WHEN 'r' THEN 'BASE TABLE' ELSE 'VIEW' END AS table_type,
+       CASE WHEN kind <> 'r' THEN 'VIEW' WHEN schema_name = 'pg_temp' THEN 'LOCAL TEMPORARY' ELSE 'BASE TABLE' END
+           AS table_type,
        CASE kind WHEN 'r' THEN 'YES' ELSE 'NO' END AS is_insertable_into
 FROM objects.relations WHERE kind <> 'i';
 
@@ -106,7 +131,7 @@ SELECT current_database() AS table_catalog, r.schema_name AS table_schema, r.nam
        CASE identity WHEN '' THEN 'NO' ELSE 'YES' END AS is_identity, 'NEVER' AS is_generated,
        uncertain_values, model_name
 FROM objects.attributes a JOIN objects.relations r ON r.oid = a.relation
-JOIN objects.types t ON t.oid = a.type_oid;
+JOIN objects.types t ON t.oid = a.type_oid WHERE has_standard_columns;
 
 CREATE VIEW information_schema.table_constraints AS
 SELECT DISTINCT current_database() AS constraint_catalog, r.schema_name AS constraint_schema,

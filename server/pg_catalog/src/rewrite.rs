@@ -17,6 +17,11 @@ use marginalia_dialect::normalize;
 use marginalia_dialect::tree::{UNNAMED, arguments, default_name, fill, last_name, parameter_number};
 use marginalia_dialect::walk::{contains, replace};
 
+use crate::table_functions::function_as_table;
+
+/// Those of `pg_type` whose type is `regproc`.
+const FUNCTION_COLUMNS: [&str; 6] = ["typinput", "typoutput", "typreceive", "typsend", "typmodin", "typmodout"];
+
 pub struct Rewriter<'a> {
     /// A parameter that has no value here is NULL.
     pub parameters: &'a [ScalarValue],
@@ -79,7 +84,7 @@ impl Rewriter<'_> {
     /// A subquery that looks one row up becomes a join, where DataFusion can plan it.
     fn join_lookups(&self, select: &mut Select) {
         let [from] = &mut select.from[..] else { return };
-        let replaced = replace(&mut select.projection, |expression| {
+        let mut join = |expression: &Expr| {
             if let Expr::Subquery(query) = expression
                 && let Some(lookup) = only_select(query)
                 && lookup.selection.is_some()
@@ -98,7 +103,8 @@ impl Rewriter<'_> {
                 return Ok(Some(Expr::CompoundIdentifier(vec![name, Ident::new("value")])));
             }
             Ok(None)
-        });
+        };
+        let replaced = replace(&mut select.projection, &mut join).and(replace(&mut select.selection, &mut join));
         replaced.expect("the replacement does not fail");
     }
 }
@@ -133,6 +139,13 @@ impl VisitorMut for Rewriter<'_> {
         ControlFlow::Continue(())
     }
 
+    fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<()> {
+        if let Some(rewritten) = function_as_table(table) {
+            *table = rewritten;
+        }
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<()> {
         *expression = match &*expression {
             Expr::Subquery(query) if self.has_no_rows(query) => Expr::value(Value::Null),
@@ -141,6 +154,8 @@ impl VisitorMut for Rewriter<'_> {
                 ("array", FunctionArguments::Subquery(query), _) if self.has_no_rows(query) => {
                     fill("CAST(ARRAY[] AS text[])", [])
                 }
+                ("current_schemas", _, [implicit]) => fill("string_to_array(schema_names($1), ',')", [implicit]),
+                ("user", FunctionArguments::None, _) => fill("session_user", []),
                 ("generate_subscripts", _, [array, _]) => {
                     fill("unnest(generate_series(1, cardinality($1)::bigint))", [array])
                 }
@@ -153,8 +168,21 @@ impl VisitorMut for Rewriter<'_> {
                 (Expr::Nested(record), [ast::AccessExpr::Dot(Expr::Identifier(field))]) => {
                     fill("get_field($1, $2)", [record, &Expr::value(Value::SingleQuotedString(normalize(field)))])
                 }
+                // Every index ascends.
+                _ if is_index_option(root, access_chain) => fill("0::smallint", []),
                 _ => return ControlFlow::Continue(()),
             },
+            Expr::Case { operand: None, conditions, else_result: Some(otherwise), .. }
+                if conditions.iter().all(|when| is_absent_kind_of_type(&when.condition)) =>
+            {
+                Expr::Nested(otherwise.clone())
+            }
+            // A function is known by its name here, and the name of none is a dash.
+            Expr::BinaryOp { left, op, right }
+                if FUNCTION_COLUMNS.contains(&&*default_name(left)) && right.to_string() == "0" =>
+            {
+                Expr::BinaryOp { left: left.clone(), op: op.clone(), right: Box::new(fill("'-'", [])) }
+            }
             // DataFusion escapes only with a backslash.
             Expr::Like { negated, any: false, expr, pattern, escape_char: Some(escape) } => {
                 let escape = escape.clone().into_string().and_then(|escape| escape.chars().next());
@@ -168,6 +196,10 @@ impl VisitorMut for Rewriter<'_> {
                     fill(&format!("{0}_name(to_{0}($1))", type_name(data_type)), [inner])
                 }
                 (_, name) if is_object_type(data_type) => fill(&format!("to_{name}($1)"), [operand]),
+                (_, "text" | "varchar") if default_name(operand) == "indkey" => {
+                    fill("array_to_string($1, ' ')", [operand])
+                }
+                (Expr::Value(_), "regproc") => fill("replace($1, 'pg_catalog.', '')", [operand]),
                 (_, "name" | "\"char\"") => fill("CAST($1 AS text)", [operand]),
                 _ => return ControlFlow::Continue(()),
             },
@@ -179,6 +211,22 @@ impl VisitorMut for Rewriter<'_> {
         };
         ControlFlow::Continue(())
     }
+}
+
+/// `indoption[n]`, under any prefix.
+fn is_index_option(root: &Expr, access_chain: &[ast::AccessExpr]) -> bool {
+    let column = match access_chain {
+        [.., ast::AccessExpr::Dot(column), ast::AccessExpr::Subscript(_)] => column,
+        [ast::AccessExpr::Subscript(_)] => root,
+        _ => return false,
+    };
+    default_name(column).ends_with("indoption")
+}
+
+/// Whether it asks if a type is a domain or a composite, which none is.
+fn is_absent_kind_of_type(condition: &Expr) -> bool {
+    matches!(condition, Expr::BinaryOp { left, op: ast::BinaryOperator::Eq, right }
+        if default_name(left) == "typtype" && ["'c'", "'d'"].contains(&&*right.to_string()))
 }
 
 /// Gives the result's columns distinct names, as DataFusion requires, and returns PostgreSQL's names for them.
@@ -233,11 +281,11 @@ pub fn is_object_type(data_type: &ast::DataType) -> bool {
     ["regclass", "regtype", "regnamespace"].contains(&&*type_name(data_type))
 }
 
-fn type_name(data_type: &ast::DataType) -> String {
+pub fn type_name(data_type: &ast::DataType) -> String {
     data_type.to_string().to_lowercase().trim_start_matches("pg_catalog.").to_owned()
 }
 
-fn literal(value: &ScalarValue) -> Expr {
+pub fn literal(value: &ScalarValue) -> Expr {
     Expr::value(match value {
         null if null.is_null() => Value::Null,
         ScalarValue::Boolean(Some(truth)) => Value::Boolean(*truth),

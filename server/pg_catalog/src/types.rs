@@ -2,8 +2,49 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::catalog::TableProvider;
+use datafusion::common::Result;
 use marginalia_values::{storable_type, type_name};
+
+use crate::{STATIC_TABLES, in_memory};
+
+/// Stands for `"char"`. A driver that asks the catalog about types must already know those of the question.
+fn one_byte() -> DataType {
+    DataType::Dictionary(Box::new(DataType::UInt8), Box::new(DataType::Utf8))
+}
+
+/// Stands for `oid[]`, likewise.
+fn oids() -> DataType {
+    DataType::List(Arc::new(Field::new("oid", DataType::UInt32, true)))
+}
+
+/// The type of a catalog query's parameter that is cast to this one. `None` leaves it text.
+pub fn of_parameter(cast_to: &str) -> Option<DataType> {
+    Some(match cast_to {
+        "oid[]" => oids(),
+        "text[]" | "name[]" => DataType::new_list(DataType::Utf8View, true),
+        "int" | "integer" | "int4" => DataType::Int32,
+        "oid" | "bigint" | "int8" => DataType::Int64,
+        "bool" | "boolean" => DataType::Boolean,
+        _ => return None,
+    })
+}
+
+/// The library's `pg_type`.
+pub fn table() -> Result<Arc<dyn TableProvider>> {
+    let retyped = |batch: &RecordBatch| {
+        let columns = batch.schema_ref().fields().iter().zip(batch.columns()).map(|(field, column)| {
+            let column = if field.name() == "typdelim" { cast(column, &one_byte())? } else { column.clone() };
+            Ok((field.name(), column, true))
+        });
+        Ok(RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?)
+    };
+    let batches = STATIC_TABLES.pg_type.data().iter().map(retyped).collect::<Result<Vec<_>>>()?;
+    in_memory(batches[0].schema(), batches)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PostgresType {
@@ -23,6 +64,8 @@ impl PostgresType {
             scalar => (scalar, false),
         };
         let (oid, array_oid, size) = match scalar {
+            _ if matches!(data_type, DataType::Dictionary(..)) && *data_type == one_byte() => (18, 1002, 1),
+            _ if is_array && *data_type == oids() => (26, 1028, 4),
             DataType::Boolean => (16, 1000, 1),
             DataType::Binary => (17, 1001, -1),
             DataType::Int16 => (21, 1005, 2),

@@ -58,7 +58,7 @@ fn role(app: &App, peer: &Peer, headers: &HeaderMap) -> Result<Role> {
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let host = text(header::HOST).unwrap_or_default();
     check_origin(text(header::ORIGIN), host)?;
-    let credentials = text(header::AUTHORIZATION).and_then(Credentials::parse);
+    let credentials = headers.get(header::AUTHORIZATION).and_then(|value| Credentials::parse(value.as_bytes()));
     let Some(passwords) = &app.passwords else {
         check_host(host)?;
         return Ok(credentials.and_then(|credentials| credentials.role).unwrap_or(Role::Owner));
@@ -100,7 +100,10 @@ struct Credentials {
 }
 
 impl Credentials {
-    fn parse(authorization: &str) -> Option<Self> {
+    fn parse(authorization: &[u8]) -> Option<Self> {
+        // curl sends a header in UTF-8, and browsers and Python in Latin-1.
+        let latin_1 = |_| authorization.iter().copied().map(char::from).collect();
+        let authorization: String = str::from_utf8(authorization).map_or_else(latin_1, str::to_owned);
         let (scheme, secret) = authorization.split_once(' ')?;
         if scheme.eq_ignore_ascii_case("bearer") {
             return Some(Credentials { role: None, password: secret.into() });

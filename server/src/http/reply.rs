@@ -51,16 +51,23 @@ pub enum Format {
 }
 
 impl Format {
-    /// The one that was named, or else the first that `Accept` lists.
+    /// The one that was named, or else the first of those that `Accept` likes best.
     pub fn choose(named: Option<Format>, headers: &HeaderMap) -> Format {
         let accepted = headers.get(ACCEPT).and_then(|accept| accept.to_str().ok()).unwrap_or_default();
-        let mut accepted = accepted.split([',', ';']).filter_map(|kind| match &*kind.trim().to_ascii_lowercase() {
-            "application/json" => Some(Format::Json),
-            "text/csv" => Some(Format::Csv),
-            ARROW => Some(Format::Arrow),
-            _ => None,
+        let accepted = accepted.to_ascii_lowercase();
+        let offers = accepted.split(',').filter_map(|offer| {
+            let mut parts = offer.split(';').map(str::trim);
+            let format = match parts.next()? {
+                "application/json" => Format::Json,
+                "text/csv" => Format::Csv,
+                ARROW => Format::Arrow,
+                _ => return None,
+            };
+            let quality: f32 = parts.find_map(|part| part.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0);
+            (quality > 0.0).then_some((format, quality))
         });
-        match named.or_else(|| accepted.next()).unwrap_or(Format::Json) {
+        let best = offers.min_by(|(_, a), (_, b)| b.total_cmp(a)).map(|(format, _)| format);
+        match named.or(best).unwrap_or(Format::Json) {
             // What a browser downloads opens in a spreadsheet.
             Format::Csv if headers.get("sec-fetch-mode").is_some_and(|mode| mode == "navigate") => Format::Spreadsheet,
             format => format,

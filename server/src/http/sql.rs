@@ -125,7 +125,7 @@ impl SqlRequest {
             };
             result = match session.execute(statement, &parameters, control)? {
                 Output::Rows { tag, rows } => (rows, Some(tag).filter(|tag| !tag.starts_with("SELECT"))),
-                Output::Done { tag } | Output::Deallocate { tag, .. } => {
+                Output::Done { tag } | Output::Deallocate { tag, .. } | Output::Close { tag, .. } => {
                     (Rows::new(Arc::new(Schema::empty()), Vec::new()), Some(tag))
                 }
                 Output::CopyIn { .. } => return elsewhere("COPY", "POST /tables/{name}/rows"),

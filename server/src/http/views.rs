@@ -19,6 +19,7 @@ use futures::{StreamExt, stream};
 use marginalia_base::{Code, Result};
 use marginalia_database::{Answer, Role};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use utoipa::IntoParams;
 
 use super::catalog_name;
@@ -50,6 +51,10 @@ pub struct Choices {
     /// Overrides `Accept`. Events are always JSON.
     #[param(inline)]
     format: Option<Format>,
+    /// Ignored. jQuery adds it to get past caches.
+    #[serde(rename = "_")]
+    #[param(value_type = Option<String>)]
+    _cache_buster: Option<IgnoredAny>,
 }
 
 /// A materialized view's answer
@@ -74,8 +79,10 @@ pub async fn answer(
 
     let (number, converged) = identity(&answer);
     let tag = format!("\"{:x}-{number}-{converged}-{format:?}\"", *PROCESS);
-    let is_known =
-        headers.get_all(IF_NONE_MATCH).iter().any(|known| known.to_str().is_ok_and(|known| known.contains(&tag)));
+    let is_known = headers
+        .get_all(IF_NONE_MATCH)
+        .iter()
+        .any(|known| known.to_str().is_ok_and(|known| known == "*" || known.contains(&tag)));
     // The tag is weak, since `elapsed_ms` varies.
     let caching = [(ETAG, format!("W/{tag}")), (CACHE_CONTROL, "private, no-cache".into()), (VARY, "Accept".into())];
     if is_known {

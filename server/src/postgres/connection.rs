@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use marginalia_base::{Code, Control, Error, Progress, Result};
-use marginalia_database::{Output, Role, Sampling, Session, Status};
+use marginalia_database::{Output, Sampling, Session, Status};
 use parking_lot::Mutex;
 use pgwire::messages::PgWireFrontendMessage as Frontend;
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
@@ -25,17 +25,21 @@ use crate::{metrics, parameters};
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The settings that a client is told at its login.
-const REPORTED: [&str; 9] = [
-    "application_name",
+const REPORTED: [&str; 11] = [
     "client_encoding",
     "DateStyle",
     "integer_datetimes",
     "IntervalStyle",
+    "in_hot_standby",
+    "is_superuser",
     "server_encoding",
     "server_version",
+    "session_authorization",
     "standard_conforming_strings",
     "TimeZone",
 ];
+/// Those that can change, of which it is also told each new value.
+const FOLLOWED: [&str; 2] = ["application_name", "default_transaction_read_only"];
 
 pub struct Connection<'a> {
     pub door: &'a Door,
@@ -44,22 +48,39 @@ pub struct Connection<'a> {
     pub session: Arc<Mutex<Session>>,
     pub statements: HashMap<String, Arc<Prepared>>,
     pub portals: HashMap<String, Portal>,
+    /// By their text and declared types, for the drivers that prepare a statement anew each time that they run it.
+    pub lookups: HashMap<(Arc<str>, Vec<u32>), Arc<Prepared>>,
     /// The work of the current message.
     pub running: Running,
     /// The SQL that an error's position refers to.
     pub sql: Arc<str>,
     started: Instant,
+    /// What the client was last told of each of [`FOLLOWED`].
+    told: [Option<String>; 2],
     key: CancelKey,
     cancellable: Arc<Mutex<Control>>,
 }
 
 impl<'a> Connection<'a> {
-    pub fn new(door: &'a Door, socket: &'a mut Socket, role: Role, key: CancelKey) -> Self {
-        let (statements, portals, sql, cancellable) = Default::default();
+    pub fn new(door: &'a Door, socket: &'a mut Socket, session: Session, key: CancelKey) -> Self {
+        let (statements, portals, lookups, sql, told, cancellable) = Default::default();
         door.statements.lock().insert(key.clone(), Arc::clone(&cancellable));
-        let session = Arc::new(Mutex::new(door.app.database.session(role)));
+        let session = Arc::new(Mutex::new(session));
         let (running, started) = (Running::start(), Instant::now());
-        Connection { door, socket, session, statements, portals, running, sql, started, key, cancellable }
+        Connection {
+            door,
+            socket,
+            session,
+            statements,
+            portals,
+            lookups,
+            running,
+            sql,
+            started,
+            told,
+            key,
+            cancellable,
+        }
     }
 
     pub fn configure(&mut self, settings: Vec<(String, String)>) -> Result<()> {
@@ -85,7 +106,7 @@ impl<'a> Connection<'a> {
         // After an error in the extended protocol, everything up to the next Sync is passed over.
         let mut skipping = false;
         loop {
-            let Received { message, is_utf8 } = self.socket.receive().await?;
+            let Received { message, is_utf8 } = self.receive().await?;
             match message {
                 Frontend::Terminate(_) => return Ok(()),
                 Frontend::Sync(_) => skipping = false,
@@ -109,6 +130,15 @@ impl<'a> Connection<'a> {
                 self.ready_for_query().await?;
             }
         }
+    }
+
+    async fn receive(&mut self) -> io::Result<Received> {
+        let patience = self.session.lock().idle_timeout();
+        let Some(patience) = patience else { return self.socket.receive().await };
+        tokio::time::timeout(patience, self.socket.receive()).await.unwrap_or_else(|_| {
+            let message = "terminating connection due to idle-in-transaction timeout";
+            Err(io::Error::other(Code::IDLE_IN_TRANSACTION_SESSION_TIMEOUT.error(message)))
+        })
     }
 
     async fn handle(&mut self, message: Frontend) -> Outcome {
@@ -176,6 +206,10 @@ impl<'a> Connection<'a> {
             Output::Subscribe { view } => match self.subscribe(view, formats).await? {},
             Output::Deallocate { tag, name } => {
                 self.deallocate(name)?;
+                tag
+            }
+            Output::Close { tag, name } => {
+                self.close_portals(name)?;
                 tag
             }
         };
@@ -248,8 +282,14 @@ impl<'a> Connection<'a> {
             Status::Failed => TransactionStatus::Error,
         };
         // A portal lasts as long as its transaction.
-        if status != TransactionStatus::Transaction {
+        if status == TransactionStatus::Idle {
             self.portals.clear();
+        }
+        for (name, told) in FOLLOWED.into_iter().zip(&mut self.told) {
+            let value = self.session.lock().get(name).unwrap_or_default();
+            if told.as_ref() != Some(&value) {
+                self.socket.send(ParameterStatus::new(name.to_owned(), told.insert(value).clone()));
+            }
         }
         self.socket.send(ReadyForQuery::new(status));
         self.socket.flush().await

@@ -1,13 +1,14 @@
 //! `COPY ... FROM STDIN` and `COPY ... TO STDOUT`.
 
 use arrow::datatypes::SchemaRef;
-use marginalia_base::{Code, CopyOptions};
+use marginalia_base::{Code, CopyOptions, Format};
 use marginalia_database::{Load, Rows};
+use marginalia_formats::{BINARY_HEADER, BINARY_TRAILER};
 use pgwire::messages::PgWireFrontendMessage as Frontend;
-use pgwire::messages::copy::{CopyDone, CopyInResponse, CopyOutResponse, MESSAGE_TYPE_BYTE_COPY_DATA};
+use pgwire::messages::copy::{CopyData, CopyDone, CopyInResponse, CopyOutResponse, MESSAGE_TYPE_BYTE_COPY_DATA};
 
 use super::connection::Connection;
-use super::rows::message;
+use super::rows::{Formats, message, tuples};
 use super::{Outcome, Stop};
 use crate::app::{Notice, blocking};
 use crate::cursor::Cursor;
@@ -17,7 +18,8 @@ use crate::upload;
 
 impl Connection<'_> {
     pub async fn copy_in(&mut self, load: Load, columns: usize) -> Outcome<String> {
-        self.socket.send(CopyInResponse::new(0, columns as i16, vec![0; columns]));
+        let code = i8::from(load.format == Format::Binary);
+        self.socket.send(CopyInResponse::new(code, columns as i16, vec![code.into(); columns]));
         self.socket.flush().await?;
         let (sender, reader) = upload::channel();
         let (session, control) = (self.session.clone(), self.running.control.clone());
@@ -66,12 +68,31 @@ impl Connection<'_> {
         }
     }
 
-    pub async fn copy_out(&mut self, rows: Rows, options: CopyOptions) -> Outcome<String> {
+    pub async fn copy_out(&mut self, rows: Rows, options: Option<CopyOptions>) -> Outcome<String> {
         self.answered(rows.sampling);
-        let format = self.begin_copy_out(&rows.schema, options).await?;
-        let count = self.copy_rows(rows, &format).await?;
+        let count = match options {
+            Some(options) => {
+                let format = self.begin_copy_out(&rows.schema, options).await?;
+                self.copy_rows(rows, &format).await?
+            }
+            None => self.copy_binary(rows).await?,
+        };
         self.socket.send(CopyDone::new());
         Ok(format!("COPY {count}"))
+    }
+
+    /// Clients expect the header in the same message as the first row, or else as the trailer.
+    async fn copy_binary(&mut self, rows: Rows) -> Outcome<usize> {
+        let columns = rows.schema.fields().len();
+        self.socket.send(CopyOutResponse::new(1, columns as i16, vec![1; columns]));
+        let (mut cursor, formats, mut header) =
+            (Cursor::new(rows), Formats::new(vec![1], columns)?, &BINARY_HEADER[..]);
+        while let Some(batch) = cursor.next(usize::MAX)? {
+            let messages = tuples(&batch, &formats, MESSAGE_TYPE_BYTE_COPY_DATA, std::mem::take(&mut header))?;
+            self.send_piece(&messages, cursor.taken == batch.num_rows()).await?;
+        }
+        self.socket.send(CopyData::new([header, BINARY_TRAILER].concat().into()));
+        Ok(cursor.taken)
     }
 
     pub async fn begin_copy_out(&mut self, schema: &SchemaRef, options: CopyOptions) -> Outcome<Delimited> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema, SchemaRef};
-use marginalia_base::{Code, Error, Result};
+use marginalia_base::{Code, Control, Error, Result};
 use marginalia_database::{Output, ScalarValue, Session, Statement};
 use marginalia_dialect as dialect;
 use marginalia_pg_catalog::PostgresType;
@@ -22,6 +22,7 @@ use crate::parameters::Parameter;
 
 /// Of prepared statements and portals together, on one connection.
 const MAX_OBJECTS: usize = 10_000;
+const MAX_KEPT_LOOKUPS: usize = 100;
 
 pub struct Prepared {
     sql: Arc<str>,
@@ -60,6 +61,11 @@ impl Prepared {
         Ok(Prepared { sql, statement: Some(statement), parameters, schema })
     }
 
+    fn is_lookup(&self, session: &Session) -> bool {
+        let described = self.statement.as_ref().zip(self.schema.as_ref());
+        described.is_some_and(|(statement, schema)| session.is_described_lookup(statement, schema))
+    }
+
     /// The client decodes rows by the types that it was told, so they must still hold.
     fn check_unchanged(&self, schema: &Schema) -> Result<()> {
         let oids = |schema: &Schema| -> Vec<u32> {
@@ -91,16 +97,34 @@ impl Connection<'_> {
         }
         self.statements.remove(&name);
         self.check_room()?;
-        let ready = self.session.lock().ready(&sql, &[]).filter(|_| type_oids.is_empty());
-        let prepared = match ready {
-            Some(answer) => {
-                Prepared { sql, statement: None, parameters: Vec::new(), schema: Some(answer.rows.schema()) }
-            }
-            None => self.work(move |session, _| Prepared::new(session, sql, &type_oids)).await?,
-        };
-        self.statements.insert(name, Arc::new(prepared));
+        let prepared = self.prepare(sql, type_oids).await?;
+        self.statements.insert(name, prepared);
         self.socket.send(ParseComplete::new());
         Ok(())
+    }
+
+    async fn prepare(&mut self, sql: Arc<str>, type_oids: Vec<u32>) -> Outcome<Arc<Prepared>> {
+        let ready = self.session.lock().ready(&sql, &[]).filter(|_| type_oids.is_empty());
+        if let Some(answer) = ready {
+            return Ok(Arc::new(Prepared {
+                sql,
+                statement: None,
+                parameters: Vec::new(),
+                schema: Some(answer.rows.schema()),
+            }));
+        }
+        let key = (sql.clone(), type_oids.clone());
+        if let Some(kept) = self.lookups.get(&key).filter(|kept| kept.is_lookup(&self.session.lock())) {
+            return Ok(kept.clone());
+        }
+        let prepared = Arc::new(self.work(move |session, _| Prepared::new(session, sql, &type_oids)).await?);
+        if prepared.is_lookup(&self.session.lock()) {
+            if self.lookups.len() == MAX_KEPT_LOOKUPS {
+                self.lookups.clear();
+            }
+            self.lookups.insert(key, prepared.clone());
+        }
+        Ok(prepared)
     }
 
     pub fn bind(&mut self, bind: Bind) -> Result<()> {
@@ -144,6 +168,9 @@ impl Connection<'_> {
     pub async fn execute(&mut self, execute: Execute) -> Outcome {
         let name = execute.name.unwrap_or_default();
         let max_rows = if execute.max_rows > 0 { execute.max_rows as usize } else { usize::MAX };
+        if self.portals.get(&name).is_some_and(|portal| portal.result.is_some()) {
+            self.session.lock().check_not_failed()?;
+        }
         let mut portal = self.portals.remove(&name).ok_or_else(|| no_portal(&name))?;
         self.sql = portal.prepared.sql.clone();
         if portal.result.is_none() {
@@ -175,14 +202,19 @@ impl Connection<'_> {
 
     async fn run(&mut self, portal: &mut Portal) -> Outcome<Option<(Option<Cursor>, String)>> {
         let (prepared, values) = (portal.prepared.clone(), std::mem::take(&mut portal.values));
-        let output = self.work(move |session, control| {
-            let statement = match prepared.statement.clone() {
-                None => only_statement(session, &prepared.sql)?,
-                parsed => parsed,
+        // Handing a lookup to another thread would take longer than doing it.
+        let mut output = prepared.statement.as_ref().and_then(|it| self.session.lock().look_up(it, &values));
+        if output.is_none() {
+            let execute = move |session: &mut Session, control: &Control| {
+                let statement = match prepared.statement.clone() {
+                    None => only_statement(session, &prepared.sql)?,
+                    parsed => parsed,
+                };
+                statement.map(|statement| session.execute(&statement, &values, control)).transpose()
             };
-            statement.map(|statement| session.execute(&statement, &values, control)).transpose()
-        });
-        Ok(match output.await? {
+            output = self.work(execute).await?;
+        }
+        Ok(match output {
             None => None,
             Some(Output::Rows { tag, rows }) => {
                 portal.prepared.check_unchanged(&rows.schema)?;
@@ -201,6 +233,15 @@ impl Connection<'_> {
             self.portals.remove(&name);
         }
         self.socket.send(CloseComplete::new());
+    }
+
+    /// Without a name, all of them.
+    pub fn close_portals(&mut self, name: Option<String>) -> Result<()> {
+        match name {
+            Some(name) => drop(self.portals.remove(&name).ok_or_else(|| no_portal(&name))?),
+            None => self.portals.clear(),
+        }
+        Ok(())
     }
 
     /// Without a name, all the statements that have one.

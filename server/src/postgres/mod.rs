@@ -22,7 +22,7 @@ use marginalia_database::Role;
 use parking_lot::Mutex;
 use pgwire::api::auth::sasl::scram::ScramAuth;
 use pgwire::api::{PidSecretKeyGenerator, RandomPidSecretKeyGenerator};
-use pgwire::messages::startup::{Authentication, BackendKeyData};
+use pgwire::messages::startup::{Authentication, BackendKeyData, SecretKey};
 use pgwire::tokio::server::negotiate_tls;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
@@ -78,7 +78,7 @@ async fn greet(door: Arc<Door>, stream: TcpStream, peer: SocketAddr) -> io::Resu
     let acceptor = door.app.tls.as_ref().map(|tls| tls.acceptor.clone());
     let Some(mut handshake) = timeout(HANDSHAKE_TIME, negotiate_tls(stream, acceptor)).await?? else { return Ok(()) };
     let opening = timeout(HANDSHAKE_TIME, startup::open(&door.app, door.scram.as_ref(), &mut handshake)).await?;
-    let (process, secret) = door.keys.generate(&handshake);
+    let (_, secret) = door.keys.generate(&handshake);
     let mut socket = Socket::new(handshake);
     let ended = match opening {
         Ok(Opening::Cancel(request)) => {
@@ -86,9 +86,7 @@ async fn greet(door: Arc<Door>, stream: TcpStream, peer: SocketAddr) -> io::Resu
             door.statements.lock().get(&key).inspect(|control| control.lock().cancel());
             Ok(())
         }
-        Ok(Opening::Login { role, settings }) => {
-            converse(&door, &mut socket, role, settings, BackendKeyData::new(process, secret)).await
-        }
+        Ok(Opening::Login { role, settings }) => converse(&door, &mut socket, role, settings, secret).await,
         Err(error) => Err(io::Error::other(error)),
     };
     // An error of ours is worth telling; any other means that the socket is gone.
@@ -107,11 +105,13 @@ async fn converse(
     socket: &mut Socket,
     role: Role,
     settings: Vec<(String, String)>,
-    key: BackendKeyData,
+    secret: SecretKey,
 ) -> io::Result<()> {
     let _place = Place::take(&door.app, metrics::POSTGRES).map_err(io::Error::other)?;
     socket.send(Authentication::Ok);
-    let mut connection = Connection::new(door, socket, role, (key.pid, key.secret_key.to_bytes()));
+    let session = door.app.database.session(role);
+    let key = BackendKeyData::new(session.id(), secret);
+    let mut connection = Connection::new(door, socket, session, (key.pid, key.secret_key.to_bytes()));
     connection.configure(settings).map_err(io::Error::other)?;
     connection.socket.send(key);
     let served = door.app.stopping.run_until_cancelled(connection.serve()).await;

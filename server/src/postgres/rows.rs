@@ -49,6 +49,11 @@ pub fn message(kind: u8, out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)) {
 }
 
 fn data_rows(batch: &RecordBatch, formats: &Formats) -> Result<Vec<u8>> {
+    tuples(batch, formats, MESSAGE_TYPE_BYTE_DATA_ROW, &[])
+}
+
+/// A message of this kind for each row: its number of values, and then each after its length. The first starts with `lead`.
+pub fn tuples(batch: &RecordBatch, formats: &Formats, kind: u8, mut lead: &[u8]) -> Result<Vec<u8>> {
     let arrays = wire_arrays(batch)?;
     let columns = arrays.iter().enumerate().map(|(index, array)| {
         Column::new(array, if formats.is_binary(index) { binary::postgres } else { text::postgres })
@@ -56,7 +61,8 @@ fn data_rows(batch: &RecordBatch, formats: &Formats) -> Result<Vec<u8>> {
     let columns = columns.collect::<Result<Vec<_>>>()?;
     let mut out = Vec::with_capacity(batch.num_rows() * (8 + 16 * columns.len()));
     for row in 0..batch.num_rows() {
-        message(MESSAGE_TYPE_BYTE_DATA_ROW, &mut out, |out| {
+        message(kind, &mut out, |out| {
+            out.extend_from_slice(std::mem::take(&mut lead));
             out.put_i16(columns.len() as i16);
             columns.iter().for_each(|column| column.write_framed(row, out));
         });

@@ -3,7 +3,8 @@
 use std::io;
 
 use bytes::{BufMut, BytesMut};
-use marginalia_base::{Code, Error};
+use marginalia_base::{Code, Error, Violation};
+use marginalia_schema::Catalog;
 use pgwire::api::ClientInfo;
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 use pgwire::messages::{DecodeContext, Message, PgWireFrontendMessage};
@@ -127,11 +128,19 @@ pub fn error_response(severity: &str, error: Error, sql: &str) -> ErrorResponse 
         let lines_before = sql.split_inclusive('\n').take(line as usize - 1);
         (lines_before.flat_map(str::chars).count() as u64 + column).to_string()
     });
-    ErrorResponse::new(fields(
-        severity,
-        error.code.0,
-        [(b'M', Some(error.message)), (b'H', error.hint), (b'P', position)],
-    ))
+    let Violation { table, column, constraint, detail } = *error.violation.unwrap_or_default();
+    let (schema, table) = table.as_deref().map(Catalog::split_name).unzip();
+    let rest = [
+        (b'M', Some(error.message)),
+        (b'D', detail),
+        (b'H', error.hint),
+        (b'P', position),
+        (b's', schema.map(str::to_owned)),
+        (b't', table.map(str::to_owned)),
+        (b'c', column),
+        (b'n', constraint),
+    ];
+    ErrorResponse::new(fields(severity, error.code.0, rest))
 }
 
 fn fields<const N: usize>(severity: &str, code: &str, rest: [(u8, Option<String>); N]) -> Vec<(u8, String)> {

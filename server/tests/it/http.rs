@@ -143,6 +143,10 @@ fn a_view_is_polled_with_its_tag() {
         tag = polled.header("ETag").unwrap().to_owned();
         polled.status() == 304
     });
+    assert_eq!(response(server.get("/views/heads?_=123").set("If-None-Match", "*").call()).status(), 304);
+    for (accept, kind) in [("application/json;q=0.5, text/csv", "text/csv"), ("text/csv; q=0", "application/json")] {
+        assert_eq!(response(server.get("/views/heads").set("Accept", accept).call()).content_type(), kind);
+    }
     server.sql("UPDATE coin SET side = 'T'");
     assert_eq!(json(server.get("/views/heads").set("If-None-Match", &tag).call()).1["rows"], json!([]));
 }

@@ -5,6 +5,7 @@ mod enumeration;
 mod examples;
 mod isolation;
 mod loads;
+mod lookups;
 mod maintenance;
 mod models;
 mod pretrained;

@@ -1,4 +1,4 @@
-//! Finding a table's rows by their certain columns, skipping segments by their bounds.
+//! Finding a table's rows by their certain columns, through the index of a key or by skipping segments.
 
 use std::collections::HashSet;
 
@@ -9,8 +9,8 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, lit};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use marginalia_base::Result;
 use rayon::prelude::*;
@@ -48,8 +48,39 @@ impl Stored {
         Ok(selected.collect::<Result<Vec<_>>>()?.into_iter().collect())
     }
 
-    /// The live rows of the segments whose bounds do not rule the conditions out.
+    /// The live rows that neither a key's index nor their segment's bounds rule out.
     pub(super) fn candidates(&self, conditions: &[Expr]) -> Result<RowSet> {
+        let live = match self.by_key(conditions)? {
+            Some(row) => row,
+            None => self.by_bounds(conditions)?,
+        };
+        Ok(match &self.rows {
+            Some(rows) => live.intersection(rows),
+            None => live,
+        })
+    }
+
+    /// At most one row, if the conditions fix every column of a unique key.
+    fn by_key(&self, conditions: &[Expr]) -> Result<Option<RowSet>> {
+        if self.table.segments().len() < SEGMENTS_WORTH_PRUNING {
+            return Ok(None);
+        }
+        let fixed = |&column: &usize| {
+            let declared = &self.table.columns[column];
+            let mut equalities = conditions.iter().flat_map(split_conjunction).filter_map(equality);
+            let (_, value) =
+                equalities.find(|(own, value)| own.name == declared.name && value.data_type() == declared.data_type)?;
+            value.to_array().ok()
+        };
+        for key in self.table.searchable_keys() {
+            if let Some(value) = key.columns.iter().map(fixed).collect::<Option<Vec<_>>>() {
+                return Ok(Some(self.table.find(key, &value)?.into_iter().flatten().collect()));
+            }
+        }
+        Ok(None)
+    }
+
+    fn by_bounds(&self, conditions: &[Expr]) -> Result<RowSet> {
         let segments = self.table.segments();
         let mut numbers: Vec<usize> = match &self.rows {
             Some(rows) => rows.segments().map(|(segment, _)| segment).filter(|&at| at < segments.len()).collect(),
@@ -69,11 +100,7 @@ impl Stored {
             let segment = &segments[number];
             (number, segment.live().cloned().unwrap_or_else(|| BooleanBuffer::new_set(segment.len())))
         };
-        let live: RowSet = numbers.into_iter().map(live).collect();
-        Ok(match &self.rows {
-            Some(rows) => live.intersection(rows),
-            None => live,
-        })
+        Ok(numbers.into_iter().map(live).collect())
     }
 
     /// The conditions as one, the columns that it reads, and their schema.
@@ -85,6 +112,12 @@ impl Stored {
         let schema = DFSchema::try_from(schema.project(&columns)?).map_err(from_datafusion)?;
         Ok(Some((condition, columns, schema)))
     }
+}
+
+/// The sides of `column = constant`, written either way round.
+fn equality(condition: &Expr) -> Option<(&Column, &ScalarValue)> {
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else { return None };
+    [(left, right), (right, left)].into_iter().find_map(|(column, value)| column.try_as_col().zip(value.as_literal()))
 }
 
 /// `column IS NOT DISTINCT FROM ANY (values)`, in a form that prunes segments.

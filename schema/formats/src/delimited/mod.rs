@@ -65,6 +65,7 @@ pub fn copy(mut portions: Portions, options: &CopyOptions, columns: Columns) -> 
     }
     let quoting = if options.csv { Quoting::Anywhere { quote, escape } } else { Quoting::Backslashes };
     let dialect = Dialect { delimiter, quoting, null: options.null.clone(), padded: false };
+    portions.end_mark = Some(b"\\.");
     if options.header {
         let header = portions.peek(1, |bytes| dialect.record_end(bytes))?;
         header::check_order(header.text()?, &dialect, columns)?;
@@ -116,13 +117,12 @@ impl Layout<'_> {
         self.part(columns, &place)
     }
 
-    /// An empty row of a saved file. For `COPY`, the mark that may end its data, or a blank line that can be no row.
+    /// An empty row of a saved file. For `COPY`, a blank line that can be no row.
     fn is_no_row(&self, record: &str) -> bool {
         match self.copy {
             Some(_) => {
                 let is_blank = |byte: u8| byte != self.dialect.delimiter && byte.is_ascii_whitespace();
-                record.trim_end_matches(['\r', '\n']) == "\\."
-                    || (self.fields.len() > 1 && record.bytes().all(is_blank))
+                self.fields.len() > 1 && record.bytes().all(is_blank)
             }
             None => record.bytes().all(|byte| byte == self.dialect.delimiter || byte.is_ascii_whitespace()),
         }

@@ -17,6 +17,12 @@ fn text_has_escapes_and_no_quotes() {
 }
 
 #[test]
+fn the_end_mark_ends_the_data() {
+    assert_eq!(copy(CopyOptions::text(), "a\tb\n\\.\nc\td\nno row\n").unwrap(), ["a|b"]);
+    assert_eq!(copy(CopyOptions::csv(), "a,\"\n\\.\n\"\r\n\\.").unwrap(), ["a|\n\\.\n"]);
+}
+
+#[test]
 fn csv_follows_its_options() {
     assert_eq!(copy(CopyOptions::csv(), ",\n\"\", a\"b,\"c\n").unwrap(), ["~|~", "| ab,c"]);
     let options = CopyOptions {
