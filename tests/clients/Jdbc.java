@@ -52,6 +52,12 @@ public class Jdbc {
         expect(List.of("coin", "sale"), column(database.getTables(null, "public", "%", new String[] {"TABLE"}), "TABLE_NAME"));
         expect(List.of("int8", "varchar", "text"), column(database.getColumns(null, "public", "coin", "%"), "TYPE_NAME"));
         expect(List.of("id"), column(database.getPrimaryKeys(null, "public", "coin"), "COLUMN_NAME"));
+        expect(List.of("name", "id", "id"), column(database.getIndexInfo(null, "public", "coin", false, false), "COLUMN_NAME"));
+        expect(List.of(), column(database.getImportedKeys(null, "public", "coin"), "FK_NAME"));
+        expect(List.of(), column(database.getExportedKeys(null, "public", "coin"), "FK_NAME"));
+        expect(true, column(database.getTypeInfo(), "TYPE_NAME").contains("int8"));
+        connection.createStatement().execute("CREATE TABLE trip (span INTERVAL)");
+        expect(List.of("interval"), column(database.getColumns(null, "public", "trip", "%"), "TYPE_NAME"));
         expect(true, column(database.getSchemas(), "TABLE_SCHEM").contains(connection.getSchema()));
     }
 

@@ -99,3 +99,13 @@ def test_subscribe_streams_rows(connection: Connection) -> None:
 def test_a_wrong_password() -> None:
     with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
         psycopg.connect(password="wrong")
+
+
+def test_a_lookup_that_is_sent_again_follows_its_table(connection: Connection) -> None:
+    def look_up(key: str) -> list[tuple[object, ...]]:
+        return connection.execute("SELECT * FROM pair WHERE a = %s", [key], prepare=False).fetchall()
+
+    connection.execute("CREATE TABLE pair (a INT PRIMARY KEY, b INT); INSERT INTO pair VALUES (1, 10), (2, 20)")
+    assert [look_up(key) for key in ("1", "02", "3")] == [[(1, 10)], [(2, 20)], []]
+    connection.execute("ALTER TABLE pair ALTER a TYPE TEXT, DROP b")
+    assert [look_up(key) for key in ("1", "02", "2")] == [[("1",)], [], [("2",)]]
