@@ -40,6 +40,8 @@ def test_functions_of_the_session_beside_tables(cursor: Cursor) -> None:
     cursor.execute("SELECT name, current_setting('TimeZone') FROM coin WHERE id > current_setting('app.coin')::int")
     assert cursor.fetchall() == [("marginalia", "UTC")]
     assert cursor.description[1].name == "current_setting"
+    cursor.execute("SELECT (current_setting('app.coin') || '.7')::numeric::int, current_schemas(false), 1")
+    assert cursor.fetchall() == [(3, ["public"], 1)]
     with pytest.raises(psycopg2.errors.UndefinedObject):
         cursor.execute("SELECT current_setting('app.missing')")
 

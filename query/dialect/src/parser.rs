@@ -61,7 +61,13 @@ impl<'a> Parser<'a> {
         nesting::check_tokens(&tokens)?;
         let end = tokens.last().map_or(START, |token| token.span.end);
         let inner = parser::Parser::new(&PostgreSqlDialect {}).with_recursion_limit(nesting::MAX_NESTING);
-        Ok(Parser { source, inner: inner.with_tokens_with_locations(respell(tokens)), given: None, qualified: Vec::new(), end })
+        Ok(Parser {
+            source,
+            inner: inner.with_tokens_with_locations(respell(tokens)),
+            given: None,
+            qualified: Vec::new(),
+            end,
+        })
     }
 
     pub fn statement(&mut self) -> Result<Statement> {

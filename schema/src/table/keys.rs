@@ -14,8 +14,8 @@ use foldhash::HashSet;
 use foldhash::quality::RandomState;
 use itertools::Itertools;
 use marginalia_base::{Code, Control, Error, Result, Violation};
-use parking_lot::RwLock;
 use marginalia_values::show_value;
+use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use super::Table;

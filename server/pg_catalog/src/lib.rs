@@ -159,8 +159,11 @@ impl CatalogQuery<'_> {
     async fn plan(&self, asker: Asker, parameters: &[ScalarValue]) -> Planned<(DataFrame, SchemaRef)> {
         let objects = Arc::new(Objects::new(asker));
         // Calls that change settings, and those that read them, must be made in order.
-        let volatility =
-            if contains_anywhere(&self.query.body, changes_a_setting) { Volatility::Volatile } else { Volatility::Stable };
+        let volatility = if contains_anywhere(&self.query.body, changes_a_setting) {
+            Volatility::Volatile
+        } else {
+            Volatility::Stable
+        };
         let context = context(&objects, volatility)?;
         if !self.names.is_empty() {
             self.register_objects(&context, &objects)?;
