@@ -153,12 +153,7 @@ impl Catalog {
         let views = catalog.views.values_mut().map(|view| &mut Arc::make_mut(view).sql);
         let factors = catalog.factors.values_mut().map(|factor| &mut Arc::make_mut(factor).sql);
         let models = catalog.models.values_mut().map(Arc::make_mut).flat_map(|model| {
-            model
-                .derived
-                .values_mut()
-                .map(|derivation| &mut derivation.sql)
-                .chain(&mut model.summary)
-                .chain([&mut model.sql])
+            model.derived.values_mut().map(|derivation| &mut derivation.sql).chain(&mut model.summary)
         });
         for sql in columns.filter_map(|column| column.default.as_mut()).chain(views).chain(factors).chain(models) {
             *sql = rewrite(sql);

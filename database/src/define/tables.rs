@@ -4,9 +4,12 @@ use datafusion::arrow::datatypes::{DataType, Schema};
 use marginalia_base::{Code, Result};
 use marginalia_dialect::ast::{self, Expr};
 use marginalia_dialect::tree::column_path;
-use marginalia_dialect::walk::contains;
-use marginalia_dialect::{ColumnDefinition, Domain, KeyDefinition, Like, Query, TableContents, Value, parse_value};
+use marginalia_dialect::walk::{contains, contains_anywhere};
+use marginalia_dialect::{
+    ColumnDefinition, Domain, KeyDefinition, Like, Query, TableContents, Value, arrow_type, parse_value,
+};
 use marginalia_schema::{Catalog, Column, Identity, KeyKind, Table};
+use marginalia_values::numeric::unconstrained;
 use marginalia_values::{storable_type, type_name};
 
 use super::check_table_name;
@@ -58,7 +61,21 @@ fn copy_declaration(execution: &Execution, like: &Like) -> Result<(Vec<Column>, 
 }
 
 fn from_query(execution: &Execution, name: &str, names: &[String], query: &Query, with_data: bool) -> Result<Table> {
-    let mut columns = columns_of(&execution.describe(query)?.schema)?;
+    let description = execution.describe(query)?;
+    let mut columns = columns_of(&description.schema)?;
+    let tables = description.reads.iter().filter_map(|name| execution.catalog().tables.get(name));
+    let mut declared: Vec<DataType> =
+        tables.flat_map(|table| &table.columns).map(|column| column.data_type.clone()).collect();
+    contains_anywhere(&query.body, |part| {
+        if let ast::Expr::Cast { data_type, .. } = part {
+            declared.extend(arrow_type(data_type).map(|(data_type, _)| data_type));
+        }
+        false
+    });
+    // The digits of a computed numeric, such as those of `0.5`, must not round what is stored later.
+    for column in columns.iter_mut().filter(|column| !declared.contains(&column.data_type)) {
+        column.data_type = unconstrained(&column.data_type);
+    }
     if names.len() > columns.len() {
         return Err(Code::SYNTAX_ERROR.error("CREATE TABLE AS names more columns than its query has"));
     }

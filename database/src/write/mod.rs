@@ -11,6 +11,8 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use marginalia_base::Result;
+use marginalia_dialect::ast::SelectItem;
+use marginalia_dialect::tree::parameter_number;
 use marginalia_dialect::{Action, Assignment, InsertSource, Query, Value, Write};
 use marginalia_inference::Snapshot;
 use marginalia_schema::{Catalog, Table};
@@ -70,7 +72,20 @@ pub fn describe(snapshot: &Arc<Snapshot>, write: &Write, mut description: Descri
                     stored.extend(rows.iter().flat_map(|row| targets.iter().copied().zip(row)));
                     queries.extend(values::queries(rows.iter().flatten(), write.with.as_ref())?);
                 }
-                InsertSource::Query(query) => queries.push(insert::source_query(write, query)),
+                InsertSource::Query(query) => {
+                    let items = query.body.body.as_select().map_or(&[][..], |select| &select.projection);
+                    let values = items.iter().map_while(|item| match item {
+                        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+                        _ => None,
+                    });
+                    // Too many values, or too few, are reported when it runs.
+                    for (value, column) in values.zip(insert::targets(table, insert, items.len()).unwrap_or_default()) {
+                        if let Some(number) = parameter_number(value) {
+                            description.learn_one(number - 1, Some(table.columns[column].data_type.clone()));
+                        }
+                    }
+                    queries.push(insert::source_query(write, query));
+                }
             }
             if let Some(conflict) = insert.on_conflict.as_ref().filter(|conflict| !conflict.assignments.is_empty()) {
                 stand_ins.extend(conflict::tables(table, &[], table.read(&[])?, control)?);

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use marginalia_base::Error;
 
 use crate::ast::{
-    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, OrderBy,
-    OrderByKind, Query, Select, SelectItem, SetExpr, Spanned, TableFactor, Value, ValueWithSpan, With,
+    BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName,
+    OrderBy, OrderByKind, Query, Select, SelectItem, SetExpr, Spanned, TableFactor, Value, ValueWithSpan, With,
 };
 use crate::walk::replace_anywhere;
 use crate::{normalize, parse_expression, parse_query};
@@ -135,7 +135,10 @@ pub fn at(error: Error, expression: &Expr) -> Error {
 /// The name that PostgreSQL gives a result column that has no alias.
 pub fn default_name(expression: &Expr) -> String {
     match expression {
-        Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => default_name(inner),
+        Expr::Nested(inner) => default_name(inner),
+        Expr::Cast { expr, data_type, .. } => {
+            Some(default_name(expr)).filter(|name| name != UNNAMED).unwrap_or_else(|| type_word(data_type))
+        }
         Expr::Subquery(query) => match query.body.as_select().and_then(|select| select.projection.first()) {
             Some(SelectItem::UnnamedExpr(only)) => default_name(only),
             Some(SelectItem::ExprWithAlias { alias, .. }) => normalize(alias),
@@ -156,4 +159,20 @@ pub fn default_name(expression: &Expr) -> String {
             column.or(called(expression).map(|(name, _)| name)).unwrap_or(UNNAMED.into())
         }
     }
+}
+
+fn type_word(data_type: &DataType) -> String {
+    let written = data_type.to_string().to_lowercase();
+    let word = match written.split([' ', '(', '[']).next().unwrap_or_default() {
+        "smallint" => "int2",
+        "int" | "integer" => "int4",
+        "bigint" => "int8",
+        "real" => "float4",
+        "float" | "double" => "float8",
+        "decimal" => "numeric",
+        "boolean" => "bool",
+        "timestamp" if written.ends_with("with time zone") => "timestamptz",
+        other => other,
+    };
+    word.to_owned()
 }

@@ -2,7 +2,8 @@
 //!
 //! Those were read with DataFusion's functions, its regular expressions, and integer literals of 64 bits.
 
-use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::{Location, Token, Word};
 
 use crate::source::Source;
 use crate::spellings::is_word;
@@ -10,68 +11,99 @@ use crate::spellings::is_word;
 /// DataFusion's functions whose names now stand for PostgreSQL's, with another result or other arguments.
 const FUNCTIONS: &str = "age array_append array_cat array_dims array_length array_ndims array_position array_positions \
     array_prepend array_remove array_replace array_to_string ascii btrim cardinality chr concat concat_ws date_bin date_part \
-    date_trunc decode encode factorial gcd generate_series initcap lcm log log10 lpad ltrim make_date make_time md5 pow \
+    date_trunc decode encode factorial exp gcd generate_series initcap lcm log log10 lpad ltrim make_date make_time md5 pow \
     power regexp_count regexp_instr regexp_like regexp_match regexp_replace round rpad rtrim sha224 sha256 sha384 sha512 \
     sqrt string_to_array to_hex trunc";
 /// These gave no useful answer with a template of PostgreSQL's, so such a call takes its meaning.
 const WITH_TEMPLATE: [&str; 3] = ["to_char", "to_date", "to_timestamp"];
 
+/// A smaller literal is left alone where nothing is multiplied, since a sum with it hardly overflows.
+const LARGE: i32 = 1_000_000;
+
 pub fn upgrade(sql: &str) -> String {
-    let Ok((tokens, source)) = Source::new(sql).and_then(|source| Ok((source.tokens()?, source))) else {
+    let Ok((spanned, source)) = Source::new(sql).and_then(|source| Ok((source.tokens()?, source))) else {
         return sql.to_owned();
     };
+    let tokens = Tokens(spanned.iter().map(|token| &token.token).collect());
+    let multiplies = (0..spanned.len()).any(|at| tokens.is_product(at));
     let (mut upgraded, mut copied) = (String::new(), Location::new(1, 1));
-    for (at, token) in tokens.iter().enumerate() {
-        let before = at.checked_sub(1).map_or(&Token::EOF, |before| &tokens[before].token);
-        let written = || source.slice(token.span.start, token.span.end);
-        if let Some(rewrite) = rewrite(before, &token.token, &tokens[at + 1..]) {
+    for (at, token) in spanned.iter().enumerate() {
+        if let Some((before, after)) = tokens.rewrite(at, multiplies) {
             upgraded += source.slice(copied, token.span.start);
-            upgraded += &rewrite(written());
+            upgraded.extend([
+                before,
+                after.map_or("", |_| source.slice(token.span.start, token.span.end)),
+                after.unwrap_or(""),
+            ]);
             copied = token.span.end;
         }
     }
     upgraded + source.slice(copied, Location::new(u64::MAX, 1))
 }
 
-fn rewrite(before: &Token, token: &Token, after: &[TokenWithSpan]) -> Option<fn(&str) -> String> {
-    let next = after.first().map_or(&Token::EOF, |next| &next.token);
-    let is_matched = matches!(
-        before,
-        Token::Tilde | Token::TildeAsterisk | Token::ExclamationMarkTilde | Token::ExclamationMarkTildeAsterisk
-    );
-    let is_type = *before == Token::DoubleColon || is_word(before, "as");
-    match token {
-        Token::Word(_)
-            if is_type && *next == Token::LParen && (is_word(token, "char") || is_word(token, "character")) =>
-        {
-            Some(|_| "varchar".to_owned())
-        }
-        Token::Word(_) if *next == Token::LParen && *before != Token::Period && !is_type => {
-            let differs = FUNCTIONS.split_whitespace().any(|name| is_word(token, name));
-            let takes_template = WITH_TEMPLATE.iter().any(|name| is_word(token, name));
-            (differs || (takes_template && !ends_with_template(after))).then_some(|name| format!("datafusion.{name}"))
-        }
-        Token::Number(digits, _) if digits.parse::<i32>().is_ok() => {
-            let multiplies = [before, next].iter().any(|side| matches!(side, Token::Mul | Token::ShiftLeft));
-            multiplies.then_some(|digits| format!("{digits}::bigint"))
-        }
-        Token::SingleQuotedString(_) if is_matched => Some(word_boundaries),
-        _ => None,
+struct Tokens<'a>(Vec<&'a Token>);
+
+impl Tokens<'_> {
+    fn near(&self, at: usize, offset: isize) -> &Token {
+        self.0.get(at.wrapping_add_signed(offset)).map_or(&Token::EOF, |token| token)
     }
-}
 
-/// Whether the last of several arguments, which start at this bracket, is a text without `%`.
-fn ends_with_template(tokens: &[TokenWithSpan]) -> bool {
-    let mut depth = 0;
-    let end = tokens.iter().position(|it| {
-        depth += i32::from(it.token == Token::LParen) - i32::from(it.token == Token::RParen);
-        depth == 0
-    });
-    let [.., comma, last] = &tokens[..end.unwrap_or(0)] else { return false };
-    comma.token == Token::Comma && matches!(&last.token, Token::SingleQuotedString(text) if !text.contains('%'))
-}
+    /// What goes before a token and after it. With nothing after it, the token itself is dropped.
+    fn rewrite(&self, at: usize, multiplies: bool) -> Option<(&'static str, Option<&'static str>)> {
+        let is = |offset: isize, word: &str| is_word(self.near(at, offset), word);
+        let is_type = *self.near(at, -1) == Token::DoubleColon || is(-1, "as");
+        match self.near(at, 0) {
+            Token::Tilde | Token::TildeAsterisk | Token::ExclamationMarkTilde | Token::ExclamationMarkTildeAsterisk => {
+                Some((" OPERATOR(datafusion.", Some(")")))
+            }
+            // `extract(year FROM day)` is `date_part('year', day)`.
+            _ if is(0, "extract") && is(3, "from") => Some(("datafusion.date_part", None)),
+            Token::Word(_) if is(-2, "extract") && is(1, "from") => Some(("'", Some("'"))),
+            _ if is(-3, "extract") && is(0, "from") => Some((",", None)),
+            Token::Word(_) if *self.near(at, 1) != Token::LParen => None,
+            Token::Word(_) if is_type => (is(0, "char") || is(0, "character")).then_some(("varchar", None)),
+            Token::Word(_) => self.calls_other_function(at).then_some(("datafusion.", Some(""))),
+            Token::Number(digits, _) => {
+                let may_overflow = multiplies || digits.parse::<i32>().is_ok_and(|number| number >= LARGE);
+                (digits.parse::<i32>().is_ok() && may_overflow && self.is_operand(at)).then_some(("", Some("::bigint")))
+            }
+            _ => None,
+        }
+    }
 
-fn word_boundaries(pattern: &str) -> String {
-    let parts = pattern.split(r"\\").map(|part| part.replace(r"\b", r"\y").replace(r"\B", r"\Y"));
-    parts.collect::<Vec<_>>().join(r"\\")
+    /// The word is followed by a bracket.
+    fn calls_other_function(&self, at: usize) -> bool {
+        let mut depth = 0;
+        let length = self.0[at + 1..].iter().position(|&token| {
+            depth += i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
+            depth == 0
+        });
+        let (before, end) = (self.near(at, -1), at + 1 + length.unwrap_or(0));
+        let is_alias =
+            matches!(before, Token::Period | Token::RParen | Token::Word(Word { keyword: Keyword::NoKeyword, .. }));
+        let is_table = is_word(self.near(end, 1), "as")
+            && (*self.near(end, 2) == Token::LParen
+                || ["not", "materialized"].iter().any(|word| is_word(self.near(end, 2), word)));
+        let has_template = *self.near(end, -2) == Token::Comma
+            && matches!(self.near(end, -1), Token::SingleQuotedString(text) if !text.contains('%'));
+        let is = |name: &str| is_word(self.0[at], name);
+        // That of DataFusion is an integer, which divides as one.
+        let is_divided_sum = is("sum") && [before, self.near(end, 1)].contains(&&Token::Div);
+        let differs = FUNCTIONS.split_whitespace().any(is) || (WITH_TEMPLATE.into_iter().any(is) && !has_template);
+        !is_alias && !is_table && (differs || is_divided_sum)
+    }
+
+    /// Not the `*` of a select list or of `count(*)`.
+    fn is_product(&self, at: usize) -> bool {
+        let is_wildcard = matches!(self.near(at, 1), Token::RParen | Token::Comma) || is_word(self.near(at, 1), "from");
+        matches!(self.near(at, 0), Token::Mul | Token::ShiftLeft) && !is_wildcard
+    }
+
+    fn is_operand(&self, at: usize) -> bool {
+        let is_bracketed = *self.near(at, -1) == Token::LParen && !matches!(self.near(at, -2), Token::Word(_));
+        let reach = if is_bracketed && *self.near(at, 1) == Token::RParen { 2 } else { 1 };
+        [-reach, reach]
+            .iter()
+            .any(|&side| matches!(self.near(at, side), Token::Mul | Token::ShiftLeft | Token::Plus | Token::Minus))
+    }
 }

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF, ident};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, ScalarUDF, binary_expr, ident};
 use marginalia_base::Result;
+use marginalia_values::TEXT;
+use marginalia_values::numeric::WIDE;
 
 use crate::forms::undefined;
 use crate::{Typed, from_datafusion};
@@ -27,12 +29,21 @@ pub fn call(function: &Arc<ScalarUDF>, arguments: Vec<Typed>) -> Result<Typed> {
     typed(function.name(), arguments, &|arguments| function.call(arguments))
 }
 
-/// DataFusion's functions are written for its own literals and quotients, which are `bigint`s and floats.
+/// DataFusion's functions are written for its own literals and quotients, which are `bigint`s, floats and plain strings.
 pub fn literal(argument: Typed) -> Result<Typed> {
     match argument.literal().map(|_| &argument.data_type) {
+        Some(DataType::Null) if let Some(text) = argument.text() => Ok(Typed::constant(text)),
         Some(DataType::Int32) => argument.cast(&DataType::Int64),
         Some(data_type) if data_type.is_decimal() => argument.cast(&DataType::Float64),
-        None if argument.data_type == marginalia_values::numeric::WIDE => argument.cast(&DataType::Float64),
+        None if argument.data_type == WIDE => argument.cast(&DataType::Float64),
         _ => Ok(argument),
     }
+}
+
+/// `OPERATOR(datafusion.~)` and its kin, whose patterns have the syntax of Rust's `regex`.
+pub fn matches(symbol: &str, text: Typed, pattern: Typed) -> Result<Typed> {
+    let operators = [Operator::RegexMatch, Operator::RegexIMatch, Operator::RegexNotMatch, Operator::RegexNotIMatch];
+    let operator = operators.into_iter().find(|operator| operator.to_string() == symbol);
+    let operator = operator.ok_or_else(|| undefined(symbol, &[text.working_type(), pattern.working_type()]))?;
+    Ok(Typed::boolean(binary_expr(text.cast(&TEXT)?.expr, operator, pattern.cast(&TEXT)?.expr)))
 }

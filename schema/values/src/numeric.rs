@@ -38,6 +38,15 @@ pub fn is_unscaled(data_type: &DataType) -> bool {
     *data_type == PLAIN || *data_type == WIDE
 }
 
+/// For a numeric type, one with no scale of its own that holds its values. Any other type stays.
+pub fn unconstrained(data_type: &DataType) -> DataType {
+    match fixed_digits(data_type).filter(|_| data_type.is_decimal()) {
+        Some((..=28, ..=10)) => PLAIN,
+        Some((_, scale)) if scale <= WIDE_SCALE as u8 => WIDE,
+        _ => data_type.clone(),
+    }
+}
+
 /// The type for values with so many digits before the point and after it. A fixed one may fall short before the point,
 /// which is then an error for a value that needs more.
 pub fn with_digits(whole: u8, scale: u8) -> DataType {

@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
@@ -163,8 +163,7 @@ impl Reply {
             }
             Format::Arrow => {
                 let fields = schema.fields().iter();
-                let fields =
-                    fields.map(|field| field.as_ref().clone().with_data_type(without_views(field.data_type())));
+                let fields = fields.map(|field| field.as_ref().clone().with_data_type(portable(field.data_type())));
                 let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
                 Encoder::Arrow(Box::new(StreamWriter::try_new(Vec::new(), &schema)?), schema)
             }
@@ -261,18 +260,24 @@ impl Reply {
     }
 }
 
-/// A slice of a view array would carry the whole array's text with it, and older readers do not know views.
-fn without_views(data_type: &DataType) -> DataType {
+/// Not every reader of Arrow knows view types, and few know decimals of 256 bits.
+fn portable(data_type: &DataType) -> DataType {
     match data_type {
         DataType::Utf8View => DataType::Utf8,
         DataType::BinaryView => DataType::Binary,
-        DataType::List(item) => DataType::new_list(without_views(item.data_type()), true),
-        DataType::Dictionary(_, values) => without_views(values),
+        DataType::Decimal256(..) => DataType::Float64,
+        DataType::List(item) => DataType::new_list(portable(item.data_type()), true),
+        DataType::Dictionary(_, values) => portable(values),
         other => other.clone(),
     }
 }
 
 fn with_schema(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+    let convert = |column: &ArrayRef, to: &DataType| match to {
+        // Arrow's own cast does not give the nearest float.
+        DataType::Float64 => marginalia_values::cast(column, to),
+        _ => Ok(cast(column, to)?),
+    };
+    let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| convert(column, field.data_type()));
     Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)?)
 }

@@ -64,6 +64,10 @@ fn definitions_of_version_2_keep_their_answers() {
         assert_eq!(client.rows("SELECT * FROM words ORDER BY 1"), ["a cow | a cat", "concat | concat"]);
         assert_eq!(client.row("SELECT total::text, rest::text FROM series"), "10 | {2,1}");
         assert_eq!(client.row("SELECT id FROM sale WHERE big AND probability > 0.01"), "1");
+        assert_eq!(
+            client.rows("SELECT decade, first, has_word, product, odds::int, half FROM idioms ORDER BY 2"),
+            ["2020 | a | true | 62500750002 | 0 | 1", "2020 | concat | false | 702 | 0 | 1"]
+        );
         // This one gave its template back.
         assert_eq!(client.rows("SELECT * FROM mended ORDER BY 1"), ["2024-01", "2024-02"]);
         assert_eq!(client.row(&format!("INSERT INTO sale (id) VALUES ({id}) RETURNING month")), "2024-05");

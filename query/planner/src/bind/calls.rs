@@ -173,7 +173,9 @@ impl Binder<'_> {
         let is_distinct = list.is_some_and(|list| list.duplicate_treatment == Some(DuplicateTreatment::Distinct));
         let mut values = inner.aggregated(name, list.map_or(&[][..], |list| &list.args))?;
         let keys = inner.all(written_order.iter().map(|key| &key.expr))?;
-        let is_ours = aggregates::is_defined(name) && !is_foreign(&function.name);
+        let is_ours = aggregates::is_defined(name)
+            && !is_foreign(&function.name)
+            && !(name == "percentile_cont" && values.len() == 2);
         if !function.within_group.is_empty() {
             values = if is_ours { [values, keys.clone()] } else { [keys.clone(), values] }.concat();
         } else if is_ours && (name.starts_with("percentile") || name == "mode") {

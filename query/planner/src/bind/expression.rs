@@ -11,7 +11,7 @@ use marginalia_dialect::ast::{
 };
 use marginalia_dialect::tree::{self, at, last_name};
 use marginalia_functions::comparison::{self, any_of, compare, compare_rows, is_in, quantified};
-use marginalia_functions::{Typed, array, call, case, evaluate};
+use marginalia_functions::{Typed, array, call, case, evaluate, foreign};
 
 use super::calls::Calls;
 use super::{Attribute, Scope, unsupported};
@@ -138,6 +138,12 @@ impl<'a> Binder<'a> {
             }
             BinaryOp { op: BinaryOperator::Overlaps, .. } => {
                 Err(unsupported("OVERLAPS").with_hint("Write start1 < end2 AND start2 < end1."))
+            }
+            BinaryOp { left, op: BinaryOperator::PGCustomBinaryOperator(path), right }
+                if let [schema, symbol] = &path[..]
+                    && schema == "datafusion" =>
+            {
+                foreign::matches(symbol, self.value(left)?, self.value(right)?)
             }
             BinaryOp { left, op, right } => self.binary(left, &symbol(op), right),
             IsDistinctFrom(left, right) => self.binary(left, "IS DISTINCT FROM", right),
@@ -280,7 +286,16 @@ impl<'a> Binder<'a> {
     }
 
     fn subscripts(&self, root: &ast::Expr, chain: &[AccessExpr]) -> Result<Typed> {
-        // The parser takes the column of `table.column[1]` for a field.
+        if let (ast::Expr::Identifier(schema), [AccessExpr::Dot(ast::Expr::Function(function)), steps @ ..]) =
+            (root, chain)
+        {
+            let name = [vec![ast::ObjectNamePart::Identifier(schema.clone())], function.name.0.clone()].concat();
+            return self.subscripts(
+                &ast::Expr::Function(ast::Function { name: ast::ObjectName(name), ..function.clone() }),
+                steps,
+            );
+        }
+        // The parser takes a function's schema, above, and the column of `table.column[1]` for a row and a field.
         let fields = chain
             .iter()
             .map_while(|step| if let AccessExpr::Dot(ast::Expr::Identifier(name)) = step { Some(name) } else { None });

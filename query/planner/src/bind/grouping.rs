@@ -13,7 +13,7 @@ use marginalia_functions::Typed;
 use marginalia_functions::comparison::key;
 
 use super::calls::Calls;
-use super::expression::Binder;
+use super::expression::{Binder, Stage};
 use super::relation::{extend, project, renamed};
 use super::select::reads;
 use super::set_operations::union_all;
@@ -34,6 +34,16 @@ impl Grouping {
         let mut grouping = Grouping { keys: Vec::new(), sets: Vec::new() };
         let items = match written {
             GroupByExpr::Expressions(items, modifiers) if modifiers.is_empty() => items,
+            GroupByExpr::All(modifiers) if modifiers.is_empty() => {
+                let calls = binder.calls(Stage::Groups, "aggregate")?;
+                let is_key = |value: &Typed| {
+                    value.expr.any_column_refs()
+                        && !reads(&value.expr, &calls.aggregates)
+                        && !reads(&value.expr, &calls.windows)
+                };
+                let keys = outputs.iter().map(|output| output.value.clone()).filter(is_key).collect_vec();
+                return Ok(Grouping { sets: vec![(0..keys.len()).collect()], keys });
+            }
             other => return Err(unsupported(other).with_hint("List the columns, or write GROUP BY ROLLUP (a, b).")),
         };
         for item in items {
