@@ -146,17 +146,20 @@ impl Catalog {
         self.tables.insert(table.name.clone(), Arc::new(table));
     }
 
-    /// With each stored query and expression rewritten.
-    pub(crate) fn with_sql(&self, rewrite: fn(&str) -> String) -> Catalog {
+    /// With each stored query and expression rewritten. `rewrite` is told which are those of learned factors.
+    pub(crate) fn with_sql(&self, rewrite: fn(&str, bool) -> String) -> Catalog {
         let mut catalog = self.clone();
         let columns = catalog.tables.values_mut().flat_map(|table| &mut Arc::make_mut(table).columns);
         let views = catalog.views.values_mut().map(|view| &mut Arc::make_mut(view).sql);
-        let factors = catalog.factors.values_mut().map(|factor| &mut Arc::make_mut(factor).sql);
+
         let models = catalog.models.values_mut().map(Arc::make_mut).flat_map(|model| {
             model.derived.values_mut().map(|derivation| &mut derivation.sql).chain(&mut model.summary)
         });
-        for sql in columns.filter_map(|column| column.default.as_mut()).chain(views).chain(factors).chain(models) {
-            *sql = rewrite(sql);
+        for sql in columns.filter_map(|column| column.default.as_mut()).chain(views).chain(models) {
+            *sql = rewrite(sql, false);
+        }
+        for factor in catalog.factors.values_mut().map(Arc::make_mut) {
+            factor.sql = rewrite(&factor.sql, matches!(factor.kind, FactorKind::Learned { .. }));
         }
         catalog
     }

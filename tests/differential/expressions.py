@@ -96,7 +96,7 @@ FORMS = {
     "time": "{time} + {interval} ; {time} - {interval} ; {timestamp}::time ; {interval}::time",
     "timestamp": """
         {timestamp} + {interval} ; {timestamp} - {interval} ; {date} + {interval} ; {date} + {time} ; {moment}::timestamp
-        date_trunc('{unit}', {timestamp}) ; {timestamptz} AT TIME ZONE '{zone}' ; {timestamptz}::text::timestamp
+        date_trunc('{unit}', {timestamp}) ; {timestamptz} AT TIME ZONE '{zone}' ; {timestamptz}::text::timestamp ; {moment}::timestamp(0)
         date_bin('90 min', {timestamp}, '2001-01-01')
     """,
     "timestamptz": """

@@ -1,5 +1,5 @@
 //! sqlparser reads `a IS DISTINCT FROM b AND c` as `a IS DISTINCT FROM (b AND c)`. It also reads
-//! `-2 ^ 2` as `-(2 ^ 2)`. This puts them right.
+//! `-2 ^ 2` as `-(2 ^ 2)`, and `~1 + 1` as `(~1) + 1`. This puts them right.
 //!
 //! Brackets are nodes of their own, so an operator directly above a looser one can only come from that fault.
 
@@ -12,6 +12,7 @@ pub fn mend(tree: &mut impl VisitMut) {
     let ControlFlow::Continue(()) = visit_expressions_mut(tree, |expression| {
         rotate(expression);
         bind_minus(expression);
+        loosen_prefix(expression);
         ControlFlow::<Infallible>::Continue(())
     });
 }
@@ -41,5 +42,15 @@ fn bind_minus(expression: &mut Expr) {
         let mut base = Expr::UnaryOp { op: UnaryOperator::Minus, expr: left.clone() };
         bind_minus(&mut base);
         *expression = Expr::BinaryOp { left: Box::new(base), op: BinaryOperator::PGExp, right: right.clone() };
+    }
+}
+
+fn loosen_prefix(expression: &mut Expr) {
+    use UnaryOperator::{BitwiseNot, PGAbs, PGCubeRoot, PGSquareRoot};
+    if let Expr::BinaryOp { left, op: sum @ (BinaryOperator::Plus | BinaryOperator::Minus), right } = expression
+        && let Expr::UnaryOp { op: op @ (BitwiseNot | PGAbs | PGCubeRoot | PGSquareRoot), expr } = &**left
+    {
+        let operand = Expr::BinaryOp { left: expr.clone(), op: sum.clone(), right: right.clone() };
+        *expression = Expr::UnaryOp { op: *op, expr: Box::new(operand) };
     }
 }

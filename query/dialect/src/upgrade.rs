@@ -20,7 +20,8 @@ const WITH_TEMPLATE: [&str; 3] = ["to_char", "to_date", "to_timestamp"];
 /// A smaller literal is left alone where nothing is multiplied, since a sum with it hardly overflows.
 const LARGE: i32 = 1_000_000;
 
-pub fn upgrade(sql: &str) -> String {
+/// The rows of a learned factor are the *keys* of its weights, and must stay the same to the last bit.
+pub fn upgrade(sql: &str, gives_keys: bool) -> String {
     let Ok((spanned, source)) = Source::new(sql).and_then(|source| Ok((source.tokens()?, source))) else {
         return sql.to_owned();
     };
@@ -28,7 +29,7 @@ pub fn upgrade(sql: &str) -> String {
     let multiplies = (0..spanned.len()).any(|at| tokens.is_product(at));
     let (mut upgraded, mut copied) = (String::new(), Location::new(1, 1));
     for (at, token) in spanned.iter().enumerate() {
-        if let Some((before, after)) = tokens.rewrite(at, multiplies) {
+        if let Some((before, after)) = tokens.rewrite(at, multiplies, gives_keys) {
             upgraded += source.slice(copied, token.span.start);
             upgraded.extend([
                 before,
@@ -49,7 +50,7 @@ impl Tokens<'_> {
     }
 
     /// What goes before a token and after it. With nothing after it, the token itself is dropped.
-    fn rewrite(&self, at: usize, multiplies: bool) -> Option<(&'static str, Option<&'static str>)> {
+    fn rewrite(&self, at: usize, multiplies: bool, gives_keys: bool) -> Option<(&'static str, Option<&'static str>)> {
         let is = |offset: isize, word: &str| is_word(self.near(at, offset), word);
         let is_type = *self.near(at, -1) == Token::DoubleColon || is(-1, "as");
         match self.near(at, 0) {
@@ -63,6 +64,10 @@ impl Tokens<'_> {
             Token::Word(_) if *self.near(at, 1) != Token::LParen => None,
             Token::Word(_) if is_type => (is(0, "char") || is(0, "character")).then_some(("varchar", None)),
             Token::Word(_) => self.calls_other_function(at).then_some(("datafusion.", Some(""))),
+            Token::Number(digits, _) if digits.contains(['.', 'e', 'E']) => {
+                let is_divided = [-1, 1].iter().any(|&side| *self.near(at, side) == Token::Div);
+                (gives_keys && (is_divided || self.is_operand(at))).then_some(("", Some("::float8")))
+            }
             Token::Number(digits, _) => {
                 let may_overflow = multiplies || digits.parse::<i32>().is_ok_and(|number| number >= LARGE);
                 (digits.parse::<i32>().is_ok() && may_overflow && self.is_operand(at)).then_some(("", Some("::bigint")))

@@ -31,6 +31,9 @@ fn translate(error: &DataFusionError) -> Error {
         ArrowError(inner, _) => translate_arrow(inner),
         SchemaError(inner, _) => translate_names(inner),
         SQL(inner, _) => Code::SYNTAX_ERROR.error(inner.to_string()),
+        NotImplemented(message) if message.contains("sliding accumulator") => Code::FEATURE_NOT_SUPPORTED
+            .error("this aggregate takes only a frame that starts at UNBOUNDED PRECEDING")
+            .with_hint("Use array_agg over the frame, or a correlated subquery."),
         NotImplemented(message) => Code::FEATURE_NOT_SUPPORTED.error(first_line(message)),
         ResourcesExhausted(_) => Error::out_of_memory(),
         Plan(message) => translate_planning(message),

@@ -40,6 +40,20 @@ pub fn literal(argument: Typed) -> Result<Typed> {
     }
 }
 
+/// A call that a user wrote.
+pub fn scalar(function: &Arc<ScalarUDF>, arguments: Vec<Typed>) -> Result<Typed> {
+    // These have only rough forms for decimals.
+    let takes_floats = ["log", "log10", "log2", "power", "sqrt", "exp"].contains(&function.name());
+    let convert = |argument: Typed| {
+        if takes_floats && argument.data_type.is_decimal() {
+            argument.cast(&DataType::Float64)
+        } else {
+            literal(argument)
+        }
+    };
+    call(function, arguments.into_iter().map(convert).collect::<Result<_>>()?)
+}
+
 /// `OPERATOR(datafusion.~)` and its kin, whose patterns have the syntax of Rust's `regex`.
 pub fn matches(symbol: &str, text: Typed, pattern: Typed) -> Result<Typed> {
     let operators = [Operator::RegexMatch, Operator::RegexIMatch, Operator::RegexNotMatch, Operator::RegexNotIMatch];

@@ -85,6 +85,9 @@ pub fn call(name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {
             compare(arguments.remove(0), operator, arguments.remove(0))
         }
         (_, [_, _]) if are_numbers && let Some(operation) = Operation::named(name) => operation.call(arguments),
+        ("+" | "-" | "*" | "/" | "%", [DataType::Null, DataType::Null] | [DataType::Null]) => {
+            Err(undefined(name, &given).with_hint("Give an operand a type, as in $1::integer."))
+        }
         ("-", [_]) if are_numbers => negate(arguments.remove(0)),
         ("+", [_]) if are_numbers => Ok(arguments.remove(0)),
         ("||", [_, _]) if given.iter().any(|given| item_type(given).is_some()) => concatenate(name, arguments),
@@ -140,6 +143,9 @@ fn base_name(data_type: &DataType) -> String {
 pub(crate) fn undefined(name: &str, given: &[DataType]) -> Error {
     let mut types = given.iter().map(base_name);
     let message = match given.len() {
+        _ if name.contains(' ') && !is_operator(name) => {
+            format!("a subscript or an argument has the wrong type, among {}", types.join(", "))
+        }
         1 if is_operator(name) => format!("operator does not exist: {name} {}", types.join("")),
         _ if is_operator(name) => format!("operator does not exist: {}", types.join(&format!(" {name} "))),
         _ => format!("function {name}({}) does not exist", types.join(", ")),

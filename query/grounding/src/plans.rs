@@ -63,6 +63,8 @@ pub fn weights_plan(planner: &Planner, name: &str, factor: &Factor) -> Result<Lo
     let weight = scales.into_iter().try_fold(weight, |weight, scale| call("*", vec![weight, scale]))?;
     let mut matches = lit(true);
     for (feature, key) in features.into_iter().zip(keys) {
+        // Training stored each feature in the type of its column.
+        let feature = feature.cast(&key.data_type)?;
         matches = matches.and(compare(feature, Operator::IsNotDistinctFrom, key)?.expr);
     }
     let joined =

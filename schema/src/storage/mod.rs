@@ -34,7 +34,7 @@ pub struct Storage {
 impl Storage {
     /// Opens the folder, or creates it, and reads the last commit. The SQL in a folder of an older format is first
     /// rewritten by `upgrade`, in one commit with the new version.
-    pub fn open(folder: &Path, upgrade: fn(&str) -> String) -> Result<(Storage, Catalog)> {
+    pub fn open(folder: &Path, upgrade: fn(&str, bool) -> String) -> Result<(Storage, Catalog)> {
         let path = folder.join(DATA_FILE);
         let open = || -> Result<_, Fault> {
             let lock = Lock::take(folder)?;

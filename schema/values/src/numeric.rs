@@ -132,7 +132,11 @@ pub fn collect(numbers: impl Iterator<Item = Result<Option<Numeric>>>, to: &Data
 }
 
 fn out_of_range(number: &Numeric, to: &DataType) -> Error {
-    let message = format!("{number:.60} is out of range for type {}", crate::type_name(to));
+    let message = format!(
+        "{} is out of range for type {}",
+        number.with_prec(MOST_DIGITS.into()).normalized(),
+        crate::type_name(to)
+    );
     Code::NUMERIC_VALUE_OUT_OF_RANGE
         .error(message)
         .with_hint("Cast to double precision, or to a numeric with more digits.")

@@ -164,9 +164,6 @@ fn value(param: &Value, wanted: Option<&DataType>) -> Result<ScalarValue> {
     Ok(match param {
         Value::Null => ScalarValue::Null,
         Value::Bool(truth) => (*truth).into(),
-        Value::Number(number) if let Some(exact) = wanted.filter(|wanted| wanted.is_decimal()) => {
-            parameters::from_text(&number.to_string(), exact)?
-        }
         Value::Number(number) => number.as_i64().map_or_else(|| number.as_f64().into(), ScalarValue::from),
         Value::String(text) => parameters::from_text(text, wanted.unwrap_or(&DataType::Utf8View))?,
         Value::Array(items) => {

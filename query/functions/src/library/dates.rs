@@ -76,6 +76,7 @@ overloads! {
     "to_char" (moment: Moment, template: Text) -> Text = time_templates::format(moment, template)?;
     "to_char" (interval: Interval, template: Text) -> Text = time_templates::format_interval(interval, template)?;
 
+    "rounded moment" (moment: Moment, places: Integer) -> Moment = rounded(moment, 10i64.pow(6 - places as u32));
     "interval span" (interval: Interval) -> Places(6) = Millionths(interval.span());
     "interval months" (interval: Interval) -> Integer = interval.months;
     "interval days" (interval: Interval) -> Integer = interval.days;
@@ -155,4 +156,11 @@ fn from_sortable(bytes: &[u8]) -> Result<Interval> {
     let span = i128::from_be_bytes(bytes[..16].try_into().expect("it has them")) ^ i128::MIN;
     let whole_days = Interval { months: part(16), days: part(20), micros: 0 };
     Interval::new(part(16).into(), part(20).into(), span - whole_days.span())
+}
+
+/// Halves go away from the year 2000, from which PostgreSQL counts.
+fn rounded(moment: i64, unit: i64) -> i64 {
+    const MILLENNIUM: i64 = 10_957 * DAY;
+    let offset = moment - MILLENNIUM;
+    MILLENNIUM + (offset + offset.signum() * unit / 2) / unit * unit
 }

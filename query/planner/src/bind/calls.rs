@@ -120,7 +120,7 @@ impl Binder<'_> {
             return call(&name, values);
         }
         if let Some(function) = library.get(&name).filter(|_| name != "row") {
-            return foreign::call(function, values.into_iter().map(foreign::literal).try_collect()?);
+            return foreign::scalar(function, values);
         }
         if self.planner.state().window_functions().contains_key(&name) {
             return Err(Code::WRONG_OBJECT_TYPE.error(format!("window function {name} requires an OVER clause")));

@@ -193,6 +193,9 @@ impl<'a> Binder<'a> {
             }
             Exists { subquery, negated } => Ok(negate(*negated, self.exists(subquery)?)),
             Subquery(subquery) => self.scalar_subquery(subquery),
+            Case { .. } if self.stage == Stage::Sets => {
+                Binder { stage: Stage::Windows, clause: "CASE", ..*self }.unplaced(written)
+            }
             Case { operand, conditions, else_result, .. } => {
                 let operand = operand.as_ref().map(|operand| self.value(operand)?.settled()).transpose()?;
                 if operand.as_ref().is_some_and(|operand| operand.expr.is_volatile()) {
@@ -310,6 +313,7 @@ impl<'a> Binder<'a> {
             bound.as_ref().map_or(Ok(Typed::constant(default)), |bound| self.value(bound))
         };
         steps.iter().try_fold(value, |array, step| match step {
+            _ if steps.len() > 1 => Err(unsupported("more than one subscript")),
             _ if !array.data_type.is_nested() => {
                 Err(Code::DATATYPE_MISMATCH.error("only an array can have a subscript"))
             }

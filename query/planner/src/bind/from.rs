@@ -69,7 +69,12 @@ fn table(planner: &Planner, item: &TableFactor, outer: &Scope, lateral: &Scope) 
         TableFactor::Derived { lateral: is_lateral, subquery, alias, sample: None } => {
             let relation =
                 evaluated_once(planner, query(planner, subquery, if *is_lateral { lateral } else { outer })?)?;
-            anonymous(relation.computed(&planner.names)?).named(None, alias.as_ref())
+            let mut relation = relation.computed(&planner.names)?;
+            // Grouping sets may keep one of two names for a value, and not the other.
+            if !relation.attributes.iter().map(|attribute| &attribute.value.expr).all_unique() {
+                relation = Relation::of(relation.into_plan(&planner.names)?, "subquery", &planner.names)?;
+            }
+            anonymous(relation).named(None, alias.as_ref())
         }
         TableFactor::NestedJoin { table_with_joins, alias } => {
             let relation = joined(planner, table_with_joins, outer, lateral)?;

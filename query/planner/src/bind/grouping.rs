@@ -73,6 +73,9 @@ impl Grouping {
             grouping.sets =
                 earlier.iter().cartesian_product(&sets).map(|(first, second)| [&first[..], second].concat()).collect();
         }
+        if grouping.sets.len() > 1 && grouping.keys.iter().any(|key| key.literal().is_some()) {
+            return Err(unsupported("a constant in grouping sets").with_hint("Select it in a subquery in FROM."));
+        }
         Ok(grouping)
     }
 

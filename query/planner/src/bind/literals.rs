@@ -52,6 +52,10 @@ impl Binder<'_> {
     }
 
     pub(super) fn cast(&self, value: Typed, to: &ast::DataType) -> Result<Typed> {
+        if let ast::DataType::Timestamp(Some(places @ 0..6), zone) = to {
+            let exact = self.cast(value, &ast::DataType::Timestamp(None, *zone))?;
+            return call("rounded moment", vec![exact, Typed::constant(*places as i32)]);
+        }
         match cast_type(to)? {
             (WIDE, _) => value.coerce(&WIDE),
             (to, None) => value.cast(&to),
@@ -76,7 +80,7 @@ fn cast_type(written: &ast::DataType) -> Result<(DataType, Option<u32>)> {
         // Such a value would be padded with spaces that only some operators see.
         Char(Some(_)) | Character(Some(_)) => arrow_type(written).filter(|(_, length)| *length == Some(1)),
         String(None) => Some((TEXT, None)),
-        Custom(name, _) if ["name", "bpchar"].contains(&&*last_name(name)) => Some((TEXT, None)),
+        Custom(name, _) if last_name(name) == "name" => Some((TEXT, None)),
         _ => arrow_type(written),
     };
     known.ok_or_else(|| unsupported(format!("type {written}")).with_hint(TYPES))

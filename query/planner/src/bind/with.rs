@@ -11,13 +11,14 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use itertools::Itertools;
 use marginalia_base::{Code, Result};
 use marginalia_dialect::ast::{self, SetExpr, SetOperator, SetQuantifier};
+use marginalia_dialect::normalize;
+use marginalia_dialect::tree::last_name;
 use marginalia_dialect::walk::relations;
-use marginalia_dialect::{catalog_name, normalize};
 use marginalia_functions::{Typed, unify};
 use marginalia_values::numeric::WIDE;
 
 use super::query::{body, query};
-use super::{Relation, Scope, set_operations};
+use super::{Relation, Scope, set_operations, unsupported};
 use crate::tables::{Computation, Computed};
 use crate::{Planner, from_datafusion, size};
 
@@ -35,10 +36,17 @@ pub fn tables(planner: &Planner, with: &ast::With, outer: &Scope) -> Result<Vec<
             return Err(Code::DUPLICATE_ALIAS.error(format!("WITH query name \"{name}\" specified more than once")));
         }
         let scope = Scope { attributes: &[], tables: &tables, outer: Some(outer) };
-        let reads_itself = with.recursive
-            && relations(&table.query).iter().any(|read| catalog_name(read).is_ok_and(|read| read == name));
+        let read = if with.recursive { relations(&table.query) } else { Vec::new() };
+        let reads = |name: &str| read.iter().any(|read| read.0.len() == 1 && last_name(read) == name);
+        if let Some(later) =
+            with.cte_tables[tables.len() + 1..].iter().find(|later| reads(&normalize(&later.alias.name)))
+        {
+            return Err(
+                unsupported(format!("reading {} before it is defined", later.alias.name)).with_hint("Put it first.")
+            );
+        }
         let relation =
-            if reads_itself { recursive(planner, table, &scope)? } else { query(planner, &table.query, &scope)? };
+            if reads(&name) { recursive(planner, table, &scope)? } else { query(planner, &table.query, &scope)? };
         let plan = evaluated_once(planner, relation)?.named(None, Some(&table.alias))?.into_plan(&planner.names)?;
         tables.push(Table { name, plan, uses: Cell::new(0) });
     }

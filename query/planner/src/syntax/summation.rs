@@ -109,7 +109,14 @@ impl<'a> SelectSplit<'a> {
         self.refuse_misplaced(&inner, aggregates)?;
 
         if of_groups {
-            groups.iter().for_each(|group| drop(self.key(group)));
+            for group in &groups {
+                match group {
+                    Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => {
+                        sets.iter().flatten().for_each(|key| drop(self.key(key)))
+                    }
+                    key => drop(self.key(key)),
+                }
+            }
         }
         for (output, _) in &mut outputs {
             self.lift(output)?;
