@@ -23,7 +23,8 @@ const CHECK_WORK: usize = 1 << 24;
 const FULL_EFFORT: u32 = 6;
 
 /// Draws batches of worlds. For each, `sink` gets the batch's index in the request, a variable, a value and the worlds
-/// in which the variable has it: once for every value that is taken at all, in no particular order.
+/// in which the variable has it: once for every value that is taken at all, in no particular order. It gets nothing
+/// before a failure to find a possible world.
 pub fn draw(
     graph: &Graph,
     request: &Request,

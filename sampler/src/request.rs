@@ -31,7 +31,8 @@ pub struct Options {
 /// Polled during long work, which is abandoned once it returns true.
 pub(crate) type Stop<'a> = &'a (dyn Fn() -> bool + Sync);
 
-/// A batch is a pure function of the graph, `options`, `seed`, `effort` and its own number.
+/// A batch is a pure function of the graph, `options`, `seed`, `effort` and its own number. But chains on partitions
+/// draw all the batches again if one mixes poorly.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub options: Options,

@@ -29,6 +29,8 @@ pub struct Drawn {
     pub hash: u128,
     pub effort: u32,
     pub diagnosis: Diagnosis,
+    /// No possible world was found, so its cells have no values. Nothing that reads them may use these draws.
+    pub is_missing: bool,
 }
 
 /// The rows whose cell takes one value in some world, and those worlds. A cluster column has too many values for
@@ -100,7 +102,7 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// Adds a component to a builder for each of the request's batches. If it fails, they are of no further use.
+    /// Adds a component to a builder for each of the request's batches. If it is stopped, they are of no further use.
     pub fn draw(builders: &mut [Builder], component: &Component, request: &Request) -> Result<(), Failure> {
         let mut cells = Vec::with_capacity(component.len());
         for range in &component.ranges {
@@ -120,9 +122,21 @@ impl Builder {
             },
         )?;
         for (builder, diagnosis) in builders.iter_mut().zip(diagnoses) {
-            builder.drawn.push(Drawn { hash: component.hash, effort: request.effort, diagnosis });
+            builder.drawn.push(Drawn { hash: component.hash, effort: request.effort, diagnosis, is_missing: false });
         }
         Ok(())
+    }
+
+    pub fn add_missing(&mut self, component: &Component) {
+        let diagnosis = Diagnosis {
+            method: Method::Exact,
+            chains: 0,
+            thinning: 0,
+            effective_worlds: 0.0,
+            agree: false,
+            improvable: true,
+        };
+        self.drawn.push(Drawn { hash: component.hash, effort: 0, diagnosis, is_missing: true });
     }
 
     fn place(&mut self, column: ColumnId, kind: CellKind) -> usize {

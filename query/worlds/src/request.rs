@@ -17,7 +17,7 @@ pub fn is_read(ranges: &[CellRange], reads: &Reads) -> bool {
         .any(|(column, rows)| ranges.iter().any(|range| range.column == *column && rows.overlaps(range.rows.clone())))
 }
 
-/// A sequence of batches of worlds. Equal sources give equal worlds.
+/// A sequence of batches of worlds. Equal sources give equal worlds at equal effort.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Source {
     pub seed: Option<u64>,

@@ -2,6 +2,9 @@
 //!
 //! Every component is first drawn with little effort, so that some answer exists early. Then, while time remains, those
 //! that are read and whose diagnosis is poor are drawn again with more.
+//!
+//! Effort belongs to the component, not to the batch. To redraw only the batches that look poor would keep those that
+//! missed a sticky mode. So one poor batch makes a pilot of all that are at hand, and later ones start at the new effort.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,7 +12,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
+use itertools::Itertools;
 use marginalia_base::{Control, Progress, Result, in_parallel};
 use marginalia_grounding::Component;
 use marginalia_sampler::{Failure, Request};
@@ -60,6 +64,11 @@ impl<'a> Sampler<'a> {
         round.pass(&mut held, 0)?;
         if held.iter().flatten().any(Option::is_none) {
             return Ok(Vec::new());
+        }
+        for (shard, held) in self.shards.iter().zip(&mut held) {
+            if !round.find_missing(shard, held)? {
+                return Ok(Vec::new());
+            }
         }
         let mut effort = 1;
         while Instant::now() < self.deadline
@@ -142,10 +151,7 @@ impl Round<'_> {
         draws.weak.iter().copied().filter(move |&weak| {
             let Drawn { effort: spent, diagnosis, .. } = draws.drawn[weak];
             let is_poor = !diagnosis.agree || diagnosis.effective_worlds < ENOUGH_EFFECTIVE_WORLDS;
-            is_poor
-                && diagnosis.improvable
-                && spent < effort
-                && is_read(&shard.components[weak].ranges, &self.sampler.reads)
+            is_poor && diagnosis.improvable && spent < effort && self.is_read(&shard.components[weak])
         })
     }
 
@@ -161,8 +167,14 @@ impl Round<'_> {
                 (0..held.len()).filter(|&batch| held[batch].is_none() && !inherited[batch].contains(&component.hash));
             jobs.entry(lacking.collect()).or_default().push(component);
         }
+        let earlier = self.numbers[0].checked_sub(1).and_then(|number| shard.complete(self.sampler.source, number));
+        let raised = earlier.iter().flat_map(|draws| &draws.drawn).filter(|drawn| drawn.effort > 0);
+        let efforts: HashMap<u128, u32> = raised.map(|drawn| (drawn.hash, drawn.effort)).collect();
+        let effort = |component: &Component| {
+            efforts.get(&component.hash).copied().filter(|_| self.is_read(component)).unwrap_or(0)
+        };
         for (batches, components) in jobs.into_iter().filter(|(batches, _)| !batches.is_empty()) {
-            let Some(drawn) = self.draw(&components, &batches, 0, deadline)? else { return Ok(()) };
+            let Some(drawn) = self.draw(&components, &batches, &effort, deadline)? else { return Ok(()) };
             batches.into_iter().zip(drawn).for_each(|(batch, draws)| sources[batch].push(draws));
         }
         for (batch, sources) in sources.iter().enumerate() {
@@ -174,20 +186,50 @@ impl Round<'_> {
     }
 
     fn improve(&self, shard: &Shard, held: &mut Held, effort: u32) -> Result<()> {
+        let poor = held.iter().flatten().flat_map(|draws| self.poor(shard, draws, effort));
+        let lacking = |component: usize| {
+            (component, held.iter().flatten().positions(|draws| draws.drawn[component].effort < effort).collect())
+        };
+        let jobs = poor.map(lacking).collect();
+        self.redraw(shard, held, jobs, effort, Some(self.sampler.deadline)).map(drop)
+    }
+
+    /// Draws the components that are read here, but that an earlier query could do without. False if time ran out.
+    fn find_missing(&self, shard: &Shard, held: &mut Held) -> Result<bool> {
         let mut jobs: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
         for (batch, draws) in held.iter().flatten().enumerate() {
-            self.poor(shard, draws, effort).for_each(|component| jobs.entry(component).or_default().push(batch));
+            let missing =
+                draws.weak.iter().filter(|&&at| draws.drawn[at].is_missing && self.is_read(&shard.components[at]));
+            missing.for_each(|&component| jobs.entry(component).or_default().push(batch));
         }
+        let deadline = (self.numbers[0] > 0).then_some(self.sampler.deadline);
+        Ok(jobs.is_empty() || self.redraw(shard, held, jobs, 0, deadline)?)
+    }
+
+    /// Some batches of each of some components. False if the deadline came first for any.
+    fn redraw(
+        &self,
+        shard: &Shard,
+        held: &mut Held,
+        jobs: BTreeMap<usize, Vec<usize>>,
+        effort: u32,
+        deadline: Option<Instant>,
+    ) -> Result<bool> {
         let redraw = |(&component, batches): (&usize, &Vec<usize>)| {
-            self.draw(&[&shard.components[component]], batches, effort, Some(self.sampler.deadline))
+            self.draw(&[&shard.components[component]], batches, &|_| effort, deadline)
         };
         let redrawn = jobs.par_iter().map(redraw).collect::<Result<Vec<_>>>()?;
+        let is_whole = redrawn.iter().all(Option::is_some);
         let mut sources: Vec<Vec<Arc<Draws>>> = held.iter().map(|draws| Vec::from_iter(draws.clone())).collect();
         for (batches, drawn) in jobs.into_values().zip(redrawn) {
             batches.into_iter().zip(drawn.into_iter().flatten()).for_each(|(batch, draws)| sources[batch].push(draws));
         }
         sources.iter().enumerate().for_each(|(batch, sources)| self.store(shard, held, batch, sources));
-        Ok(())
+        Ok(is_whole)
+    }
+
+    fn is_read(&self, component: &Component) -> bool {
+        is_read(&component.ranges, &self.sampler.reads)
     }
 
     fn store(&self, shard: &Shard, held: &mut Held, batch: usize, sources: &[Arc<Draws>]) {
@@ -203,7 +245,7 @@ impl Round<'_> {
         &self,
         components: &[&Component],
         batches: &[usize],
-        effort: u32,
+        effort: &dyn Fn(&Component) -> u32,
         deadline: Option<Instant>,
     ) -> Result<Option<Vec<Arc<Draws>>>> {
         let Sampler { store, control, source, graph, .. } = self.sampler;
@@ -213,10 +255,15 @@ impl Round<'_> {
         let seed = source.seed.map_or(0, |seed| seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ 0x5851_f42d_4c95_7f2d);
         let mut builders: Vec<Builder> = numbers.iter().map(|_| Builder::default()).collect();
         for component in components {
+            let effort = effort(component);
             let mut request = Request { options: source.options, seed, effort, batches: &numbers, stop: &stop };
             while let Err(failure) = Builder::draw(&mut builders, component, &request) {
                 match failure {
                     Failure::Stopped => return control.check().map(|()| None),
+                    _ if !self.is_read(component) => {
+                        builders.iter_mut().for_each(|builder| builder.add_missing(component));
+                        break;
+                    }
                     Failure::NotFound { .. }
                         if request.effort < effort + MOST_SEARCH_EFFORT && Instant::now() < self.sampler.deadline =>
                     {

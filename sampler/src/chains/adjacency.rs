@@ -172,10 +172,12 @@ impl<'a> Adjacency<'a> {
 
     /// Roughly the nanoseconds that it takes to update every variable once, in all lanes.
     pub fn sweep_cost(&self) -> f64 {
-        let cost = |x: u32| {
-            self.mrf.size(x) * (8 + 4 * (self.edges[x].len() + self.tallies[x].len())) + 2000 * self.residues[x].len()
-        };
-        (0..self.mrf.len()).map(cost).sum::<usize>() as f64
+        (0..self.mrf.len()).map(|variable| self.update_cost(variable)).sum()
+    }
+
+    pub fn update_cost(&self, variable: u32) -> f64 {
+        let factors = self.edges[variable].len() + self.tallies[variable].len();
+        (self.mrf.size(variable) * (8 + 4 * factors) + 2000 * self.residues[variable].len()) as f64
     }
 }
 

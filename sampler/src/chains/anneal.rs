@@ -21,13 +21,14 @@ const COLDEST: f64 = 100.0;
 
 pub(crate) fn anneal(mrf: MarkovField, random: &mut Random, stop: Stop) -> Result<Vec<u32>, Failure> {
     let adjacency = &Adjacency::new(&mrf);
+    let start = Start::new(adjacency, 0, random, stop)?;
     let kernel = Kernel::new(
         adjacency,
         Proposal::Auto,
+        &[],
         SwendsenWang::new(adjacency).map_or(Extra::Nothing, Extra::SwendsenWang),
     );
-    let Pilot { kernel, mut chains, .. } =
-        Pilot::new(kernel, Start::new(adjacency, 0, random, stop)?.state, random, stop)?;
+    let Pilot { kernel, mut chains, .. } = Pilot::new(kernel, start.state, random, stop)?;
     let (state, mut supplies) = (&mut chains.state, vec![Supply::default(); kernel.joints.len()]);
     let steps = (COST / kernel.cost()).max(STEPS) as u32;
     for step in 1..=steps {

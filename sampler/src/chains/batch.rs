@@ -36,7 +36,7 @@ pub(super) fn draw(
     let length = BATCH_WORLDS.div_ceil(chains);
 
     let mut worlds = adjacency.mrf.priors.like(Mask::NONE);
-    let (mut mixing, mut witness) = (Mixing { time: 1.0, agree: start.scattered }, None);
+    let (mut mixing, mut witness) = (Mixing { time: 1.0, agree: start.scattered && !tuned.is_stuck }, None);
     for first_chain in (0..chains).step_by(LANES) {
         let mut running = Chains { supplies: Vec::new(), ..tuned.chains.clone() };
         if (options.thinning, options.burn_in) == (None, None) {

@@ -2,6 +2,7 @@
 
 use super::adjacency::Adjacency;
 use super::moves::joint::{JointMove, Supply};
+use super::moves::jump::Jump;
 use super::moves::local;
 use super::moves::swendsen_wang::SwendsenWang;
 use super::moves::tempering::{Ladder, Replicas};
@@ -15,7 +16,7 @@ const POLL_COST: f64 = 1e6;
 
 const SETTLING_SWEEPS: usize = 6;
 
-/// What one step does, besides a sweep and the joint moves.
+/// What one step does, besides a sweep, the joint moves and the jumps.
 pub(super) enum Extra<'a> {
     Nothing,
     SwendsenWang(SwendsenWang),
@@ -26,6 +27,7 @@ pub(super) struct Kernel<'a> {
     pub adjacency: &'a Adjacency<'a>,
     pub proposal: Proposal,
     pub joints: Vec<JointMove<'a>>,
+    pub jumps: &'a [Jump],
     pub extra: Extra<'a>,
     sweep_cost: f64,
 }
@@ -48,8 +50,9 @@ impl<'a> Chains<'a> {
 }
 
 impl<'a> Kernel<'a> {
-    pub fn new(adjacency: &'a Adjacency<'a>, proposal: Proposal, extra: Extra<'a>) -> Kernel<'a> {
-        Kernel { adjacency, proposal, joints: Vec::new(), extra, sweep_cost: adjacency.sweep_cost() }
+    pub fn new(adjacency: &'a Adjacency<'a>, proposal: Proposal, jumps: &'a [Jump], extra: Extra<'a>) -> Kernel<'a> {
+        let jumps = if proposal == Proposal::Auto { jumps } else { &[] };
+        Kernel { adjacency, proposal, joints: Vec::new(), jumps, extra, sweep_cost: adjacency.sweep_cost() }
     }
 
     pub fn method(&self) -> Method {
@@ -72,7 +75,8 @@ impl<'a> Kernel<'a> {
             Extra::SwendsenWang(clusters) => clusters.cost(),
             Extra::Tempering(ladder) => ladder.sweeps() * self.sweep_cost,
         };
-        self.sweep_cost + self.joints.iter().map(JointMove::cost).sum::<f64>() + extra
+        let jumps: f64 = self.jumps.iter().map(|jump| jump.cost(self.adjacency)).sum();
+        self.sweep_cost + self.joints.iter().map(JointMove::cost).sum::<f64>() + jumps + extra
     }
 
     pub fn advance(
@@ -141,6 +145,7 @@ impl<'a> Kernel<'a> {
         for (joint, supply) in self.joints.iter().zip(&mut chains.supplies) {
             (0..joint.repeats).for_each(|_| joint.step(&mut chains.state, self.adjacency, supply, random));
         }
+        self.jumps.iter().for_each(|jump| jump.step(&mut chains.state, self.adjacency, random));
         match &self.extra {
             Extra::Nothing => {}
             Extra::SwendsenWang(clusters) => clusters.step(&mut chains.state, random),

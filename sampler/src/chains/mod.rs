@@ -1,21 +1,24 @@
 //! Markov chains for the variables that are too entangled to eliminate.
 //!
-//! Sixteen chains run side by side, one in each lane of the processor's vectors. They `start` scattered; `tuning` finds
-//! a `kernel` of `moves` and a thinning under which they mix; and then each gives 64 worlds to a `batch`, whose
-//! `mixing` is judged on its own.
+//! Sixteen chains run side by side, one in each lane of the processor's vectors. They `start` scattered, or in the
+//! modes that `scouts` find; `tuning` finds a `kernel` of `moves` and a thinning under which they mix; and then each gives 64
+//! worlds to a `batch`, whose `mixing` is judged on its own.
 
 mod adjacency;
 mod anneal;
 mod batch;
 mod kernel;
+mod lures;
 mod mixing;
 mod moves;
 mod pilot;
 mod record;
+mod scouts;
 mod start;
 mod state;
 #[cfg(test)]
 mod tests;
+mod ties;
 mod tuning;
 
 use rayon::prelude::*;
@@ -45,7 +48,7 @@ pub(crate) fn draw(
     let adjacency = Adjacency::new(&mrf);
     let mut random = Random::new(request.seed, Stream::Tuning(request.effort));
     let start = Start::new(&adjacency, request.effort, &mut random, request.stop)?;
-    let tuned = tuning::tune(&adjacency, &start.state, request, &mut random)?;
+    let tuned = tuning::tune(&adjacency, &start, request, &mut random)?;
 
     let draw = |&batch: &u32| {
         let mut random = Random::new(request.seed, Stream::Batch(batch));

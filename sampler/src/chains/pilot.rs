@@ -1,5 +1,6 @@
 //! A pilot run: one kernel with chains of its own, from which it learns how to move and how much to thin.
 
+use super::batch;
 use super::kernel::{Chains, Kernel};
 use super::mixing::Judge;
 use super::moves::history::History;
@@ -31,6 +32,8 @@ pub(super) struct Pilot<'a> {
     pub passes: usize,
     /// The cost of an effective world in the latest trial, if its chains agreed.
     pub price: Option<f64>,
+    /// Whether the latest trial's chains, from scattered starts, stayed apart beyond any doubt.
+    pub is_stuck: bool,
     history: History,
     start: State<'a>,
     /// For each variable, how often its smallest joint move should be proposed in a step.
@@ -41,8 +44,16 @@ impl<'a> Pilot<'a> {
     /// Burns in by short runs, with a fit of the joint moves after each, for as long as chains need rescuing.
     pub fn new(kernel: Kernel<'a>, start: State<'a>, random: &mut Random, stop: Stop) -> Result<Self, Failure> {
         let (history, repeats) = (History::default(), vec![1; start.values.len()]);
-        let mut pilot =
-            Pilot { kernel, chains: Chains::new(start.clone()), start, passes: 1, price: None, history, repeats };
+        let mut pilot = Pilot {
+            kernel,
+            chains: Chains::new(start.clone()),
+            start,
+            passes: 1,
+            price: None,
+            is_stuck: false,
+            history,
+            repeats,
+        };
         for round in 0..if pilot.kernel.proposal == Proposal::Auto { WARM_UP_ROUNDS } else { 0 } {
             pilot.kernel.advance(&mut pilot.chains, 1, random, stop)?;
             let record = pilot.observe(if round == 0 { 1 } else { WARM_UP_WORLDS }, random, stop)?;
@@ -87,6 +98,7 @@ impl<'a> Pilot<'a> {
         let judge = Judge::new(&record.worlds.items, FALSE_ALARMS);
         let mixing = judge.record(&record);
         let is_settled = mixing.agree && mixing.time <= PREDICTABLE;
+        self.is_stuck = !mixing.agree && !Judge::new(&record.worlds.items, batch::FALSE_ALARMS).record(&record).agree;
         self.price = mixing.agree.then_some(self.cost() * mixing.time);
 
         let shortfall = match self.repeat_slow_joints(&record, &judge) {

@@ -28,6 +28,12 @@ impl<'a> State<'a> {
         State { counts, evaluations: evaluations.collect(), values }
     }
 
+    /// A world for each lane, taken round again if they are too few.
+    pub fn of_worlds(adjacency: &Adjacency<'a>, worlds: &[Vec<u32>]) -> State<'a> {
+        let values = (0..worlds[0].len()).map(|variable| each(|lane| worlds[lane % worlds.len()][variable]));
+        State::new(adjacency, values.collect())
+    }
+
     #[inline(always)]
     pub fn set(&mut self, adjacency: &Adjacency, variable: u32, new: Indices) {
         let old = std::mem::replace(&mut self.values[variable as usize], new);

@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::kernel::{Extra, Kernel};
 use super::moves::joint::Supply;
+use super::moves::jump::{Jump, Likeness};
 use super::moves::local;
 use super::moves::swendsen_wang::SwendsenWang;
 use super::moves::tempering::{Ladder, Replicas};
@@ -72,12 +73,33 @@ fn metropolis_is_invariant() {
 fn blocks_are_invariant() {
     assert_invariant(random_examples(), |adjacency, random| {
         let start = Start::new(adjacency, 0, random, &|| false).unwrap().state;
-        let kernel = Kernel::new(adjacency, Proposal::Auto, Extra::Nothing);
+        let kernel = Kernel::new(adjacency, Proposal::Auto, &[], Extra::Nothing);
         let joints = Pilot::new(kernel, start, random, &|| false).unwrap().kernel.joints;
         let mut supplies = vec![Supply::default(); joints.len()];
         Box::new(move |state, random| {
             joints.iter().zip(&mut supplies).for_each(|(joint, supply)| joint.step(state, adjacency, supply, random))
         })
+    });
+}
+
+#[test]
+fn jumps_among_modes_are_invariant() {
+    assert_invariant(random_examples(), |adjacency, random| {
+        let mode = |share: f64| {
+            let mut chances = adjacency.mrf.priors.like(0.0);
+            chances.items.fill_with(|| 0.5 + random.uniform());
+            (share, Likeness::new(chances))
+        };
+        let jump = Jump::among(adjacency, [0.0, -1.0].map(mode).into());
+        Box::new(move |state, random| (0..8).for_each(|_| jump.step(state, adjacency, random)))
+    });
+}
+
+#[test]
+fn jumps_of_hubs_are_invariant() {
+    assert_invariant(random_examples(), |adjacency, _| {
+        let jumps = (0..3).map(|hub| Jump::of_hub(adjacency, hub)).collect_vec();
+        Box::new(move |state, random| jumps.iter().for_each(|jump| jump.step(state, adjacency, random)))
     });
 }
 

@@ -8,7 +8,7 @@ use super::kernel::{Extra, Kernel};
 use super::moves::swendsen_wang::SwendsenWang;
 use super::moves::tempering::Ladder;
 use super::pilot::Pilot;
-use super::state::State;
+use super::start::Start;
 use crate::random::Random;
 use crate::request::Failure;
 use crate::{Proposal, Request};
@@ -22,13 +22,13 @@ type Entrant<'a> = (f64, fn(&Adjacency<'a>) -> Option<Extra<'a>>);
 
 pub(super) fn tune<'a>(
     adjacency: &'a Adjacency<'a>,
-    start: &State<'a>,
+    start: &'a Start<'a>,
     request: &Request,
     random: &mut Random,
 ) -> Result<Pilot<'a>, Failure> {
     let Request { options, effort, stop, .. } = *request;
     let enter = |extra, random: &mut Random| {
-        Pilot::new(Kernel::new(adjacency, options.proposal, extra), start.clone(), random, stop)
+        Pilot::new(Kernel::new(adjacency, options.proposal, &start.jumps, extra), start.state.clone(), random, stop)
     };
     let mut plain = enter(Extra::Nothing, random)?;
     if options.thinning.is_some() {

@@ -6,9 +6,9 @@ use rayon::prelude::*;
 use smallvec::SmallVec;
 
 use super::adjacency::Adjacency;
+use super::jump::Jump;
 use super::moves::{Chain, Moves};
-use super::state::State;
-use super::walk::Walker;
+use super::start::{Gathering, start};
 use crate::chains::{CHAIN_WORLDS, FALSE_ALARMS, Judge, Mixing, above_median};
 use crate::exact::Spread;
 use crate::lanes::{LANES, Lanes, each};
@@ -17,8 +17,8 @@ use crate::request::{Failure, Stop, poll};
 use crate::{Diagnosis, Method, Proposal, Request};
 
 /// Kept worlds' worth of sweeps in which a chain settles, and then as many in which it forgets how.
-const SETTLING_WORLDS: usize = 12;
-/// The most runs for one batch, the autocorrelation time that needs no other, and the most visits that a sweep of one
+pub(super) const SETTLING_WORLDS: usize = 12;
+/// The most runs for a batch, the autocorrelation time that needs no other, and the most visits that a sweep of one
 /// may make for each member.
 const RUNS: usize = 5;
 const GOOD_TIME: f64 = 1.6;
@@ -28,12 +28,8 @@ const MOST_SHORTFALL: f64 = 12.0;
 const NEEDLESS_VISITS: f64 = 1e-3;
 /// Fewer variables than this are swept on one thread.
 const FEW_VARIABLES: u32 = 256;
-/// The starts that a chain tries before it gives up on finding a possible world.
-const STARTS: usize = 6;
 /// No more effort is asked for beyond this level.
 const LAST_EFFORT: u32 = 5;
-/// A start with too many together follows every link that weighs more than this.
-const WEAK: f64 = -1.0;
 const ANNEALED_CHAINS: usize = 4;
 /// The inverse temperatures of annealing, for as many sweeps each as it takes to settle.
 const COOLING: [f64; 4] = [1.0, 2.0, 5.0, 100.0];
@@ -43,59 +39,85 @@ type Trace = SmallVec<[(u32, u64); 1]>;
 
 /// `None` if no possible world was found.
 ///
-/// Most members are never in doubt. So if the chains mix poorly they run again, with more visits to the slow ones.
+/// Most members are never in doubt. So if a batch mixes poorly, all the batches are drawn again with more visits to the
+/// slow members, and with jumps if its chains were in different phases. To redraw only that batch would favour those
+/// that missed a sticky mode.
 pub(super) fn draw(
     adjacency: &Adjacency,
     request: &Request,
-    random: &mut Random,
-    emit: &mut dyn FnMut(u32, &Spread),
-) -> Result<Option<Diagnosis>, Failure> {
-    let Request { options, effort, stop, .. } = *request;
+    emit: &mut dyn FnMut(usize, u32, &Spread),
+) -> Result<Option<Vec<Diagnosis>>, Failure> {
+    let Request { options, effort, stop, seed, batches } = *request;
     let usual = 4usize.pow(effort.min(LAST_EFFORT));
-    let schedule = Schedule {
+    let mut schedule = Schedule {
         moves: if options.proposal == Proposal::Auto { Moves::All } else { Moves::Single },
         thinning: options.thinning.map_or(usual, |sweeps| sweeps.max(1) as usize),
         burn_in: options.burn_in.map_or(2 * SETTLING_WORLDS * usual, |sweeps| sweeps as usize),
+        visits: vec![1; adjacency.len() as usize],
+        jump: None,
     };
-    let (mut visits, mut runs_left) =
-        (vec![1; adjacency.len() as usize], if options.thinning.is_some() { 1 } else { RUNS });
-    loop {
-        let passes = 1..visits.iter().copied().max().unwrap_or(1);
-        let focus =
-            passes.flat_map(|pass| visits.iter().positions(move |&it| it > pass)).map(|it| it as u32).collect_vec();
-        let Some(traces) = Traces::new(adjacency, schedule, &focus, random, stop)? else { return Ok(None) };
-        let (mixing, slow) = traces.judge(adjacency);
-        runs_left -= 1;
-        if runs_left == 0 || slow.is_empty() || !add_visits(adjacency, slow, &mut visits) {
-            (0..adjacency.len()).for_each(|variable| emit(variable, &traces.spread(variable)));
-            return Ok(Some(Diagnosis {
-                method: if schedule.moves == Moves::All { Method::SplitMerge } else { Method::SingleSite },
-                chains: LANES as u32,
-                thinning: schedule.thinning as u32,
-                effective_worlds: (BATCH_WORLDS as f64 / mixing.time) as f32,
-                agree: mixing.agree,
-                improvable: options.thinning.is_none() && effort < LAST_EFFORT,
-            }));
+    let mut randoms = batches.iter().map(|&batch| Random::new(seed, Stream::Batch(batch))).collect_vec();
+    let (mut drawn, mut runs_left) = (Vec::new(), if options.thinning.is_some() { 0 } else { RUNS - 1 });
+    while let Some(random) = randoms.get_mut(drawn.len()) {
+        let Some(traces) = Traces::new(adjacency, &schedule, random, stop)? else { return Ok(None) };
+        let Verdict { mixing, slow, has_phases } = traces.judge(adjacency);
+        let mut is_changed = false;
+        if runs_left > 0 && has_phases && schedule.moves == Moves::All && schedule.jump.is_none() {
+            schedule.jump = Jump::new(adjacency, random, stop)?;
+            is_changed = schedule.jump.is_some();
+        }
+        if is_changed || runs_left > 0 && !slow.is_empty() && add_visits(adjacency, slow, &mut schedule.visits) {
+            runs_left -= 1;
+            drawn.clear();
+        } else {
+            drawn.push((traces, mixing));
         }
     }
+    let diagnose = |(index, (traces, mixing)): (usize, (Traces, Mixing))| {
+        (0..adjacency.len()).for_each(|variable| emit(index, variable, &traces.spread(variable)));
+        Diagnosis {
+            method: if schedule.moves == Moves::All { Method::SplitMerge } else { Method::SingleSite },
+            chains: LANES as u32,
+            thinning: schedule.thinning as u32,
+            effective_worlds: (BATCH_WORLDS as f64 / mixing.time) as f32,
+            agree: mixing.agree,
+            improvable: options.thinning.is_none() && effort < LAST_EFFORT,
+        }
+    };
+    Ok(Some(drawn.into_iter().enumerate().map(diagnose).collect()))
 }
 
-/// Multiplies the visits to slow members, and to their neighbours, which anchor their moves. False if they are too many.
-fn add_visits(adjacency: &Adjacency, slow: Vec<(u32, f64)>, visits: &mut [usize]) -> bool {
-    let before = visits.to_vec();
+/// Multiplies the visits to slow members, and to their neighbours, which anchor their moves. Does nothing if they would be too many.
+fn add_visits(adjacency: &Adjacency, slow: Vec<(u32, f64)>, before: &mut Vec<usize>) -> bool {
+    let mut visits = before.clone();
     for (member, shortfall) in slow {
         let wanted = (before[member as usize] as f64 * shortfall.clamp(3.0, MOST_SHORTFALL)) as usize;
         adjacency.links(member).chain([member]).for_each(|it| visits[it as usize] = wanted.max(visits[it as usize]));
     }
-    adjacency.members().map(|member| visits[member as usize]).sum::<usize>()
-        <= MEAN_VISITS * adjacency.members().count().max(FEW_VARIABLES as usize)
+    let is_affordable = adjacency.members().map(|member| visits[member as usize]).sum::<usize>()
+        <= MEAN_VISITS * adjacency.members().count().max(FEW_VARIABLES as usize);
+    if is_affordable {
+        *before = visits;
+    }
+    is_affordable
 }
 
-#[derive(Clone, Copy)]
 struct Schedule {
     moves: Moves,
     thinning: usize,
     burn_in: usize,
+    /// For each variable, in a sweep.
+    visits: Vec<usize>,
+    jump: Option<Jump>,
+}
+
+struct Verdict {
+    /// Of the worst statistic.
+    mixing: Mixing,
+    /// The members whose own mixing is poor, each with the times more sweeps that it needs.
+    slow: Vec<(u32, f64)>,
+    /// Whether chains kept apart in their very log weights.
+    has_phases: bool,
 }
 
 /// What each chain kept: each variable's trace, and each world's log weight.
@@ -104,15 +126,18 @@ struct Traces(Vec<(Vec<Trace>, Vec<f64>)>);
 impl Traces {
     fn new(
         adjacency: &Adjacency,
-        schedule: Schedule,
-        focus: &[u32],
+        schedule: &Schedule,
         random: &mut Random,
         stop: Stop,
     ) -> Result<Option<Traces>, Failure> {
-        let Schedule { moves, thinning, burn_in } = schedule;
+        let Schedule { moves, thinning, burn_in, ref visits, ref jump } = *schedule;
+        let passes = 1..visits.iter().copied().max().unwrap_or(1);
+        let focus =
+            passes.flat_map(|pass| visits.iter().positions(move |&it| it > pass)).map(|it| it as u32).collect_vec();
         let run = |(number, seed): (usize, u64)| {
-            let Some(mut chain) = start(adjacency, number, seed, burn_in / 2, stop)? else { return Ok(None) };
-            chain.focus = focus;
+            let gathering = Gathering::of_chain(number, jump.is_some());
+            let Some(mut chain) = start(adjacency, gathering, seed, burn_in / 2, stop)? else { return Ok(None) };
+            (chain.focus, chain.jump) = (&focus, jump.as_ref());
             advance(&mut chain, moves, burn_in / 2, stop)?;
             let (mut traces, mut weights, mut world) =
                 (vec![Trace::new(); adjacency.len() as usize], Vec::new(), Vec::new());
@@ -146,29 +171,30 @@ impl Traces {
         spread
     }
 
-    /// The worst mixing; and the members whose own is poor, each with the times more sweeps that it needs.
-    fn judge(&self, adjacency: &Adjacency) -> (Mixing, Vec<(u32, f64)>) {
+    fn judge(&self, adjacency: &Adjacency) -> Verdict {
         let watched = |variable| self.spread(variable).into_iter().map(move |(_, worlds)| (variable, worlds));
         let (owners, mut statistics): (Vec<u32>, Vec<Mask>) =
             (0..adjacency.len()).flat_map(watched).filter(|it| Judge::watches(&it.1)).unzip();
         statistics
             .push(above_median(&(0..CHAIN_WORLDS).map(|time| Lanes(each(|lane| self.0[lane].1[time]))).collect_vec()));
         let (judge, keener) = (Judge::new(&statistics, FALSE_ALARMS), Judge::new(&[], NEEDLESS_VISITS));
-        let mixing = judge.all(&statistics);
+        let (mixing, has_phases) = (judge.all(&statistics), !judge.all(&statistics[owners.len()..]).agree);
         let slow = owners
             .into_iter()
             .zip(statistics.chunks(1))
             .filter(|(owner, _)| adjacency.places[*owner as usize].is_some());
         let slow = slow.map(|(member, statistic)| (member, keener.all(statistic).shortfall()));
         let is_poor = !mixing.agree || mixing.time > GOOD_TIME;
-        (mixing, slow.filter(|it| is_poor && it.1 > 1.0).collect())
+        Verdict { mixing, slow: slow.filter(|it| is_poor && it.1 > 1.0).collect(), has_phases }
     }
 }
 
 /// The best world of a few chains that are cooled until they stop.
 pub(super) fn anneal(adjacency: &Adjacency, seed: u64, stop: Stop) -> Result<Option<Vec<u32>>, Failure> {
     let cool = |number: usize| {
-        let Some(mut chain) = start(adjacency, number, seed ^ number as u64, SETTLING_WORLDS, stop)? else {
+        let Some(mut chain) =
+            start(adjacency, Gathering::of_chain(number, false), seed ^ number as u64, SETTLING_WORLDS, stop)?
+        else {
             return Ok(None);
         };
         for beta in COOLING {
@@ -185,65 +211,10 @@ pub(super) fn anneal(adjacency: &Adjacency, seed: u64, stop: Stop) -> Result<Opt
 
 /// Whether a quick search finds a possible world.
 pub(super) fn find(adjacency: &Adjacency, stop: Stop) -> Result<Option<()>, Failure> {
-    Ok(start(adjacency, 0, 0, 0, stop)?.map(drop))
+    Ok(start(adjacency, Gathering::Nothing, 0, 0, stop)?.map(drop))
 }
 
-/// A chain in a possible world, after at least `sweeps` sweeps. Even-numbered chains start with every member alone,
-/// and odd ones with too many together. Factors that are broken then drive the search.
-fn start<'a>(
-    adjacency: &'a Adjacency,
-    number: usize,
-    seed: u64,
-    sweeps: usize,
-    stop: Stop,
-) -> Result<Option<Chain<'a>>, Failure> {
-    let mut chain = Chain::new(adjacency, Random::new(seed, Stream::Search));
-    for attempt in 0..STARTS {
-        match ((number + attempt) % 2, attempt) {
-            (0, _) => {}
-            (_, 0 | 1) => gather(&mut chain, |state, member| {
-                adjacency.links[member]
-                    .iter()
-                    .filter(|link| state.strength(link.pair) > WEAK)
-                    .map(|link| link.other)
-                    .collect()
-            }),
-            // Two members that must be together may be far apart.
-            _ => {
-                let mut walker = Walker::new(adjacency.len() as usize);
-                gather(&mut chain, |_, member| walker.walk(&[member], |it| adjacency.links(it), |_| false).to_vec())
-            }
-        }
-        for variable in (0..adjacency.len()).filter(|&variable| !adjacency.priors[variable].is_empty()) {
-            chain.state.set(variable, chain.random.below(adjacency.priors[variable].len()) as u32);
-        }
-        advance(&mut chain, Moves::Eager, sweeps, stop)?;
-        for _ in 0..SETTLING_WORLDS << attempt {
-            if chain.state.is_possible() {
-                return Ok(Some(chain));
-            }
-            advance(&mut chain, Moves::Eager, 1, stop)?;
-        }
-        chain.state = State::new(adjacency);
-    }
-    Ok(None)
-}
-
-/// From members that are all alone: each that still is, from a random one on, takes those of its `followers` that are.
-fn gather(Chain { state, random, .. }: &mut Chain, mut followers: impl FnMut(&State, u32) -> Vec<u32>) {
-    let mut members = state.adjacency.members().collect_vec();
-    let first = random.below(members.len());
-    members.rotate_left(first);
-    for member in members {
-        let is_alone = |member: &u32| state.clusters[state.slot(*member) as usize].members.len() == 1;
-        if is_alone(&member) {
-            let changes = followers(state, member).into_iter().filter(is_alone).map(|it| (it, state.slot(member)));
-            state.relocate(&mut changes.collect_vec());
-        }
-    }
-}
-
-fn advance(chain: &mut Chain, moves: Moves, sweeps: usize, stop: Stop) -> Result<(), Failure> {
+pub(super) fn advance(chain: &mut Chain, moves: Moves, sweeps: usize, stop: Stop) -> Result<(), Failure> {
     for sweep in 0..sweeps {
         if sweep % 64 == 63 || chain.state.adjacency.len() >= FEW_VARIABLES {
             poll(stop)?;

@@ -30,12 +30,7 @@ impl Worlds {
             adjacency.blocks.iter().flat_map(|block| (0..block.members.len()).map(|at| &block.members[..=at]));
         let others = (0..adjacency.len()).filter(|&variable| !adjacency.priors[variable].is_empty()).collect_vec();
         each_partition(&mut state, &members.collect_vec(), &mut |state| {
-            let is_connected = |members: &[u32]| {
-                members.len() < 2
-                    || !adjacency.is_linked(members[0])
-                    || walker.walk(&members[..1], |member| state.linked(member), |_| false).len() == members.len()
-            };
-            if state.clusters.iter().map(|cluster| &cluster.members[..]).all(is_connected) {
+            if state.is_connected(walker) {
                 each_value(state, &others, &mut |state| {
                     if state.is_possible() {
                         weights.push(state.log_weight());

@@ -1,14 +1,16 @@
 //! Graphs in which some variables, the *members*, are the rows of a [`Factor::Partition`].
 //!
 //! A member has no small domain, so nothing is eliminated. A graph with few worlds is `enumerated`. Any other is
-//! sampled by `chains`, whose `state` holds the clusters that exist and is changed by `moves` of members and by `paths`
-//! of the other variables.
+//! sampled by `chains`, which `start` scattered. Their `state` holds the clusters that exist, and is changed by `moves`
+//! of members, by a `jump` of them all, and by `paths` of the other variables.
 
 mod adjacency;
 mod chains;
 mod enumerated;
+mod jump;
 mod moves;
 mod paths;
+mod start;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -37,18 +39,17 @@ pub(crate) fn draw(
     let adjacency = Adjacency::new(graph, request.options.proposal == Proposal::Auto);
     let most = FEW_WORLDS * f64::from(4u32.pow(request.effort.min(FULL_EFFORT)));
     let listed = (request.options.proposal == Proposal::Auto).then(|| Worlds::list(&adjacency, most)).flatten();
+    let Some(worlds) = listed else {
+        return chains::draw(&adjacency, request, emit)?.ok_or_else(|| failure(graph, false));
+    };
+    if worlds.is_empty() {
+        return Err(failure(graph, true));
+    }
     let batch = |(index, &batch): (usize, &u32)| {
         poll(request.stop)?;
         let mut random = Random::new(request.seed, Stream::Batch(batch));
-        let mut emit = |variable, spread: &Spread| emit(index, variable, spread);
-        match &listed {
-            Some(worlds) if worlds.is_empty() => Err(failure(graph, true)),
-            Some(worlds) => {
-                worlds.draw(&mut random, &mut emit);
-                Ok(EXACT)
-            }
-            None => chains::draw(&adjacency, request, &mut random, &mut emit)?.ok_or_else(|| failure(graph, false)),
-        }
+        worlds.draw(&mut random, &mut |variable, spread| emit(index, variable, spread));
+        Ok(EXACT)
     };
     request.batches.iter().enumerate().map(batch).collect()
 }

@@ -3,7 +3,8 @@
 use itertools::Itertools;
 
 use super::adjacency::Adjacency;
-use super::paths;
+use super::jump::Jump;
+use super::paths::{self, Step};
 use super::state::State;
 use super::walk::Walker;
 use crate::path::PathSampler;
@@ -38,7 +39,8 @@ pub(super) struct Chain<'a> {
     pub beta: f64,
     /// Members that a sweep visits again, once for each time that they are listed.
     pub focus: &'a [u32],
-    walker: Walker,
+    pub jump: Option<&'a Jump>,
+    pub walker: Walker,
     path_sampler: PathSampler,
     /// Slots that a member has bonds into, with their total strength and whether one is a link; and each slot's place
     /// among them.
@@ -70,6 +72,7 @@ impl<'a> Chain<'a> {
             walker: Walker::new(count),
             beta: 1.0,
             focus: &[],
+            jump: None,
             state,
             random,
             path_sampler,
@@ -80,9 +83,7 @@ impl<'a> Chain<'a> {
 
     pub fn sweep(&mut self, moves: Moves) {
         let adjacency = self.state.adjacency;
-        for path in &adjacency.paths {
-            paths::redraw(&mut self.path_sampler, &mut self.state, path, self.beta, &mut self.random);
-        }
+        adjacency.paths.iter().for_each(|path| self.redraw(path));
         for member in adjacency.members().chain(self.focus.iter().copied()) {
             self.reseat(member);
             if !adjacency.is_linked(member) {
@@ -92,6 +93,13 @@ impl<'a> Chain<'a> {
                 self.regroup(member, moves == Moves::Eager);
             }
         }
+        if let Some(jump) = self.jump {
+            jump.step(self);
+        }
+    }
+
+    pub fn redraw(&mut self, path: &[Step]) {
+        paths::redraw(&mut self.path_sampler, &mut self.state, path, self.beta, &mut self.random);
     }
 
     /// Tries splits and merges around a member, most of all across links that weigh little either way. The chance of a
@@ -280,13 +288,13 @@ impl<'a> Chain<'a> {
     }
 
     /// Where the member would be alone.
-    fn lone_slot(&self, member: u32) -> u32 {
+    pub fn lone_slot(&self, member: u32) -> u32 {
         let slot = self.state.slot(member);
         if self.state.clusters[slot as usize].members.len() == 1 { slot } else { self.state.empty_slot() }
     }
 
     /// The log weight with the member in a slot, up to a constant, given the strength of its bonds into that.
-    fn gain(&mut self, member: u32, slot: u32, bonds: f64) -> f64 {
+    pub fn gain(&mut self, member: u32, slot: u32, bonds: f64) -> f64 {
         let (adjacency, state) = (self.state.adjacency, &mut self.state);
         if adjacency.reads_members {
             let (before, mut change) = (state.score, [(member, slot)]);

@@ -9,7 +9,7 @@ use crate::random::Random;
 
 /// A variable of a path. Its tables with the one before it are all that ties it to any earlier one.
 pub(super) struct Step {
-    variable: u32,
+    pub variable: u32,
     /// The sum of those tables.
     transition: Transition,
 }

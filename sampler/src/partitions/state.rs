@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::adjacency::{Adjacency, Term};
 use super::paths;
+use super::walk::Walker;
 use crate::circuit::Evaluation;
 use crate::ragged::Ragged;
 
@@ -109,6 +110,15 @@ impl<'a> State<'a> {
     pub fn strength(&self, pair: u32) -> f64 {
         let field = &self.fields[pair];
         field[1] - field[0]
+    }
+
+    /// Whether links hold every cluster together that needs them to.
+    pub fn is_connected(&self, walker: &mut Walker) -> bool {
+        self.clusters.iter().map(|cluster| &cluster.members[..]).all(|members| {
+            members.len() < 2
+                || !self.adjacency.is_linked(members[0])
+                || walker.walk(&members[..1], |member| self.linked(member), |_| false).len() == members.len()
+        })
     }
 
     /// Changes a variable that is not a member.

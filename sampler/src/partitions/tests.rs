@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::adjacency::Adjacency;
+use super::jump::Jump;
 use super::moves::{Chain, Moves};
 use crate::random::{Random, Stream};
 use crate::{Circuit, Factor, Graph, Options, Request, Residue, Table, draw, likeliest};
@@ -135,14 +136,17 @@ fn every_move_is_invariant() {
         "reseat" => chain.reseat(member),
         "wander" if !chain.state.adjacency.is_linked(member) => chain.wander(member),
         "split or merge" => chain.regroup(member, false),
+        "jump" if member.is_multiple_of(3) => chain.jump.unwrap().step(chain),
         "sweep" if member == 0 => chain.sweep(Moves::All),
         _ => {}
     };
-    for (seed, name) in (0..4).cartesian_product(["reseat", "wander", "split or merge", "sweep"]) {
+    for (seed, name) in (0..4).cartesian_product(["reseat", "wander", "split or merge", "jump", "sweep"]) {
         let case = Case::new(seed);
         let graph = case.graph();
         let adjacency = Adjacency::new(&graph, true);
+        let jump = Jump::between([vec![0, 1, 1, 3, 4, 4], vec![0, 0, 0, 0, 0, 5]]);
         let (mut chain, mut changed) = (Chain::new(&adjacency, Random::new(seed, Stream::Search)), 0);
+        chain.jump = (name == "jump").then_some(&jump);
         let moved = drawn(&graph, Options::default(), 16).into_iter().map(|start| {
             chain.state = super::State::new(&adjacency);
             chain.state.relocate(&mut (0..MEMBERS).zip(start.iter().copied()).collect_vec());

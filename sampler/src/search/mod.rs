@@ -76,6 +76,22 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// The same, with the `first` variables guessed before any other can rule out what is wanted of them.
+    pub fn world_from(
+        &mut self,
+        first: &[u32],
+        wanted: impl Fn(u32) -> Option<usize>,
+        budget: usize,
+        random: &mut Random,
+        stop: Stop,
+    ) -> Result<Vec<u32>, Failure> {
+        const LEAD: u32 = 1 << 30;
+        first.iter().for_each(|&variable| self.blame[variable as usize] |= LEAD);
+        let world = self.world(wanted, budget, random, stop);
+        first.iter().for_each(|&variable| self.blame[variable as usize] &= !LEAD);
+        world
+    }
+
     /// Guesses until every variable has one value (true), or until `patience` guesses have failed (false).
     fn descend(
         &mut self,

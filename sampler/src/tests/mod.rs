@@ -2,6 +2,7 @@
 
 mod circuits;
 mod hard;
+mod planted;
 mod random_graphs;
 mod sticky;
 
@@ -17,6 +18,9 @@ enum Part {
     Table(Table),
     Tally(Table),
     Residue(Residue),
+    Partition,
+    Pair(Table),
+    Census(Table),
 }
 
 /// A graph that owns its factors.
@@ -51,15 +55,20 @@ impl Example {
     }
 
     /// A weight on how many of the variables are 1.
-    pub fn count(&mut self, variables: &[u32], mut weight: impl FnMut(i128) -> f64) {
+    pub fn count(&mut self, variables: &[u32], weight: impl FnMut(i128) -> f64) {
+        self.matches(&variables.iter().map(|&variable| (variable, 1)).collect_vec(), weight)
+    }
+
+    /// A weight on how many of the variables have their value in a pattern.
+    pub fn matches(&mut self, pattern: &[(u32, u32)], mut weight: impl FnMut(i128) -> f64) {
         let mut circuit = Circuit::default();
-        let gates = variables.iter().map(|&variable| circuit.variable(variable)).collect_vec();
-        let ones = gates.into_iter().map(|gate| (1, circuit.equals(gate, 1))).collect_vec();
+        let gates = pattern.iter().map(|&(variable, value)| (circuit.variable(variable), value)).collect_vec();
+        let ones = gates.into_iter().map(|(gate, value)| (1, circuit.equals(gate, value.into()))).collect_vec();
         let sum = circuit.sum(&ones);
         let outputs =
-            (0..=variables.len() as i128).map(|count| (circuit.equals(sum, count), weight(count))).collect_vec();
+            (0..=pattern.len() as i128).map(|count| (circuit.equals(sum, count), weight(count))).collect_vec();
         let (constant, residues) = circuit.into_residues(&outputs);
-        self.table(&variables[..1], |_| constant);
+        self.table(&[pattern[0].0], |_| constant);
         self.parts.extend(residues.into_iter().map(|(variables, residue)| (variables, Part::Residue(residue))));
     }
 
@@ -111,6 +120,9 @@ impl Example {
             Part::Table(table) => Factor::Table { variables, table },
             Part::Tally(table) => Factor::Tally { variables, table },
             Part::Residue(residue) => Factor::Residue { variables, residue },
+            Part::Partition => Factor::Partition { variables, links: None },
+            Part::Pair(table) => Factor::Pair { variables, table },
+            Part::Census(table) => Factor::Census { variables, table },
         });
         Graph { sizes: self.sizes.clone(), factors: factors.collect() }
     }

@@ -19,19 +19,25 @@ pub fn gibbs(
         || {
             for variable in variables {
                 state.conditional(adjacency, variable, &mut scores);
-                let (largest, mut total) = (Lanes::largest(&scores), Lanes::ZERO);
-                for score in &mut scores {
-                    total += ((*score - largest) * coldness).exp();
-                    *score = total;
-                }
-                let (target, mut values) = (random.uniforms() * total, [0; LANES]);
-                for sum in &scores[..scores.len() - 1] {
-                    values = each(|lane| values[lane] + u32::from(sum.0[lane] <= target.0[lane]));
-                }
-                state.set(adjacency, variable, values);
+                state.set(adjacency, variable, choose(&mut scores, Lanes::splat(coldness), random));
             }
         },
     )
+}
+
+/// In each lane a value, with a chance in proportion to the exponential of its score. It overwrites the scores.
+#[inline(always)]
+pub fn choose(scores: &mut [Lanes], coldness: Lanes, random: &mut Random) -> Indices {
+    let (largest, mut total) = (Lanes::largest(scores), Lanes::ZERO);
+    for score in &mut *scores {
+        total += ((*score - largest) * coldness).exp();
+        *score = total;
+    }
+    let (target, mut values) = (random.uniforms() * total, [0; LANES]);
+    for sum in &scores[..scores.len() - 1] {
+        values = each(|lane| values[lane] + u32::from(sum.0[lane] <= target.0[lane]));
+    }
+    values
 }
 
 /// Proposes a uniformly drawn value for each of the variables in turn.
@@ -98,7 +104,7 @@ fn symmetric(
 }
 
 #[inline(always)]
-fn any_values(adjacency: &Adjacency, variable: u32, random: &mut Random) -> Indices {
+pub fn any_values(adjacency: &Adjacency, variable: u32, random: &mut Random) -> Indices {
     let scaled = random.uniforms() * adjacency.mrf.size(variable) as f64;
     each(|lane| scaled.0[lane] as u32)
 }

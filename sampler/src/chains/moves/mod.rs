@@ -3,6 +3,7 @@
 mod groups;
 pub(super) mod history;
 pub(super) mod joint;
+pub(super) mod jump;
 pub(super) mod local;
 mod mixture;
 pub(super) mod swendsen_wang;

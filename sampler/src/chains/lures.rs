@@ -1,0 +1,118 @@
+//! Starts that lead to modes which a random world would never reach.
+
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+use marginalia_base::BATCH_WORLDS;
+
+use super::adjacency::Adjacency;
+use crate::exact::{Combine, Elimination, expand, order};
+use crate::field::MarkovField;
+use crate::ragged::Ragged;
+use crate::random::Random;
+use crate::request::{Failure, Stop};
+
+/// The most lures of one kind.
+const MOST: usize = 128;
+/// How many there are of a kind that is drawn at random.
+const REPEATS: usize = 4;
+/// The bucket entries that the search for the peaks of factors may cost.
+const PEAK_ENTRIES: usize = 1 << 22;
+/// A table of so many variables can hide a peak from random starts.
+const WIDE: usize = 6;
+
+/// Values for some variables.
+type Wishes = Vec<(u32, u32)>;
+
+#[derive(Clone, Default)]
+pub(super) struct Lure {
+    /// The other variables start at random.
+    pub wanted: Wishes,
+    pub settling: Settling,
+}
+
+/// How a scout takes its first sweeps.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Settling {
+    #[default]
+    Free,
+    /// The wanted values stay, so that the other variables come round to them.
+    Held,
+    /// Nearly always to the likeliest value, which leads to heavy worlds however few they are.
+    Cold,
+}
+
+pub(super) fn all(adjacency: &Adjacency, hubs: &[u32], random: &mut Random, stop: Stop) -> Result<Vec<Lure>, Failure> {
+    let mrf = adjacency.mrf;
+    let lure = |settling, wanted| Lure { wanted, settling };
+    let mut lures = vec![Lure::default(); REPEATS];
+    lures.extend(vec![lure(Settling::Cold, Vec::new()); 2 * REPEATS]);
+
+    let favourite = |prior: &[f64]| prior.iter().position_max_by(|a, b| a.total_cmp(b)).unwrap_or(0) as u32;
+    lures.push(lure(Settling::Cold, (0..).zip(mrf.priors.rows().map(favourite)).collect()));
+    let everyone = (0..mrf.len()).collect_vec();
+    lures.extend(agreements(mrf, &everyone).map(|wanted| lure(Settling::Cold, wanted)));
+
+    lures.extend(agreements(mrf, hubs).map(|wanted| lure(Settling::Held, wanted)));
+    for _ in 0..if hubs.len() > 1 { 4 * REPEATS } else { 0 } {
+        lures.push(lure(Settling::Held, hubs.iter().map(|&hub| (hub, random.below(mrf.size(hub)) as u32)).collect()));
+    }
+
+    // A scout may leave a narrow mode before it is watched, so two go to each.
+    let peaks = peaks_of_wide_factors(mrf, random, stop)?;
+    let alone = peaks.iter().take(2 * REPEATS).map(|peaks| peaks[0].clone());
+    let together = (0..if peaks.is_empty() { 0 } else { 2 * REPEATS })
+        .map(|rank| peaks.iter().flat_map(|peaks| peaks[rank % peaks.len()].iter().copied()).collect());
+    lures.extend(alone.chain(together).flat_map(|wanted| vec![lure(Settling::Held, wanted); 2]));
+    Ok(lures)
+}
+
+/// For each value, from the one that priors favour most: all of the variables that can, at that value.
+fn agreements(mrf: &MarkovField, variables: &[u32]) -> impl Iterator<Item = Wishes> {
+    let mut favour = vec![0.0; variables.iter().map(|&variable| mrf.size(variable)).max().unwrap_or(0)];
+    for &variable in variables {
+        favour.iter_mut().zip(&mrf.priors[variable]).for_each(|(sum, weight)| *sum += weight);
+    }
+    let values = (0..favour.len()).sorted_by(|&a, &b| favour[b].total_cmp(&favour[a])).take(MOST);
+    values.map(move |value| variables.iter().filter(|&&x| value < mrf.size(x)).map(|&x| (x, value as u32)).collect())
+}
+
+/// For each residue and wide table, the largest first, some values that it likes. No slope need lead there.
+fn peaks_of_wide_factors(mrf: &MarkovField, random: &mut Random, stop: Stop) -> Result<Vec<Vec<Wishes>>, Failure> {
+    let tables = mrf.potentials.iter().filter(|potential| potential.scope.len() >= WIDE).collect_vec();
+    let budget = (PEAK_ENTRIES / (tables.len() + mrf.residues.len()).max(1)).max(PEAK_ENTRIES >> 6);
+    let alone = |variables: &[u32]| MarkovField::with_priors(Ragged::filled(mrf.sizes(variables), 0.0));
+    let tables = tables.into_iter().map(|potential| {
+        let mut alone = alone(&potential.scope);
+        alone.add(&(0..alone.len()).collect_vec(), (&potential.weights[..]).into());
+        (&potential.scope[..], alone)
+    });
+    let residues = mrf.residues.iter().map(|(variables, residue)| {
+        let mut alone = alone(variables);
+        alone.residues.push(((0..alone.len()).collect(), residue));
+        (&variables[..], alone)
+    });
+    let mut all = Vec::new();
+    for (variables, alone) in tables.chain(residues).sorted_by_key(|factor| Reverse(factor.0.len())).take(MOST) {
+        let wishes = |world: Vec<u32>| variables.iter().copied().zip(world).collect();
+        all.extend(peaks(&alone, budget, random, stop)?.map(|worlds| worlds.into_iter().map(wishes).collect()));
+    }
+    Ok(all)
+}
+
+/// If elimination can afford them: the best world of a small field, and then of a batch of its worlds the most frequent
+/// and a few others.
+fn peaks(mrf: &MarkovField, budget: usize, random: &mut Random, stop: Stop) -> Result<Option<Vec<Vec<u32>>>, Failure> {
+    let Some(tables) = expand(mrf, budget) else { return Ok(None) };
+    let Some(order) = order::complete(&tables, budget, 1, stop)? else { return Ok(None) };
+    let best = Elimination::new(tables.clone(), &order, Combine::Max, stop)?.0.maximize(&[]);
+    let mut worlds = vec![vec![0; mrf.len() as usize]; BATCH_WORLDS];
+    Elimination::new(tables, &order, Combine::Sum, stop)?.0.draw(Vec::new(), random, &mut |variable, spread| {
+        for (value, mask) in spread.iter().filter(|_| variable < mrf.len()) {
+            mask.for_each(|world| worlds[world][variable as usize] = *value);
+        }
+    });
+    let frequent = worlds.iter().sorted().dedup_with_count().sorted_by_key(|world| Reverse(world.0));
+    let drawn = frequent.map(|world| world.1).take(REPEATS).chain(&worlds[..REPEATS - 1]);
+    Ok(Some([best].into_iter().chain(drawn.cloned()).collect()))
+}

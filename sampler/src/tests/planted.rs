@@ -1,0 +1,278 @@
+//! Models with a planted mode that is easy to miss, and a known answer. `MARGINALIA_CASES` says how many to try.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::*;
+
+const USUAL_MODELS: u64 = 24;
+const LAST_EFFORT: u32 = 1;
+/// Three and a half times the default tolerance.
+const CLOSE: f64 = 0.07;
+
+type Event = Box<dyn Fn(&[u32]) -> bool>;
+
+/// One or more parts that are as good as independent, each with an event and its probability.
+struct Planted {
+    example: Example,
+    events: Vec<(Event, f64)>,
+    random: Random,
+}
+
+fn log_sum(terms: impl IntoIterator<Item = f64>) -> f64 {
+    let terms = terms.into_iter().collect_vec();
+    let largest = terms.iter().copied().fold(f64::MIN, f64::max);
+    largest + terms.iter().map(|term| (term - largest).exp()).sum::<f64>().ln()
+}
+
+fn log_factorial(number: usize) -> f64 {
+    (1..=number).map(|factor| (factor as f64).ln()).sum()
+}
+
+fn pairs(members: usize) -> f64 {
+    (members * members.saturating_sub(1) / 2) as f64
+}
+
+/// Where an increasing function is `target`.
+fn solve(function: impl Fn(f64) -> f64, target: f64, Range { mut start, mut end }: Range<f64>) -> f64 {
+    for _ in 0..16 {
+        let middle = (start + end) / 2.0;
+        *if function(middle) < target { &mut start } else { &mut end } = middle;
+    }
+    start
+}
+
+impl Planted {
+    fn new(seed: u64) -> Planted {
+        Planted { example: Example::default(), events: Vec::new(), random: Random::new(seed, Stream::Search) }
+    }
+
+    /// By how much the worst probability is off.
+    fn error(&self, sample: &Sample) -> f64 {
+        self.events.iter().map(|(event, truth)| (sample.share(event) - truth).abs()).fold(0.0, f64::max)
+    }
+
+    fn between(&mut self, range: Range<usize>) -> usize {
+        range.start + self.random.below(range.len())
+    }
+
+    fn within(&mut self, range: Range<f64>) -> f64 {
+        range.start + self.random.uniform() * (range.end - range.start)
+    }
+
+    fn variables(&mut self, count: usize, size: usize) -> Vec<u32> {
+        let first = self.example.sizes.len();
+        self.example.sizes.resize(first + count, size as u32);
+        (first as u32..(first + count) as u32).collect()
+    }
+
+    fn log_chances(&mut self, size: usize, spread: f64) -> Vec<f64> {
+        let weights = (0..size).map(|_| self.within(0.0..spread)).collect_vec();
+        weights.iter().map(|weight| weight - log_sum(weights.clone())).collect()
+    }
+
+    /// A class and its features, some of which also follow the one before. With no evidence the answer is the prior.
+    fn mixture(&mut self) {
+        let (classes, features, values) = (self.between(2..7), self.between(40..200), self.between(2..4));
+        let (class, features) = (self.variables(1, classes)[0], self.variables(features, values));
+        let (prior, chained) = (self.log_chances(classes, 2.0), self.within(-0.3..0.3));
+        self.example.table(&[class], |x| prior[x[0] as usize]);
+        let spreads = (0..classes).map(|_| self.within(0.0..2.5).powi(2)).collect_vec();
+        for (at, &feature) in features.iter().enumerate() {
+            let before = (at > 0 && self.random.uniform() < chained).then(|| features[at - 1]);
+            let scope = before.into_iter().chain([class, feature]).collect_vec();
+            let mut row = |class: usize| (0..values).map(|_| self.log_chances(values, spreads[class])).collect_vec();
+            let rows = (0..classes).map(&mut row).collect_vec();
+            self.example.table(&scope, |x| match *x {
+                [before, class, value] => rows[class as usize][before as usize][value as usize],
+                _ => rows[x[0] as usize][0][x[1] as usize],
+            });
+        }
+        for (value, weight) in (0..).zip(prior) {
+            self.events.push((Box::new(move |world| world[class as usize] == value), weight.exp()));
+        }
+    }
+
+    /// While a switch is on, cells repeat a pattern, by a soft rule or a hard one.
+    fn switch(&mut self) {
+        let (cells, truth) = (self.between(30..120), self.within(0.1..0.9));
+        let miss = if self.random.below(4) == 0 { NEVER } else { -self.within(2.0..8.0) };
+        let (switch, cells) = (self.variables(1, 2)[0], self.variables(cells, 2));
+        let odds = (truth / (1.0 - truth)).ln() + cells.len() as f64 * (2.0 / (1.0 + miss.exp())).ln();
+        self.example.table(&[switch], |x| odds * f64::from(x[0]));
+        for cell in cells {
+            let other = self.random.below(2) as u32;
+            self.example.table(&[switch, cell], |x| if x == [1, other] { miss } else { 0.0 });
+        }
+        self.events.push((Box::new(move |world| world[switch as usize] == 1), truth));
+    }
+
+    /// All pairs like to agree, perhaps once shifted, and one value is pulled on. Do over half take it?
+    fn potts(&mut self) {
+        let is_shifted = self.random.below(3) == 0;
+        let (cells, values) = match is_shifted {
+            true => (self.between(30..50), self.between(3..8)),
+            false => (self.between(50..160), self.between(3..40)),
+        };
+        let (pull, favoured) = (self.within(0.0..0.7).powi(2), self.random.below(values) as u32);
+        let log_odds = |coupling: f64| {
+            let one = (0..=cells).map(|count| coupling * pairs(count) - log_factorial(count)).collect_vec();
+            let add = |rest: Vec<f64>, _| (0..=cells).map(|n| log_sum((0..=n).map(|k| rest[k] + one[n - k]))).collect();
+            let rest = (2..values).fold(one.clone(), add);
+            let weight = |count: usize| one[count] + pull * count as f64 + rest[cells - count];
+            log_sum((cells / 2 + 1..=cells).map(weight)) - log_sum((0..=cells / 2).map(weight))
+        };
+        // Near the transition, where both phases have weight, or on either side of it.
+        let coupling = solve(log_odds, self.within(-3.0..3.0).powi(3), 0.0..12.0 / cells as f64);
+        let truth = 1.0 / (1.0 + (-log_odds(coupling)).exp());
+        let members = self.variables(cells, values);
+        let shifts = members.iter().map(|&x| (x, if is_shifted { self.random.below(values) as u32 } else { 0 }));
+        let (shifts, values) = (shifts.collect_vec(), values as u32);
+        for &(cell, shift) in &shifts {
+            self.example.table(&[cell], |x| pull * f64::from((x[0] + shift) % values == favoured));
+        }
+        for [(a, first), (b, second)] in shifts.iter().copied().array_combinations().filter(|_| is_shifted) {
+            self.example.table(&[a, b], |x| coupling * f64::from((x[0] + first) % values == (x[1] + second) % values));
+        }
+        if !is_shifted {
+            self.example.tally(&members, |a, b| coupling * f64::from(a == b));
+        }
+        let most = move |world: &[u32]| {
+            shifts.iter().filter(|(cell, shift)| (world[*cell as usize] + shift) % values == favoured).count()
+                > cells / 2
+        };
+        self.events.push((Box::new(most), truth));
+    }
+
+    /// A pattern is heavy, and perhaps its opposite too, by a residue or by one table. No slope leads to them.
+    fn needle(&mut self) {
+        let by_table = self.random.below(4) == 0;
+        let cells = if by_table { self.between(10..15) } else { self.between(14..30) };
+        let pattern = self.variables(cells, 2).into_iter().map(|x| (x, self.random.below(2) as u32)).collect_vec();
+        let odds = [self.within(0.1..2.0), self.within(-1.0..1.0).max(0.0)];
+        let weights = odds.map(|odds| (1.0 + odds * 2f64.powi(cells as i32)).ln());
+        let weight = move |count: usize| [cells, 0].iter().position(|&it| it == count).map_or(0.0, |at| weights[at]);
+        let count =
+            |pattern: &[(u32, u32)], values: &[u32]| pattern.iter().zip(values).filter(|x| x.0.1 == *x.1).count();
+        if by_table {
+            self.example.table(&pattern.iter().map(|x| x.0).collect_vec(), |x| weight(count(&pattern, x)));
+        } else {
+            self.example.matches(&pattern, |count| weight(count as usize));
+        }
+        for (wanted, own) in [cells, 0].into_iter().zip(odds) {
+            let pattern = pattern.clone();
+            let holds = move |world: &[u32]| count(&pattern, &world[pattern[0].0 as usize..]) == wanted;
+            self.events.push((Box::new(holds), (own + 0.5f64.powi(cells as i32)) / (1.0 + odds[0] + odds[1])));
+        }
+    }
+
+    /// A few variables under sharp, random factors of every form. It takes the place of any earlier part.
+    fn glass(&mut self) {
+        let (zeros, scale) = ([0.0, 0.04][self.random.below(2)], 10f64.powf(self.within(0.5..3.0)));
+        let exact = loop {
+            self.example = Example::scaled(self.random.word(), zeros, scale);
+            if let exact @ [_, ..] = &self.example.enumerate()[..] {
+                break exact.to_vec();
+            }
+        };
+        let is_zero = |variable: usize| -> (Event, f64) {
+            let truth = exact.iter().filter(|world| world.0[variable] == 0).map(|world| world.1).sum();
+            (Box::new(move |world| world[variable] == 0), truth)
+        };
+        self.events = (0..self.example.sizes.len()).map(is_zero).collect();
+    }
+
+    /// Every pair of a cluster weighs the same, by a census or by tables. Are two members together?
+    fn partition(&mut self) {
+        let by_tables = self.random.below(4) == 0;
+        let rows = if by_tables { self.between(20..36) } else { self.between(30..100) };
+        let factorials = (0..=rows).map(log_factorial).collect_vec();
+        // By the number of others in the first member's cluster.
+        let log_odds = |weight: f64| {
+            let (mut totals, mut terms) = (vec![0.0], Vec::new());
+            for n in 0..rows {
+                let ways = |others: usize| factorials[n] - factorials[others] - factorials[n - others];
+                terms = (0..=n).map(|others| ways(others) + weight * pairs(others + 1) + totals[n - others]).collect();
+                totals.push(log_sum(terms.clone()));
+            }
+            let with = |count: fn(usize, usize) -> usize| {
+                log_sum(terms.iter().enumerate().map(|(others, term)| term + (count(others, rows) as f64).ln()))
+            };
+            with(|others, _| others) - with(|others, rows| rows - 1 - others)
+        };
+        let weight = solve(log_odds, 0.0, 0.0..1.0) * (1.0 + self.within(-0.6..0.6).powi(3));
+        let truth = 1.0 / (1.0 + (-log_odds(weight)).exp());
+        let members = self.variables(rows, rows);
+        self.example.parts.push((members.clone(), Part::Partition));
+        if by_tables {
+            let pair = |pair: [u32; 2]| (pair.to_vec(), Part::Pair(Table::new(vec![2], vec![0.0, weight])));
+            self.example.parts.extend(members.iter().copied().array_combinations().map(pair));
+        } else {
+            let table = Table::new(vec![rows as u32 + 1], (0..=rows).map(|size| weight * pairs(size)).collect());
+            self.example.parts.push((members.clone(), Part::Census(table)));
+        }
+        self.events.push((Box::new(move |world| world[members[1] as usize] == world[members[2] as usize]), truth));
+    }
+
+    /// Ties that change no probability, but leave no variable that is cheap to eliminate.
+    fn bar_elimination(&mut self) {
+        let count = self.example.sizes.len();
+        for (variable, step) in (0..count).cartesian_product(1..4) {
+            let other = (variable + if step == 1 { 1 } else { 1 + self.random.below(count - 1) }) % count;
+            self.example.table(&[variable as u32, other as u32], |x| 1e-7 * f64::from(x[0] == x[1]));
+        }
+        self.example.add_bystanders();
+    }
+}
+
+type Family = (&'static str, fn(&mut Planted));
+
+const FAMILIES: [Family; 6] = [
+    ("mixture", Planted::mixture),
+    ("switch", Planted::switch),
+    ("Potts", Planted::potts),
+    ("needle", Planted::needle),
+    ("glass", Planted::glass),
+    ("partition", Planted::partition),
+];
+
+/// `None` if the worlds are flagged.
+fn error(seed: u64) -> Option<f64> {
+    let (name, plant) = FAMILIES[seed as usize % FAMILIES.len()];
+    let mut planted = Planted::new(seed);
+    // The modes of several parts come in every combination.
+    let parts = [1, 1, 1, 1, 2, 3][planted.random.below(6)];
+    (0..parts).for_each(|_| plant(&mut planted));
+    if !planted.example.graph().has_partitions() {
+        planted.bar_elimination();
+    }
+    let sample = planted.example.converge(Proposal::Auto, LAST_EFFORT, 1);
+    assert_ne!(sample.diagnoses[0].method, Method::Exact);
+    let error = planted.error(&sample);
+    println!("seed {seed}: {parts} of {name}, off by {error:.3}, {:?}", sample.diagnoses[0]);
+    sample.converged().then_some(error)
+}
+
+#[test]
+fn planted_modes_are_weighed_or_flagged() {
+    let models = std::env::var("MARGINALIA_CASES").map_or(USUAL_MODELS, |count| count.parse().unwrap());
+    let errors: Vec<Option<f64>> = (0..models).into_par_iter().map(error).collect();
+    let wrong = errors.iter().positions(|error| error.is_some_and(|error| error > CLOSE)).collect_vec();
+    let flagged = errors.iter().filter(|error| error.is_none()).count();
+    println!("{models} models: {flagged} flagged, {} wrong and converged", wrong.len());
+    assert!(wrong.is_empty(), "wrong and converged: seeds {wrong:?}");
+    assert!(4 * flagged <= errors.len(), "{flagged} flagged");
+}
+
+#[test]
+fn a_hub_beside_a_partition_is_not_lost() {
+    for (seed, plant) in (0..4).cartesian_product([Planted::mixture, Planted::switch]) {
+        let mut planted = Planted::new(seed);
+        plant(&mut planted);
+        let members = planted.variables(3, 3);
+        planted.example.parts.push((members, Part::Partition));
+        let sample = planted.example.converge(Proposal::Auto, 0, 1);
+        assert!(!sample.converged() || planted.error(&sample) < CLOSE, "seed {seed}");
+    }
+}
