@@ -19,6 +19,18 @@ const PAGE_WORDS: usize = 1 << 18;
 /// The name under which a cluster column's own terms go. No identifier holds this character.
 const EVIDENCE: &str = "\0";
 
+/// Sums of larger weights would lose the small ones.
+const LARGEST_WEIGHT: f64 = 1e12;
+
+/// People write a huge negative weight to mean never.
+pub fn as_meant(weight: f64) -> f64 {
+    if weight < -LARGEST_WEIGHT { f64::NEG_INFINITY } else { weight }
+}
+
+pub fn is_invalid(weight: f64) -> bool {
+    weight.is_nan() || weight > LARGEST_WEIGHT
+}
+
 pub struct Potential {
     /// The name of the factor that it came from.
     pub factor: Arc<str>,
@@ -105,7 +117,7 @@ pub struct Terms<'a> {
     factor: Arc<str>,
     known: HashMap<u128, u32>,
     conditioned: HashMap<(u32, Vec<Axis>), Tabulated>,
-    /// For each potential, whether it holds NaN or plus infinity.
+    /// For each potential, whether it holds a weight that is invalid.
     invalid: Vec<bool>,
 }
 
@@ -212,26 +224,28 @@ impl<'a> Terms<'a> {
 
     /// A weight that every world has. It matters only if it forbids them all, or is no number.
     pub fn add_constant(&self, weight: f64, cells: &[u32]) -> Result<()> {
-        if weight.is_finite() {
-            return Ok(());
-        }
+        if weight.is_finite() { Ok(()) } else { self.refuse(weight, cells) }
+    }
+
+    /// The error for a weight that is invalid, or that forbids every world.
+    pub fn refuse(&self, weight: f64, cells: &[u32]) -> Result<()> {
         let cells = describe_cells(self.catalog, cells.iter().map(|&cell| self.cells.name(cell)));
         let place = if cells.is_empty() { cells } else { format!(" at {cells}") };
         if weight == f64::NEG_INFINITY {
             return Err(no_possible_world(&[&self.factor], &place));
         }
-        let message = format!("factor \"{}\" gives the weight {weight}{place}", self.factor);
+        let message = format!("factor \"{}\" gives the weight {weight:?}{place}", self.factor);
         Err(Code::NUMERIC_VALUE_OUT_OF_RANGE
             .error(message)
-            .with_hint("A weight is a number, or minus infinity to forbid a world."))
+            .with_hint("A weight is a number up to 1e12, or minus infinity to forbid a world."))
     }
 
     fn intern_table(&mut self, kind: Kind, shape: &[u32], weights: &[f64]) -> u32 {
         let mut hasher = Xxh3::with_seed(kind as u64);
         shape.iter().for_each(|size| hasher.update(&size.to_le_bytes()));
         weights.iter().for_each(|weight| hasher.update(&weight.to_le_bytes()));
-        let invalid = weights.iter().any(|&weight| weight.is_nan() || weight == f64::INFINITY);
-        self.intern(hasher.digest128(), invalid, || Form::Table(kind, Table::new(shape.to_vec(), weights.to_vec())))
+        let table = || Table::new(shape.to_vec(), weights.iter().copied().map(as_meant).collect());
+        self.intern(hasher.digest128(), weights.iter().copied().any(is_invalid), || Form::Table(kind, table()))
     }
 
     fn intern(&mut self, fingerprint: u128, invalid: bool, form: impl FnOnce() -> Form) -> u32 {
@@ -250,8 +264,10 @@ impl<'a> Terms<'a> {
         if (self.invalid[number as usize] || free.is_empty())
             && let Form::Table(_, table) = &potential.form
         {
-            let worst = table.log_weights().iter().find(|weight| weight.is_nan() || **weight == f64::INFINITY);
-            return self.add_constant(*worst.unwrap_or(&table.log_weights()[0]), named);
+            return match table.log_weights().iter().find(|&&weight| is_invalid(weight)) {
+                Some(&weight) => self.refuse(weight, named),
+                None => self.add_constant(table.log_weights()[0], named),
+            };
         }
         if self.pages.last().is_some_and(|page| page.len() + 2 + free.len() > PAGE_WORDS) {
             self.pages.push(Vec::with_capacity(PAGE_WORDS));

@@ -25,7 +25,7 @@ use crate::cells::Cells;
 use crate::column::ColumnId;
 use crate::grounder::Grounder;
 use crate::region::Restriction;
-use crate::terms::Terms;
+use crate::terms::{Terms, as_meant, is_invalid};
 
 /// A row under a formula takes about ten times the memory of a term.
 pub const ROW_COST: usize = 10;
@@ -63,10 +63,8 @@ pub fn ground(plan: &LogicalPlan, restriction: &Restriction, grounder: &Grounder
     let (rows, bound) = rows(plan, restriction, grounder, terms.cells)?;
     let (mut compiler, mut outputs) = (Compiler::new(Circuit::default()), Vec::new());
     for (weight, count) in rows.columns[0].as_primitive::<Float64Type>().iter().zip(&rows.weights) {
-        match weight {
-            Some(weight) if weight.is_nan() || weight == f64::INFINITY => {
-                terms.add_constant(weight, &count.some_cells())?
-            }
+        match weight.map(as_meant) {
+            Some(weight) if is_invalid(weight) => terms.refuse(weight, &count.some_cells())?,
             Some(weight) if weight != 0.0 => {
                 outputs.extend(compiler.terms(count).into_iter().map(|(times, gate)| (gate, weight * times as f64)))
             }
