@@ -111,7 +111,7 @@ impl<'a, W: Weight + 'a> Stream<'a, W> {
         Stream::new(self.pieces, move |piece, sink| self.produce(piece, &mut |chunk| step(chunk, sink)))
     }
 
-    pub(crate) fn map(self, step: impl Fn(Chunk<W>) -> Result<Chunk<W>> + Send + Sync + 'a) -> Self {
+    pub fn map(self, step: impl Fn(Chunk<W>) -> Result<Chunk<W>> + Send + Sync + 'a) -> Self {
         self.flat_map(move |chunk, sink| sink(step(chunk)?))
     }
 

@@ -18,8 +18,8 @@ const FIRST_BATCHES: u32 = 4;
 pub trait Estimator {
     fn add(&mut self, batch: Batch) -> Result<()>;
 
-    /// The largest standard error of any row.
-    fn largest_error(&self, quality: &Quality) -> f64;
+    /// The largest standard error of any row, or of any mean as a share of its scale.
+    fn largest_error(&mut self, quality: &Quality) -> Result<f64>;
 }
 
 /// Feeds the estimator until its answer meets the query's settings, or the time budget is spent.
@@ -54,7 +54,7 @@ pub fn converge(context: &QueryContext, reads: &Reads, estimator: &mut impl Esti
             continue;
         }
         // Rows that were never seen, and ranges of counts, are covered by the bound of 1 / (2 √n) on any probability.
-        let error = estimator.largest_error(&quality).max(0.5 / quality.effective_worlds.sqrt());
+        let error = estimator.largest_error(&quality)?.max(0.5 / quality.effective_worlds.sqrt());
         if error <= settings.tolerance || !quality.agree || settings.worlds.is_some() || out_of_time {
             context.note(Precision {
                 worlds: quality.worlds,

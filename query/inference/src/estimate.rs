@@ -5,6 +5,8 @@
 //! much the row's count varies between stretches of 32 neighbouring worlds. One row's figure is noisy, so rows share a
 //! pooled one, except those whose own is too large to be noise.
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 use marginalia_algebra::{Chunk, Consolidated, Counts, Weight};
@@ -12,7 +14,10 @@ use marginalia_base::{BATCH_WORLDS, Mask, Result};
 use marginalia_worlds::Quality;
 use multiversion::multiversion;
 
-const STRETCH_WORLDS: f64 = 32.0;
+pub const STRETCH_WORLDS: f64 = 32.0;
+pub const STRETCHES: usize = BATCH_WORLDS / STRETCH_WORLDS as usize;
+/// After the first batch, no more are traced once there are this many rows in all the traces.
+const MOST_TRACED: usize = 1 << 16;
 /// From here on, stretches are too short to show all of a row's autocorrelation.
 const STICKY: f64 = 8.0;
 
@@ -56,21 +61,31 @@ struct Variances {
     independent: f64,
 }
 
+#[inline(always)]
+fn stretches(worlds: &Mask) -> impl Iterator<Item = u32> {
+    worlds.0.iter().flat_map(|&word| [word as u32, (word >> 32) as u32]).map(u32::count_ones)
+}
+
+/// Of one batch: for each row that was known by then, its count in each stretch.
+pub type Trace = Arc<[[u8; STRETCHES]]>;
+
 #[multiversion(targets("x86_64+avx2+popcnt"))]
 fn count_stretches(worlds: &Mask) -> (u64, u64) {
-    let stretches = worlds.0.iter().flat_map(|&word| [word as u32, (word >> 32) as u32]).map(u32::count_ones);
-    let (sum, squares) = stretches.fold((0, 0), |(sum, squares), count| (sum + count, squares + count * count));
+    let (sum, squares) = stretches(worlds).fold((0, 0), |(sum, squares), count| (sum + count, squares + count * count));
     (sum.into(), squares.into())
 }
 
 /// The rows seen so far, and how often.
 pub struct Frequencies {
     rows: Consolidated<Frequency>,
+    /// Whether to keep a trace of the next batch, for the sake of a mean's own `τ`.
+    pub is_tracing: bool,
+    traces: Vec<Trace>,
 }
 
 impl Frequencies {
     pub fn new(types: &[DataType]) -> Self {
-        Frequencies { rows: Consolidated::new(types) }
+        Frequencies { rows: Consolidated::new(types), is_tracing: false, traces: Vec::new() }
     }
 
     pub fn len(&self) -> usize {
@@ -79,7 +94,20 @@ impl Frequencies {
 
     /// The distinct rows of one batch.
     pub fn add(&mut self, columns: &[ArrayRef], counts: &[Counts]) -> Result<()> {
-        self.rows.merge(columns, counts.iter().map(Frequency::of), |first| first, Frequency::add).map(drop)
+        let numbers = self.rows.merge(columns, counts.iter().map(Frequency::of), |first| first, Frequency::add)?;
+        self.trace(numbers.into_iter().zip(counts));
+        Ok(())
+    }
+
+    fn trace<'a>(&mut self, rows: impl Iterator<Item = (u32, &'a Counts<'a>)>) {
+        if self.is_tracing && self.traces.len() * self.len() < MOST_TRACED {
+            let mut trace = vec![[0; STRETCHES]; self.len()];
+            for (row, counts) in rows {
+                let worlds = counts.support();
+                trace[row as usize].iter_mut().zip(stretches(&worlds)).for_each(|(slot, count)| *slot = count as u8);
+            }
+            self.traces.push(trace.into());
+        }
     }
 
     /// Notes rows of a batch that may come again, in `open`. Sharing one index among all batches hashes each row once.
@@ -97,6 +125,7 @@ impl Frequencies {
 
     /// Ends the batch.
     pub fn close(&mut self, open: Vec<Counts>) {
+        self.trace((0..).zip(&open));
         let seen = self.rows.values.iter_mut().zip(open).filter(|(_, counts)| !counts.is_zero());
         seen.for_each(|(frequency, counts)| frequency.add(Frequency::of(&counts)));
     }
@@ -142,8 +171,19 @@ impl Frequencies {
         if independent > 0.0 { f64::max(seen / independent, 1.0) } else { 1.0 }
     }
 
-    pub fn finish(mut self, quality: &Quality) -> Result<Estimates> {
-        Ok(Estimates { columns: self.rows.columns()?, rows: self.estimates(quality).collect() })
+    pub fn columns(&mut self) -> Result<Vec<ArrayRef>> {
+        self.rows.columns()
+    }
+
+    pub fn so_far(&mut self, quality: &Quality) -> Result<Estimates> {
+        let unseen =
+            Estimate { hits: 0, worlds: quality.worlds, inflation: quality.worlds as f64 / quality.effective_worlds };
+        Ok(Estimates {
+            columns: self.columns()?,
+            rows: self.estimates(quality).collect(),
+            unseen,
+            traces: self.traces.clone(),
+        })
     }
 }
 
@@ -182,4 +222,8 @@ impl Estimate {
 pub struct Estimates {
     pub columns: Vec<ArrayRef>,
     pub rows: Vec<Estimate>,
+    /// That of a row which no world held.
+    pub unseen: Estimate,
+    /// Of the first few batches, if any.
+    pub traces: Vec<Trace>,
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use marginalia_algebra::{Context, evaluate_into};
 use marginalia_base::Result;
 use marginalia_grounding::ColumnId;
+use marginalia_planner::tables::{Statistic, Summation};
 use marginalia_planner::{Bound, Evaluation, Input};
 use marginalia_worlds::{Batch, Quality, Reads};
 
@@ -14,11 +15,22 @@ use crate::convergence::{Estimator, converge};
 use crate::estimate::{Estimates, Frequencies};
 use crate::exact;
 use crate::incremental::{Instance, KeptResults, MOST_CHANGED, Maintained};
+use crate::summation::partial_means;
 
 /// A generous guess at the memory of a row with its weights.
 const ROW_BYTES: usize = 256;
 
-pub fn sum_out(query: &QueryContext, bound: Arc<Bound>, kept: Option<&KeptResults>) -> Result<Estimates> {
+/// What the operators of one plan share.
+pub fn context(query: &QueryContext) -> Context {
+    Context::new(query.control().clone(), query.executor.memory_bytes() / ROW_BYTES)
+}
+
+pub fn sum_out(
+    query: &QueryContext,
+    summation: &Summation,
+    bound: Arc<Bound>,
+    kept: Option<&KeptResults>,
+) -> Result<Estimates> {
     let scans = bound
         .inputs
         .iter()
@@ -28,22 +40,31 @@ pub fn sum_out(query: &QueryContext, bound: Arc<Bound>, kept: Option<&KeptResult
         .collect();
     let worlds = query.worlds()?;
     query.timed("grounding", || worlds.ground(&reads, query.control()))?;
-    let context = Context::new(query.control().clone(), query.executor.memory_bytes() / ROW_BYTES);
     if kept.is_none()
-        && let Some(estimates) = exact::sum_out(query, &bound, &reads, &context)?
+        && let Some(estimates) = exact::sum_out(query, &bound)?
     {
         return Ok(estimates);
     }
     let cells_read = reads.iter().map(|(_, rows)| rows.len()).max().unwrap_or(0);
     let frequencies = Frequencies::new(&bound.root.types);
-    let mut estimator = PlanEstimator { query, bound, kept, cells_read, context, frequencies, previous: None };
+    let mut estimator = PlanEstimator {
+        query,
+        summation,
+        bound,
+        kept,
+        cells_read,
+        context: context(query),
+        frequencies,
+        previous: None,
+    };
     let quality = converge(query, &reads, &mut estimator)?;
     query.rows_evaluated.fetch_add(estimator.context.rows_read(), Ordering::Relaxed);
-    estimator.frequencies.finish(&quality)
+    estimator.frequencies.so_far(&quality)
 }
 
 struct PlanEstimator<'a> {
     query: &'a QueryContext<'a>,
+    summation: &'a Summation,
     bound: Arc<Bound>,
     kept: Option<&'a KeptResults>,
     /// Evidence included.
@@ -56,6 +77,8 @@ struct PlanEstimator<'a> {
 
 impl Estimator for PlanEstimator<'_> {
     fn add(&mut self, batch: Batch) -> Result<()> {
+        let shows_error = |statistic: &Statistic| matches!(statistic, Statistic::ExpectedError { .. });
+        self.frequencies.is_tracing = !batch.quality.independent && self.summation.statistics.iter().any(shows_error);
         let cache = &self.query.stored_worlds.store().memory.cache;
         let slot = self.kept.and_then(|kept| kept.of(&batch, cache));
         let mut kept = slot.as_ref().map(|slot| self.query.control().lock(slot)).transpose()?;
@@ -78,7 +101,12 @@ impl Estimator for PlanEstimator<'_> {
         self.context.hold(self.frequencies.len())
     }
 
-    fn largest_error(&self, quality: &Quality) -> f64 {
-        self.frequencies.estimates(quality).map(|estimate| estimate.error()).fold(0.0, f64::max)
+    fn largest_error(&mut self, quality: &Quality) -> Result<f64> {
+        let of_rows = self.frequencies.estimates(quality).map(|estimate| estimate.error()).fold(0.0, f64::max);
+        let partial = partial_means(&self.frequencies.columns()?, self.summation);
+        if partial.is_empty() {
+            return Ok(of_rows);
+        }
+        Ok(of_rows.max(self.frequencies.so_far(quality)?.tolerance_of_means(self.summation, &partial)?))
     }
 }

@@ -7,7 +7,7 @@
 //! 3. The plan runs once on the batch (`evaluation`), and `estimate` counts the worlds that hold each row.
 //! 4. Steps 2 and 3 repeat until the errors are within the tolerance.
 //!
-//! Some answers are computed in place of steps 2 to 4 (`exact`).
+//! Some answers are computed in place of steps 2 to 4 (`exact`), and so are some `means`.
 //!
 //! A materialized view takes the same steps, in the background (`sharpener`), and keeps what step 3 computed (`materialized`).
 
@@ -21,6 +21,7 @@ mod explain;
 mod functions;
 mod incremental;
 mod materialized;
+mod means;
 mod precision;
 mod query;
 mod rows;

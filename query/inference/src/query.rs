@@ -9,10 +9,11 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use marginalia_base::{Code, Result};
 use marginalia_planner::tables::{Computation, Computed, Summation, fill_computed};
-use marginalia_planner::{Lowered, Parameters, Planner, collect_within, lower};
+use marginalia_planner::{Bound, Lowered, Parameters, Planner, collect_within, lower};
 
 use crate::context::{QueryContext, ViewAnswer};
 use crate::incremental::Memory;
+use crate::means::Addends;
 use crate::rows::{Rows, Sampling, conform};
 use crate::{evaluation, functions};
 
@@ -52,6 +53,14 @@ impl<'a> RunningQuery<'a> {
 
     pub fn lower(&self, plan: &LogicalPlan) -> Result<Lowered> {
         lower(plan, self.context.settings.evaluation, self.context.executor, self.context.control())
+    }
+
+    fn bind(&self, plan: &LogicalPlan) -> Result<Bound> {
+        let context = &self.context;
+        let plan =
+            self.fill(context.timed("planning", || context.executor.optimize(plan.clone(), context.control()))?)?;
+        let lowered = context.timed("planning", || self.lower(&plan))?;
+        context.timed("certain rows", || lowered.bind(context.executor, context.control()))
     }
 
     fn fill(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -97,15 +106,16 @@ impl<'a> RunningQuery<'a> {
             return Ok(rows);
         }
         let context = &self.context;
-        let plan = self.fill(
-            context.timed("planning", || context.executor.optimize(summation.plan.clone(), context.control()))?,
-        )?;
-        let lowered = context.timed("planning", || self.lower(&plan))?;
-        let bound = context.timed("certain rows", || lowered.bind(context.executor, context.control()))?;
+        let bound = self.bind(&summation.plan)?;
+        let means = match Addends::of(summation)? {
+            Some(addends) => addends.contributions(context, &bound, self.memory.is_some(), |plan| self.bind(plan))?,
+            None => None,
+        };
         let (number, cache) = (self.answers.borrow().len(), &context.stored_worlds.store().memory.cache);
         let memory = self.memory.filter(|_| !bound.is_volatile).map(|memory| memory.of_summation(number, cache));
-        let estimates = evaluation::sum_out(context, Arc::new(bound), memory.as_deref())?;
-        let rows = context.timed("summing out", || estimates.into_answer(summation, &computed.schema))?;
+        let estimates = evaluation::sum_out(context, summation, Arc::new(bound), memory.as_deref())?;
+        let rows =
+            context.timed("summing out", || estimates.into_answer(summation, means.as_ref(), &computed.schema))?;
         self.answers.borrow_mut().push((computed.clone(), rows.clone()));
         Ok(rows)
     }

@@ -1,5 +1,6 @@
 //! From the estimates of a plan's rows to its answer, with `expected` and `credible` from each group's distribution.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBatch, UInt32Array, make_comparator};
@@ -9,53 +10,137 @@ use marginalia_algebra::{Consolidated, take_columns};
 use marginalia_base::Result;
 use marginalia_planner::tables::{Statistic, Summation};
 
-use crate::estimate::{Estimate, Estimates};
+use crate::estimate::{Estimate, Estimates, STRETCH_WORLDS, STRETCHES};
+use crate::means::Contributions;
 use crate::rows::conform;
 
-/// A group has at most one row in a world, so its rows' probabilities add up to that of the group.
-fn by_group(outcomes: Estimates, summation: &Summation) -> Result<Estimates> {
-    let (keys, arguments) = outcomes.columns.split_at(summation.keys);
-    let mut groups = Consolidated::new(&keys.iter().map(|key| key.data_type().clone()).collect::<Vec<_>>());
-    groups.merge(keys, 0..outcomes.rows.len(), |row| vec![row], Vec::push)?;
-    let existence = |rows: &Vec<usize>| {
-        let unite =
-            |a: Estimate, b: Estimate| Estimate { hits: a.hits + b.hits, inflation: a.inflation.max(b.inflation), ..a };
-        rows.iter().map(|&row| outcomes.rows[row]).reduce(unite).expect("a group has a row")
-    };
-    let rows: Vec<Estimate> = groups.values.iter().map(existence).collect();
+/// A group that no world held is listed if a computed mean of it is this large beside the largest.
+const NOTABLE: f64 = 0.01;
 
-    let mut columns = groups.columns()?;
-    for (statistic, argument) in summation.statistics.iter().zip(arguments.chunks(2)) {
-        // The argument in each outcome, and then what stands in for it where the group is absent.
-        let values = concat(&[&argument[0], &cast(&argument[1], argument[0].data_type())?])?;
-        let distributions = groups.values.iter().zip(&rows).map(|(members, group)| {
-            let absent = (outcomes.rows.len() + members[0], group.worlds - group.hits);
-            let all = members.iter().map(|&row| (row, outcomes.rows[row].hits)).chain([absent]);
-            all.filter(|&(row, worlds)| worlds > 0 && values.is_valid(row)).collect::<Vec<_>>()
-        });
-        columns.push(match statistic {
-            Statistic::Expected => means(&values, distributions)?,
-            Statistic::Credible(level) => quantiles(&values, distributions, *level)?,
-        });
-    }
-    Ok(Estimates { columns, rows })
+/// A group has at most one row in a world, so its rows' probabilities add up to that of the group.
+struct Groups<'a> {
+    outcomes: &'a Estimates,
+    /// Each one's rows among the outcomes.
+    members: Consolidated<Vec<usize>>,
+    arguments: &'a [ArrayRef],
 }
 
-/// Rows of the values, each with its number of worlds.
+/// Rows of a statistic's values, each with its number of worlds.
 type Distribution = Vec<(usize, u64)>;
+
+impl<'a> Groups<'a> {
+    fn new(outcomes: &'a Estimates, summation: &Summation) -> Result<Self> {
+        let (keys, arguments) = outcomes.columns.split_at(summation.keys);
+        let mut members = Consolidated::new(&keys.iter().map(|key| key.data_type().clone()).collect::<Vec<_>>());
+        members.merge(keys, 0..outcomes.rows.len(), |row| vec![row], Vec::push)?;
+        Ok(Groups { outcomes, members, arguments })
+    }
+
+    fn existence(&self, members: &[usize]) -> Estimate {
+        let unite =
+            |a: Estimate, b: Estimate| Estimate { hits: a.hits + b.hits, inflation: a.inflation.max(b.inflation), ..a };
+        members.iter().map(|&row| self.outcomes.rows[row]).reduce(unite).unwrap_or(self.outcomes.unseen)
+    }
+
+    /// A statistic's argument in each outcome, and then what stands in for it where the group is absent.
+    fn values(&self, statistic: usize) -> Result<ArrayRef> {
+        let [present, absent] = [0, 1].map(|at| &self.arguments[2 * statistic + at]);
+        Ok(concat(&[present, &cast(absent, present.data_type())?])?)
+    }
+
+    fn distributions(&self, values: &dyn Array) -> impl Iterator<Item = Distribution> {
+        self.members.values.iter().map(|members| {
+            let (group, rows) = (self.existence(members), &self.outcomes.rows);
+            let absent = members.first().map(|first| (rows.len() + first, group.worlds - group.hits));
+            let all = members.iter().map(|&row| (row, rows[row].hits)).chain(absent);
+            all.filter(|&(row, worlds)| worlds > 0 && values.is_valid(row)).collect()
+        })
+    }
+
+    fn means(&self, statistic: usize) -> Result<Vec<Option<Mean>>> {
+        let values = floats(&self.values(statistic)?)?;
+        // A mean follows slow drifts that none of its many values shows, so its own `τ` and the diagnosis count too.
+        let inflation = |members: &Vec<usize>| match self.existence(members).inflation {
+            0.0 => 0.0,
+            of_rows => of_rows.max(self.outcomes.unseen.inflation).max(self.traced_inflation(&values, members)),
+        };
+        let groups = self.distributions(&values).zip(self.members.values.iter().map(inflation));
+        Ok(groups.map(|(distribution, inflation)| Mean::new(&values, &distribution, inflation)).collect())
+    }
+
+    /// A mean's `τ` by batch means: the variance of the sums of stretches, over that of as many single worlds.
+    fn traced_inflation(&self, values: &Float64Array, members: &[usize]) -> f64 {
+        let Some(&first) = members.first() else { return 1.0 };
+        // Values are taken from one of them, so that their squares lose no digits.
+        let origin = members.iter().find(|&&row| values.is_valid(row)).map_or(0.0, |&row| values.value(row));
+        let (mut stretches, mut squares) = (Vec::new(), 0.0);
+        for (trace, stretch) in self.outcomes.traces.iter().flat_map(|it| (0..STRETCHES).map(move |at| (it, at))) {
+            let present = members.iter().filter_map(|&row| Some((row, f64::from(trace.get(row)?[stretch]))));
+            let absent = STRETCH_WORLDS - present.clone().map(|(_, worlds)| worlds).sum::<f64>();
+            let (mut sum, mut count) = (0.0, 0.0);
+            for (row, worlds) in present.chain([(self.outcomes.rows.len() + first, absent)]) {
+                if values.is_valid(row) {
+                    let value = values.value(row) - origin;
+                    (sum, count, squares) = (sum + value * worlds, count + worlds, squares + value * value * worlds);
+                }
+            }
+            stretches.push((sum, count));
+        }
+        let worlds: f64 = stretches.iter().map(|(_, count)| count).sum();
+        let mean = stretches.iter().map(|(sum, _)| sum).sum::<f64>() / worlds;
+        let between: f64 = stretches.iter().map(|(sum, count)| (sum - mean * count).powi(2)).sum();
+        let inflation = between / (squares - worlds * mean * mean) / (1.0 - 1.0 / stretches.len() as f64);
+        if inflation.is_finite() { inflation.min(STRETCH_WORLDS) } else { 1.0 }
+    }
+
+    /// Adds the groups that no world held, and returns the sums of each statistic that is computed.
+    fn add(&mut self, computed: &Contributions) -> Result<Vec<Option<Vec<f64>>>> {
+        let groups = self.members.merge(&computed.keys, 0..computed.rows, |_| Vec::new(), |_, _| ())?;
+        let sums = |amounts: &Vec<f64>| {
+            let mut sums = vec![0.0; self.members.values.len()];
+            groups.iter().zip(amounts).for_each(|(&group, amount)| sums[group as usize] += amount);
+            sums
+        };
+        Ok(computed.amounts.iter().map(|amounts| amounts.as_ref().map(sums)).collect())
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Mean {
+    value: f64,
+    error: f64,
+    /// The smallest tolerance that it meets.
+    tolerance: f64,
+}
+
+impl Mean {
+    /// As a probability is a mean of 0 and 1, all is as for one, on the scale of the range of the values. So the error
+    /// allows for one more world at each end of the range, and the tolerance is a share of it, or of the mean if that
+    /// is larger. Few worlds, however alike, meet no small tolerance.
+    fn new(values: &Float64Array, distribution: &Distribution, inflation: f64) -> Option<Mean> {
+        let seen = || distribution.iter().map(|&(row, worlds)| (values.value(row), worlds as f64));
+        let (least, most) = (seen().map(|it| it.0).reduce(f64::min)?, seen().map(|it| it.0).reduce(f64::max)?);
+        let worlds = total(distribution);
+        let value = seen().map(|(value, worlds)| value * worlds).sum::<f64>() / worlds;
+        if inflation == 0.0 || !value.is_finite() {
+            return Some(Mean { value, error: 0.0, tolerance: 0.0 });
+        }
+        let range = if most > least { most - least } else { value.abs() };
+        let scaled =
+            |(own, worlds): (f64, f64)| if own == value { 0.0 } else { ((own - value) / range).powi(2) * worlds };
+        let (variance, effective) = (seen().map(scaled).sum::<f64>() / worlds, worlds / inflation);
+        let relative = ((variance * effective + 1.0) / (effective + 4.0) / effective).sqrt();
+        let share = if range > 0.0 { range / range.max(value.abs()) } else { 0.0 };
+        Some(Mean { value, error: relative * range, tolerance: f64::max(relative * share, 1.0 / effective) })
+    }
+}
+
+pub fn floats(values: &ArrayRef) -> Result<Float64Array> {
+    Ok(cast(values, &DataType::Float64)?.as_primitive::<Float64Type>().clone())
+}
 
 fn total(distribution: &Distribution) -> f64 {
     distribution.iter().map(|(_, worlds)| *worlds as f64).sum()
-}
-
-fn means(values: &ArrayRef, distributions: impl Iterator<Item = Distribution>) -> Result<ArrayRef> {
-    let values = cast(values, &DataType::Float64)?;
-    let values = values.as_primitive::<Float64Type>();
-    let mean = |distribution: Distribution| {
-        let sum: f64 = distribution.iter().map(|&(row, worlds)| values.value(row) * worlds as f64).sum();
-        (!distribution.is_empty()).then(|| sum / total(&distribution))
-    };
-    Ok(Arc::new(Float64Array::from_iter(distributions.map(mean))))
 }
 
 /// The smallest value that at least a share `level` of the worlds do not exceed.
@@ -73,20 +158,77 @@ fn quantiles(values: &ArrayRef, distributions: impl Iterator<Item = Distribution
     Ok(take(values, &UInt32Array::from_iter(distributions.map(quantile)), None)?)
 }
 
+/// The statistics whose means rest on only some of the worlds. The others have errors within the bound on any
+/// probability, `1 / (2 √n)`, of their range.
+pub fn partial_means(columns: &[ArrayRef], summation: &Summation) -> Vec<usize> {
+    let arguments = summation.statistics.iter().zip(columns.get(summation.keys..).unwrap_or_default().chunks(2));
+    let is_partial = |(statistic, argument): (&Statistic, &[ArrayRef])| {
+        statistic.is_mean() && argument.iter().any(|column| column.logical_null_count() > 0)
+    };
+    arguments.enumerate().filter(|(_, it)| is_partial(*it)).map(|(statistic, _)| statistic).collect()
+}
+
 impl Estimates {
+    /// The smallest tolerance that the means of these statistics meet.
+    pub fn tolerance_of_means(&self, summation: &Summation, statistics: &[usize]) -> Result<f64> {
+        let (groups, mut worst) = (Groups::new(self, summation)?, 0.0);
+        for &statistic in statistics {
+            worst = groups.means(statistic)?.into_iter().flatten().map(|mean| mean.tolerance).fold(worst, f64::max);
+        }
+        Ok(worst)
+    }
+
     /// The most probable rows come first.
-    pub fn into_answer(self, summation: &Summation, schema: &SchemaRef) -> Result<RecordBatch> {
-        let Estimates { mut columns, rows } =
-            if summation.statistics.is_empty() { self } else { by_group(self, summation)? };
+    pub fn into_answer(
+        self,
+        summation: &Summation,
+        computed: Option<&Contributions>,
+        schema: &SchemaRef,
+    ) -> Result<RecordBatch> {
+        let (Estimates { mut columns, rows, .. }, notable) =
+            if summation.statistics.is_empty() { (self, Vec::new()) } else { self.by_group(summation, computed)? };
         columns.truncate(summation.keys + summation.statistics.len());
-        let seen = rows.iter().zip(0u64..).filter(|(row, _)| row.hits > 0);
-        let mut order: Vec<u64> = seen.map(|(row, number)| (row.worlds - row.hits) << 32 | number).collect();
+        let listed =
+            rows.iter().zip(0u32..).filter(|(row, at)| row.hits > 0 || notable.get(*at as usize) == Some(&true));
+        let mut order: Vec<(Reverse<u64>, u32)> = listed.map(|(row, number)| (Reverse(row.hits), number)).collect();
         order.sort_unstable();
-        let order: Vec<u32> = order.into_iter().map(|key| key as u32).collect();
+        let order: Vec<u32> = order.into_iter().map(|(_, number)| number).collect();
         let floats = |value: fn(&Estimate) -> f64| -> ArrayRef {
             Arc::new(Float64Array::from_iter_values(order.iter().map(|&row| value(&rows[row as usize]))))
         };
         let (estimates, count) = (vec![floats(Estimate::probability), floats(Estimate::error)], order.len());
         conform(&[take_columns(&columns, order)?, estimates].concat(), count, schema)
+    }
+
+    /// Also, whether each group has a computed mean that is notable.
+    fn by_group(&self, summation: &Summation, computed: Option<&Contributions>) -> Result<(Estimates, Vec<bool>)> {
+        let mut groups = Groups::new(self, summation)?;
+        let sums = computed.map(|computed| groups.add(computed)).transpose()?.unwrap_or_default();
+        let mut notable = vec![false; groups.members.values.len()];
+        for sums in sums.iter().flatten() {
+            let least = NOTABLE * sums.iter().map(|sum| sum.abs()).fold(0.0, f64::max);
+            notable.iter_mut().zip(sums).for_each(|(notable, sum)| *notable |= sum.abs() > least);
+        }
+        let mut columns = groups.members.columns()?;
+        for (at, statistic) in summation.statistics.iter().enumerate() {
+            let means = |part: fn(Mean) -> f64| -> Result<ArrayRef> {
+                let exact = |&value: &f64| Some(Mean { value, error: 0.0, tolerance: 0.0 });
+                let means = match sums.get(at) {
+                    Some(Some(sums)) => sums.iter().map(exact).collect(),
+                    _ => groups.means(at)?,
+                };
+                Ok(Arc::new(Float64Array::from_iter(means.into_iter().map(|mean| mean.map(part)))))
+            };
+            columns.push(match statistic {
+                Statistic::Expected { .. } => means(|mean| mean.value)?,
+                Statistic::ExpectedError { .. } => means(|mean| mean.error)?,
+                Statistic::Credible(level) => {
+                    let values = groups.values(at)?;
+                    quantiles(&values, groups.distributions(&values), *level)?
+                }
+            });
+        }
+        let rows = groups.members.values.iter().map(|members| groups.existence(members)).collect();
+        Ok((Estimates { columns, rows, unseen: self.unseen, traces: Vec::new() }, notable))
     }
 }

@@ -24,6 +24,9 @@ use crate::request::{Budget, Reads, Source};
 use crate::sampling::Sampler;
 use crate::store::Store;
 
+/// The most worlds that are listed for the marginals of one query.
+const LISTED_WORLDS: usize = 1 << 12;
+
 pub struct Worlds {
     store: Arc<Store>,
     catalog: Catalog,
@@ -123,7 +126,7 @@ impl Worlds {
     }
 
     /// The exact distribution of some cells of a column, and maybe of others, in the order of their rows. `None` unless
-    /// their components are trees with at most `most_values` values in all, and the budget suffices.
+    /// their components are trees or small, with at most `most_values` values in all, and the budget suffices.
     pub fn marginals(
         &self,
         column: ColumnId,
@@ -138,8 +141,9 @@ impl Worlds {
         if !graph.in_doubt.is_empty() || values > most_values {
             return Ok(None);
         }
+        let most_worlds = LISTED_WORLDS / components.len().max(1);
         let solve = |component: &&Component| {
-            let probabilities = marginalia_sampler::marginals(&component.graph(), &|| budget.is_spent())?;
+            let probabilities = marginalia_sampler::marginals(&component.graph(), most_worlds, &|| budget.is_spent())?;
             (!budget.is_spent()).then(|| of_column(component, &probabilities, column))
         };
         let solved: Option<Vec<_>> = in_parallel(|| components.par_iter().map(solve).collect());

@@ -132,7 +132,7 @@ fn a_changed_weight_resamples_only_the_components_that_use_it() {
 
 #[test]
 fn a_query_samples_only_near_the_cells_that_it_reads() {
-    let sampled = work(&mut corpus(5000, 5000), &["SELECT label FROM token WHERE tok_id = 7"]).components_sampled;
+    let sampled = work(&mut corpus(5000, 5000), &["SELECT max(label) FROM token WHERE tok_id = 7"]).components_sampled;
     assert!((1..1000).contains(&sampled), "{sampled}");
 }
 

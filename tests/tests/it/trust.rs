@@ -46,14 +46,14 @@ fn a_rare_given_works_as_well_as_a_common_one() {
     client.run("CREATE FACTOR follow AS SELECT ln(3.0) FROM coin a, coin b WHERE a.id = 1 AND b.id = 2 AND a.heads AND b.heads");
     let (estimate, error) =
         client.probabilities("SELECT id FROM coin WHERE heads GIVEN (SELECT heads FROM coin WHERE id = 1)")["2"];
-    assert!((estimate - 0.75).abs() < 4.0 * error, "{estimate} ± {error}");
+    assert_eq!((estimate, error), (0.75, 0.0));
 }
 
 #[test]
 fn a_row_that_is_in_every_sampled_world_is_not_certain_but_evidence_is() {
     let mut client =
         coins(2, "CREATE FACTOR sure AS SELECT 30.0 FROM coin WHERE heads; UPDATE coin SET heads = true WHERE id = 2");
-    let answer = client.probabilities("SELECT id FROM coin WHERE heads");
+    let answer = client.probabilities("SELECT DISTINCT id FROM coin WHERE heads UNION SELECT 3");
     assert!(answer["1"].0 == 1.0 && answer["1"].1 > 0.0);
     assert_eq!(answer["2"], (1.0, 0.0));
     let unless =
@@ -80,14 +80,14 @@ fn the_cells_of_a_chain_are_computed_when_one_batch_is_not_enough() {
 }
 
 #[test]
-fn rows_of_several_cells_and_cells_in_a_loop_are_sampled() {
+fn rows_of_several_cells_are_sampled_and_a_small_loop_is_computed() {
     let mut client = coins(3, CHAIN);
     let (any, error) = client.probabilities("SELECT heads FROM coin WHERE heads").into_values().next().unwrap();
     assert!(error > 0.0 && (any - 0.84).abs() < 4.0 * error, "{any} ± {error}");
     client
         .run("CREATE FACTOR ring AS SELECT 1.0 FROM coin a, coin b WHERE a.id = 1 AND b.id = 3 AND a.heads = b.heads");
     let (first, error) = client.probabilities("SELECT id FROM coin WHERE heads")["1"];
-    assert!(error > 0.0 && (first - 0.75).abs() < 4.0 * error, "{first} ± {error}");
+    assert!((first, error) == (0.75, 0.0), "{first} ± {error}");
 }
 
 #[test]
@@ -123,4 +123,114 @@ fn explain_tells_what_runs_world_by_world_and_where_the_time_went() {
     assert!(explain("EXPLAIN SELECT rank() OVER (ORDER BY heads) FROM coin").contains("World by world: Window"));
     let analyzed = explain("EXPLAIN ANALYZE SELECT count(*) FROM coin WHERE heads");
     assert!(analyzed.contains("Worlds: 1024, converged") && analyzed.contains("Time in sampling"), "{analyzed}");
+}
+
+fn numbers<const N: usize>(client: &mut Client, query: &str) -> [f64; N] {
+    let row = client.row(query);
+    row.split(" | ").map(|number| number.parse().unwrap()).collect::<Vec<_>>().try_into().unwrap()
+}
+
+const CLAIMS: &str =
+    "CREATE TABLE claim (id BIGINT PRIMARY KEY, amount DOUBLE PRECISION, p DOUBLE PRECISION, is_due BOOLEAN UNCERTAIN);
+    INSERT INTO claim (id, amount, p) SELECT n, 100, 0.1 FROM generate_series(1, 100) s (n);
+    CREATE FACTOR odds AS SELECT ln(p / (1 - p)) FROM claim WHERE is_due";
+
+#[test]
+fn the_mean_of_a_sum_misses_no_rare_amount() {
+    let mut client = Client::in_memory();
+    client.run(CLAIMS);
+    client.run("INSERT INTO claim VALUES (0, 1e9, 1e-5, NULL), (101, 7, 0.5, true), (102, NULL, 0.5, NULL)");
+    client.run("CREATE TABLE share (id BIGINT); INSERT INTO share VALUES (0), (0), (1), (101)");
+    let mut assert_computed = |aggregate: &str, rest: &str, truth: f64| {
+        let query = format!("SELECT expected({aggregate}), expected_error({aggregate}) FROM claim {rest}");
+        let [mean, error] = numbers(&mut client, &query);
+        assert!((mean / truth - 1.0).abs() < 1e-5 && error == 0.0, "{query}: {mean} ± {error}");
+    };
+    assert_computed("sum(amount)", "WHERE is_due", 11_007.0);
+    assert_computed("sum(amount) FILTER (WHERE is_due)", "", 11_007.0);
+    assert_computed("sum(CAST(amount AS NUMERIC))", "WHERE is_due", 11_007.0);
+    assert_computed("sum(CAST(amount AS BIGINT))", "WHERE is_due", 11_007.0);
+    assert_computed("count(*)", "WHERE is_due", 11.50001);
+    assert_computed("count(amount)", "WHERE is_due", 11.00001);
+    assert_computed("sum(amount)", "JOIN share ON share.id = claim.id WHERE is_due", 20_017.0);
+    let by_group = "SELECT id, expected(sum(amount)) AS mean FROM claim WHERE is_due GROUP BY id";
+    let [id, mean] = numbers(&mut client, &format!("{by_group} ORDER BY mean DESC LIMIT 1"));
+    assert!(id == 0.0 && (mean - 1e4).abs() < 0.1, "{id}: {mean}");
+}
+
+#[test]
+fn a_mean_over_few_worlds_has_not_converged() {
+    let mut client = Client::in_memory();
+    client.run(
+        "CREATE TABLE t (id BIGINT PRIMARY KEY, x BOOLEAN UNCERTAIN); INSERT INTO t (id) SELECT * FROM generate_series(0, 39);
+         CREATE FACTOR rare AS SELECT -6.0 FROM t WHERE x",
+    );
+    let mean = "avg(CAST(id % 2 * 100 AS DOUBLE PRECISION))";
+    let query = format!("SELECT expected({mean}), expected_error({mean}) FROM t WHERE x GROUP BY id / 2");
+    let reply = client.run(&query);
+    assert_eq!((reply.rows.len(), reply.converged), (20, Some(true)));
+    for row in reply.rows {
+        let [mean, error] = [0, 1].map(|column| row[column].parse::<f64>().unwrap());
+        assert!(error <= 2.0 && (mean - 50.0).abs() < 4.0 * error, "{mean} ± {error}");
+    }
+    client.run("SET worlds = 1024");
+    assert_eq!(client.run(&query).converged, Some(false));
+}
+
+#[test]
+fn tiny_probabilities_are_computed_to_six_digits() {
+    let mut client = coins(1000, "CREATE FACTOR rare AS SELECT ln(4e-7) FROM coin WHERE heads; SET tolerance = 0.01");
+    let [total] = numbers(&mut client, "SELECT sum(probability) FROM (SELECT id, probability FROM coin WHERE heads) a");
+    assert!((total / 4e-4 - 1.0).abs() < 1e-5, "{total}");
+}
+
+#[test]
+fn a_huge_negative_weight_means_never_and_a_huge_positive_one_is_refused() {
+    let factor =
+        "CREATE FACTOR n AS SELECT CASE count(*) WHEN 1 THEN -1e20 WHEN 2 THEN 1.0 ELSE 0.0 END FROM coin WHERE heads";
+    let mut client = coins(4, factor);
+    let answer = client.probabilities("SELECT count(*) FROM coin WHERE heads");
+    let ((two, error), weight) = (answer["2"], 6.0 * 1f64.exp());
+    assert!(!answer.contains_key("1") && (two - weight / (weight + 6.0)).abs() < 4.0 * error, "{answer:?}");
+    for factor in ["1e308 FROM coin WHERE heads", "1e20 FROM coin WHERE heads HAVING count(*) = 2"] {
+        assert!(client.error(&format!("CREATE FACTOR huge AS SELECT {factor}")).message.contains("gives the weight"));
+    }
+    client.run(
+        "CREATE TABLE m (id BIGINT PRIMARY KEY, entity BIGINT UNCERTAIN CLUSTER); INSERT INTO m (id) VALUES (1), (2), (3);
+         CREATE FACTOR pairs AS SELECT CASE b.id WHEN 2 THEN -1e20 ELSE 1.0 END FROM m a, m b
+           WHERE a.id = 1 AND b.id > 1 AND a.entity = b.entity",
+    );
+    let (together, error) =
+        client.probabilities("SELECT b.id FROM m a, m b WHERE a.id = 1 AND a.entity = b.entity")["3"];
+    assert!((together - 1f64.exp() / (1f64.exp() + 2.0)).abs() < 4.0 * error, "{together} ± {error}");
+}
+
+#[test]
+fn a_component_with_no_known_world_fails_only_those_who_read_it() {
+    let mut client = coins(
+        1,
+        "CREATE TABLE guest (id BIGINT PRIMARY KEY, seat BIGINT UNCERTAIN (SELECT * FROM generate_series(1, 14)));
+         CREATE FACTOR apart AS SELECT ln(0) FROM guest a, guest b WHERE a.id < b.id AND a.seat = b.seat;
+         INSERT INTO guest (id) SELECT * FROM generate_series(1, 15); SET time_budget = 0",
+    );
+    for _ in 0..2 {
+        assert_eq!(client.run("SELECT count(*) FROM coin WHERE heads").converged, Some(true));
+        assert!(client.error("SELECT count(*) FROM guest WHERE seat = 1").message.contains("no world was found"));
+    }
+}
+
+#[test]
+fn a_search_that_is_tried_again_leaves_no_worlds_behind() {
+    let mut client = Client::in_memory();
+    client.run(
+        "CREATE TABLE m (id BIGINT PRIMARY KEY, entity BIGINT UNCERTAIN CLUSTER);
+         INSERT INTO m (id) SELECT * FROM generate_series(1, 84);
+         ALTER TABLE m ALTER entity CLUSTER ALONG (SELECT id, id + 1 FROM m WHERE id < 84);
+         CREATE ASSERTION twos CHECK (NOT EXISTS (SELECT 1 FROM m GROUP BY entity HAVING count(*) <> 2));
+         SET worlds = 4096; SET time_budget = 2; SET seed = 1",
+    );
+    match client.try_run("SELECT count(*) FROM m a JOIN m b ON a.entity = b.entity AND a.id = b.id") {
+        Ok(reply) => assert_eq!(reply.rows.iter().map(|row| &row[0]).collect::<Vec<_>>(), ["84"]),
+        Err(error) => assert!(error.message.contains("no world was found"), "{error:?}"),
+    }
 }

@@ -121,8 +121,8 @@ impl Estimator for Counter {
     }
 
     /// Single cells are what a component's diagnosis watches, so its effective worlds bound their errors.
-    fn largest_error(&self, _: &Quality) -> f64 {
-        0.0
+    fn largest_error(&mut self, _: &Quality) -> Result<f64> {
+        Ok(0.0)
     }
 }
 

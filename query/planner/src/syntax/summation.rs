@@ -27,7 +27,7 @@ use crate::tables::{Computation, Computed, Statistic, Summation};
 use crate::{FreshNames, Planner};
 
 const PSEUDO_COLUMNS: [&str; 2] = ["probability", "std_error"];
-const STATISTICS: [&str; 2] = ["expected", "credible"];
+const STATISTICS: [&str; 3] = ["expected", "expected_error", "credible"];
 
 /// A quick test, which does not know whether `probability` is a real column here.
 pub fn may_sum_out(select: &Select, order_by: &Option<OrderBy>) -> bool {
@@ -50,6 +50,10 @@ fn pseudo_column(expression: &Expr, real_columns: &[String]) -> Option<usize> {
 
 fn is_statistic(expression: &Expr) -> bool {
     tree::called(expression).is_some_and(|(name, _)| STATISTICS.contains(&&*name))
+}
+
+fn is_additive(expression: &Expr) -> bool {
+    tree::called(expression).is_some_and(|(name, _)| name == "count" || name == "sum")
 }
 
 pub struct SelectSplit<'a> {
@@ -254,7 +258,10 @@ impl<'a> SelectSplit<'a> {
             _ => Err(Code::INVALID_PARAMETER_VALUE.error("the second argument of credible is a constant from 0 to 1")),
         };
         let (statistic, argument) = match (&*name, &tree::arguments(call)[..]) {
-            ("expected", &[argument]) => (Statistic::Expected, argument),
+            ("expected", &[argument]) => (Statistic::Expected { is_additive: is_additive(argument) }, argument),
+            ("expected_error", &[argument]) => {
+                (Statistic::ExpectedError { is_additive: is_additive(argument) }, argument)
+            }
             ("credible", &[argument, quantile]) => {
                 (Statistic::Credible(level(quantile).map_err(|error| at(error, quantile))?), argument)
             }
@@ -312,8 +319,6 @@ impl<'a> SelectSplit<'a> {
     fn summation(&self, mut inner: Select) -> Result<Summation> {
         let mut columns: Vec<Expr> = self.keys.iter().map(|(key, _)| key.clone()).collect();
         for (_, argument, _) in &self.statistics {
-            let is_additive =
-                |part: &Expr| tree::called(part).is_some_and(|(name, _)| name == "count" || name == "sum");
             let (mut present, mut absent) = (argument.clone(), argument.clone());
             replace(&mut present, |part| Ok(is_additive(part).then(|| tree::fill("coalesce($1, 0)", [part]))))?;
             replace(&mut absent, |part| {
@@ -341,9 +346,7 @@ impl<'a> SelectSplit<'a> {
         for ((statistic, ..), columns) in
             self.statistics.iter().zip(relation.attributes[self.keys.len()..].chunks_mut(2))
         {
-            for column in
-                columns.iter_mut().filter(|column| *statistic == Statistic::Expected && column.value.data_type == WIDE)
-            {
+            for column in columns.iter_mut().filter(|column| statistic.is_mean() && column.value.data_type == WIDE) {
                 column.value = column.value.clone().cast(&DataType::Float64)?;
             }
         }
@@ -358,17 +361,14 @@ impl<'a> SelectSplit<'a> {
             self.keys.iter().enumerate().map(|(at, (_, name))| Field::new(name, computed(at), true)).collect();
         for (index, (statistic, argument, name)) in self.statistics.iter().enumerate() {
             let data_type = computed(summation.keys + 2 * index);
-            if *statistic == Statistic::Expected && !data_type.is_numeric() {
+            let is_mean = statistic.is_mean();
+            if is_mean && !data_type.is_numeric() {
                 return Err(at(
                     Code::DATATYPE_MISMATCH.error(format!("{argument} is not a number, so it has no mean")),
                     argument,
                 ));
             }
-            fields.push(Field::new(
-                name,
-                if *statistic == Statistic::Expected { DataType::Float64 } else { data_type },
-                true,
-            ));
+            fields.push(Field::new(name, if is_mean { DataType::Float64 } else { data_type }, true));
         }
         fields.extend(self.pseudo_columns.iter().map(|name| Field::new(name, DataType::Float64, true)));
         Ok(Computed { schema: Arc::new(Schema::new(fields)), computation: Computation::Answer(summation) })

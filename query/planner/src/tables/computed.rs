@@ -47,8 +47,24 @@ pub struct Summation {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Statistic {
-    Expected,
+    /// It is additive if its argument is a count or a sum, and nothing more.
+    Expected {
+        is_additive: bool,
+    },
+    ExpectedError {
+        is_additive: bool,
+    },
     Credible(f64),
+}
+
+impl Statistic {
+    pub fn is_mean(self) -> bool {
+        !matches!(self, Statistic::Credible(_))
+    }
+
+    pub fn is_additive(self) -> bool {
+        matches!(self, Statistic::Expected { is_additive: true } | Statistic::ExpectedError { is_additive: true })
+    }
 }
 
 impl Computed {
