@@ -8,6 +8,7 @@
 
 mod copy;
 mod given;
+mod grammar;
 mod models;
 mod names;
 mod nesting;

@@ -1,7 +1,6 @@
 //! The cursor over tokens, and the choice of a statement by its first words.
 
 use marginalia_base::{Code, Error, OptionList, Result};
-use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::keywords::{
     ALL_KEYWORDS, ALL_KEYWORDS_INDEX, Keyword, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS,
 };
@@ -9,6 +8,7 @@ use sqlparser::parser::{self, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use crate::given::Given;
+use crate::grammar::Grammar;
 use crate::source::{START, Source};
 use crate::spellings::respell;
 use crate::{Definition, ObjectKind, Query, Statement, ast, catalog_name, nesting, precedence};
@@ -60,7 +60,7 @@ impl<'a> Parser<'a> {
     pub fn new(source: &'a Source<'a>, tokens: Vec<TokenWithSpan>) -> Result<Self> {
         nesting::check_tokens(&tokens)?;
         let end = tokens.last().map_or(START, |token| token.span.end);
-        let inner = parser::Parser::new(&PostgreSqlDialect {}).with_recursion_limit(nesting::MAX_NESTING);
+        let inner = parser::Parser::new(&Grammar).with_recursion_limit(nesting::MAX_NESTING);
         Ok(Parser {
             source,
             inner: inner.with_tokens_with_locations(respell(tokens)),

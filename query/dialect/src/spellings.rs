@@ -24,6 +24,10 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         if is_word(token, "isnull") && ends_value && !is_name && !is_word(before, "select") && *after != Token::LParen {
             return Some(vec![Token::make_keyword("IS"), Token::make_keyword("NULL")]);
         }
+        // `sqlparser` would read `f(CASE value ...)` as the standard's `f(key VALUE value)`.
+        if is_word(token, "value") && is_any(before, &["case", "not"]) {
+            return Some(vec![Token::make_word("value", Some('"'))]);
+        }
         // No table has children for `ONLY` to leave out.
         if is_word(token, "only") && is_any(before, &["from", "join", "update"]) && matches!(after, Token::Word(_)) {
             return Some(Vec::new());

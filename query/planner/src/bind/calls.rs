@@ -12,7 +12,7 @@ use marginalia_dialect::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
 };
 use marginalia_dialect::normalize;
-use marginalia_dialect::tree::{bare_name, last_name};
+use marginalia_dialect::tree::last_name;
 use marginalia_functions::comparison::sort_key;
 use marginalia_functions::{self as functions, Typed, aggregates, call, foreign};
 use marginalia_values::{TEXT, item_type};
@@ -65,7 +65,6 @@ pub fn named_arguments(arguments: &[FunctionArg]) -> Result<Vec<(Option<String>,
     let named = |argument| match argument {
         &FunctionArg::Unnamed(FunctionArgExpr::Expr(ref value)) => Ok((None, value)),
         FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => Ok((Some(normalize(name)), value)),
-        FunctionArg::ExprNamed { name, arg: FunctionArgExpr::Expr(value), .. } => Ok((bare_name(name), value)),
         other => Err(unsupported(format!("the argument {other}"))),
     };
     arguments.iter().map(named).collect()
