@@ -17,4 +17,4 @@ pub use format::{CopyOptions, Format};
 pub use mask::{BATCH_WORLDS, Mask};
 pub use memory::{Memory, Purpose, Watched, machine_bytes};
 pub use options::{OptionList, parse_boolean, parse_choice, parse_number};
-pub use threads::{STACK_BYTES, in_parallel};
+pub use threads::{STACK_BYTES, abandonable, in_parallel};

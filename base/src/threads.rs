@@ -1,18 +1,25 @@
-//! Threads for long parallel work.
+//! Threads for long work.
 //!
 //! A pool runs each job to its end, so in a shared one a quick job would wait for a long one, past any timeout. Each
 //! job therefore has a pool to itself, and the operating system shares out the processors.
 
 use std::num::NonZero;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
+use std::sync::mpsc::{Sender, channel};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::{Control, Error, Result};
 
 /// Plans and expressions are walked recursively, as deep as the limit on nesting.
 pub const STACK_BYTES: usize = 64 << 20;
 /// This many jobs at once get a thread for each processor. Further ones get fewer, which bounds the threads.
 const FULL_POOLS: usize = 2;
+/// How long work has to stop by itself, and give its memory back, before it is abandoned.
+const PATIENCE: Duration = Duration::from_millis(200);
 
 static PROCESSORS: LazyLock<usize> = LazyLock::new(|| {
     let chosen = std::env::var("RAYON_NUM_THREADS").ok().and_then(|count| count.parse().ok());
@@ -27,6 +34,37 @@ pub fn in_parallel<T: Send>(work: impl FnOnce() -> T + Send) -> T {
         return work();
     }
     Borrowed::take().pool.as_ref().expect("held until the drop").install(work)
+}
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// Runs work on another thread, and waits for it only as long as the control allows.
+///
+/// One call into a library, such as a rule of the optimiser or a regular expression over a batch, can take seconds
+/// between two checks. Work that is abandoned so ends by itself at its next check.
+pub fn abandonable<T: Send + 'static>(
+    control: &Control,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    static IDLE: Mutex<Vec<Sender<Job>>> = Mutex::new(Vec::new());
+    let idle = IDLE.lock().pop();
+    let thread = idle.unwrap_or_else(|| {
+        let (jobs, received) = channel::<Job>();
+        let thread = std::thread::Builder::new().name("statement".into()).stack_size(STACK_BYTES);
+        thread.spawn(|| received.into_iter().for_each(|job| job())).expect("threads can be started");
+        jobs
+    });
+    let (reply, replied) = channel();
+    let job = move || drop(reply.send(catch_unwind(AssertUnwindSafe(work))));
+    thread.send(Box::new(job)).expect("the thread lives as long as its channel");
+    loop {
+        let allowed = control.check();
+        if let Ok(result) = replied.recv_timeout(PATIENCE) {
+            IDLE.lock().push(thread);
+            return result.map_err(|panic| Error::of_panic(&*panic))?;
+        }
+        allowed?;
+    }
 }
 
 struct Borrowed {

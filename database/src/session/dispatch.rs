@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::scalar::ScalarValue;
-use marginalia_base::{Code, Control, Result};
+use marginalia_base::{Code, Control, Result, abandonable};
 use marginalia_dialect::{self as dialect, CopySource, Definition, Parsed, Query, TableContents};
 use marginalia_inference::{Rows, Snapshot};
 use marginalia_schema::Catalog;
@@ -99,9 +99,12 @@ impl Session {
                 Ok(Output::selected((result.into_rows(), count)))
             }
             Explain { query, analyze } => {
-                let plan = self.snapshot()?.explain(query, *analyze, parameters, self.parameters.sampler(), control)?;
-                let snapshot = self.snapshot()?;
-                let rows = self.execution(snapshot, parameters, control).finish(plan)?.into_rows();
+                let (snapshot, analyze) = (self.snapshot()?, *analyze);
+                let explain = move |execution: &Execution, query: &dialect::Query| {
+                    let Execution { snapshot, parameters, settings, control, .. } = execution;
+                    execution.finish(snapshot.explain(query, analyze, parameters, settings, control)?)
+                };
+                let rows = self.in_time(&self.execution(snapshot, parameters, control), query, explain)?.into_rows();
                 Ok(Output::Rows { tag: "EXPLAIN".to_owned(), rows })
             }
             Subscribe { view } => {
@@ -116,15 +119,18 @@ impl Session {
             Write(write) => {
                 let snapshot = self.snapshot_to_change(&write.table, control)?;
                 let last_read = self.transaction()?.last_read.clone();
-                let (catalog, output) =
-                    write::execute(&self.execution(snapshot, parameters, control), write, last_read.as_deref())?;
+                let execution = self.execution(snapshot, parameters, control);
+                let (catalog, output) = self.in_time(&execution, write, move |execution, write| {
+                    write::execute(execution, write, last_read.as_deref())
+                })?;
                 catalog.map_or(Ok(()), |catalog| self.apply(catalog, control)).map(|()| output)
             }
             Define(definition) => {
                 self.writable_transaction()?;
                 let snapshot = if is_private(definition) { self.snapshot() } else { self.snapshot_to_write(control) }?;
                 self.temporary.note(definition);
-                let (catalog, tag) = define::execute(&self.execution(snapshot, parameters, control), definition)?;
+                let (catalog, tag) =
+                    self.in_time(&self.execution(snapshot, parameters, control), &**definition, define::execute)?;
                 self.apply(catalog, control).map(|()| Output::done(tag))
             }
             ShowCreateModel { name } => model::show(self.snapshot()?.catalog(), name).map(shown),
@@ -196,6 +202,25 @@ impl Session {
         Execution { snapshot, parameters, settings, control, result_bytes, now, models: &self.database.shared.models }
     }
 
+    /// Keeps to a timeout even where the work is slow to notice it. The work changes nothing, so it can be abandoned.
+    fn in_time<S: Clone + Send + 'static, T: Send + 'static>(
+        &self,
+        execution: &Execution,
+        syntax: &S,
+        work: impl FnOnce(&Execution, &S) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if execution.control.timeout().is_none() {
+            return work(execution, syntax);
+        }
+        let Execution { snapshot, parameters, settings, control, result_bytes, now, .. } = execution.clone();
+        let owned = (self.database.clone(), syntax.clone(), parameters.to_vec(), settings.clone(), control.clone());
+        abandonable(control, move || {
+            let (database, syntax, parameters, settings, control) = &owned;
+            let models = &database.shared.models;
+            work(&Execution { snapshot, parameters, settings, control, result_bytes, now, models }, syntax)
+        })
+    }
+
     pub(super) fn query(
         &mut self,
         query: &Query,
@@ -216,7 +241,7 @@ impl Session {
         let execution = self.execution(snapshot, parameters, control);
         let Execution { snapshot, settings, .. } = &execution;
         let versions = text.and_then(|text| Some((text, Versions::of(query, snapshot, settings)?)));
-        let result = execution.query(query)?;
+        let result = self.in_time(&execution, query, |execution, query| execution.query(query))?;
         if let Some((text, versions)) = versions.filter(|(_, versions)| versions.are_current(snapshot, settings)) {
             self.database.shared.results.put(text, parameters, versions, &result)?;
         }

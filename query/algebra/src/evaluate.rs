@@ -14,7 +14,7 @@ use crate::{
 
 /// What one statement's operators share.
 pub struct Context {
-    control: Control,
+    pub(crate) control: Control,
     most_rows: usize,
     rows_read: AtomicU64,
     most_pairs: usize,
@@ -37,10 +37,6 @@ impl Context {
             return Err(Code::PROGRAM_LIMIT_EXCEEDED
                 .error(format!("its joins give more than the limit of {} rows", self.most_pairs)));
         }
-        self.control.check()
-    }
-
-    pub(crate) fn check(&self) -> Result<()> {
         self.control.check()
     }
 

@@ -1,6 +1,6 @@
 //! The arithmetic that the operators need of a row's multiplicity.
 
-use marginalia_base::Result;
+use marginalia_base::{Control, Result};
 
 /// An integer for each world. Every operation is pointwise: it commutes with picking one world, which is why a plan
 /// evaluated on weights agrees with the plan evaluated in each world apart.
@@ -43,5 +43,5 @@ pub trait Weight: Clone + Send + Sync {
     }
 
     /// Visits each tuple of values that `weights` take together, with the indicator of the worlds where they do.
-    fn split(weights: &[Self], visit: &mut dyn FnMut(&[i128], Self) -> Result<()>) -> Result<()>;
+    fn split(weights: &[Self], control: &Control, visit: &mut dyn FnMut(&[i128], Self) -> Result<()>) -> Result<()>;
 }

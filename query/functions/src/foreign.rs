@@ -10,11 +10,12 @@ use marginalia_values::TEXT;
 use marginalia_values::numeric::WIDE;
 
 use crate::forms::undefined;
-use crate::{Typed, from_datafusion};
+use crate::{Typed, from_datafusion, sizes};
 
 /// The call that `make` builds, with the type that DataFusion gives it.
 pub fn typed(name: &str, arguments: Vec<Typed>, make: &dyn Fn(Vec<Expr>) -> Expr) -> Result<Typed> {
     let arguments = arguments.into_iter().map(Typed::settled).collect::<Result<Vec<_>>>()?;
+    let arguments = sizes::bounded(name, arguments)?;
     let given: Vec<DataType> = arguments.iter().map(|argument| argument.data_type.clone()).collect();
     let fields = given.iter().enumerate().map(|(at, data_type)| Field::new(at.to_string(), data_type.clone(), true));
     let input = DFSchema::try_from(Schema::new(fields.collect::<Vec<_>>())).map_err(from_datafusion)?;

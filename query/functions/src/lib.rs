@@ -12,6 +12,7 @@ mod forms;
 mod kernel;
 mod library;
 mod overload;
+mod sizes;
 mod typed;
 mod value;
 

@@ -7,7 +7,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use marginalia_base::{Control, Error, Purpose, Result, STACK_BYTES};
+use marginalia_base::{Code, Control, Error, Purpose, Result, STACK_BYTES};
 use marginalia_schema::Dependencies;
 use parking_lot::Mutex;
 
@@ -134,7 +134,9 @@ fn round(state: &Mutex<State>) -> bool {
         drop(shared);
 
         let settings = Settings { tolerance, time_budget: time_budget.min(timeout / 2), ..Settings::default() };
-        let computed = snapshot.take_turn(name, &current, &settings, &cancel.with_timeout(Some(timeout)));
+        let control = cancel.with_timeout(Some(timeout));
+        let computed = snapshot.take_turn(name, &current, &settings, &control);
+        let longer = Agenda::Turn { tolerance, time_budget: LONGEST_TURN.min(2 * time_budget) };
         (state.lock().turn, has_worked) = (None, true);
         let next = match computed {
             Ok(answer) if answer.tolerance() <= goal => Agenda::Done,
@@ -142,8 +144,14 @@ fn round(state: &Mutex<State>) -> bool {
                 Agenda::Turn { tolerance: goal.max(answer.tolerance() / 1.4), time_budget }
             }
             Ok(_) if is_hopeless(&current) => Agenda::Done,
-            Ok(_) => Agenda::Turn { tolerance, time_budget: LONGEST_TURN.min(2 * time_budget) },
+            Ok(_) => longer,
             Err(_) if cancel.check().is_err() => continue,
+            // The turn was too short for the first batch.
+            Err(error)
+                if error.code == Code::QUERY_CANCELED && control.check().is_ok() && time_budget < LONGEST_TURN =>
+            {
+                longer
+            }
             Err(error) => {
                 // The message may quote data.
                 tracing::warn!(

@@ -100,6 +100,7 @@ impl Executor {
     /// DataFusion's rewrites hold within each world, so they serve plans that read uncertain columns too.
     pub fn optimize(&self, plan: LogicalPlan, control: &Control) -> Result<LogicalPlan> {
         size::check(&plan)?;
+        size::check_conditions(&plan)?;
         // The optimiser's observer cannot fail, so it unwinds.
         let check = || control.check().unwrap_or_else(|stopped| resume_unwind(Box::new(stopped)));
         let options = self.serial.config_options();
@@ -135,7 +136,7 @@ impl Executor {
         // These mend DataFusion's own operators, so plans that are lowered to ours never see them.
         let mend = |plan| {
             let plan = repeated_matches::drop(plan)?.transform_data(conditions::guard)?;
-            plan.transform_data(|plan| checkpoint::in_join_condition(plan, control))
+            plan.transform_data(|plan| checkpoint::within_operator(plan, control))
         };
         let plan = plan.clone().transform_up(mend).map_err(from_datafusion)?.data;
         let planned = RUNTIME.block_on(DefaultPhysicalPlanner::default().create_physical_plan(&plan, state));

@@ -10,11 +10,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
-use marginalia_base::{Control, Progress, Result, in_parallel};
+use marginalia_base::{Code, Control, Progress, Result, in_parallel};
 use marginalia_grounding::Component;
 use marginalia_sampler::{Failure, Request};
 use rayon::prelude::*;
@@ -30,6 +30,9 @@ use crate::store::Store;
 const ENOUGH_EFFECTIVE_WORLDS: f32 = 640.0;
 /// Enough for a tolerance of 0.001. Later batches are seldom asked for twice.
 const MOST_KEPT_BATCHES: u32 = 256;
+/// The first batch may take this long whatever the time budget, and as much again for each of these many cells.
+const FIRST_BATCH_TIME: Duration = Duration::from_secs(5);
+const FIRST_BATCH_CELLS: f64 = 25_000.0;
 const SHARDS_PER_THREAD: usize = 32;
 /// After this much effort, a search for a first possible world is given up.
 const MOST_SEARCH_EFFORT: u32 = 2;
@@ -63,7 +66,9 @@ impl<'a> Sampler<'a> {
         let mut held: Vec<Held> = vec![vec![None; round.numbers.len()]; self.shards.len()];
         round.pass(&mut held, 0)?;
         if held.iter().flatten().any(Option::is_none) {
-            return Ok(Vec::new());
+            let error = Code::QUERY_CANCELED.error("the first batch of worlds takes longer than time_budget allows");
+            let error = error.with_hint("Raise time_budget, or make the factors tie fewer cells together.");
+            return if round.numbers[0] == 0 { Err(error) } else { Ok(Vec::new()) };
         }
         for (shard, held) in self.shards.iter().zip(&mut held) {
             if !round.find_missing(shard, held)? {
@@ -84,6 +89,11 @@ impl<'a> Sampler<'a> {
             Batch::new(number, parts.collect(), &self.reads, is_kept, now)
         };
         Ok(round.numbers.iter().enumerate().map(batch).collect())
+    }
+
+    fn first_deadline(&self) -> Instant {
+        let cells: usize = self.shards.iter().map(|shard| shard.cells).sum();
+        self.deadline.max(Instant::now() + FIRST_BATCH_TIME.mul_f64(1.0 + cells as f64 / FIRST_BATCH_CELLS))
     }
 
     /// A query that outgrows the cache keeps its first batches, where evicting its own would leave it none to reuse.
@@ -107,7 +117,8 @@ impl Round<'_> {
     /// Gives every shard its draws if `effort` is 0, and else draws poor components again with that effort.
     fn pass(&self, held: &mut [Held], effort: u32) -> Result<()> {
         let Sampler { control, shards, .. } = self.sampler;
-        let deadline = (effort > 0 || self.numbers[0] > 0).then_some(self.sampler.deadline);
+        let deadline =
+            Some(if effort > 0 || self.numbers[0] > 0 { self.sampler.deadline } else { self.sampler.first_deadline() });
         let mut waiting: Vec<(&Shard, &mut Held)> = shards.iter().map(|shard| &***shard).zip(held).collect();
         waiting.retain_mut(|(shard, held)| self.refresh(shard, held, effort));
         let (task, total) = (if effort == 0 { "sampling" } else { "sampling hard components" }, waiting.len() as u64);

@@ -120,7 +120,7 @@ impl Worlds {
         Ok(graph.shards_of(&graph.must_draw(reads)?).iter().map(|shard| shard.cells).sum())
     }
 
-    /// Batch 0 is drawn whatever the deadline. If that comes before later ones are whole, there are none.
+    /// Batch 0 may overrun the deadline a little, and then fails. If it comes before later ones are whole, there are none.
     pub fn draws(&self, reads: &Reads, source: Source, batches: Range<u32>, budget: Budget) -> Result<Vec<Batch>> {
         Sampler::new(&self.store, &*self.graph(reads, budget.control)?, reads, source, budget)?.draw(batches)
     }

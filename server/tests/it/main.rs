@@ -6,6 +6,7 @@ mod command_line;
 mod crash;
 mod demo;
 mod docs;
+mod extremes;
 mod harness;
 mod http;
 mod hub;

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use marginalia_base::Code;
 use marginalia_database::{Database, Limits, Options, Role};
 use marginalia_tests::Client;
@@ -18,18 +19,58 @@ fn with_limits(limits: Limits) -> Client {
 }
 
 #[test]
-fn a_timeout_stops_joins_that_give_no_row() {
+fn a_timeout_stops_operators_that_give_no_row() {
     let mut client = Client::in_memory();
     client.run(&format!("{}; SET statement_timeout = 200", coins("t", 6000)));
     for sql in [
         "SELECT count(*) FROM t a, t b, t c WHERE a.id + b.id > c.id",
         "SELECT 1 FROM t a, t b, t c WHERE a.id + b.id < -c.id",
         "SELECT 1 FROM t a JOIN t b ON a.v / 9999 = b.v / 9999 JOIN t c ON c.v / 9999 = b.v / 9999 AND a.id + b.id < -c.id",
+        "SELECT length(string_agg(repeat('a', 100), '') OVER (ORDER BY a.id, b.id)) FROM t a, t b WHERE b.id < 4",
     ] {
         let start = Instant::now();
         assert_eq!(client.error(sql).code, Code::QUERY_CANCELED);
         assert!(start.elapsed() < Duration::from_secs(10), "{sql} took {:?}", start.elapsed());
     }
+}
+
+#[test]
+fn a_hard_model_keeps_to_its_time_budget_and_holds_up_no_other_query() {
+    let mut client = Client::in_memory();
+    client.run(&format!("{}; {}", coins("hard", 20_000), coins("easy", 1)));
+    client.run("SET proposal = gibbs; SET burn_in = 1000000000; SET time_budget = 0");
+    let mut other = client.another();
+    std::thread::scope(|scope| {
+        let hard = scope.spawn(|| client.error("SELECT count(*) FROM hard WHERE x"));
+        std::thread::sleep(Duration::from_secs(1));
+        assert_eq!(other.rows("SELECT id, x FROM easy").len(), 2);
+        assert!(!hard.is_finished());
+        assert!(hard.join().unwrap().message.contains("time_budget"));
+    });
+}
+
+#[test]
+fn a_short_text_for_a_vast_plan_is_refused() {
+    let mut client = Client::in_memory();
+    client.run(&coins("t", 3));
+    let doubling = (0..30).map(|at| format!(", c{} AS (SELECT a.id FROM c{at} a JOIN c{at} b ON a.id = b.id)", at + 1));
+    let doubling = format!("WITH c0 AS (SELECT id FROM t){} SELECT count(*) FROM c30", doubling.format(""));
+    let nested = "SELECT v FROM t WHERE x AND v NOT IN (".repeat(15) + "SELECT 1" + &")".repeat(15);
+    for sql in [doubling, nested] {
+        assert_eq!(client.error(&sql).code, Code::STATEMENT_TOO_COMPLEX);
+    }
+    assert_eq!(client.rows("SELECT DISTINCT v FROM t ORDER BY v LIMIT 9007199254740991"), ["1", "2", "3"]);
+}
+
+#[test]
+fn a_chain_of_deep_views_does_not_overflow_the_stack() {
+    let mut client = Client::in_memory();
+    client.run(&format!("{}; CREATE VIEW v0 AS SELECT id, x FROM t", coins("t", 1)));
+    let (open, close) = ("SELECT id, x FROM (".repeat(60), ") a".repeat(60));
+    for at in 0..22 {
+        client.run(&format!("CREATE VIEW v{} AS {open}SELECT id, x FROM v{at}{close}", at + 1));
+    }
+    assert_eq!(client.rows("SELECT x FROM v22").len(), 2);
 }
 
 #[test]
@@ -77,6 +118,21 @@ fn a_view_follows_a_factor_that_reaches_it_through_other_tables() {
     assert_eq!(client.row("SELECT x FROM kept"), "false");
     client.run("DROP FACTOR tie");
     assert_eq!(client.rows("SELECT x FROM kept").len(), 2);
+}
+
+#[test]
+fn a_factor_with_max_has_the_same_worlds_however_it_was_grounded() {
+    let factor = "CREATE FACTOR f AS SELECT 0.2 * max(v) FROM t WHERE x GROUP BY g";
+    let table = "CREATE TABLE t (id INT PRIMARY KEY, g INT, v INT, x BOOLEAN UNCERTAIN)";
+    let rows = |g: u32| {
+        format!("INSERT INTO t (id, g, v) SELECT 3 * {g} + n, {g}, {g} + 2 * n FROM generate_series(0, 2) s (n)")
+    };
+    let [stepwise, at_once] = [[table, factor, &rows(1), &rows(0)], [table, &rows(1), &rows(0), factor]].map(|steps| {
+        let mut client = Client::in_memory();
+        steps.iter().for_each(|sql| drop(client.run(sql)));
+        client.probabilities("SELECT id FROM t WHERE x")
+    });
+    assert_eq!(stepwise, at_once);
 }
 
 #[test]

@@ -42,6 +42,21 @@ fn overconfident() -> Client {
 }
 
 #[test]
+fn a_key_may_have_the_name_of_a_derived_column() {
+    let mut client = Client::in_memory();
+    client.run(
+        "CREATE TABLE post (rest INT PRIMARY KEY, topic TEXT UNCERTAIN ('a', 'b')); INSERT INTO post (rest) VALUES (1);
+         CREATE TABLE guess (rest INT, value TEXT, probability DOUBLE PRECISION); INSERT INTO guess VALUES (1, 'b', 0.9);
+         CREATE MODEL guessed ON post (topic) USING scores WITH (source = 'guess');
+         CREATE TABLE token (previous INT PRIMARY KEY, doc_id INT, sent_id INT, string TEXT, truth TEXT);
+         INSERT INTO token VALUES (1, 1, 1, 'Ada', 'B-PER'), (2, 1, 1, 'wrote', 'O');
+         CREATE MODEL ner ON token (label) USING named_entities; TRAIN token SET label = truth",
+    );
+    assert_eq!(client.row("SELECT topic FROM likeliest_world('post')"), "b");
+    assert_eq!(client.rows("SELECT label FROM likeliest_world('token') ORDER BY previous"), ["B-PER", "O"]);
+}
+
+#[test]
 fn skip_edges_stay_within_a_passage() {
     let mut client = Client::in_memory();
     client.run(&format!(

@@ -53,7 +53,7 @@ pub fn stream<'a, W: Weight + 'a>(
                 numbers.push(exists.any());
             }
             let exists = row_count.map_or(numbers.len().saturating_sub(1), |measure| places[measure].0.start);
-            W::split(&numbers, &mut |values, weight| {
+            W::split(&numbers, &context.control, &mut |values, weight| {
                 if *keys == 0 || values[exists] != 0 {
                     for (results, (place, legend)) in results.iter_mut().zip(&places) {
                         results.push(&values[place.clone()], legend);
@@ -61,7 +61,7 @@ pub fn stream<'a, W: Weight + 'a>(
                     key_rows.extend(rows.first());
                     weights.push(weight);
                 }
-                if weights.len() % ROWS_PER_CHECK == 0 { context.check() } else { Ok(()) }
+                if weights.len() % ROWS_PER_CHECK == 0 { context.control.check() } else { Ok(()) }
             })?;
         }
         let mut columns = take_columns(&input.columns[..*keys], key_rows)?;

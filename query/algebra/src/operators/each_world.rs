@@ -9,7 +9,7 @@ use crate::{Chunk, Context, Stream, Weight, WorldQuery, take_columns};
 pub fn stream<'a, W: Weight + 'a>(query: &'a WorldQuery, inputs: Vec<Chunk<W>>, context: &'a Context) -> Stream<'a, W> {
     let weights: Vec<W> = inputs.iter().flat_map(|input| input.weights.iter().cloned()).collect();
     Stream::new(1, move |_, sink| {
-        W::split(&weights, &mut |mut counts, worlds| {
+        W::split(&weights, &context.control, &mut |mut counts, worlds| {
             let table = |input: &Chunk<W>| {
                 let counts = counts.split_off(..input.len()).expect("a count for each row");
                 context.hold(counts.iter().sum::<i128>().try_into().unwrap_or(usize::MAX))?;

@@ -44,7 +44,7 @@ pub fn stream<'a, W: Weight + 'a>(input: Chunk<W>, context: &'a Context) -> Resu
                         let ends = open.times(&next.none());
                         if !ends.is_zero() {
                             if weights.len() % SPANS_PER_CHECK == 0 {
-                                context.check()?;
+                                context.control.check()?;
                             }
                             firsts.push(token.row);
                             lasts.push(last.row);

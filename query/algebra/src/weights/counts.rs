@@ -1,6 +1,6 @@
 //! How often a row occurs in each sampled world.
 
-use marginalia_base::{BATCH_WORLDS, Mask, Result};
+use marginalia_base::{BATCH_WORLDS, Control, Mask, Result};
 
 use super::sliced::Sliced;
 use crate::Weight;
@@ -210,7 +210,7 @@ impl Weight for Counts<'_> {
         }
     }
 
-    fn split(weights: &[Self], visit: &mut dyn FnMut(&[i128], Self) -> Result<()>) -> Result<()> {
+    fn split(weights: &[Self], _: &Control, visit: &mut dyn FnMut(&[i128], Self) -> Result<()>) -> Result<()> {
         let mut classes = vec![Mask::ALL];
         for weight in weights.iter().filter(|weight| !matches!(weight, Counts::Same { .. })) {
             weight.for_each_term(|term, _| refine(&mut classes, term));

@@ -20,6 +20,8 @@ use crate::region::Restriction;
 /// Past these, a factor is grounded as a residue, whose size follows its rows and not all the combinations of values.
 const MOST_BRANCHES: usize = 256;
 const LARGEST_TABLE: usize = 1 << 22;
+/// Putting expressions in place of columns can double one at each step.
+const MOST_OUTPUT_TERMS: usize = 100_000;
 
 /// The queries whose union the plan is. `None` if it aggregates or negates anything uncertain.
 pub fn flatten(plan: &LogicalPlan, restriction: &Restriction, cells: &Cells) -> Result<Option<Vec<Conjunctive>>> {
@@ -93,6 +95,14 @@ impl Flattener<'_> {
             if let LogicalPlan::Projection(projection) = plan {
                 query.outputs =
                     projection.expr.iter().map(|output| inline(output, schema, &query.outputs)).try_collect()?;
+            }
+            let mut terms = 0;
+            let mut is_past_limit = |_: &Expr| {
+                terms += 1;
+                Ok(terms > MOST_OUTPUT_TERMS)
+            };
+            if query.outputs.iter().any(|output| output.exists(&mut is_past_limit).unwrap_or(true)) {
+                return Ok(None);
             }
         }
         Ok(Some(queries))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use marginalia_algebra::Weight;
-use marginalia_base::Result;
+use marginalia_base::{Control, Result};
 
 use super::lineage::{Atom, Derived, Formula, Lineage, Values};
 use super::reachable::reachable;
@@ -67,8 +67,8 @@ impl Weight for Lineage {
         if chosen.terms.is_empty() { chosen } else { Lineage::of(Formula::Sum(chosen), Values::Listed(values)) }
     }
 
-    fn split(weights: &[Self], visit: &mut dyn FnMut(&[i128], Self) -> Result<()>) -> Result<()> {
-        let tuples = reachable(weights)?;
+    fn split(weights: &[Self], control: &Control, visit: &mut dyn FnMut(&[i128], Self) -> Result<()>) -> Result<()> {
+        let tuples = reachable(weights, control)?;
         let varies = |&(at, _): &(usize, &Lineage)| tuples.iter().any(|tuple| tuple[at] != tuples[0][at]);
         let numbers: Vec<(usize, Arc<Derived>)> =
             weights.iter().enumerate().filter(varies).map(|(at, weight)| (at, weight.shared())).collect();

@@ -63,6 +63,7 @@ pub fn ground(plan: &LogicalPlan, restriction: &Restriction, grounder: &Grounder
     let (rows, bound) = rows(plan, restriction, grounder, terms.cells)?;
     let (mut compiler, mut outputs) = (Compiler::new(Circuit::default()), Vec::new());
     for (weight, count) in rows.columns[0].as_primitive::<Float64Type>().iter().zip(&rows.weights) {
+        grounder.control.check()?;
         match weight.map(as_meant) {
             Some(weight) if is_invalid(weight) => terms.refuse(weight, &count.some_cells())?,
             Some(weight) if weight != 0.0 => {

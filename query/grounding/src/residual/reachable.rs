@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use marginalia_base::{Code, Error, Result};
+use marginalia_base::{Code, Control, Error, Result};
 
 use super::enumeration::enumerate;
 use super::lineage::{Atom, Lineage, Values};
@@ -20,7 +20,7 @@ type Alternatives = Vec<Amounts>;
 
 /// In order. Exact for sums over cells, and for any formulas over few cells. Otherwise derived numbers are taken as
 /// independent, so some tuples may be in no world.
-pub fn reachable(formulas: &[Lineage]) -> Result<Vec<Vec<i128>>> {
+pub fn reachable(formulas: &[Lineage], control: &Control) -> Result<Vec<Vec<i128>>> {
     if let Some(tuples) = enumerate(formulas) {
         return Ok(tuples);
     }
@@ -46,6 +46,7 @@ pub fn reachable(formulas: &[Lineage]) -> Result<Vec<Vec<i128>>> {
         if tuples.len() > MOST_TUPLES || work > 8 * MOST_NUMBERS {
             return Err(too_many());
         }
+        control.check()?;
         tuples = tuples.iter().flat_map(|tuple| alternatives.iter().map(|amounts| added(tuple, amounts))).collect();
     }
     Ok(tuples.into_iter().collect())

@@ -3,7 +3,7 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::{LogicalPlanBuilder, ident, lit};
 use itertools::Itertools;
-use marginalia_base::{Code, Result};
+use marginalia_base::{Code, Result, STACK_BYTES};
 use marginalia_dialect::ast::{self, LimitClause, OrderByKind, SetExpr};
 use marginalia_dialect::tree::{self, at};
 use marginalia_functions::{Typed, unify};
@@ -16,6 +16,11 @@ use crate::rewrite::subqueries::has_subquery;
 use crate::{Planner, from_datafusion};
 
 pub fn query(planner: &Planner, query: &ast::Query, outer: &Scope) -> Result<Relation> {
+    // Each view in a chain is as deep as a statement may be, and the whole is measured only on the way back.
+    stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || clauses(planner, query, outer))
+}
+
+fn clauses(planner: &Planner, query: &ast::Query, outer: &Scope) -> Result<Relation> {
     let tables = query.with.as_ref().map_or(Ok(Vec::new()), |with| with::tables(planner, with, outer))?;
     let scope = Scope { attributes: &[], tables: &tables, outer: Some(outer) };
     let order = match query.order_by.as_ref().map(|order| &order.kind) {

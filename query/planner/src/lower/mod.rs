@@ -24,7 +24,7 @@ pub use self::bound::{Bound, Input};
 pub use self::scan::Scan;
 use crate::rewrite::conditions::guarded;
 use crate::tables::{self, Spans, Stored};
-use crate::{Executor, FreshNames, compile, from_datafusion};
+use crate::{Executor, FreshNames, compile, from_datafusion, size};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Evaluation {
@@ -70,6 +70,8 @@ struct Lowering<'a> {
 
 impl Lowering<'_> {
     fn lower(&mut self, plan: &LogicalPlan) -> Result<Node> {
+        // A full join lowers each of its sides twice.
+        self.control.check().and_then(|()| size::check_operators(self.leaves.len()))?;
         if let Some(scan) = self.try_scan(plan)? {
             return Ok(scan);
         }

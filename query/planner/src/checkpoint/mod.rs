@@ -1,29 +1,25 @@
 //! Where DataFusion's operators obey a statement's control, and give way to other statements.
 //!
-//! An operator may take in millions of batches before it gives one, so the output of each is a checkpoint. A join may
-//! try millions of pairs between two batches, so its condition is one too.
+//! An operator may take in millions of batches before it gives one, so the output of each is a checkpoint.
+
+mod functions;
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::{Array, AsArray, RecordBatch};
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{
-    ColumnarValue, ExprSchemable, Join, LogicalPlan, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility,
-};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::StreamExt;
 use marginalia_base::Control;
 
+pub use self::functions::within_operator;
 use crate::to_datafusion;
 
 /// How long an operator may keep one of the threads that all statements share.
@@ -34,15 +30,6 @@ const BATCH_TEXT_BYTES: usize = 32 << 20;
 pub fn after_each_operator(plan: Arc<dyn ExecutionPlan>, control: &Control) -> Result<Arc<dyn ExecutionPlan>> {
     plan.transform_up(|input| Ok(Transformed::yes(Arc::new(Checkpoint { input, control: control.clone() }) as _)))
         .data()
-}
-
-pub fn in_join_condition(plan: LogicalPlan, control: &Control) -> Result<Transformed<LogicalPlan>> {
-    let LogicalPlan::Join(mut join @ Join { filter: Some(_), .. }) = plan else { return Ok(Transformed::no(plan)) };
-    let both = join.left.schema().join(join.right.schema())?;
-    let condition = join.filter.take().expect("matched").cast_to(&DataType::Boolean, &both)?;
-    let function = Checked { control: control.clone(), signature: Signature::any(1, Volatility::Volatile) };
-    join.filter = Some(ScalarUDF::from(function).call(vec![condition]));
-    Ok(Transformed::yes(LogicalPlan::Join(join)))
 }
 
 /// It is added to a plan that is already optimised, so it tells the optimiser nothing.
@@ -117,43 +104,4 @@ fn rows_that_fit(batch: &RecordBatch) -> usize {
         texts.filter(|text| text.data_buffers().iter().any(|it| it.len() * text.len() > BATCH_TEXT_BYTES));
     let bytes: usize = may_be_long.map(|text| text.total_buffer_bytes_used()).sum();
     batch.num_rows().div_ceil(bytes.div_ceil(BATCH_TEXT_BYTES).max(1))
-}
-
-/// The identity on conditions.
-#[derive(Debug)]
-struct Checked {
-    control: Control,
-    signature: Signature,
-}
-
-/// A plan has one control, so all its checks are alike.
-impl PartialEq for Checked {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
-impl Eq for Checked {}
-
-impl Hash for Checked {
-    fn hash<H: Hasher>(&self, _: &mut H) {}
-}
-
-impl ScalarUDFImpl for Checked {
-    fn name(&self) -> &str {
-        "checked"
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(DataType::Boolean)
-    }
-
-    fn invoke_with_args(&self, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        self.control.check().map_err(to_datafusion)?;
-        Ok(call.args.swap_remove(0))
-    }
 }
