@@ -33,7 +33,8 @@ pub fn bounded(name: &str, mut arguments: Vec<Typed>) -> Result<Vec<Typed>> {
         let at = |column: &Int64Array, row: usize| column.value(row.min(column.len() - 1));
         let elements = |row: usize| {
             let [start, step] = [&starts, &steps].map(|column| column.as_ref().map_or(0, |column| at(column, row)));
-            u128::from(at(&sizes, row).abs_diff(start) / step.unsigned_abs().max(1))
+            let width = i128::from(at(&sizes, row)) - i128::from(start);
+            width.checked_div(step.into()).unwrap_or(width).max(0) as u128
         };
         if (0..rows).map(elements).sum::<u128>() > MAX_ELEMENTS {
             return Err(past_limit(&function, MAX_ELEMENTS, "elements at once"));

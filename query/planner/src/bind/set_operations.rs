@@ -5,13 +5,13 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType::Int64;
 use datafusion::functions::expr_fn::least;
 use datafusion::functions_aggregate::expr_fn::sum;
-use datafusion::functions_nested::expr_fn::range;
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, Union, ident, lit};
+use datafusion::functions_nested::range::range_udf;
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, Union, ident};
 use itertools::Itertools;
 use marginalia_base::{Code, Result};
 use marginalia_dialect::ast::{SetOperator, SetQuantifier};
 use marginalia_functions::comparison::compare;
-use marginalia_functions::{Typed, unify};
+use marginalia_functions::{Typed, foreign, unify};
 
 use super::from::unnest;
 use super::grouping::aggregate;
@@ -117,5 +117,6 @@ fn counted(
         aggregate(tagged, values, vec![sum(ident(left)).alias(&lefts), sum(ident(right)).alias(&rights)], names)?;
     let (lefts, rights) = (column(&lefts, &Int64).expr, column(&rights, &Int64).expr);
     let repeats = if operator == SetOperator::Intersect { least(vec![lefts, rights]) } else { lefts - rights };
-    unnest(counts, vec![(range(lit(0i64), repeats, lit(1i64)), copies)])
+    let places = foreign::call(&range_udf(), vec![Typed::new(repeats, Int64)])?;
+    unnest(counts, vec![(places.expr, copies)])
 }
