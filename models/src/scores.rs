@@ -31,7 +31,7 @@ pub const SHARPNESS: Part = Part("sharpness");
 const BIAS: Part = Part("bias");
 
 /// The columns of the table of scores.
-struct Source<'a> {
+struct ScoreTable<'a> {
     table: &'a Table,
     keys: Vec<&'a Column>,
     value: &'a Column,
@@ -55,7 +55,7 @@ impl ModelKind for Scores {
 }
 
 fn steps(request: &Request) -> Result<Vec<Step>> {
-    let (source, target) = (Source::new(request)?, request.table);
+    let (source, target) = (ScoreTable::new(request)?, request.table);
     let (table, label) = (quote_table(&target.name), quote_identifier(request.column));
     let (source_name, value) = (quote_table(&source.table.name), quote_identifier(&source.value.name));
     let mut steps = Vec::new();
@@ -120,7 +120,7 @@ fn same_row(keys: &[(String, String)]) -> String {
     keys.iter().map(|(key, given)| format!("{given} = t.{key}")).join(" AND ")
 }
 
-impl<'a> Source<'a> {
+impl<'a> ScoreTable<'a> {
     /// A column is known by an option or by its name. If just enough are left for the other roles, they are taken in order.
     fn new(request: &'a Request) -> Result<Self> {
         let missing = || {
@@ -158,7 +158,7 @@ impl<'a> Source<'a> {
             let hint = "Name the columns with the options key, value and probability.";
             return Err(Code::DATATYPE_MISMATCH.error(message).with_hint(hint));
         }
-        Ok(Source { table, keys: keys.to_vec(), value, probability })
+        Ok(ScoreTable { table, keys: keys.to_vec(), value, probability })
     }
 
     /// Rows of the key, `value`, `probability`, the `rest` that its list leaves, and `score`.

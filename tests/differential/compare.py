@@ -49,10 +49,19 @@ def postgres(folder: Path) -> Iterator[psycopg.Connection]:
         shutil.chown(folder, user)
 
     def run(program: str, *arguments: str) -> None:
-        subprocess.run([programs / program, "-D", folder, *arguments], user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(
+            [programs / program, "-D", folder, *arguments], user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL
+        )
 
     run("initdb", "--no-sync", "--username=test", "--auth=trust", "--encoding=UTF8", "--locale=C.UTF-8")
-    run("pg_ctl", "start", "-l", "log", "-o", f"-k {folder} -c listen_addresses= -c timezone=UTC -c fsync=off -c jit=off")
+    run(
+        "pg_ctl",
+        "start",
+        "-l",
+        "log",
+        "-o",
+        f"-k {folder} -c listen_addresses= -c timezone=UTC -c fsync=off -c jit=off",
+    )
     try:
         with psycopg.connect(host=str(folder), user="test", dbname="postgres", autocommit=True) as connection:
             yield connection
@@ -106,7 +115,9 @@ def verdict(sql: str, ours: Outcome, theirs: Outcome) -> str:
 
     def key(row: tuple[str | None, ...]) -> list[str]:
         cells = zip(row, theirs.types, strict=True)
-        return [f"{float(cell) + 0:.5e}" if cell and kind in (REAL, DOUBLE, NUMERIC) else repr(cell) for cell, kind in cells]
+        return [
+            f"{float(cell) + 0:.5e}" if cell and kind in (REAL, DOUBLE, NUMERIC) else repr(cell) for cell, kind in cells
+        ]
 
     if ours.types != theirs.types or len(ours.rows) != len(theirs.rows):
         return "DIFFERENT"
@@ -117,7 +128,11 @@ def verdict(sql: str, ours: Outcome, theirs: Outcome) -> str:
 
 def compare(cases: int, seed: int) -> bool:
     choices, verdicts, refusals = random.Random(seed), Counter[str](), Counter[str]()
-    with tempfile.TemporaryDirectory() as folder, marginalia(Path(folder, "ours")) as us, postgres(Path(folder, "theirs")) as them:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        marginalia(Path(folder, "ours")) as us,
+        postgres(Path(folder, "theirs")) as them,
+    ):
         for case in range(cases):
             if case % CASES_PER_TABLE == 0:
                 tables = f"DROP TABLE IF EXISTS t, u; {setup(choices.getrandbits(32))}".encode()
@@ -131,7 +146,8 @@ def compare(cases: int, seed: int) -> bool:
             if word.isupper():
                 print(f"{word}: {sql}")
                 for name, own, other in ("ours", ours, theirs), ("PostgreSQL", theirs, ours):
-                    print(f"    {name}: {own.error or (own.types, [row for row in own.rows if row not in other.rows][:3])}")
+                    extra = [row for row in own.rows if row not in other.rows]
+                    print(f"    {name}: {own.error or (own.types, extra[:3])}")
     print("\n".join(f"{count:6} refused with {message}" for message, count in refusals.most_common(25)))
     print(", ".join(f"{count} {word}" for word, count in verdicts.most_common()))
     return verdicts["DIFFERENT"] + verdicts["INTERNAL"] == 0 and verdicts["refused"] <= MOST_REFUSED * cases

@@ -12,7 +12,7 @@ PARTS = WORDS | {
     "set": ["UNION", "UNION ALL", "INTERSECT", "INTERSECT ALL", "EXCEPT", "EXCEPT ALL"],
     "direction": ["", "DESC", "NULLS FIRST", "DESC NULLS LAST"],
     "quantifier": ["ANY", "ALL"],
-    "count": "0 1 2 3 5".split(),
+    "count": ["0", "1", "2", "3", "5"],
     "grouping": ["ROLLUP (k, ok)", "CUBE (k, ok)", "GROUPING SETS ((k), (ok, k), ())", "k, ROLLUP (ok)"],
     "rank": ["rank()", "dense_rank()", "percent_rank()", "cume_dist()", "count(*)"],
     "frame": [
@@ -74,7 +74,8 @@ SELECT t.id, u.id FROM t {join} u ON {t:T} = {u:T} WHERE {tu:boolean} IS NOT FAL
 SELECT t.id, u.id FROM t {inner} u ON {tu:boolean}
 SELECT t.id, u.id FROM t, u WHERE (t.k = u.k AND {tu:boolean}) OR (t.k = u.k AND {tu:boolean})
 SELECT * FROM (SELECT id, k FROM t WHERE {t:boolean}) a {join} (SELECT {u:whole} AS k, s FROM u) b USING (k)
-SELECT k, count(*) FROM (SELECT k FROM t) a NATURAL {join} (SELECT k + 1 AS k FROM u) b {join} (SELECT 3 AS k) c USING (k) GROUP BY k
+SELECT k, count(*) FROM (SELECT k FROM t) a NATURAL {join} (SELECT k + 1 AS k FROM u) b {join} (SELECT 3 AS k) c USING
+  (k) GROUP BY k
 SELECT count(*) FROM (SELECT {t:T} AS x FROM t {set} SELECT {u:T} FROM u) x
 SELECT {t:whole}, k FROM t {set} SELECT {u:exact}, k FROM u {set} SELECT '1', NULL
 SELECT id, {t:T} {not} IN (SELECT {u:T} FROM u WHERE {tu:boolean}) FROM t
@@ -84,29 +85,35 @@ SELECT id FROM t WHERE {not} EXISTS (SELECT FROM u WHERE u.k = t.k AND {tu:boole
 SELECT id, (SELECT {u:any} FROM u WHERE u.k = t.k ORDER BY {u:any}, u.id LIMIT 1) FROM t
 SELECT id, (SELECT count(*) + max({u:whole}) FROM u WHERE {tu:boolean}) FROM t
 SELECT id, ARRAY(SELECT u.id FROM u WHERE {tu:boolean} ORDER BY u.id {direction}) FROM t
-SELECT t.id, x.* FROM t {inner} LATERAL (SELECT u.id, {tu:any} FROM u WHERE u.k = t.k ORDER BY u.id LIMIT {count}) x ON true
+SELECT t.id, x.* FROM t {inner} LATERAL (SELECT u.id, {tu:any} FROM u WHERE u.k = t.k ORDER BY u.id LIMIT {count}) x ON
+  true
 SELECT id, g FROM t {inner} generate_series({small}, t.k) g ON g <> 2
 SELECT id, w, place FROM t, unnest(string_to_array({t:text}, ',')) WITH ORDINALITY x (w, place)
 SELECT id, generate_series(1, k), unnest(ARRAY[{t:T}, {t:T}]) FROM t
 SELECT id, {rank} OVER (PARTITION BY {t:boolean} ORDER BY {t:any} {direction}) FROM t
-SELECT id, ntile({count}) OVER w, row_number() OVER w / 2, lag({t:T}, {small}, {t:T}) OVER w FROM t WINDOW w AS (PARTITION BY ok ORDER BY id)
-SELECT id, first_value({t:any}) OVER w, nth_value({t:any}, 2) OVER w FROM t WINDOW w AS (ORDER BY id {direction} {frame})
+SELECT id, ntile({count}) OVER w, row_number() OVER w / 2, lag({t:T}, {small}, {t:T}) OVER w FROM t WINDOW w AS
+  (PARTITION BY ok ORDER BY id)
+SELECT id, first_value({t:any}) OVER w, nth_value({t:any}, 2) OVER w FROM t WINDOW w AS (ORDER BY id {direction}
+  {frame})
 SELECT id, {moving} OVER (w ORDER BY id {direction} {frame}) FROM t WINDOW w AS (PARTITION BY ok)
 SELECT id, sum(k) OVER (ORDER BY k {direction} RANGE BETWEEN {count} PRECEDING AND CURRENT ROW) FROM t
 SELECT k, count(*) * 100 / sum(count(*)) OVER (), rank() OVER (ORDER BY max({t:text})) FROM t GROUP BY k
 WITH x AS (SELECT id, {t:T} AS v FROM t) SELECT a.id, b.id FROM x a JOIN x b ON a.v {comparison} b.v AND a.id < 4
-WITH RECURSIVE r (n, v) AS (SELECT id, k * 1.0 FROM t WHERE {t:boolean} UNION SELECT n + 9, v * 1.5 FROM r WHERE n < 20) SELECT * FROM r
+WITH RECURSIVE r (n, v) AS (SELECT id, k * 1.0 FROM t WHERE {t:boolean} UNION SELECT n + 9, v * 1.5 FROM r WHERE n < 20)
+  SELECT * FROM r
 UPDATE t SET i = {t:number}, s = {t:moment}, ts = {t:moment} WHERE id <= {count} RETURNING id, i, s, ts
 UPDATE t SET n = {t:number}, sm = {t:exact}, d = {t:moment} WHERE id = {count} RETURNING n, sm, d
 DELETE FROM t WHERE {t:boolean} OR id IN (SELECT id FROM u a JOIN u b USING (id) WHERE a.k = {count}) RETURNING id
-""".strip().splitlines()
+"""
 
 
 def statement(choices: random.Random) -> str:
     if choices.random() < 0.6:
         # One row that fails would hide the rest, so few are read.
         first = choices.randint(1, ROWS["t"] - 2)
-        value = Expressions(choices, ["t"]).of(choices.choice([*CHOICES["any"], "text", "boolean"]), choices.randint(1, 3))
+        value = Expressions(choices, ["t"]).of(
+            choices.choice([*CHOICES["any"], "text", "boolean"]), choices.randint(1, 3)
+        )
         return f"SELECT id, {value} FROM t WHERE id BETWEEN {first} AND {first + 2}"
     own = choices.choice(CHOICES["any"])
 
@@ -119,4 +126,4 @@ def statement(choices: random.Random) -> str:
             return fill(choices.choice(PARTS[name]))
         return Expressions(choices, list(tables)).of(own if name == "T" else name, choices.randint(0, 1))
 
-    return fill(choices.choice(STATEMENTS))
+    return fill(choices.choice(STATEMENTS.replace("\n ", "").strip().splitlines()))

@@ -26,7 +26,8 @@ TYPES = {
     ),
     "interval": (
         "iv",
-        "0|1 day|24 hours|36 hours|1 month|30 days|-2 hours|1 year 2 mons -3 days 04:05:06.5|90 min|1.5 days|1 week ago|P1DT2H",
+        "0|1 day|24 hours|36 hours|1 month|30 days|-2 hours|1 year 2 mons -3 days 04:05:06.5|"
+        "90 min|1.5 days|1 week ago|P1DT2H",
     ),
     "bytea": ("y", "\\x|\\x00ff|\\x41|abc|\\x616263"),
 }
@@ -44,7 +45,9 @@ def setup(seed: int) -> str:
 
     statements = []
     for table, count in ROWS.items():
-        rows = [f"({row}, {cell(list('12345'))}, {', '.join(map(cell, LITERALS.values()))})" for row in range(1, count + 1)]
+        rows = [
+            f"({row}, {cell(list('12345'))}, {', '.join(map(cell, LITERALS.values()))})" for row in range(1, count + 1)
+        ]
         statements.append(f"CREATE TABLE {table} (id int PRIMARY KEY, k int, {declared})")
         statements.append(f"INSERT INTO {table} VALUES {', '.join(rows)}")
     return "; ".join(statements)

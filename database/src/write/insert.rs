@@ -9,14 +9,14 @@ use super::{conflict, values};
 use crate::execution::Execution;
 
 /// Some rows, as one array for each of some columns.
-pub struct Batch {
+pub struct NewRows {
     pub rows: usize,
     pub arrays: Vec<ArrayRef>,
 }
 
-impl From<&datafusion::arrow::array::RecordBatch> for Batch {
+impl From<&datafusion::arrow::array::RecordBatch> for NewRows {
     fn from(batch: &datafusion::arrow::array::RecordBatch) -> Self {
-        Batch { rows: batch.num_rows(), arrays: batch.columns().to_vec() }
+        NewRows { rows: batch.num_rows(), arrays: batch.columns().to_vec() }
     }
 }
 
@@ -32,7 +32,7 @@ pub fn execute(execution: &Execution, write: &Write, insert: &Insert, table: &mu
             (0..columns.len()).filter(|&position| is_given(position)).try_for_each(|it| allow(&columns[it]))?;
             let arrays = values::evaluate(execution, &mut columns, rows, write.with.as_ref())?;
             std::iter::zip(&targets, columns).for_each(|(&target, column)| table.columns[target] = column);
-            (targets, vec![Batch { rows: rows.len(), arrays }])
+            (targets, vec![NewRows { rows: rows.len(), arrays }])
         }
         InsertSource::Query(query) => {
             let query = source_query(write, query);
@@ -43,7 +43,7 @@ pub fn execute(execution: &Execution, write: &Write, insert: &Insert, table: &mu
                 if described.uncertain { error.with_hint(APPENDED) } else { error }
             })?;
             targets.iter().try_for_each(|&target| allow(&table.columns[target]))?;
-            (targets, execution.query_to_store(&query)?.batches.iter().map(Batch::from).collect())
+            (targets, execution.query_to_store(&query)?.batches.iter().map(NewRows::from).collect())
         }
     };
     let batches = complete(execution, table, &targets, batches)?;
@@ -82,7 +82,7 @@ pub fn complete(
     execution: &Execution,
     table: &mut Table,
     targets: &[usize],
-    batches: Vec<Batch>,
+    batches: Vec<NewRows>,
 ) -> Result<Vec<Vec<ArrayRef>>> {
     let count = batches.iter().map(|batch| batch.rows).sum();
     let mut completed = vec![Vec::new(); batches.len()];

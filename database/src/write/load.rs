@@ -9,7 +9,7 @@ use marginalia_base::{Code, Control, Error, Format, Result};
 use marginalia_formats::{self as formats, Inferred, Target};
 use marginalia_schema::{Catalog, Column, KeyKind, Table};
 
-use super::insert::{Batch, complete};
+use super::insert::{NewRows, complete};
 use crate::define;
 use crate::execution::Execution;
 
@@ -120,7 +120,7 @@ impl Load {
                 uncertain.map(|(_, cells)| (cells.len() - cells.logical_null_count()) as u64).sum::<u64>();
             loaded.rows += batch.num_rows() as u64;
         }
-        let batches = batches.into_iter().map(|batch| Batch::from(&batch)).collect();
+        let batches = batches.into_iter().map(|batch| NewRows::from(&batch)).collect();
         let batches = complete(execution, &mut table, &targets, batches)?;
         table.insert(batches, execution.control)?;
         let mut catalog = execution.catalog().clone();

@@ -34,7 +34,7 @@ pub use sqlparser::ast;
 pub use self::names::{Resolver, with_table_renamed};
 use self::parser::Parser;
 pub use self::parser::normalize;
-use self::source::Source;
+use self::source::SqlText;
 pub use self::statement::*;
 pub use self::types::{TYPES, arrow_type};
 pub use self::upgrade::upgrade;
@@ -49,7 +49,7 @@ pub fn parse(sql: &str) -> Result<Vec<Statement>> {
 
 /// The same, with what a [`Resolver`] must know of each.
 pub fn parse_for_resolver(sql: &str) -> Result<Vec<Parsed>> {
-    script::statements(&Source::new(sql)?)
+    script::statements(&SqlText::new(sql)?)
 }
 
 pub fn parse_query(sql: &str) -> Result<Query> {
@@ -60,7 +60,7 @@ pub fn parse_query(sql: &str) -> Result<Query> {
 }
 
 pub fn parse_expression(sql: &str) -> Result<ast::Expr> {
-    let source = Source::new(sql)?;
+    let source = SqlText::new(sql)?;
     let mut parser = Parser::new(&source, source.tokens()?)?;
     let expression = parser.expression()?;
     parser.expect_end()?;
@@ -69,7 +69,7 @@ pub fn parse_expression(sql: &str) -> Result<ast::Expr> {
 
 /// A column's default.
 pub fn parse_value(sql: &str) -> Result<Value> {
-    let source = Source::new(sql)?;
+    let source = SqlText::new(sql)?;
     Parser::new(&source, source.tokens()?)?.value()
 }
 

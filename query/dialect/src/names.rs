@@ -6,7 +6,7 @@ use marginalia_base::{Error, Result};
 use marginalia_schema::Catalog;
 
 use crate::ast::{self, Expr, ObjectName, SelectItem, Spanned, TableFactor, VisitMut, VisitorMut};
-use crate::source::{START, Source};
+use crate::source::{START, SqlText};
 use crate::tree::{default_name, quoted};
 use crate::{
     Action, CopySource, Definition, Filter, InsertSource, ObjectKind, Query, Statement, TableContents, Value, Write,
@@ -137,7 +137,7 @@ pub fn with_table_renamed(sql: &str, from: &str, to: &str) -> Result<String> {
     let mut walk = Walk { table, call: &mut |_| Ok(None), common_tables: Vec::new(), scopes: Vec::new() };
     let _ = (query.body.visit(&mut walk), query.given.visit(&mut walk));
     places.sort_by_key(|(span, _)| span.start);
-    let (source, mut text) = (Source::new(sql)?, sql.to_owned());
+    let (source, mut text) = (SqlText::new(sql)?, sql.to_owned());
     for (span, has_alias) in places.into_iter().rev() {
         let alias = if has_alias { String::new() } else { format!(" AS {}", quote_identifier(from)) };
         let place = source.slice(START, span.start).len()..source.slice(START, span.end).len();

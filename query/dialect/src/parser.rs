@@ -9,7 +9,7 @@ use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use crate::given::Given;
 use crate::grammar::Grammar;
-use crate::source::{START, Source};
+use crate::source::{START, SqlText};
 use crate::spellings::respell;
 use crate::{Definition, ObjectKind, Query, Statement, ast, catalog_name, nesting, precedence};
 
@@ -48,7 +48,7 @@ pub(crate) fn syntax_error(message: &str) -> Error {
 }
 
 pub(crate) struct Parser<'a> {
-    pub source: &'a Source<'a>,
+    pub source: &'a SqlText<'a>,
     pub inner: parser::Parser<'static>,
     /// A `GIVEN` clause that was cut out of the tokens, until its query takes it.
     pub given: Option<Given>,
@@ -57,7 +57,7 @@ pub(crate) struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    pub fn new(source: &'a Source<'a>, tokens: Vec<TokenWithSpan>) -> Result<Self> {
+    pub fn new(source: &'a SqlText<'a>, tokens: Vec<TokenWithSpan>) -> Result<Self> {
         nesting::check_tokens(&tokens)?;
         let end = tokens.last().map_or(START, |token| token.span.end);
         let inner = parser::Parser::new(&Grammar).with_recursion_limit(nesting::MAX_NESTING);

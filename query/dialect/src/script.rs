@@ -4,7 +4,7 @@ use marginalia_base::{Code, Result};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::parser::{Parser, is_word, located};
-use crate::source::Source;
+use crate::source::SqlText;
 use crate::writes::uneven_rows;
 use crate::{Action, Insert, InsertSource, Parsed, Statement, Value};
 
@@ -12,7 +12,7 @@ const MAX_STATEMENTS: usize = 200_000;
 /// Not counting the rows of `INSERT ... VALUES`.
 const MAX_STATEMENT_TOKENS: usize = 1 << 20;
 
-pub fn statements(source: &Source) -> Result<Vec<Parsed>> {
+pub fn statements(source: &SqlText) -> Result<Vec<Parsed>> {
     let (mut statements, mut pending) = (Vec::new(), Pending::default());
     while !source.is_exhausted() {
         pending.parse_rows_so_far(source)?;
@@ -68,7 +68,7 @@ impl Pending {
     }
 
     /// Up to a comma between its rows, an `INSERT` is a statement in itself.
-    fn parse_rows_so_far(&mut self, source: &Source) -> Result<()> {
+    fn parse_rows_so_far(&mut self, source: &SqlText) -> Result<()> {
         let Some((first_row, comma)) = self.first_row.zip(self.last_comma.take()) else { return Ok(()) };
         if !is_word(&self.tokens[0].token, "INSERT") {
             return Ok(());
@@ -85,7 +85,7 @@ impl Pending {
         Ok(())
     }
 
-    fn parse(mut self, source: &Source) -> Result<Option<Parsed>> {
+    fn parse(mut self, source: &SqlText) -> Result<Option<Parsed>> {
         let mut parser = Parser::new(source, self.tokens)?;
         if parser.at_end() {
             return Ok(None);

@@ -15,7 +15,7 @@ const WINDOW_BYTES: usize = 1 << 16;
 const MAX_WINDOW_TOKENS: usize = 1 << 21;
 pub const START: Location = Location { line: 1, column: 1 };
 
-pub struct Source<'a> {
+pub struct SqlText<'a> {
     text: &'a str,
     /// The last place looked up, and its offset in bytes. Look-ups mostly move forward.
     cursor: Cell<(Location, usize)>,
@@ -23,7 +23,7 @@ pub struct Source<'a> {
     next_window: Cell<(Location, usize)>,
 }
 
-impl<'a> Source<'a> {
+impl<'a> SqlText<'a> {
     pub fn new(text: &'a str) -> Result<Self> {
         if text.len() > MAX_SQL_BYTES {
             let message = format!("the SQL text is longer than the limit of {} MiB", MAX_SQL_BYTES >> 20);
@@ -31,7 +31,7 @@ impl<'a> Source<'a> {
         }
         // Editors on Windows start a file with a byte order mark.
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        Ok(Source { text, cursor: Cell::new((START, 0)), next_window: Cell::new((START, 0)) })
+        Ok(SqlText { text, cursor: Cell::new((START, 0)), next_window: Cell::new((START, 0)) })
     }
 
     pub fn is_exhausted(&self) -> bool {

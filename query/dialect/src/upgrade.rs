@@ -5,15 +5,16 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Token, Word};
 
-use crate::source::Source;
+use crate::source::SqlText;
 use crate::spellings::is_word;
 
 /// DataFusion's functions whose names now stand for PostgreSQL's, with another result or other arguments.
-const FUNCTIONS: &str = "age array_append array_cat array_dims array_length array_ndims array_position array_positions \
-    array_prepend array_remove array_replace array_to_string ascii btrim cardinality chr concat concat_ws date_bin date_part \
-    date_trunc decode encode factorial exp gcd generate_series initcap lcm log log10 lpad ltrim make_date make_time md5 pow \
-    power regexp_count regexp_instr regexp_like regexp_match regexp_replace round rpad rtrim sha224 sha256 sha384 sha512 \
-    sqrt string_to_array to_hex trunc";
+const FUNCTIONS: &str = "\
+    age array_append array_cat array_dims array_length array_ndims array_position array_positions array_prepend \
+    array_remove array_replace array_to_string ascii btrim cardinality chr concat concat_ws date_bin date_part \
+    date_trunc decode encode factorial exp gcd generate_series initcap lcm log log10 lpad ltrim make_date make_time \
+    md5 pow power regexp_count regexp_instr regexp_like regexp_match regexp_replace round rpad rtrim sha224 sha256 \
+    sha384 sha512 sqrt string_to_array to_hex trunc";
 /// These gave no useful answer with a template of PostgreSQL's, so such a call takes its meaning.
 const WITH_TEMPLATE: [&str; 3] = ["to_char", "to_date", "to_timestamp"];
 
@@ -22,7 +23,7 @@ const LARGE: i32 = 1_000_000;
 
 /// The rows of a learned factor are the *keys* of its weights, and must stay the same to the last bit.
 pub fn upgrade(sql: &str, gives_keys: bool) -> String {
-    let Ok((spanned, source)) = Source::new(sql).and_then(|source| Ok((source.tokens()?, source))) else {
+    let Ok((spanned, source)) = SqlText::new(sql).and_then(|source| Ok((source.tokens()?, source))) else {
         return sql.to_owned();
     };
     let tokens = Tokens(spanned.iter().map(|token| &token.token).collect());

@@ -159,8 +159,8 @@ pub fn negate(number: Typed) -> Result<Typed> {
     Ok(kernel::call("negate", vec![number.cast(&data_type)?], data_type, body))
 }
 
-/// A product, a quotient, a power or a root that is wanted only as a float, computed in floats. That is a hundred times quicker than a
-/// wide numeric, and agrees with it to 15 digits. Weights and means take this road.
+/// A product, a quotient, a power or a root that is wanted only as a float, computed in floats. That is far
+/// quicker than a wide numeric, and agrees with it to 15 digits. Weights and means take this road.
 pub fn in_floats(expression: &Expr, input: &DFSchema) -> Option<Expr> {
     let (_, [number]) = kernel::called(expression).filter(|(name, _)| *name == type_name(&Float64))? else {
         return None;

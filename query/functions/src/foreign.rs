@@ -30,7 +30,7 @@ pub fn call(function: &Arc<ScalarUDF>, arguments: Vec<Typed>) -> Result<Typed> {
     typed(function.name(), arguments, &|arguments| function.call(arguments))
 }
 
-/// DataFusion's functions are written for its own literals and quotients, which are `bigint`s, floats and plain strings.
+/// DataFusion's functions expect its own literals and quotients: `bigint`s, floats and plain strings.
 pub fn literal(argument: Typed) -> Result<Typed> {
     match argument.literal().map(|_| &argument.data_type) {
         Some(DataType::Null) if let Some(text) = argument.text() => Ok(Typed::constant(text)),

@@ -60,7 +60,9 @@ pub struct Overload {
 
 /// A table of overloads, each written `"name" | "alias" (argument: Kind, ...) -> Kind = value;`.
 macro_rules! overloads {
-    ($($($name:literal)|+ ($($argument:ident: $kind:ident),*) -> $returns:ident $(($detail:expr))? = $value:expr;)*) => {
+    ($(
+        $($name:literal)|+ ($($argument:ident: $kind:ident),*) -> $returns:ident $(($detail:expr))? = $value:expr;
+    )*) => {
         pub const OVERLOADS: &[$crate::overload::Overload] = &[$($crate::overload::Overload {
             names: &[$($name),+],
             parameters: &[$($crate::overload::Kind::$kind),*],
@@ -138,7 +140,7 @@ impl Kind {
             (Kind::Inexact, _) => given.is_floating().then_some(0),
             (Kind::Numeric, _) if given.is_decimal() => Some(0),
             (Kind::Moment, DataType::Timestamp(..)) => Some(0),
-            // PostgreSQL would refuse this. A count is so often an argument that we convert it, or fail if it is too large.
+            // PostgreSQL would refuse this. A count is so often an argument that it is converted, if it fits.
             (Kind::Integer, DataType::Int64) => Some(10 * INEXACT),
             _ => {
                 let wanted = self.data_type().unwrap_or(TIMESTAMPTZ.clone());

@@ -18,7 +18,7 @@ pub type ParameterType = Rc<OnceCell<DataType>>;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Typed {
     pub expr: Expr,
-    /// `Null` is PostgreSQL's *unknown*: NULL, a quoted literal or a parameter, which takes the type that its use needs.
+    /// `Null` is PostgreSQL's *unknown*: NULL, a quoted literal or a parameter, which takes the type of its use.
     pub data_type: DataType,
     parameter: Option<ParameterType>,
 }

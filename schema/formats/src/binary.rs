@@ -16,7 +16,7 @@ use marginalia_schema::{Column, SEGMENT_ROWS};
 use marginalia_values::type_name;
 
 use crate::names::Columns;
-use crate::source::{Source, read_error};
+use crate::source::{Input, read_error};
 
 /// The signature, no flags, and an extension of no bytes.
 pub const BINARY_HEADER: &[u8; 19] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
@@ -30,7 +30,7 @@ const DAY_MICROSECONDS: i64 = 86_400_000_000;
 /// PostgreSQL counts from 2000, and Arrow from 1970.
 const EPOCH_DAYS: i32 = 10_957;
 
-pub fn read(source: Source, columns: Columns, control: &Control) -> Result<Vec<RecordBatch>> {
+pub fn read(source: Input, columns: Columns, control: &Control) -> Result<Vec<RecordBatch>> {
     let Columns::Declared(columns) = columns else { return Err(Code::UNDEFINED_TABLE.error("COPY needs a table")) };
     let (mut input, mut batches, mut rows_before) = (BufReader::new(source), Vec::new(), 0);
     skip_header(&mut input)?;

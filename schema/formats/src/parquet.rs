@@ -15,10 +15,10 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use crate::Sheet;
 use crate::names::{Columns, check_distinct};
 use crate::parts::{Part, assemble};
-use crate::source::{Source, check_inflation, read_error};
+use crate::source::{Input, check_inflation, read_error};
 use crate::values::ColumnReader;
 
-pub fn read(mut source: Source, columns: Columns, control: &Control) -> Result<Sheet> {
+pub fn read(mut source: Input, columns: Columns, control: &Control) -> Result<Sheet> {
     // The footer comes last, so nothing can be decoded until all has arrived.
     let mut file = Vec::new();
     source.read_to_end(&mut file).map_err(read_error)?;

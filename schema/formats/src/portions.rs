@@ -12,7 +12,7 @@ use marginalia_schema::SEGMENT_ROWS;
 use memchr::{memchr, memchr_iter, memchr2};
 
 use crate::malformed;
-use crate::source::{Source, read_error};
+use crate::source::{Input, read_error};
 
 const MAX_RECORD_BYTES: usize = 64 << 20;
 /// A portion of long records ends early.
@@ -20,7 +20,7 @@ const PORTION_BYTES: usize = 4 << 20;
 const READ_BYTES: usize = 1 << 20;
 
 pub struct Portions<'a> {
-    source: Source<'a>,
+    source: Input<'a>,
     control: &'a Control,
     buffer: Vec<u8>,
     /// Where the next portion starts in `buffer`, and on which line.
@@ -65,7 +65,7 @@ fn count_line_ends(bytes: &[u8]) -> u64 {
 }
 
 impl<'a> Portions<'a> {
-    pub fn new(source: Source<'a>, control: &'a Control) -> Self {
+    pub fn new(source: Input<'a>, control: &'a Control) -> Self {
         Portions { source, control, buffer: Vec::new(), start: 0, line: 1, exhausted: false, end_mark: None }
     }
 

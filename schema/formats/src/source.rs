@@ -6,16 +6,16 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use marginalia_base::{Code, Error, Result};
 
-pub type Source<'a> = Box<dyn Read + 'a>;
+pub type Input<'a> = Box<dyn Read + 'a>;
 
 const GZIP_MARK: [u8; 2] = [0x1f, 0x8b];
 
 /// Inflates `source` if it is gzip.
-pub fn inflated(mut source: Source) -> Result<Source> {
+pub fn inflated(mut source: Input) -> Result<Input> {
     let mut start = Vec::new();
     source.by_ref().take(2).read_to_end(&mut start).map_err(read_error)?;
     let is_gzip = start == GZIP_MARK;
-    let source: Source = Box::new(Cursor::new(start).chain(source));
+    let source: Input = Box::new(Cursor::new(start).chain(source));
     if !is_gzip {
         return Ok(source);
     }
@@ -23,7 +23,7 @@ pub fn inflated(mut source: Source) -> Result<Source> {
 }
 
 /// Drops a byte-order mark, and turns the UTF-16 that it may announce into UTF-8. Other bytes pass unchecked.
-pub fn decoded(source: Source) -> Source {
+pub fn decoded(source: Input) -> Input {
     Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source))
 }
 
@@ -48,7 +48,7 @@ pub fn read_error(error: io::Error) -> Error {
 
 struct Gzip<'a> {
     /// `Take` counts the compressed bytes, downwards.
-    decoder: MultiGzDecoder<io::Take<Source<'a>>>,
+    decoder: MultiGzDecoder<io::Take<Input<'a>>>,
     inflated_bytes: u64,
 }
 

@@ -11,13 +11,13 @@ use super::parameters::{Random, Tape, indices};
 const EVIDENCE_ROWS: usize = 10;
 const EVIDENCE_WEIGHT: f64 = 0.1;
 
-pub struct Batch {
+pub struct Minibatch {
     pub rows: Vec<u32>,
     pub candidates: Option<Candidates>,
     pub evidence: Vec<(u32, u32)>,
 }
 
-impl Batch {
+impl Minibatch {
     pub fn draw(
         rows: &[u32],
         entities: &[[u32; 2]],
@@ -35,7 +35,11 @@ impl Batch {
             candidates
         };
         let candidates = (negatives > 0).then(|| [side(0), side(1)]);
-        Batch { rows: rows.to_vec(), candidates, evidence: evidence.sample(random, EVIDENCE_ROWS).copied().collect() }
+        Minibatch {
+            rows: rows.to_vec(),
+            candidates,
+            evidence: evidence.sample(random, EVIDENCE_ROWS).copied().collect(),
+        }
     }
 
     /// What is minimised, given the weights of skewness and distance; and its entity prediction, skewness and distance.

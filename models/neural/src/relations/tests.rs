@@ -2,7 +2,7 @@ use candle_core::{DType, Device, Tensor};
 use marginalia_base::Control;
 use rand::SeedableRng;
 
-use super::batch::Batch;
+use super::batch::Minibatch;
 use super::classifier::Features;
 use super::loss::{self, number};
 use super::parameters::{Adam, Parameters, Random, Tape, draw};
@@ -60,7 +60,7 @@ fn check_gradients(mut parameters: Parameters, features: &Features, random: &mut
     const STEP: f64 = 1e-7;
     parameters.extend(loss::start_predictor(4, OPTIONS.relations, OPTIONS.dimensions, random).unwrap());
     parameters.values_mut().for_each(|matrix| *matrix = matrix.to_dtype(DType::F64).unwrap());
-    let batch = Batch::draw(&[0, 1, 2, 3], &ENTITIES, &[(1, 2)], OPTIONS.negatives, random);
+    let batch = Minibatch::draw(&[0, 1, 2, 3], &ENTITIES, &[(1, 2)], OPTIONS.negatives, random);
     let loss = |tape: &mut Tape| batch.loss(tape, features, [OPTIONS.skewness, OPTIONS.distance]).unwrap().0;
     let mut tape = Tape::new(&parameters);
     let gradients = loss(&mut tape).backward().unwrap();

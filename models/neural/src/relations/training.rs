@@ -6,7 +6,7 @@ use marginalia_base::{Code, Control, Progress, Result};
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 
-use super::batch::Batch;
+use super::batch::Minibatch;
 use super::classifier::Features;
 use super::loss::{self, number};
 use super::parameters::{Adam, Random, Tape};
@@ -122,7 +122,7 @@ impl<'a> Training<'a> {
                 // Of equal size, since the mean prediction of a few rows is far from uniform.
                 let rows = &order[batch * order.len() / self.batches..(batch + 1) * order.len() / self.batches];
                 let (batch, mut tape) =
-                    (Batch::draw(rows, entities, evidence, options.negatives, random), Tape::new(&parameters));
+                    (Minibatch::draw(rows, entities, evidence, options.negatives, random), Tape::new(&parameters));
                 let progress = step as f64 / steps as f64;
                 let (loss, parts) = batch.loss(&mut tape, features, self.weights(progress))?;
                 adam.step(tape, &loss, |name| self.rate(name, progress))?;

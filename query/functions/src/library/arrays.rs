@@ -21,9 +21,12 @@ overloads! {
     "array_ndims" (items: Items) -> Integer = length(&items, 1).map(|_| 1);
     "array_dims" (items: Items) -> Text = length(&items, 1).map(|length| format!("[1:{length}]"));
     "array_position" (items: Items, item: Item) -> Integer = positions(&items, &item).next();
-    "array_position" (items: Items, item: Item, from: Integer) -> Integer = positions(&items, &item).find(|&at| at as i64 >= from);
-    "array_positions" (items: Items, item: Item) -> Many(&Kind::Integer) = positions(&items, &item).map(Value::from).collect_vec();
-    "array_remove" (items: Items, item: Item) -> Items = items.into_iter().filter(|own| !is_same(own, &item)).collect_vec();
+    "array_position" (items: Items, item: Item, from: Integer) -> Integer =
+        positions(&items, &item).find(|&at| at as i64 >= from);
+    "array_positions" (items: Items, item: Item) -> Many(&Kind::Integer) =
+        positions(&items, &item).map(Value::from).collect_vec();
+    "array_remove" (items: Items, item: Item) -> Items =
+        items.into_iter().filter(|own| !is_same(own, &item)).collect_vec();
     "array_replace" (items: Items, old: Item, new: Item) -> Items =
         items.into_iter().map(|own| if is_same(&own, &old) { new.clone() } else { own }).collect_vec();
     "@>" (items: Items, others: Items) -> Boolean = others.iter().all(|other| contains(&items, other));
@@ -34,11 +37,14 @@ overloads! {
         integers(1, length(&items, dimension).unwrap_or(0) as i64, 1)?;
     "generate_series" (first: Integer, last: Integer) -> Many(&Kind::Integer) = integers(first, last, 1)?;
     "generate_series" (first: Bigint, last: Bigint) -> Many(&Kind::Bigint) = integers(first, last, 1)?;
-    "generate_series" (first: Integer, last: Integer, step: Integer) -> Many(&Kind::Integer) = integers(first, last, step)?;
+    "generate_series" (first: Integer, last: Integer, step: Integer) -> Many(&Kind::Integer) =
+        integers(first, last, step)?;
     "generate_series" (first: Bigint, last: Bigint, step: Bigint) -> Many(&Kind::Bigint) = integers(first, last, step)?;
     "generate_series" (first: Numeric, last: Numeric) -> Many(&Kind::Numeric) = numerics(first, last, 1.into())?;
-    "generate_series" (first: Numeric, last: Numeric, step: Numeric) -> Many(&Kind::Numeric) = numerics(first, last, step)?;
-    "generate_series" (first: Moment, last: Moment, step: Interval) -> Many(&Kind::Moment) = moments(first, last, step)?;
+    "generate_series" (first: Numeric, last: Numeric, step: Numeric) -> Many(&Kind::Numeric) =
+        numerics(first, last, step)?;
+    "generate_series" (first: Moment, last: Moment, step: Interval) -> Many(&Kind::Moment) =
+        moments(first, last, step)?;
 
     "ntile of" (buckets: Integer, place: Bigint, rows: Bigint) -> Integer = ntile(buckets, place - 1, rows)?;
     // The array of each of these is sorted.
@@ -47,7 +53,8 @@ overloads! {
         let place = (checked_fraction(fraction)? * items.len() as f64).ceil().max(1.0);
         items.into_iter().nth(place as usize - 1)
     };
-    "percentile_cont of" (fraction: Float, items: Items) -> Item = interpolate(checked_fraction(fraction)?, &present(items))?;
+    "percentile_cont of" (fraction: Float, items: Items) -> Item =
+        interpolate(checked_fraction(fraction)?, &present(items))?;
     "mode of" (items: Items) -> Item =
         present(items).chunk_by(is_same).rev().max_by_key(|equal| equal.len()).map(|equal| equal[0].clone());
 }

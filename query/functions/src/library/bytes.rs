@@ -23,7 +23,7 @@ overloads! {
     "convert_to" (text: Text, encoding: Text) -> Bytes = is_utf8(encoding).map(|()| text.as_bytes().to_vec())?;
     "convert_from" (bytes: Bytes, encoding: Text) -> Text = {
         is_utf8(encoding)?;
-        str::from_utf8(bytes).map_err(|_| Code::CHARACTER_NOT_IN_REPERTOIRE.error("invalid byte sequence for encoding \"UTF8\""))?
+        str::from_utf8(bytes).map_err(|_| Code::CHARACTER_NOT_IN_REPERTOIRE.error("the bytes are not UTF-8"))?
     };
     "md5" (text: Text) -> Text = hex::encode(Md5::digest(text));
     "md5" (bytes: Bytes) -> Text = hex::encode(Md5::digest(bytes));

@@ -41,7 +41,8 @@ overloads! {
         if divisor == 0.0 { Err(division_by_zero()) } else { interval.scale(|part| part / divisor) }?;
 
     "extract" (field: Text, moment: Moment) -> Places(6) = Millionths(Field::named(field)?.of_timestamp(moment)?);
-    "extract" (field: Text, date: Date) -> Places(6) = Millionths(Field::named(field)?.of_date(midnight(date as i32)?)?);
+    "extract" (field: Text, date: Date) -> Places(6) =
+        Millionths(Field::named(field)?.of_date(midnight(date as i32)?)?);
     "extract" (field: Text, time: Time) -> Places(6) = Millionths(Field::named(field)?.of_time(time)?);
     "extract" (field: Text, interval: Interval) -> Places(6) = Millionths(Field::named(field)?.of_interval(interval)?);
     "date_trunc" (field: Text, moment: Moment) -> Moment = Field::named(field)?.truncate(moment)?;
@@ -56,20 +57,28 @@ overloads! {
     "date_bin" (stride: Interval, moment: Moment) -> Moment = bin(stride, moment, 0)?;
     "timezone" (zone: Text, instant: Timestamptz) -> Timestamp = parse_zone(zone)?.local(instant)?;
     "timezone" (zone: Text, local: Timestamp) -> Timestamptz = parse_zone(zone)?.instant(local)?;
-    "age" (end: Moment, start: Moment) -> Interval = if end < start { negated(age(end, start)?)? } else { age(start, end)? };
+    "age" (end: Moment, start: Moment) -> Interval =
+        if end < start { negated(age(end, start)?)? } else { age(start, end)? };
     "justify_hours" (interval: Interval) -> Interval = justify_hours(interval)?;
     "justify_days" (interval: Interval) -> Interval = justify_days(interval)?;
     "justify_interval" (interval: Interval) -> Interval = justify_days(spread(interval.span())?)?;
     "isfinite" (_moment: Moment) -> Boolean = true;
 
-    "make_date" (year: Integer, month: Integer, day: Integer) -> Date = date_of(day_start(year as i32, month as u32, day as u32)?);
+    "make_date" (year: Integer, month: Integer, day: Integer) -> Date =
+        date_of(day_start(year as i32, month as u32, day as u32)?);
     "make_time" (hour: Integer, minute: Integer, second: Float) -> Time = time(hour, minute, second)?;
-    "make_timestamp" (year: Integer, month: Integer, day: Integer, hour: Integer, minute: Integer, second: Float) -> Timestamp =
+    "make_timestamp" (year: Integer, month: Integer, day: Integer, hour: Integer, minute: Integer, second: Float)
+        -> Timestamp =
         day_start(year as i32, month as u32, day as u32)? + time(hour, minute, second)?;
-    "make_timestamptz" (year: Integer, month: Integer, day: Integer, hour: Integer, minute: Integer, second: Float) -> Timestamptz =
+    "make_timestamptz" (year: Integer, month: Integer, day: Integer, hour: Integer, minute: Integer, second: Float)
+        -> Timestamptz =
         day_start(year as i32, month as u32, day as u32)? + time(hour, minute, second)?;
-    "make_interval" (years: Integer, months: Integer, weeks: Integer, days: Integer, hours: Integer, mins: Integer, secs: Float)
-        -> Interval = Interval::new(12 * years + months, 7 * weeks + days, i128::from(60 * hours + mins) * i128::from(MINUTE) + i128::from(micros(secs)?))?;
+    "make_interval" (
+        years: Integer, months: Integer, weeks: Integer, days: Integer, hours: Integer, mins: Integer, secs: Float
+    ) -> Interval = {
+        let time = i128::from(60 * hours + mins) * i128::from(MINUTE) + i128::from(micros(secs)?);
+        Interval::new(12 * years + months, 7 * weeks + days, time)?
+    };
     "to_timestamp" (seconds: Float) -> Timestamptz = checked(Some(micros(seconds)?))?;
     "to_timestamp" (text: Text, template: Text) -> Timestamptz = time_templates::parse(text, template)?;
     "to_date" (text: Text, template: Text) -> Date = date_of(time_templates::parse(text, template)?);
@@ -81,10 +90,10 @@ overloads! {
     "interval months" (interval: Interval) -> Integer = interval.months;
     "interval days" (interval: Interval) -> Integer = interval.days;
     "interval micros" (interval: Interval) -> Bigint = interval.micros;
-    "interval of" (months: Bigint, days: Bigint, micros: Numeric) -> Interval = Interval::new(months, days, whole(&micros)?)?;
-    // Bytes in the order of the span, from which the interval can be had again.
-    "sortable interval" (interval: Interval) -> Bytes =
-        [&(interval.span() ^ i128::MIN).to_be_bytes()[..], &interval.months.to_be_bytes(), &interval.days.to_be_bytes()].concat();
+    "interval of" (months: Bigint, days: Bigint, micros: Numeric) -> Interval =
+        Interval::new(months, days, whole(&micros)?)?;
+
+    "sortable interval" (interval: Interval) -> Bytes = sortable(interval);
     "sorted interval" (bytes: Bytes) -> Interval = from_sortable(bytes)?;
 }
 
@@ -149,6 +158,12 @@ fn micros(seconds: f64) -> Result<i64> {
 
 fn whole(number: &Numeric) -> Result<i128> {
     number.to_i128().ok_or_else(out_of_range)
+}
+
+/// Bytes in the order of the span, from which the interval can be had again.
+fn sortable(interval: Interval) -> Vec<u8> {
+    [&(interval.span() ^ i128::MIN).to_be_bytes()[..], &interval.months.to_be_bytes(), &interval.days.to_be_bytes()]
+        .concat()
 }
 
 fn from_sortable(bytes: &[u8]) -> Result<Interval> {

@@ -36,7 +36,8 @@ overloads! {
     "lcm" (x: Integer, y: Integer) -> Integer = lcm(x, y)?;
     "lcm" (x: Bigint, y: Bigint) -> Bigint = lcm(x, y)?;
     "factorial" (n: Bigint) -> Numeric = factorial(n)?;
-    "width_bucket" (x: Numeric, low: Numeric, high: Numeric, count: Integer) -> Integer = bucket([x, low, high], count)?;
+    "width_bucket" (x: Numeric, low: Numeric, high: Numeric, count: Integer) -> Integer =
+        bucket([x, low, high], count)?;
     "width_bucket" (x: Float, low: Float, high: Float, count: Integer) -> Integer = float_bucket(x, low, high, count)?;
     "to_char" (x: Numeric, template: Text) -> Text = number_templates::format(&x, template)?;
     "to_char" (x: Inexact, template: Text) -> Text = number_templates::format(&exact(x)?, template)?;

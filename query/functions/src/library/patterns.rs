@@ -20,21 +20,26 @@ overloads! {
     "regexp_like" (text: Text, pattern: Text, flags: Text) -> Boolean = Regex::new(pattern, flags)?.is_match(text);
     "substring" (text: Text, pattern: Text) -> Text = groups(text, pattern, "")?.pop().and_then(first_item);
     "regexp_match" (text: Text, pattern: Text) -> Many(&Kind::Text) = groups(text, pattern, "")?.pop();
-    "regexp_match" (text: Text, pattern: Text, flags: Text) -> Many(&Kind::Text) = groups(text, pattern, once(flags)?)?.pop();
+    "regexp_match" (text: Text, pattern: Text, flags: Text) -> Many(&Kind::Text) =
+        groups(text, pattern, once(flags)?)?.pop();
     "regexp_matches" (text: Text, pattern: Text) -> Many(&GROUPS) = groups(text, pattern, "")?;
     "regexp_matches" (text: Text, pattern: Text, flags: Text) -> Many(&GROUPS) = groups(text, pattern, flags)?;
     "regexp_replace" (text: Text, pattern: Text, new: Text) -> Text = replace(text, pattern, new, "")?;
     "regexp_replace" (text: Text, pattern: Text, new: Text, flags: Text) -> Text = replace(text, pattern, new, flags)?;
-    "regexp_split_to_array" | "regexp_split_to_table" (text: Text, pattern: Text) -> Many(&Kind::Text) = parts(text, pattern, "")?;
+    "regexp_split_to_array" | "regexp_split_to_table" (text: Text, pattern: Text) -> Many(&Kind::Text) =
+        parts(text, pattern, "")?;
     "regexp_split_to_array" | "regexp_split_to_table" (text: Text, pattern: Text, flags: Text) -> Many(&Kind::Text) =
         parts(text, pattern, once(flags)?)?;
     "regexp_count" (text: Text, pattern: Text) -> Integer = found(text, pattern, 1, "")?.len();
     "regexp_count" (text: Text, pattern: Text, from: Integer) -> Integer = found(text, pattern, from, "")?.len();
-    "regexp_count" (text: Text, pattern: Text, from: Integer, flags: Text) -> Integer = found(text, pattern, from, flags)?.len();
+    "regexp_count" (text: Text, pattern: Text, from: Integer, flags: Text) -> Integer =
+        found(text, pattern, from, flags)?.len();
     "regexp_instr" (text: Text, pattern: Text) -> Integer = position(text, pattern, 1, 1)?;
     "regexp_instr" (text: Text, pattern: Text, from: Integer) -> Integer = position(text, pattern, from, 1)?;
-    "regexp_instr" (text: Text, pattern: Text, from: Integer, nth: Integer) -> Integer = position(text, pattern, from, nth)?;
-    "regexp_substr" (text: Text, pattern: Text) -> Text = found(text, pattern, 1, "")?.first().map(|at| &text[at.clone()]);
+    "regexp_instr" (text: Text, pattern: Text, from: Integer, nth: Integer) -> Integer =
+        position(text, pattern, from, nth)?;
+    "regexp_substr" (text: Text, pattern: Text) -> Text =
+        found(text, pattern, 1, "")?.first().map(|at| &text[at.clone()]);
 }
 
 /// Each character of a pattern, and whether it was escaped.

@@ -15,9 +15,12 @@ overloads! {
     "bit_length" (text: Text) -> Integer = 8 * text.len();
     "substring" | "substr" (text: Text, from: Integer) -> Text = slice(text, span(from, None)?);
     "substring" | "substr" (text: Text, from: Integer, count: Integer) -> Text = slice(text, span(from, Some(count))?);
-    "left" (text: Text, count: Integer) -> Text = if count < 0 { split_last(text, -count).0 } else { split(text, count as usize).0 };
-    "right" (text: Text, count: Integer) -> Text = if count < 0 { split(text, -count as usize).1 } else { split_last(text, count).1 };
-    "strpos" | "position" (text: Text, part: Text) -> Integer = text.find(part).map_or(0, |at| text[..at].chars().count() + 1);
+    "left" (text: Text, count: Integer) -> Text =
+        if count < 0 { split_last(text, -count).0 } else { split(text, count as usize).0 };
+    "right" (text: Text, count: Integer) -> Text =
+        if count < 0 { split(text, -count as usize).1 } else { split_last(text, count).1 };
+    "strpos" | "position" (text: Text, part: Text) -> Integer =
+        text.find(part).map_or(0, |at| text[..at].chars().count() + 1);
     "starts_with" | "^@" (text: Text, start: Text) -> Boolean = text.starts_with(start);
     "btrim" (text: Text) -> Text = text.trim_matches(' ');
     "ltrim" (text: Text) -> Text = text.trim_start_matches(' ');
@@ -51,7 +54,8 @@ overloads! {
     "quote_ident" (name: Text) -> Text = quote_identifier(name);
     "quote_literal" (text: Text) -> Text = literal(text);
     "split_part" (text: Text, separator: Text, place: Integer) -> Text = split_part(text, separator, place)?;
-    "string_to_array" | "string_to_table" (text: Text, separator: Shown) -> Many(&Kind::Text) = parts(text, separator, Value::Null)?;
+    "string_to_array" | "string_to_table" (text: Text, separator: Shown) -> Many(&Kind::Text) =
+        parts(text, separator, Value::Null)?;
     "string_to_array" | "string_to_table" (text: Text, separator: Shown, null: Shown) -> Many(&Kind::Text) =
         parts(text, separator, null)?;
     "array_to_string" (items: AllShown, separator: Text) -> Text = join(&items, separator, None)?;

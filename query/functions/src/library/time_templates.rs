@@ -63,7 +63,7 @@ const PATTERNS: [(&str, &str); 51] = [
     ("OF", ""),
 ];
 
-enum Part<'a> {
+enum Piece<'a> {
     Literal(&'a str),
     Pattern(Pattern<'a>),
 }
@@ -79,7 +79,7 @@ struct Pattern<'a> {
     ordinal: Option<&'a str>,
 }
 
-fn parts(template: &str) -> Vec<Part<'_>> {
+fn parts(template: &str) -> Vec<Piece<'_>> {
     let (mut parts, mut rest) = (Vec::new(), template);
     while !rest.is_empty() {
         let body = ["FM", "fm"].iter().find_map(|prefix| rest.strip_prefix(prefix));
@@ -93,14 +93,14 @@ fn parts(template: &str) -> Vec<Part<'_>> {
             rest = &start[name.len()..];
             let ordinal = rest.get(..2).filter(|suffix| ["TH", "th"].contains(suffix));
             rest = &rest[ordinal.map_or(0, str::len)..];
-            parts.push(Part::Pattern(Pattern { name, chrono, written, is_bare: body.is_some(), ordinal }));
+            parts.push(Piece::Pattern(Pattern { name, chrono, written, is_bare: body.is_some(), ordinal }));
             continue;
         }
         let (literal, after) = match start.strip_prefix('"') {
             Some(quoted) => quoted.split_once('"').unwrap_or((quoted, "")),
             None => split(start.strip_prefix('\\').filter(|after| after.starts_with('"')).unwrap_or(start), 1),
         };
-        parts.push(Part::Literal(literal));
+        parts.push(Piece::Literal(literal));
         rest = after;
     }
     parts
@@ -121,11 +121,11 @@ fn fill(template: &str, mut value: impl FnMut(&Pattern) -> Option<String>) -> Re
     let mut result = String::new();
     for part in parts(template) {
         let pattern = match part {
-            Part::Literal(text) => {
+            Piece::Literal(text) => {
                 result += text;
                 continue;
             }
-            Part::Pattern(pattern) => pattern,
+            Piece::Pattern(pattern) => pattern,
         };
         let text = value(&pattern).ok_or_else(|| unsupported(&pattern))?;
         let is_fraction = pattern.chrono.ends_with('f');
@@ -189,9 +189,11 @@ pub fn parse(text: &str, template: &str) -> Result<i64> {
     for part in parts(template) {
         rest = match part {
             _ if rest.is_empty() => break,
-            Part::Literal(literal) if literal.contains(char::is_alphanumeric) => split(rest, literal.chars().count()).1,
-            Part::Literal(_) => rest.strip_prefix(|next: char| !next.is_alphanumeric()).unwrap_or(rest),
-            Part::Pattern(pattern) if pattern.chrono.ends_with('f') => {
+            Piece::Literal(literal) if literal.contains(char::is_alphanumeric) => {
+                split(rest, literal.chars().count()).1
+            }
+            Piece::Literal(_) => rest.strip_prefix(|next: char| !next.is_alphanumeric()).unwrap_or(rest),
+            Piece::Pattern(pattern) if pattern.chrono.ends_with('f') => {
                 let (digits, after) =
                     rest.split_at(rest.find(|next: char| !next.is_ascii_digit()).unwrap_or(rest.len()));
                 let fits = (1..=if pattern.chrono == "%3f" { 3 } else { 6 }).contains(&digits.len());
@@ -199,12 +201,12 @@ pub fn parse(text: &str, template: &str) -> Result<i64> {
                 parsed.set_nanosecond(nanoseconds).map_err(|_| mismatch())?;
                 after
             }
-            Part::Pattern(pattern)
+            Piece::Pattern(pattern)
                 if pattern.ordinal.is_some() || ["", "%G", "%g", "%V", "%u", "%q"].contains(&pattern.chrono) =>
             {
                 return Err(unsupported(&pattern));
             }
-            Part::Pattern(pattern) => {
+            Piece::Pattern(pattern) => {
                 parse_and_remainder(&mut parsed, rest.trim_start(), StrftimeItems::new(pattern.chrono))
                     .map_err(|_| mismatch())?
             }
