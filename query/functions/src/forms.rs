@@ -15,7 +15,7 @@ use marginalia_values::{INTERVAL, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UTC, item_
 use crate::arithmetic::{Operation, negate};
 use crate::comparison::{self, compare};
 use crate::library::{self, fields, text};
-use crate::overload::{by_rows, shown};
+use crate::overload::{RowFunction, by_rows, shown};
 use crate::value::Value;
 use crate::{Typed, foreign, kernel, unify};
 
@@ -229,7 +229,7 @@ fn count_nulls(name: &str, values: Vec<Typed>) -> Result<Typed> {
 /// The functions of any number of values, each as it is printed.
 fn of_shown(name: &str, values: Vec<Typed>) -> Result<Typed> {
     let texts = values.into_iter().map(|value| shown(value, &TEXT)).try_collect()?;
-    let (body, first_may_be_null): (for<'a> fn(&mut [Value<'a>]) -> Result<Value<'a>>, _) = match name {
+    let (body, first_may_be_null): (RowFunction, _) = match name {
         "concat" => (|texts| Ok(text::join(texts, "", None)?.into()), true),
         "concat_ws" => (|texts| Ok(text::join(&texts[1..], texts[0].text().unwrap_or_default(), None)?.into()), false),
         _ => (|texts| Ok(text::format(texts[0].text().unwrap_or_default(), &texts[1..])?.into()), false),

@@ -50,12 +50,14 @@ pub enum Kind {
     Many(&'static Kind),
 }
 
+pub type RowFunction = for<'a> fn(&mut [Value<'a>]) -> Result<Value<'a>>;
+
 pub struct Overload {
     pub names: &'static [&'static str],
     pub parameters: &'static [Kind],
     pub returns: Kind,
     /// It is called for the rows in which no argument is NULL, unless its kind allows that.
-    pub body: for<'a> fn(&mut [Value<'a>]) -> Result<Value<'a>>,
+    pub body: RowFunction,
 }
 
 /// A table of overloads, each written `"name" | "alias" (argument: Kind, ...) -> Kind = value;`.
@@ -208,7 +210,7 @@ pub fn by_rows(
     rows: usize,
     to: &DataType,
     takes_null: &dyn Fn(usize) -> bool,
-    body: for<'a> fn(&mut [Value<'a>]) -> Result<Value<'a>>,
+    body: RowFunction,
 ) -> Result<ArrayRef> {
     let (mut results, mut arguments, mut bytes) = (Vec::with_capacity(rows), Vec::new(), 0);
     for row in 0..rows {

@@ -192,7 +192,8 @@ impl Binder<'_> {
                 )
             };
             let is_exact = !offset_type.is_numeric() || holds("=", self.value(written)?)?;
-            if !self.planner.is_describing() && !(holds(">=", Typed::quoted("0"))? && is_exact) {
+            let is_valid = holds(">=", Typed::quoted("0"))? && is_exact;
+            if !is_valid && !self.planner.is_describing() {
                 return Err(invalid("a frame's offset must be of its column's type, and neither negative nor NULL"));
             }
             let value = offset.literal().cloned().expect("it is constant");
