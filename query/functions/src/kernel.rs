@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use datafusion::physical_expr::create_physical_expr;
+use itertools::Itertools;
 use marginalia_base::Result;
 
 use crate::{Typed, from_datafusion, to_datafusion};
@@ -97,6 +98,12 @@ impl ScalarUDFImpl for Kernel {
         &self.signature
     }
 
+    /// DataFusion asks for this at each level of an expression, so naming all of a deep one would take cubic time.
+    fn schema_name(&self, arguments: &[Expr]) -> datafusion::common::Result<String> {
+        const LEVELS: usize = 10;
+        Ok(abridged(&self.name, arguments, LEVELS))
+    }
+
     fn return_type(&self, _: &[DataType]) -> datafusion::common::Result<DataType> {
         Ok(self.returns.clone())
     }
@@ -110,6 +117,15 @@ impl ScalarUDFImpl for Kernel {
         let values = (self.body)(&arguments, if is_constant { 1 } else { call.number_rows }).map_err(to_datafusion)?;
         Ok(if is_constant { ScalarValue::try_from_array(&values, 0)?.into() } else { values.into() })
     }
+}
+
+fn abridged(name: &str, arguments: &[Expr], levels: usize) -> String {
+    let shown = |argument: &Expr| match called(argument) {
+        Some(_) if levels == 0 => "...".to_owned(),
+        Some((name, arguments)) => abridged(name, arguments, levels - 1),
+        None => argument.schema_name().to_string(),
+    };
+    format!("{name}({})", arguments.iter().map(shown).join(","))
 }
 
 impl fmt::Debug for Kernel {
