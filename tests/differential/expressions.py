@@ -66,6 +66,7 @@ TESTS = """
 {T} {not} IN ({T}, {T}) ; {T} {not} IN ({quoted}, {quoted}, NULL) ; {T} {not} IN ({quoted}, {quoted})
 {T} {order} ANY (ARRAY[{T}, {T}]) ; {T} {order} ALL (ARRAY[{T}, {T}]) ; ({T}, {int}) {order} ({T}, {int})
 ARRAY[{T}, {T}] @> ARRAY[{T}]
+ARRAY[{int}, {int}] {order} ARRAY[{int}, {whole}::int]
 """
 FORMS = {
     "smallint": """

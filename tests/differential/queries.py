@@ -61,6 +61,7 @@ PARTS = WORDS | {
 STATEMENTS = """
 SELECT id FROM t WHERE {t:boolean} AND {t:boolean}
 SELECT id FROM t ORDER BY {t:any} {direction}, id LIMIT {count} OFFSET {count}
+SELECT id FROM t ORDER BY ARRAY[k, {t:int}] {direction}, id
 SELECT k FROM t ORDER BY k {direction} FETCH FIRST {count} ROWS WITH TIES
 SELECT count(*), {aggregate} FROM t WHERE {t:boolean}
 SELECT k, {aggregate}, {aggregate} FROM t GROUP BY k

@@ -1,10 +1,10 @@
 //! `RETURNING`: a query over a table of the rows that were written. An uncertain column gives its evidence there.
 
 use datafusion::arrow::array::ArrayRef;
-use marginalia_base::{Control, Result};
+use marginalia_base::{Code, Control, Result};
 use marginalia_dialect::ast::{Ident, SelectItem};
 use marginalia_dialect::walk::replace;
-use marginalia_dialect::{Query, Write, quote_identifier};
+use marginalia_dialect::{Action, Query, Write, quote_identifier};
 use marginalia_schema::{Column, Table};
 
 use crate::select::{Select, observed_argument};
@@ -22,6 +22,13 @@ pub fn certain_table(name: &str, like: &Table, values: Vec<ArrayRef>, control: &
 }
 
 pub fn query(write: &Write) -> Result<Query> {
+    if let Action::Update { filter, .. } | Action::Delete { filter } = &write.action
+        && !filter.from.is_empty()
+        && write.returning.iter().any(|item| matches!(item, SelectItem::Wildcard(_)))
+    {
+        let error = Code::FEATURE_NOT_SUPPORTED.error("RETURNING * cannot give the columns of the other tables");
+        return Err(error.with_hint(format!("Write RETURNING {}.*.", quote_identifier(&write.alias))));
+    }
     let mut select = Select::empty(&format!("FROM \"#returned\" AS {}", quote_identifier(&write.alias)))?;
     let mut items = write.returning.clone();
     for item in &mut items {

@@ -69,6 +69,7 @@ pub fn aggregate(name: &str, arguments: Vec<Typed>, rows: &mut dyn Rows) -> Resu
             let (total, count) = (sum(value()?, rows)?, count(value()?, rows)?);
             call("/", vec![if total.data_type.is_integer() { total.coerce(&WIDE)? } else { total }, count])
         }
+        ("min" | "max", [List(_)]) => Err(undefined(name, &given).with_hint("Sort by the array, with LIMIT 1.")),
         ("min" | "max", [given]) => {
             let function = if name == "min" { library::min_max::min_udaf() } else { library::min_max::max_udaf() };
             match *given {

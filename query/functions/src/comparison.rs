@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::take;
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, ListArray, RecordBatch, StructArray, UInt32Array,
+};
+use datafusion::arrow::compute::{is_null, take};
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, ident};
@@ -41,7 +43,19 @@ pub fn key(value: Typed) -> Result<Typed> {
 
 /// As [`key`], for sorting and partitioning, where Arrow would also tell minus zero from zero.
 pub fn sort_key(value: Typed) -> Result<Typed> {
-    if value.data_type.is_floating() { call("+", vec![value, Typed::constant(0.0)]) } else { key(value) }
+    if value.data_type.is_floating() { call("+", vec![value, Typed::constant(0.0)]) } else { key(nulls_last(value)) }
+}
+
+/// In an array, a NULL item is greater than any other. This puts a flag before each item, which Arrow compares first.
+fn nulls_last(value: Typed) -> Typed {
+    let DataType::List(item) = &value.data_type else { return value };
+    let fields = Fields::from(vec![Field::new("is_null", DataType::Boolean, true), Field::clone(item)]);
+    let flagged = Arc::new(Field::new_list_field(DataType::Struct(fields.clone()), true));
+    kernel::call("flagged", vec![value], DataType::List(flagged.clone()), move |arrays, _| {
+        let (_, offsets, items, nulls) = arrays[0].as_list::<i32>().clone().into_parts();
+        let pairs = StructArray::try_new(fields.clone(), vec![Arc::new(is_null(&items)?), items], None)?;
+        Ok(Arc::new(ListArray::try_new(flagged.clone(), offsets, Arc::new(pairs), nulls)?))
+    })
 }
 
 pub fn compare(left: Typed, operator: Operator, right: Typed) -> Result<Typed> {
@@ -58,6 +72,10 @@ pub fn comparable(left: Typed, operator: Operator, right: Typed) -> Result<[Expr
     });
     let (values, common) = resolved?;
     let is_mixed = common == DataType::Float32 && values.iter().any(|value| value.data_type != common);
+    if common.is_nested() && matches!(operator, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq) {
+        let flagged = |value: &Typed| value.clone().cast(&common).map(|value| nulls_last(value).expr);
+        return Ok([flagged(&values[0])?, flagged(&values[1])?]);
+    }
     let keys = keys(values, if is_mixed { DataType::Float64 } else { common })?;
     Ok(keys.try_into().expect("two values have two keys"))
 }

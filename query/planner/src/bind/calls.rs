@@ -287,10 +287,13 @@ impl aggregates::Rows for Rows<'_> {
         };
         let plain = foreign::typed(function.name(), arguments, &|arguments| function.call(arguments))?;
         let Expr::AggregateFunction(call) = plain.expr else { unreachable!("it was made so") };
-        let calls = &mut self.binder.calls(Stage::Groups, "aggregate")?.aggregates;
-        Ok(column(
-            &enlist(calls, make(call.params.args), function.name(), &self.binder.planner.names),
-            &plain.data_type,
-        ))
+        let (calls, names) =
+            (&mut self.binder.calls(Stage::Groups, "aggregate")?.aggregates, &self.binder.planner.names);
+        let call = make(call.params.args);
+        // Each call of a volatile function draws its own values.
+        let mut own = Vec::new();
+        let name = enlist(if call.is_volatile() { &mut own } else { calls }, call, function.name(), names);
+        calls.extend(own);
+        Ok(column(&name, &plain.data_type))
     }
 }
