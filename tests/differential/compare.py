@@ -27,7 +27,9 @@ from tables import setup
 
 CASES_PER_TABLE = 500
 MOST_REFUSED = 0.05
-TEXT, REAL, DOUBLE, VARCHAR, NUMERIC = 25, 700, 701, 1043, 1700
+REAL, DOUBLE, NUMERIC = 700, 701, 1700
+# `varchar` and its array are described as `text` and its array.
+TEXTS = {1043: 25, 1015: 1009}
 # Which parts of these are evaluated, and so which of their errors are met, is the planner's choice.
 LAZY = re.compile(r"\b(CASE|coalesce|AND(?! \d+$)|OR|IN|NULL|ANY|ALL)\b|^(?!SELECT id, .* FROM t WHERE id BETWEEN)")
 
@@ -94,7 +96,7 @@ def outcome(connection: psycopg.Connection, sql: str) -> Outcome:
     columns = range(result.nfields)
     cells = ([result.get_value(row, column) for column in columns] for row in range(result.ntuples))
     rows = tuple(tuple(None if cell is None else cell.decode() for cell in row) for row in cells)
-    return Outcome(types=tuple(TEXT if kind == VARCHAR else kind for kind in map(result.ftype, columns)), rows=rows)
+    return Outcome(types=tuple(TEXTS.get(kind, kind) for kind in map(result.ftype, columns)), rows=rows)
 
 
 def is_same(ours: str | None, theirs: str | None, kind: int) -> bool:

@@ -13,7 +13,7 @@ use marginalia_base::{Code, Result};
 use marginalia_values::numeric::{self, MOST_DIGITS, Numeric, WIDE, WIDE_SCALE};
 use marginalia_values::{INTERVAL, TEXT};
 
-use crate::comparison::key;
+use crate::comparison::{key, sort_key};
 use crate::forms::undefined;
 use crate::overload::present;
 use crate::{Typed, call, case, kernel};
@@ -113,7 +113,7 @@ pub fn aggregate(name: &str, arguments: Vec<Typed>, rows: &mut dyn Rows) -> Resu
 }
 
 fn count(value: Typed, rows: &mut dyn Rows) -> Result<Typed> {
-    let counted = if rows.is_distinct() || value.is_unknown() { key(value)? } else { value };
+    let counted = if rows.is_distinct() || value.is_unknown() { sort_key(value)? } else { value };
     rows.apply(library::count::count_udaf(), vec![counted])
 }
 

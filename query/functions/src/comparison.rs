@@ -6,10 +6,10 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, ListArray, RecordBatch, StructArray, UInt32Array,
 };
 use datafusion::arrow::compute::{is_null, take};
-use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Float64Type, Int64Type, Schema};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::{Expr, Operator, binary_expr, ident};
+use datafusion::logical_expr::{Expr, Operator, binary_expr, ident, lit};
 use datafusion::physical_expr::create_physical_expr;
 use marginalia_base::{Code, Result};
 use marginalia_values::{INTERVAL, TEXT, item_type, type_name};
@@ -124,6 +124,12 @@ pub fn is_in(value: Typed, list: Vec<Typed>) -> Result<Typed> {
     if constants.len() > 1 {
         let (values, common) = resolve([vec![value.clone()], constants].concat(), "IN")?;
         let mut keys = keys(values, common)?;
+        // DataFusion looks a float up by its bits.
+        for zeros in [[0f32, -0f32].map(lit), [0f64, -0f64].map(lit)] {
+            if zeros.iter().any(|zero| keys[1..].contains(zero)) {
+                keys.extend(zeros);
+            }
+        }
         tests.push(keys.remove(0).in_list(keys, false));
     } else {
         others.extend(constants);
@@ -200,4 +206,25 @@ pub fn quantified(value: Typed, operator: &str, all: bool, array: Typed) -> Resu
         DataType::Boolean,
         body,
     ))
+}
+
+/// Integers in the order of the floats, NaN last. Flipping a negative float's other bits reverses their order.
+pub fn ordinal(float: Typed) -> Result<Typed> {
+    let body = |floats: &[ArrayRef], _| -> Result<ArrayRef> {
+        Ok(Arc::new(
+            floats[0].as_primitive::<Float64Type>().unary::<_, Int64Type>(|float| flip(float.to_bits() as i64)),
+        ))
+    };
+    Ok(kernel::call("ordinal", vec![float.cast(&DataType::Float64)?], DataType::Int64, body))
+}
+
+pub fn from_ordinal(ordinal: Typed) -> Typed {
+    kernel::call("from ordinal", vec![ordinal], DataType::Float64, |ordinals, _| {
+        let float = |ordinal| f64::from_bits(flip(ordinal) as u64);
+        Ok(Arc::new(ordinals[0].as_primitive::<Int64Type>().unary::<_, Float64Type>(float)))
+    })
+}
+
+fn flip(bits: i64) -> i64 {
+    if bits < 0 { bits ^ i64::MAX } else { bits }
 }

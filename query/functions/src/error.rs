@@ -34,6 +34,9 @@ fn translate(error: &DataFusionError) -> Error {
         NotImplemented(message) if message.contains("sliding accumulator") => Code::FEATURE_NOT_SUPPORTED
             .error("this aggregate takes only a frame that starts at UNBOUNDED PRECEDING")
             .with_hint("Use array_agg over the frame, or a correlated subquery."),
+        NotImplemented(message) if message.contains("logical expression WindowFunction") => Code::FEATURE_NOT_SUPPORTED
+            .error("two window calls that differ only in how their constants are written are not supported")
+            .with_hint("Write them alike."),
         NotImplemented(message) => Code::FEATURE_NOT_SUPPORTED.error(first_line(message)),
         ResourcesExhausted(_) => Error::out_of_memory(),
         Plan(message) => translate_planning(message),

@@ -29,7 +29,7 @@ use marginalia_values::UTC;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::rewrite::simplify::Simplify;
-use crate::rewrite::{conditions, null_safe_joins, repeated_matches};
+use crate::rewrite::{conditions, float_extremes, null_safe_joins, repeated_matches};
 use crate::{TableFunction, checkpoint, from_datafusion, size, tables};
 
 /// Below this many input rows, splitting a plan among threads costs more than it saves.
@@ -135,7 +135,9 @@ impl Executor {
             if rows >= PARALLEL_ROWS && plan.exists(heavy).unwrap_or(false) { &self.parallel } else { &self.serial };
         // These mend DataFusion's own operators, so plans that are lowered to ours never see them.
         let mend = |plan| {
-            let plan = repeated_matches::drop(plan)?.transform_data(conditions::guard)?;
+            let plan = repeated_matches::drop(plan)?
+                .transform_data(conditions::guard)?
+                .transform_data(float_extremes::mend)?;
             plan.transform_data(|plan| checkpoint::within_operator(plan, control))
         };
         let plan = plan.clone().transform_up(mend).map_err(from_datafusion)?.data;

@@ -1,6 +1,7 @@
 //! Values as PostgreSQL prints them.
 
 use std::fmt::{Display, LowerExp, Write};
+use std::str::FromStr;
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::{
@@ -77,7 +78,7 @@ pub fn printer(array: &dyn Array) -> Result<Printer<'_>> {
 }
 
 /// The shortest digits that read back the same, with an exponent from `digits` on.
-fn float<F: Copy + Display + LowerExp + Into<f64>>(value: F, digits: i32, out: &mut String) {
+fn float<F: Copy + PartialEq + Display + LowerExp + FromStr + Into<f64>>(value: F, digits: i32, out: &mut String) {
     let size = value.into().abs();
     if size.is_infinite() {
         return out.push_str(if value.into() > 0.0 { "Infinity" } else { "-Infinity" });
@@ -85,7 +86,14 @@ fn float<F: Copy + Display + LowerExp + Into<f64>>(value: F, digits: i32, out: &
     if size.is_nan() || size == 0.0 || (1e-3..1e5).contains(&size) {
         return append(value, out);
     }
-    let scientific = format!("{value:e}");
+    // PostgreSQL takes no digits that lie exactly halfway to the next float, as those of a large integer may.
+    let reads_back = |text: &String| {
+        let nudged = |by: i32| numeric::parse(text).and_then(|exact| (exact + by).to_string().parse::<F>().ok());
+        size < 2f64.powi(if digits > 6 { 54 } else { 25 }) || [-1, 1].map(nudged) == [Some(value); 2]
+    };
+    let mut candidates =
+        std::iter::once(format!("{value:e}")).chain((1..=17).map(|places| format!("{value:.places$e}")));
+    let scientific = candidates.find(reads_back).unwrap_or_else(|| format!("{value:e}"));
     let (mantissa, exponent) = scientific.split_once('e').expect("it has an exponent");
     match exponent.parse::<i32>().expect("it is an integer") {
         exponent if (-4..digits).contains(&exponent) => append(value, out),

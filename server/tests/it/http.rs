@@ -79,7 +79,7 @@ fn a_late_failure_never_looks_like_success() {
     let with = |last: &str| format!("SELECT repeat('x', 100) || n, {last} FROM generate_series(1, 60000) AS t (n)");
     assert_eq!(refusal(server.post("/sql?format=csv").send_string(&with("1 / (60000 - n)"))), "400 22012");
     // This value is computed without error, and only then proves too large for a bigint.
-    let unsendable = with("CASE WHEN n = 60000 THEN 18446744073709551615 END::bigint unsigned");
+    let unsendable = with("arrow_cast(CASE WHEN n = 60000 THEN 18446744073709551615 END, 'UInt64')");
     let begun = server.post("/sql?format=csv").send_string(&unsendable).unwrap();
     assert!(begun.into_reader().read_to_end(&mut Vec::new()).is_err());
 }

@@ -51,7 +51,7 @@ fn values_go_in_as_binary_and_come_out_in_both_formats() {
         (row.get(0), row.get(1), row.get(2), row.get(3), row.get(4), row.get(5), row.get(6)),
         (true, -2i16, 0.5f32, 3.0f64, None::<&str>, bytes, time)
     );
-    assert_eq!(lines(&mut client, "SELECT * FROM t"), [r"t|-2|0.5|3|NULL|\x00ff|1970-01-01 00:00:01.500+00"]);
+    assert_eq!(lines(&mut client, "SELECT * FROM t"), [r"t|-2|0.5|3|NULL|\x00ff|1970-01-01 00:00:01.5+00"]);
     assert_eq!(lines(&mut client, "SELECT ['a b', NULL, ''], INTERVAL '-1 day'"), [r#"{"a b",NULL,""}|-1 days"#]);
 }
 
@@ -79,7 +79,7 @@ fn a_portal_gives_its_rows_in_parts() {
     let server = Server::start();
     let mut client = server.postgres();
     let mut transaction = client.transaction().unwrap();
-    let portal = transaction.bind("SELECT n FROM generate_series(1, 5000) AS t (n)", &[]).unwrap();
+    let portal = transaction.bind("SELECT n FROM generate_series(1, 5000::bigint) AS t (n)", &[]).unwrap();
     let mut part =
         |rows| transaction.query_portal(&portal, rows).unwrap().iter().map(|row| row.get(0)).collect::<Vec<i64>>();
     assert_eq!(part(2), [1, 2]);

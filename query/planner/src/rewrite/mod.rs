@@ -3,6 +3,7 @@
 pub mod conditions;
 mod correlation;
 mod domain_literals;
+pub mod float_extremes;
 mod hidden_columns;
 pub mod null_safe_joins;
 mod origin;
