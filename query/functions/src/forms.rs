@@ -208,8 +208,9 @@ fn extreme(name: &str, values: Vec<Typed>) -> Result<Typed> {
     match values[0].data_type.clone() {
         DataType::Null => Ok(Typed::null()),
         INTERVAL => {
-            let sortable = values.into_iter().map(|value| call("sortable interval", vec![value])).try_collect()?;
-            call("sorted interval", vec![extreme(name, sortable)?])
+            // Of equal ones, the first stays.
+            let choice = if name == "least" { "shorter interval" } else { "longer interval" };
+            values.into_iter().try_fold(Typed::null(), |kept, next| call(choice, vec![kept, next]))
         }
         data_type => {
             let function = if name == "least" { core::least() } else { core::greatest() };

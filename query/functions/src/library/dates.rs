@@ -1,5 +1,7 @@
 //! Operators and functions of dates, times and intervals. A session's zone is always UTC.
 
+use std::cmp::Ordering;
+
 use bigdecimal::ToPrimitive;
 use chrono::Datelike;
 use marginalia_base::Result;
@@ -14,7 +16,7 @@ use super::fields::Field;
 use super::time_templates;
 use crate::arithmetic::division_by_zero;
 use crate::overload::{invalid, overloads};
-use crate::value::Value::Millionths;
+use crate::value::Value::{self, Millionths};
 
 overloads! {
     "+" (date: Date, days: Integer) -> Date = later(date, days)?;
@@ -86,6 +88,10 @@ overloads! {
     "to_char" (interval: Interval, template: Text) -> Text = time_templates::format_interval(interval, template)?;
 
     "rounded moment" (moment: Moment, places: Integer) -> Moment = rounded(moment, 10i64.pow(6 - places as u32));
+    "shorter interval" (kept: Item, next: Item) -> Item =
+        if replaces(&next, &kept, Ordering::Less) { next } else { kept };
+    "longer interval" (kept: Item, next: Item) -> Item =
+        if replaces(&next, &kept, Ordering::Greater) { next } else { kept };
     "interval span" (interval: Interval) -> Places(6) = Millionths(interval.span());
     "interval months" (interval: Interval) -> Integer = interval.months;
     "interval days" (interval: Interval) -> Integer = interval.days;
@@ -95,6 +101,13 @@ overloads! {
 
     "sortable interval" (interval: Interval) -> Bytes = sortable(interval);
     "sorted interval" (bytes: Bytes) -> Interval = from_sortable(bytes)?;
+}
+
+fn replaces(next: &Value, kept: &Value, wanted: Ordering) -> bool {
+    match (next, kept) {
+        (Value::Interval(next), Value::Interval(kept)) => next.span().cmp(&kept.span()) == wanted,
+        _ => *kept == Value::Null,
+    }
 }
 
 fn later(date: i64, days: i64) -> Result<i32> {
