@@ -208,8 +208,11 @@ pub fn quantified(value: Typed, operator: &str, all: bool, array: Typed) -> Resu
     ))
 }
 
-/// Integers in the order of the floats, NaN last. Flipping a negative float's other bits reverses their order.
+/// A float as an integer, which keeps its order, with NaN last, and tells minus zero from zero. Any other value stays.
 pub fn ordinal(float: Typed) -> Result<Typed> {
+    if !float.data_type.is_floating() {
+        return Ok(float);
+    }
     let body = |floats: &[ArrayRef], _| -> Result<ArrayRef> {
         Ok(Arc::new(
             floats[0].as_primitive::<Float64Type>().unary::<_, Int64Type>(|float| flip(float.to_bits() as i64)),
@@ -218,13 +221,19 @@ pub fn ordinal(float: Typed) -> Result<Typed> {
     Ok(kernel::call("ordinal", vec![float.cast(&DataType::Float64)?], DataType::Int64, body))
 }
 
-pub fn from_ordinal(ordinal: Typed) -> Typed {
-    kernel::call("from ordinal", vec![ordinal], DataType::Float64, |ordinals, _| {
+/// Undoes [`ordinal`], for a value of this type.
+pub fn from_ordinal(ordinal: Expr, to: &DataType) -> Result<Expr> {
+    if !to.is_floating() {
+        return Ok(ordinal);
+    }
+    let body = |ordinals: &[ArrayRef], _| -> Result<ArrayRef> {
         let float = |ordinal| f64::from_bits(flip(ordinal) as u64);
         Ok(Arc::new(ordinals[0].as_primitive::<Int64Type>().unary::<_, Float64Type>(float)))
-    })
+    };
+    Ok(kernel::call("from ordinal", vec![Typed::new(ordinal, DataType::Int64)], DataType::Float64, body).cast(to)?.expr)
 }
 
+/// The other bits of a negative float grow as it falls.
 fn flip(bits: i64) -> i64 {
     if bits < 0 { bits ^ i64::MAX } else { bits }
 }

@@ -59,6 +59,8 @@ impl Executor {
         let mut config = SessionConfig::new();
         let options = config.options_mut();
         options.execution.time_zone = Some(UTC.into());
+        // Its two reckonings of whether `x IS FALSE` may be NULL disagree.
+        options.execution.skip_physical_aggregate_schema_check = true;
         options.optimizer.enable_dynamic_filter_pushdown = false;
         options.optimizer.enable_join_dynamic_filter_pushdown = false;
         options.optimizer.enable_topk_dynamic_filter_pushdown = false;

@@ -10,7 +10,7 @@ use marginalia_base::{Code, Result};
 use marginalia_dialect::ast::{self, GroupByExpr};
 use marginalia_dialect::tree::bare_name;
 use marginalia_functions::Typed;
-use marginalia_functions::comparison::key;
+use marginalia_functions::comparison::{from_ordinal, key, ordinal};
 
 use super::calls::Calls;
 use super::expression::{Binder, Stage};
@@ -137,9 +137,36 @@ impl Grouping {
                 }
             }
         }
+        // Grouping would turn a minus zero in such a column into zero.
+        let dependents = columns.split_off(self.keys.len());
+        columns.extend(dependents.iter().cloned().map(ordinal).collect::<Result<Vec<_>>>()?);
+        let plan = extend(plan, columns.iter_mut().map(|column| ("key", column)), names)?;
+        let groups = self.group(plan, &columns, &aggregates, groupings, names)?;
+        let mut floats = Vec::new();
+        for (original, carried) in dependents.iter().zip(&columns[self.keys.len()..]) {
+            if let Some(column) = original.expr.try_as_col().filter(|_| original != carried) {
+                floats.push(renamed(from_ordinal(carried.expr.clone(), &original.data_type)?, column));
+            }
+        }
+        if floats.is_empty() {
+            return Ok(groups);
+        }
+        let outputs = groups.schema().columns().into_iter().map(Expr::from).chain(floats).collect();
+        project(groups, outputs)
+    }
+
+    /// Several sets are a union of as many groupings.
+    fn group(
+        &self,
+        plan: LogicalPlan,
+        columns: &[Typed],
+        aggregates: &[(Expr, String)],
+        groupings: &[(Vec<Typed>, String)],
+        names: &FreshNames,
+    ) -> Result<LogicalPlan> {
         let calls = aggregates.iter().map(|(call, name)| call.clone().alias(name)).collect_vec();
         if self.sets.len() == 1 && groupings.is_empty() {
-            return aggregate(plan, &columns, calls, names);
+            return aggregate(plan, columns, calls, names);
         }
 
         let arm = |set: &Vec<usize>| {

@@ -4,17 +4,20 @@
 //! the domain is joined in at its leaves, carried up as extra columns, and added to every grouping and partition.
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, Result, not_impl_err};
+use datafusion::common::{Column, ExprSchema, Result, not_impl_err};
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{
     Aggregate, Expr, ExprSchemable, FetchType, Join, JoinType, Limit, LogicalPlan, LogicalPlanBuilder, SkipType, ident,
     lit, when,
 };
+use marginalia_functions::Typed;
+use marginalia_functions::comparison::{from_ordinal, ordinal};
 
 use super::null_safe_joins::same;
-use super::{FreshNames, project, replace_in_place, with_inputs};
+use super::{FreshNames, project, try_replace_in_place, with_inputs};
 use crate::bind::numbering;
+use crate::to_datafusion;
 
 pub struct Correlation<'a> {
     outer: &'a LogicalPlan,
@@ -49,7 +52,8 @@ impl<'a> Correlation<'a> {
         }
         let outputs = subquery.schema().columns();
         let (plan, domain) = self.bind(subquery)?;
-        let conditions = pairwise_same(&self.references, &domain).collect();
+        let conditions =
+            self.keys()?.into_iter().zip(&domain).map(|(key, column)| same(key, column.clone().into())).collect();
         Ok(Unnested { plan: project(plan, outputs.into_iter().chain(domain))?, conditions })
     }
 
@@ -91,11 +95,23 @@ impl<'a> Correlation<'a> {
         outer_references(plan).iter().any(|column| self.references.contains(column))
     }
 
+    /// The references as the domain holds them. Grouping would merge minus zero with zero, which a subquery can tell apart.
+    fn keys(&self) -> Result<Vec<Expr>> {
+        let key = |column: &Column| {
+            let value = Typed::new(column.clone(), self.outer.schema().data_type(column)?.clone());
+            Ok(ordinal(value).map_err(to_datafusion)?.expr)
+        };
+        self.references.iter().map(key).collect()
+    }
+
     fn domain(&self) -> Result<Bound> {
         let names: Vec<String> = self.references.iter().map(|column| self.names.next(&column.name)).collect();
-        let distinct = LogicalPlanBuilder::from(project(self.outer.clone(), self.references.clone())?).distinct()?;
-        let renamed = self.references.iter().zip(&names).map(|(column, name)| Expr::from(column.clone()).alias(name));
-        Ok((project(distinct.build()?, renamed)?, names.into_iter().map(Column::new_unqualified).collect()))
+        let keys = self.keys()?;
+        let distinct = LogicalPlanBuilder::from(project(self.outer.clone(), self.references.clone())?);
+        let distinct = distinct.aggregate(keys, Vec::<Expr>::new())?.build()?;
+        let renamed =
+            distinct.schema().columns().into_iter().zip(&names).map(|(column, name)| Expr::from(column).alias(name));
+        Ok((project(distinct, renamed)?, names.into_iter().map(Column::new_unqualified).collect()))
     }
 
     /// The plan's rows for each value of the domain.
@@ -151,7 +167,12 @@ impl<'a> Correlation<'a> {
     }
 
     fn substitute(&self, plan: LogicalPlan, domain: &[Column]) -> Result<LogicalPlan> {
-        Ok(replace_in_place(plan, |part| Some(domain[self.reference(part)?].clone().into()))?.data)
+        let value = |part: &Expr| {
+            let Some(at) = self.reference(part) else { return Ok(None) };
+            let data_type = self.outer.schema().data_type(&self.references[at])?;
+            from_ordinal(domain[at].clone().into(), data_type).map(Some).map_err(to_datafusion)
+        };
+        Ok(try_replace_in_place(plan, value)?.data)
     }
 
     /// An aggregate without `GROUP BY` has a row for every value of the domain, even one that no row matches.

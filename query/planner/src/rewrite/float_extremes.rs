@@ -30,12 +30,12 @@ pub fn mend(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let plan = replaced.data.recompute_schema()?;
     let mut columns = Vec::new();
     for ((table, field), own) in output.iter().zip(plan.schema().iter()) {
-        let value = Typed::new(own, own.1.data_type().clone());
-        columns.push(if value.data_type == *field.data_type() {
-            value.expr
+        columns.push(if own.1.data_type() == field.data_type() {
+            own.into()
         } else {
-            let float = from_ordinal(value).cast(field.data_type()).map_err(to_datafusion)?;
-            float.expr.alias_qualified(table.cloned(), field.name())
+            from_ordinal(own.into(), field.data_type())
+                .map_err(to_datafusion)?
+                .alias_qualified(table.cloned(), field.name())
         });
     }
     Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(columns, plan.into())?)))
