@@ -99,8 +99,8 @@ FORMS = {
     """,
     "float8": """
         {float8} {arithmetic} {number} ; {number} {arithmetic} {float8} ; {real} {arithmetic} {exact} ; {number}::float
-        - {float8} ; round({float8}) ; floor({whole}) ; ceil({float8}) ; trunc({real}) ; sqrt({float8}) ; round(cbrt({whole}))
-        sign({float8}) ; {whole} ^ {small} ; - 2 ^ {small} ; date_part('{field}', {moment})
+        - {float8} ; round({float8}) ; floor({whole}) ; ceil({float8}) ; trunc({real}) ; sqrt({float8})
+        sign({float8}) ; {whole} ^ {small} ; - 2 ^ {small} ; date_part('{field}', {moment}) ; round(cbrt({whole}))
         date_part('{clock}', {interval}) ; {text}::float8 ; atan({float8}) ; degrees({float8})
         coalesce({number}, {float8})
     """,

@@ -2,6 +2,7 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::Transformed;
+use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, LogicalPlan, Operator, lit};
 use marginalia_functions::may_fail;
 
@@ -35,10 +36,9 @@ pub fn guard(plan: LogicalPlan) -> datafusion::common::Result<Transformed<Logica
 
 /// `a OR (NULL AND b)` is true only where `a` is.
 pub fn without_unknown(condition: Expr) -> Expr {
+    let is_never_true = |part: &Expr| split_conjunction(part).contains(&&lit(ScalarValue::Boolean(None)));
     match condition {
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) if matches!(&*right, Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, .. }) if **left == lit(ScalarValue::Boolean(None))) => {
-            *left
-        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) if is_never_true(&right) => *left,
         other => other,
     }
 }
