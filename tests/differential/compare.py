@@ -31,7 +31,11 @@ REAL, DOUBLE, NUMERIC = 700, 701, 1700
 # `varchar` and its array are described as `text` and its array.
 TEXTS = {1043: 25, 1015: 1009}
 # Which parts of these are evaluated, and so which of their errors are met, is the planner's choice.
-LAZY = re.compile(r"\b(CASE|coalesce|AND(?! \d+$)|OR|IN|NULL|ANY|ALL)\b|^(?!SELECT id, .* FROM t WHERE id BETWEEN)")
+LAZY = re.compile(
+    r"\b(CASE|coalesce|AND(?! \d+$)|OR|IN|NULL|ANY|ALL)\b"
+    r"|, .*\) (=|<>|[<>]=?) \(.*, "  # A comparison of rows, which the first pair may decide.
+    r"|^(?!SELECT id, .* FROM t WHERE id BETWEEN)"
+)
 
 
 class Outcome(NamedTuple):
@@ -118,7 +122,8 @@ def verdict(sql: str, ours: Outcome, theirs: Outcome) -> str:
     def key(row: tuple[str | None, ...]) -> list[str]:
         cells = zip(row, theirs.types, strict=True)
         return [
-            f"{float(cell) + 0:.5e}" if cell and kind in (REAL, DOUBLE, NUMERIC) else repr(cell) for cell, kind in cells
+            f"{float(cell) + 0:.11e}" if cell and kind in (REAL, DOUBLE, NUMERIC) else repr(cell)
+            for cell, kind in cells
         ]
 
     if ours.types != theirs.types or len(ours.rows) != len(theirs.rows):

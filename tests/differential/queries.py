@@ -35,6 +35,7 @@ PARTS = WORDS | {
         "array_agg({t:whole} ORDER BY t.id DESC)",
         "string_agg({t:text}, ',' ORDER BY {t:any}, t.id)",
         "array_agg(DISTINCT {t:text})",
+        "string_agg(DISTINCT s, '/' ORDER BY s {direction})",
         "variance({t:int})",
         "round(stddev_pop({t:smallint}), 4)",
         "percentile_cont(0.3) WITHIN GROUP (ORDER BY {t:exact})",

@@ -87,6 +87,12 @@ pub fn aggregate(name: &str, arguments: Vec<Typed>, rows: &mut dyn Rows) -> Resu
         }
         ("string_agg", [Utf8View | Null, Utf8View | Null]) => {
             let separator = arguments[1].clone().cast(&TEXT)?;
+            if rows.is_distinct() {
+                let texts = rows.apply(library::array_agg::array_agg_udaf(), vec![value()?.cast(&TEXT)?])?;
+                let has_text = call(">", vec![count(value()?, rows)?, Typed::constant(0)])?.expr;
+                let separator = call("coalesce", vec![separator, Typed::quoted("")])?;
+                return case(vec![(has_text, call("array_to_string", vec![texts, separator])?)], Typed::null());
+            }
             if separator.literal().is_none() {
                 return Err(Code::FEATURE_NOT_SUPPORTED.error("the separator of string_agg must be a constant"));
             }

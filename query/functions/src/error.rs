@@ -39,6 +39,9 @@ fn translate(error: &DataFusionError) -> Error {
             .with_hint("Write them alike."),
         NotImplemented(message) => Code::FEATURE_NOT_SUPPORTED.error(first_line(message)),
         ResourcesExhausted(_) => Error::out_of_memory(),
+        Plan(message) if message.contains("does not satisfy order requirements") => Code::FEATURE_NOT_SUPPORTED
+            .error("this window cannot be partitioned or ordered by so involved an expression")
+            .with_hint("Compute it in a subquery in FROM."),
         Plan(message) => translate_planning(message),
         Execution(message) => Code::DATA_EXCEPTION.error(first_line(message)),
         // Calls with arguments of the wrong type are reported as internal.

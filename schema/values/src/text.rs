@@ -91,12 +91,19 @@ fn float<F: Copy + PartialEq + Display + LowerExp + FromStr + Into<f64>>(value: 
         let nudged = |by: i32| numeric::parse(text).and_then(|exact| (exact + by).to_string().parse::<F>().ok());
         size < 2f64.powi(if digits > 6 { 54 } else { 25 }) || [-1, 1].map(nudged) == [Some(value); 2]
     };
-    let mut candidates =
-        std::iter::once(format!("{value:e}")).chain((1..=17).map(|places| format!("{value:.places$e}")));
-    let scientific = candidates.find(reads_back).unwrap_or_else(|| format!("{value:e}"));
+    // Given a number of places, Rust rounds a tie to even as PostgreSQL does. Left to choose, it does not.
+    let shortest = format!("{value:e}");
+    let least_places = shortest.split('e').next().map_or(1, |mantissa| mantissa.matches(char::is_numeric).count()) - 1;
+    let mut candidates = (least_places..=17).map(|places| format!("{value:.places$e}"));
+    let scientific = candidates.find(|text| text.parse().ok() == Some(value) && reads_back(text)).unwrap_or(shortest);
     let (mantissa, exponent) = scientific.split_once('e').expect("it has an exponent");
     match exponent.parse::<i32>().expect("it is an integer") {
-        exponent if (-4..digits).contains(&exponent) => append(value, out),
+        exponent
+            if (-4..digits).contains(&exponent)
+                && let Some(exact) = numeric::parse(&scientific) =>
+        {
+            out.push_str(&exact.to_plain_string())
+        }
         exponent => append(format_args!("{mantissa}e{exponent:+03}"), out),
     }
 }

@@ -4,6 +4,7 @@ use std::cell::RefMut;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::functions_nested::sort::array_sort_udf;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
 use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr};
 use itertools::Itertools;
@@ -192,6 +193,10 @@ impl Binder<'_> {
         }
         let order = match (keys.is_empty(), is_distinct, &values[..]) {
             (true, true, [value, ..]) => vec![value.clone().settled()?.expr.sort(true, false)],
+            (false, true, [value, ..]) if keys.iter().any(|key| key != value) => {
+                let message = "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list";
+                return Err(Code::INVALID_COLUMN_REFERENCE.error(message));
+            }
             (true, ..) => input_order,
             _ => sort_keys(keys, written_order)?,
         };
@@ -269,6 +274,18 @@ impl aggregates::Rows for Rows<'_> {
                 return Err(unsupported("DISTINCT in a window function"));
             }
             return window.aggregate(self.binder, function, arguments, self.filter.clone());
+        }
+        if self.is_distinct
+            && function.name() == "array_agg"
+            && let Some(key) = self.order.first().cloned()
+        {
+            // DataFusion reverses such an array if another aggregate sorts the other way, so it is sorted afterwards.
+            let order = std::mem::take(&mut self.order);
+            let items = self.apply(function, arguments)?;
+            self.order = order;
+            let options =
+                [if key.asc { "ASC" } else { "DESC" }, if key.nulls_first { "NULLS FIRST" } else { "NULLS LAST" }];
+            return foreign::call(&array_sort_udf(), [items].into_iter().chain(options.map(Typed::constant)).collect());
         }
         let heeds_order = ["array_agg", "string_agg", "first_value", "last_value", "nth_value"]
             .contains(&function.name())

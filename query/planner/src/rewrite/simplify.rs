@@ -40,7 +40,17 @@ impl OptimizerRule for Simplify {
             let name = names.save(&expression);
             Ok(simplify(expression, &context)?.update_data(|simpler| name.restore(simpler)))
         })
+        .map(|simpler| simpler.update_data(without_constant_keys))
     }
+}
+
+/// DataFusion would drop a join's key of which one side has become a constant, so it is made a condition again.
+fn without_constant_keys(plan: LogicalPlan) -> LogicalPlan {
+    let LogicalPlan::Join(mut join) = plan else { return plan };
+    let constant = join.on.extract_if(.., |(left, right)| !left.any_column_refs() || !right.any_column_refs());
+    let conditions: Vec<Expr> = constant.map(|(left, right)| left.eq(right)).collect();
+    join.filter = conjunction(join.filter.into_iter().chain(conditions));
+    LogicalPlan::Join(join)
 }
 
 /// An expression that reads no column.
@@ -62,7 +72,7 @@ fn step(expression: &Expr, context: &SimplifyContext) -> Result<Option<Expr>> {
         && marginalia_functions::computes(expression).is_none()
         && let ExprSimplifyResult::Simplified(simpler) = func.simplify(args.clone(), context)?
     {
-        return Ok(Some(simpler));
+        return Ok(Some(simplify(simpler, context)?.data));
     }
     // One that fails is left to fail when a row reaches it.
     if is_constant(expression)
