@@ -119,18 +119,18 @@ pub fn compare_rows(left: Vec<Typed>, operator: Operator, right: Vec<Typed>) -> 
 
 /// `value IN (list)`.
 pub fn is_in(value: Typed, list: Vec<Typed>) -> Result<Typed> {
-    let (constants, mut others): (Vec<_>, Vec<_>) = list.into_iter().partition(|item| item.literal().is_some());
+    // As in PostgreSQL, the items that read no column first take one type, if there are several.
+    let (constants, mut others): (Vec<_>, Vec<_>) = list.into_iter().partition(|item| !item.expr.any_column_refs());
     let mut tests = Vec::new();
     if constants.len() > 1 {
         let (values, common) = resolve([vec![value.clone()], constants].concat(), "IN")?;
-        let mut keys = keys(values, common)?;
-        // DataFusion looks a float up by its bits.
-        for zeros in [[0f32, -0f32].map(lit), [0f64, -0f64].map(lit)] {
-            if zeros.iter().any(|zero| keys[1..].contains(zero)) {
-                keys.extend(zeros);
-            }
+        let is_mixed = common == DataType::Float32 && values[0].data_type != common;
+        if is_mixed || values[1..].iter().any(|item| item.literal().is_none()) {
+            let test = |item: &Typed| Ok(compare(values[0].clone(), Operator::Eq, item.clone().cast(&common)?)?.expr);
+            tests = values[1..].iter().map(test).collect::<Result<_>>()?;
+        } else {
+            tests.push(in_literals(values, common)?);
         }
-        tests.push(keys.remove(0).in_list(keys, false));
     } else {
         others.extend(constants);
     }
@@ -138,6 +138,18 @@ pub fn is_in(value: Typed, list: Vec<Typed>) -> Result<Typed> {
         tests.push(compare(value.clone(), Operator::Eq, other)?.expr);
     }
     Ok(Typed::boolean(any_of(tests)))
+}
+
+/// Whether the first value is among the rest.
+fn in_literals(values: Vec<Typed>, common: DataType) -> Result<Expr> {
+    let mut keys = keys(values, common)?;
+    // DataFusion looks a float up by its bits.
+    for zeros in [[0f32, -0f32].map(lit), [0f64, -0f64].map(lit)] {
+        if zeros.iter().any(|zero| keys[1..].contains(zero)) {
+            keys.extend(zeros);
+        }
+    }
+    Ok(keys.remove(0).in_list(keys, false))
 }
 
 /// A balanced tree, since a list may be longer than a stack is deep.
