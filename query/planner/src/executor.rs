@@ -143,9 +143,15 @@ impl Executor {
             plan.transform_data(|plan| checkpoint::within_operator(plan, control))
         };
         let plan = plan.clone().transform_up(mend).map_err(from_datafusion)?.data;
+        // This rule would move a division below the filter that keeps its zeros out.
+        let may_fail = |plan: &LogicalPlan| match plan {
+            LogicalPlan::Projection(projection) => Ok(projection.expr.iter().any(has_computation)),
+            _ => Ok(false),
+        };
+        let skipped = plan.exists(may_fail).unwrap_or(true).then_some("ProjectionPushdown");
         let planned = RUNTIME.block_on(DefaultPhysicalPlanner::default().create_physical_plan(&plan, state));
         let mut plan = planned.map_err(from_datafusion)?;
-        for rule in &self.physical_optimizer.rules {
+        for rule in self.physical_optimizer.rules.iter().filter(|rule| Some(rule.name()) != skipped) {
             control.check()?;
             plan = rule.optimize(plan, state.config_options()).map_err(from_datafusion)?;
         }
@@ -157,6 +163,10 @@ impl Executor {
         let stream = execute_stream(plan, self.task.clone()).map_err(from_datafusion)?;
         Ok(Batches { stream, control: control.clone() })
     }
+}
+
+fn has_computation(expression: &Expr) -> bool {
+    expression.exists(|part| Ok(matches!(part, Expr::ScalarFunction(_)))).unwrap_or(true)
 }
 
 /// Those of DataFusion's that a plan without subqueries has use for, with our own simplification of expressions.
