@@ -99,6 +99,22 @@ impl Catalog {
         format!("weights.{factor}")
     }
 
+    /// The table of what the last corrections added to them.
+    pub fn shifts_table(factor: &str) -> String {
+        Catalog::weights_table(&format!("#{factor} shifts"))
+    }
+
+    /// The table of the true values that they were fitted to.
+    pub fn history_table(factor: &str) -> String {
+        Catalog::weights_table(&format!("#{factor} history"))
+    }
+
+    /// Drops what is known of how a factor came by its weights.
+    pub fn forget_training(&mut self, factor: &str) {
+        self.tables.remove(&Catalog::shifts_table(factor));
+        self.tables.remove(&Catalog::history_table(factor));
+    }
+
     /// The name of a session's temporary table. Only a catalog that is made for one of its statements holds one.
     pub fn temporary_table(name: &str) -> String {
         format!("{TEMPORARY_SCHEMA}.{name}")

@@ -88,6 +88,7 @@ pub fn objects(execution: &Execution, catalog: &mut Catalog, doomed: Vec<Object>
         } else if object.is_factor() {
             catalog.factors.remove(&object.name);
             catalog.tables.remove(&Catalog::weights_table(&object.name));
+            catalog.forget_training(&object.name);
         } else {
             catalog.tables.remove(&object.name);
             catalog.views.remove(&object.name);

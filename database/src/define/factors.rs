@@ -31,6 +31,10 @@ pub fn create(
     let described = execution.with_catalog(catalog.clone()).snapshot.describe_factor(&factor)?;
     factor.reads = described.reads;
     if let FactorKind::Learned { times } = kind {
+        if name.starts_with('#') {
+            let error = Code::RESERVED_NAME.error(format!("the name \"{name}\" is reserved"));
+            return Err(error.with_hint("The name of a learned factor cannot start with #."));
+        }
         catalog.put_table(weights(name, &described.schema, times.as_deref())?);
     }
     catalog.factors.insert(name.to_owned(), Arc::new(factor));

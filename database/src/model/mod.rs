@@ -142,6 +142,7 @@ pub(crate) fn train(execution: &Execution, catalog: &mut Catalog, name: &str, op
         table.truncate();
         derived::append(execution, table, rows)?;
     }
+    model.factors.iter().for_each(|factor| catalog.forget_training(factor));
     // A new version of a model may come with new tables.
     catalog.models.insert(name.to_owned(), Arc::new(Model::clone(model)));
     Ok(trained.examples)

@@ -1,128 +1,147 @@
-//! `TRAIN`: fits the learned factors in a throw-away catalog of the selected rows, and keeps only their weights.
+//! `TRAIN`: fits the learned factors in a throw-away catalog, and keeps only their weights.
+//!
+//! Whole labelled units are fitted from zero, and corrections build on the weights that there are. Either way the fit
+//! is first tried on `folds`, and the old weights stay if it does worse than they.
 
+pub(crate) mod folds;
+mod history;
+mod labels;
 mod options;
+mod quality;
+pub(crate) mod selection;
+mod trainer;
+mod weights;
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{ArrayRef, new_null_array};
-use datafusion::arrow::compute::{filter, is_not_null};
-use datafusion::arrow::row::{RowConverter, SortField};
-use foldhash::HashMap;
 use itertools::Itertools;
-use marginalia_base::{Code, OptionList, Progress, Result};
-use marginalia_dialect::{TrainingTarget, quote_table};
-use marginalia_grounding::{ColumnId, Target, Training};
-use marginalia_sampler::learn::{Monitor, fit};
-use marginalia_schema::{Catalog, Table};
+use marginalia_base::{Control, OptionList, Result};
+use marginalia_dialect::TrainingTarget;
+use marginalia_grounding::{ColumnId, Training, trained_factors};
+use marginalia_sampler::learn::{Fit, Method, Prior};
+use marginalia_schema::Catalog;
 
+use self::folds::Fold;
+use self::history::{History, Start};
+use self::labels::Label;
+use self::quality::Comparison;
+use self::selection::{Catalogs, Others, Selection};
+use self::trainer::Trainer;
 use crate::execution::Execution;
-use crate::select::Select;
-use crate::write;
 
-/// Replaces the tables of weights in `catalog`, and returns the number of true values.
+/// Beside the slices of the corrections, this many rows show how common each feature is.
+const SAMPLE_ROWS: usize = 8192;
+/// By what share a fit from zero may lose to the old weights. Each fold lacks some of the labels, and whoever trains
+/// anew wants new weights.
+const MARGIN: f64 = 0.2;
+
+/// Changes the tables of weights in `catalog`, and returns the number of true values.
 pub fn execute(
     execution: &Execution,
     catalog: &mut Catalog,
-    tables: &[TrainingTarget],
+    targets: &[TrainingTarget],
     options: &OptionList,
 ) -> Result<usize> {
-    let (options, control) = (options::parse(options, execution.settings.seed)?, execution.control);
-    if let Some(table) = tables.iter().map(|target| &target.table).duplicates().next() {
-        let error = Code::SYNTAX_ERROR.error(format!("TRAIN names table \"{table}\" twice"));
-        return Err(error.with_hint("List its columns after one SET."));
+    let options = options::parse(options, execution.settings.seed)?;
+    let selection = Selection::new(execution, targets)?;
+    let is_corrections = selection.is_corrections();
+    if let Some(Trained { catalog: trained, folds }) = train(execution, &selection, is_corrections, &options)? {
+        *catalog = trained;
+        // `catalog`, `selection`, `folds` and `is_corrections` are all that calibration needs.
+        drop(folds);
     }
-    let mut selection =
-        Selection { free: catalog.clone(), labelled: catalog.clone(), targets: Vec::new(), true_values: 0 };
-    tables.iter().try_for_each(|target| selection.add(execution, target))?;
-    let Selection { free, labelled, targets, true_values } = selection;
+    Ok(selection.true_values())
+}
 
-    let snapshot = execution.snapshot.with_catalog(free);
-    let training = Training::new(snapshot.grounder(control), &labelled, &targets, execution.parameters)?;
-    let progress = |done: u32| {
-        control.progress(Progress { task: "training", done: done.into(), total: options.most_steps.into() })
-    };
-    let fitted = fit(&training.problem, &options, Monitor { progress: &progress, stop: &|| control.check().is_err() });
-    let fitted = control.check().and(fitted.map_err(|failure| training.explain(&failure)))?;
-    if !fitted.weights.iter().all(|weight| weight.is_finite()) {
-        return Err(Code::NUMERIC_VALUE_OUT_OF_RANGE
-            .error("the weights overflowed")
-            .with_hint("Train WITH a larger l2."));
+struct Trained {
+    catalog: Catalog,
+    /// None for corrections, which are no sample of anything, or where there is too little to split.
+    folds: Vec<Fold>,
+}
+
+/// `None` if the old weights are kept.
+fn train(
+    execution: &Execution,
+    selection: &Selection,
+    is_corrections: bool,
+    options: &options::Options,
+) -> Result<Option<Trained>> {
+    let (old, control, labels) = (execution.catalog(), execution.control, labels::of(selection)?);
+    let factors = trained_factors(execution.snapshot.grounder(control), &selection.targets)?;
+    let history = History::read(old, factors.clone())?;
+    let trained_count = factors.iter().filter(|factor| weights::is_trained(old, factor)).count();
+    let start = if is_corrections && trained_count > 0 { history.start_for(&labels) } else { Start::Zero };
+    let builds = start != Start::Zero;
+    let mut catalog = old.clone();
+    if start == Start::BeforeLastRound {
+        factors.iter().try_for_each(|factor| weights::take_back(&mut catalog, factor, control))?;
     }
-    if !fitted.mixed {
+
+    let others = if builds { Others::Kept } else { Others::Deleted };
+    let Catalogs { free, labelled, rows } = selection.catalogs(old, others, control)?;
+    let (snapshot, sample) = (execution.snapshot.with_catalog(free), builds.then_some(SAMPLE_ROWS));
+    let mut training =
+        Training::new(snapshot.grounder(control), &labelled, &selection.targets, sample, execution.parameters)?;
+    let variables = variables(&training, selection, &rows, &labels);
+    let ties = training.problem.ties();
+    let ties = variables.iter().map(|&variable| ties[variable as usize]).collect_vec();
+    let dealt = folds::deal(selection, &labels, &ties, options.folds, options.fit.seed);
+    let present = (builds || trained_count == factors.len()).then(|| training.read(&catalog)).transpose()?;
+    let prior = present.clone().filter(|_| builds).map(|it| Prior::new(&training.problem, it, options.fit.l2));
+    let fits = (0, dealt.len() + 1);
+    let mut trainer = Trainer { training, variables, catalog, prior, options: options.fit, control, fits };
+
+    let fits: Vec<Fit> = dealt.iter().map(|fold| trainer.fit(fold)).try_collect()?;
+    let mut held_out = vec![None; labels.len()];
+    if !dealt.is_empty() {
+        let weights = fits.iter().map(|fit| trainer.weights(fit)).chain(present.clone()).collect_vec();
+        let mut losses = trainer.losses(&weights)?.into_iter();
+        for (fold, losses) in dealt.iter().zip(losses.by_ref().take(dealt.len())) {
+            fold.iter().for_each(|&at| held_out[at] = losses[at]);
+        }
+        // Folds that build on the present weights have seen whatever those have.
+        let before = losses.next().zip(present);
+        let before =
+            before.and_then(|(it, present)| if builds { Some(it) } else { history.fair(&labels, it, &present) });
+        if let Some(comparison) = Comparison::new(before, &held_out) {
+            control.notice(comparison.to_string());
+            let (method, margin) = if builds { (Method::Likelihood, 0.0) } else { (options.fit.method, MARGIN) };
+            if !options.force && comparison.is_worse(method, margin) {
+                control.warning(
+                    "the new weights are worse, so the old ones are kept; train WITH (force = true) to replace them",
+                );
+                return Ok(None);
+            }
+        }
+    }
+
+    let fit = trainer.fit(&[])?;
+    warn(&fit, control);
+    let mut catalog = trainer.catalog(&fit)?;
+    history.write(&mut catalog, start, &labels, &held_out, control)?;
+    let folds = dealt.iter().zip(&fits).filter(|_| !is_corrections).map(|(fold, fit)| {
+        trainer.catalog(fit).map(|catalog| Fold::new(catalog, selection, fold.iter().map(|&at| &labels[at])))
+    });
+    Ok(Some(Trained { catalog, folds: folds.try_collect()? }))
+}
+
+/// That of each label. `rows` are the numbers that the selected rows have in the training's catalog.
+fn variables(training: &Training, selection: &Selection, rows: &[Vec<u32>], labels: &[Label]) -> Vec<u32> {
+    let columns = labels.chunk_by(|a, b| (a.table, a.column) == (b.table, b.column));
+    let variables = columns.flat_map(|labels| {
+        let selected = &selection.tables[labels[0].table];
+        let variable = training.variables(ColumnId::new(&selected.table, selected.columns[labels[0].column].0));
+        labels.iter().map(move |label| variable(rows[label.table][label.row]))
+    });
+    variables.collect()
+}
+
+fn warn(fit: &Fit, control: &Control) {
+    if !fit.mixed {
         control.warning("the chains that sampled the gradient disagreed, so the weights may be off");
     }
-    if !fitted.converged {
+    if !fit.converged {
         control.warning(format!(
             "the weights were still improving after {} iterations; train WITH (iterations = ...) for more",
-            fitted.steps
+            fit.steps
         ));
     }
-    for (factor, columns) in training.tables(&fitted.weights)? {
-        let table = catalog.table_mut(&Catalog::weights_table(&factor))?;
-        table.truncate();
-        table.insert(vec![columns], control)?;
-    }
-    Ok(true_values)
-}
-
-/// Two catalogs of only the selected rows: with the trained columns free, and with the true values as their evidence.
-struct Selection {
-    free: Catalog,
-    labelled: Catalog,
-    targets: Vec<Target>,
-    true_values: usize,
-}
-
-impl Selection {
-    fn add(&mut self, execution: &Execution, target: &TrainingTarget) -> Result<()> {
-        let table = Arc::clone(execution.catalog().table(&target.table)?);
-        let positions = table.positions(target.assignments.iter().map(|(column, _)| column))?;
-        if let Some(column) = positions.iter().map(|&at| &table.columns[at]).find(|column| !column.is_uncertain()) {
-            let message = format!("column \"{}\" is not uncertain, so there is nothing to train", column.name);
-            return Err(Code::WRONG_OBJECT_TYPE
-                .error(message)
-                .with_hint("Write TRAIN table SET uncertain_column = true_value."));
-        }
-        let expressions = target.assignments.iter().map(|(_, expression)| expression);
-        let (mut rows, mut values) =
-            write::for_rows(execution, &table, expressions.clone(), target.condition.as_ref())?;
-        for at in positions.iter().positions(|&position| table.columns[position].is_cluster()) {
-            // A row whose true cluster is unknown is left out.
-            let known = is_not_null(&values[at])?;
-            rows = std::iter::zip(rows, known.values()).filter_map(|(row, is_known)| is_known.then_some(row)).collect();
-            values = values.iter().map(|values| filter(values, &known)).try_collect()?;
-        }
-        for at in positions.iter().positions(|&position| table.columns[position].is_cluster()) {
-            values[at] = as_evidence(&table, &rows, &values[at])?;
-        }
-        let count: usize = values.iter().map(|values| values.len() - values.logical_null_count()).sum();
-        if count == 0 {
-            let cause = if rows.is_empty() { "no row is selected" } else { "every true value is NULL" };
-            return Err(
-                Code::DATA_EXCEPTION.error(format!("there is nothing to train on in \"{}\": {cause}", table.name))
-            );
-        }
-        self.true_values += count;
-        let others = table.live_rows().filter(|row| rows.binary_search(row).is_err()).collect_vec();
-        let nulls = values.iter().map(|values| new_null_array(values.data_type(), rows.len())).collect_vec();
-        for (catalog, values) in [(&mut self.labelled, values), (&mut self.free, nulls)] {
-            let (table, changes): (_, Vec<(usize, ArrayRef)>) =
-                (catalog.table_mut(&table.name)?, positions.iter().copied().zip(values).collect());
-            table.update(&rows, &changes, execution.control)?;
-            table.delete(&others)?;
-        }
-        for (&position, expression) in positions.iter().zip(expressions) {
-            let query = Select::empty(&format!("FROM {}", quote_table(&table.name)))?.columns([expression]).query(None);
-            self.targets.push(Target { column: ColumnId::new(&table, position), query });
-        }
-        Ok(())
-    }
-}
-
-/// From any names of the rows' clusters, the key of the first row in each.
-fn as_evidence(table: &Table, rows: &[u32], names: &ArrayRef) -> Result<ArrayRef> {
-    let converter = RowConverter::new(vec![SortField::new(names.data_type().clone())])?;
-    let (names, mut firsts) = (converter.convert_columns(std::slice::from_ref(names))?, HashMap::default());
-    let rows = names.iter().zip(rows).map(|(name, &row)| *firsts.entry(name).or_insert(row)).collect_vec();
-    table.gather(table.primary_key[0], &rows)
 }

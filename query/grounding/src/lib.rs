@@ -39,4 +39,4 @@ pub use factors::Factors;
 pub use grounder::Grounder;
 pub use plans::{factor_query, given_plan};
 pub use region::Region;
-pub use training::{Target, Training};
+pub use training::{Target, Training, trained_factors};

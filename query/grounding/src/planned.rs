@@ -11,6 +11,7 @@ use crate::column::ColumnId;
 /// The name of the factor that a `GIVEN` adds. No identifier can be empty.
 pub const GIVEN: &str = "";
 
+#[derive(Clone)]
 pub(crate) struct PlannedFactor {
     pub name: String,
     /// Optimised. Its one column is the weight.

@@ -4,7 +4,6 @@ use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::problem::{Form, Problem};
-use crate::disjoint::DisjointSets;
 use crate::field::Scope;
 use crate::ragged::Ragged;
 use crate::request::Stop;
@@ -22,8 +21,7 @@ pub(super) struct Component {
 impl Problem {
     /// Those with a target; the others have a likelihood of 1. Fails if given factors rule the targets out.
     pub(super) fn components(&self, stop: Stop) -> Result<Vec<Component>, Failure> {
-        let mut parts = DisjointSets::new(self.sizes.len());
-        self.scopes.rows().for_each(|scope| scope[1..].iter().for_each(|&other| parts.join(scope[0], other)));
+        let mut parts = self.connected();
         let (mut numbers, mut components) = (vec![usize::MAX; self.sizes.len()], Vec::new());
         for (term, scope) in (0..).zip(self.scopes.rows()) {
             let number = &mut numbers[parts.root(scope[0]) as usize];

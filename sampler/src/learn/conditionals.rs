@@ -24,20 +24,34 @@ use crate::{Failure, Table};
 
 const LARGEST_SMALL_CLUSTER: usize = 8;
 
+pub(super) struct Conditionals {
+    pub problem: Problem,
+    /// Each member that could be elsewhere, and the variable that chooses its cluster.
+    pub choosers: Vec<(u32, u32)>,
+}
+
 impl Problem {
     /// `None` if it has no partitions. Members with equal targets are in one cluster, as far as links join them.
-    pub(super) fn conditionals(&self, stop: Stop) -> Result<Option<Problem>, Failure> {
+    pub(super) fn conditionals(&self, stop: Stop) -> Result<Option<Conditionals>, Failure> {
         if self.partitions.is_empty() {
             return Ok(None);
         }
         let truth = Truth::new(self);
         (0..self.term_count() as u32).try_for_each(|term| truth.check(term))?;
-        let members = (0..self.sizes.len() as u32).filter(|&variable| truth.is_member(variable)).collect_vec();
+        let members = (0..self.sizes.len() as u32).filter(|&variable| truth.is_member(variable));
+        let members = members.filter(|&member| self.targets[member as usize].is_some()).collect_vec();
         let start = || (Walker::new(self.sizes.len()), HashMap::default());
         let choices = members.par_iter().map_init(start, |(walker, residues), &member| {
             poll(stop).map(|()| truth.choices(member, walker, residues))
         });
-        let choices = choices.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().flatten().collect_vec();
+        let by_member = choices.collect::<Result<Vec<_>, _>>()?;
+        let (mut choices, mut choosers) = (Vec::new(), Vec::new());
+        for (&member, own) in members.iter().zip(by_member) {
+            if let Some(own) = own.filter(|own| !own.is_empty()) {
+                choosers.push((member, (self.sizes.len() + choices.len()) as u32));
+                choices.extend(own);
+            }
+        }
 
         // A member stays a variable only for the residues that read it beside others, and is held at its true value.
         let mut fitted = Problem::new(
@@ -69,7 +83,7 @@ impl Problem {
             }
             fitted.end_family(weights.len());
         }
-        Ok(Some(fitted))
+        Ok(Some(Conditionals { problem: fitted, choosers }))
     }
 }
 
@@ -127,7 +141,7 @@ impl<'a> Truth<'a> {
         let (mut places, mut sets, mut links) = (vec![None; count], DisjointSets::new(count), Vec::new());
         let (mut members, mut firsts, mut seen) = (Vec::new(), vec![0; count], HashMap::default());
         for (partition, Partition { members: scope, links: own_links }) in (0..).zip(&problem.partitions) {
-            let target = |member: u32| problem.targets[member as usize];
+            let target = |member: u32| problem.truth[member as usize];
             for &link in own_links.iter().flatten() {
                 let [a, b] = link.map(|at| scope[at as usize]);
                 links.extend([(a, b), (b, a)]);

@@ -5,36 +5,30 @@ use rayon::prelude::*;
 
 use super::components::Component;
 use super::lbfgs::Minimizer;
+use super::prior::{Prior, curvatures};
 use super::problem::{Form, Problem};
 use super::propagation::propagate;
 use super::sampling::{Excess, Sampler};
-use super::shard::Shard;
+use super::shard::{FEW_VARIABLES, Layout, Shard};
 use super::vectors::{add_scaled, split, sweep};
-use super::{Fit, Loops, Monitor, Options};
+use super::{Fit, Monitor, Options};
 use crate::Failure;
 use crate::lanes::LANES;
 use crate::ragged::Ragged;
 use crate::request::{Stop, poll};
 
-/// Components are dealt to threads in shards of about this many variables.
-const SHARD_VARIABLES: usize = 2048;
-/// Up to this many variables, sampling is quick whatever the weights are.
-const FEW_VARIABLES: usize = 256;
-/// For each weight.
-const FEW_TARGETS: usize = 10;
 const MOST_BATCHES: usize = 16;
-/// A guess at a count's variance under good weights, as a share of its mean under zero weights.
-const VARIANCE: f32 = 0.02;
 /// A gain in log likelihood that no test could tell from none.
 const LEAST_GAIN: f64 = 1e-4;
 
 pub(super) fn maximize(
     problem: &Problem,
     components: &[Component],
+    prior: Option<&Prior>,
     options: &Options,
     monitor: Monitor,
 ) -> Result<Fit, Failure> {
-    let mut gradient = Gradient::new(problem, components, options, monitor.stop);
+    let mut gradient = Gradient::new(problem, components, prior, options, monitor.stop);
     let scales = gradient.scales(components);
     let negligible = |squares: f64| LEAST_GAIN + options.tolerance * squares;
     let height = problem.targets.iter().flatten().count() as f64;
@@ -47,6 +41,7 @@ pub(super) fn maximize(
 
 struct Gradient<'a> {
     problem: &'a Problem,
+    prior: Option<&'a Prior>,
     options: &'a Options,
     stop: Stop<'a>,
     shards: Vec<Shard>,
@@ -61,22 +56,14 @@ struct Gradient<'a> {
 }
 
 impl<'a> Gradient<'a> {
-    fn new(problem: &'a Problem, components: &'a [Component], options: &'a Options, stop: Stop<'a>) -> Self {
-        let targets = problem.targets.iter().flatten().count();
-        let variables: usize = components.iter().map(|component| component.variables.len()).sum();
-        let may_loop = match options.loops {
-            Loops::Auto => problem.weights * FEW_TARGETS > targets && variables > FEW_VARIABLES,
-            loops => loops == Loops::Propagated,
-        };
-        let (mut shards, mut sampled) = (vec![Shard::default()], Vec::new());
-        for component in components {
-            if shards[shards.len() - 1].nodes.len() >= SHARD_VARIABLES {
-                shards.push(Shard::default());
-            }
-            if !shards.last_mut().is_some_and(|shard| shard.add(problem, component, may_loop)) {
-                sampled.push(component);
-            }
-        }
+    fn new(
+        problem: &'a Problem,
+        components: &'a [Component],
+        prior: Option<&'a Prior>,
+        options: &'a Options,
+        stop: Stop<'a>,
+    ) -> Self {
+        let Layout { shards, sampled } = Layout::new(problem, components, options.loops);
         let (mut places, mut shard_ends, mut end) = (vec![None; problem.sizes.len()], Vec::new(), 0);
         for shard in &shards {
             for node in &shard.nodes {
@@ -91,43 +78,37 @@ impl<'a> Gradient<'a> {
         });
         let (uses, node_excess) = (Ragged::grouped(problem.tables.len(), uses), vec![0.0; end + LANES]);
         let (scores, excess) = (problem.zero_entries(), problem.zero_entries());
-        Gradient { problem, options, stop, shards, sampled, scores, excess, node_excess, shard_ends, uses }
+        Gradient { problem, prior, options, stop, shards, sampled, scores, excess, node_excess, shard_ends, uses }
     }
 
     /// A guess at the inverse curvature along each weight, so that rare and common features, and small and large
     /// scales, move at a like pace.
     fn scales(&self, components: &[Component]) -> Vec<f32> {
         let problem = self.problem;
-        let (mut uses, mut sums) =
-            (vec![0.0; problem.tables.len()], vec![0.0; problem.weights.next_multiple_of(LANES)]);
-        for &term in components.iter().flat_map(|component| &component.terms) {
-            let count = problem.scopes[term].len() as f32;
-            match problem.forms[term as usize] {
-                Form::Table(table) => uses[table as usize] += 1.0,
-                Form::Tally(table) => uses[table as usize] += count * count,
-                Form::Residue(residue) => {
-                    problem.residues[residue as usize].1.into_iter().for_each(|weight| sums[weight as usize] += 1.0)
-                }
-            }
-        }
-        let mut counts = problem.zero_entries();
-        problem
-            .tables
-            .iter()
-            .zip(uses)
-            .for_each(|(table, uses)| counts[table.entries.clone()].fill(uses / table.entries.len() as f32));
-        problem.count_features(&counts, 2, &mut sums);
-        let penalty = 2.0 * self.options.l2 as f32;
-        sums.into_iter().map(|sum| if sum > 0.0 { 1.0 / (penalty + VARIANCE * sum) } else { 0.0 }).collect()
+        // A term that reads no target adds next to nothing to the likelihood, whatever its weights.
+        let has_target = |term: &u32| problem.scopes[*term].iter().any(|&it| problem.targets[it as usize].is_some());
+        let terms = || components.iter().flat_map(|component| &component.terms).copied();
+        let near = curvatures(problem, terms().filter(has_target));
+        let all = components.iter().any(|it| it.is_partial).then(|| curvatures(problem, terms()));
+        let all = all.as_ref().unwrap_or(&near);
+        let penalty = |weight: usize| self.prior.map_or(2.0 * self.options.l2 as f32, |it| it.precisions[weight]);
+        let scale = |weight: usize| match near[weight] {
+            0.0 if all[weight] == 0.0 => 0.0,
+            0.0 => 1.0 / (penalty(weight) + all[weight]),
+            curvature => 1.0 / (penalty(weight) + curvature),
+        };
+        (0..near.len()).map(scale).collect()
     }
 
-    /// Fills `slopes`, and says whether all chains agreed.
-    fn at(&mut self, weights: &[f32], slopes: &mut [f32]) -> Result<bool, Failure> {
+    /// Fills `slopes`, and says whether all chains agreed. `shifts` are the weights, less those of the prior.
+    fn at(&mut self, shifts: &[f32], slopes: &mut [f32]) -> Result<bool, Failure> {
         let Gradient { problem, stop, .. } = *self;
+        let shifted = self.prior.map(|prior| prior.shifted(shifts));
+        let weights = shifted.as_deref().unwrap_or(shifts);
         problem.score(weights, &mut self.scores);
         let (scores, parts) = (&self.scores, split(&mut self.node_excess, self.shard_ends.iter().copied()));
         let shards = self.shards.par_iter().zip(parts);
-        let pairs = shards.map(|(shard, excess)| poll(stop).map(|()| propagate(problem, shard, scores, excess)));
+        let pairs = shards.map(|(shard, excess)| poll(stop).map(|()| propagate(problem, shard, scores, true, excess)));
         let pairs: Vec<_> = pairs.collect::<Result<_, _>>()?;
         let sampled = self.sample(weights)?;
 
@@ -143,7 +124,10 @@ impl<'a> Gradient<'a> {
         );
         pairs.into_iter().flatten().for_each(|(entry, count)| self.excess[entry] += count);
         let penalty = 2.0 * self.options.l2 as f32;
-        sweep(slopes, [weights], |_, [weight]| (penalty * weight, 0.0));
+        match self.prior {
+            Some(prior) => sweep(slopes, [shifts, &prior.precisions], |_, [shift, precision]| (precision * shift, 0.0)),
+            None => sweep(slopes, [shifts], |_, [shift]| (penalty * shift, 0.0)),
+        };
         let agree = sampled.iter().all(|excess| !excess.disagree);
         for Excess { tables, weights, .. } in sampled {
             for (table, counts) in tables {

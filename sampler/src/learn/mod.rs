@@ -12,11 +12,15 @@
 //! `sample_rank` learns inside a Markov chain, from the pairs of worlds that its moves compare.
 //!
 //! Either takes a problem with partitions in the form of its `conditionals`.
+//!
+//! A [`Prior`] makes the likelihood build on weights that are known, and [`predict`] judges weights by the targets.
 
 mod components;
 mod conditionals;
 mod lbfgs;
 mod likelihood;
+mod prediction;
+mod prior;
 mod problem;
 mod propagation;
 mod sample_rank;
@@ -24,14 +28,17 @@ mod sampling;
 mod shard;
 mod vectors;
 
+pub use prediction::{Prediction, predict};
+pub use prior::Prior;
 pub use problem::{Features, Problem};
 
 use crate::Failure;
 use crate::request::Stop;
 
-pub fn fit(problem: &Problem, options: &Options, monitor: Monitor) -> Result<Fit, Failure> {
+/// With a prior, the method is likelihood, and the result is what to add to the prior's weights.
+pub fn fit(problem: &Problem, prior: Option<&Prior>, options: &Options, monitor: Monitor) -> Result<Fit, Failure> {
     if let Some(conditionals) = problem.conditionals(monitor.stop)? {
-        return fit(&conditionals, options, monitor).map_err(|mut failure| {
+        return fit(&conditionals.problem, prior, options, monitor).map_err(|mut failure| {
             if let Failure::Impossible { factors, .. } | Failure::NotFound { factors, .. } = &mut failure {
                 *factors = (0..problem.term_count()).filter(|&term| problem.forbids(term as u32)).collect();
             }
@@ -40,8 +47,8 @@ pub fn fit(problem: &Problem, options: &Options, monitor: Monitor) -> Result<Fit
     }
     let components = problem.components(monitor.stop)?;
     match options.method {
-        Method::Likelihood => likelihood::maximize(problem, &components, options, monitor),
-        Method::SampleRank => sample_rank::train(problem, &components, options, monitor),
+        Method::SampleRank if prior.is_none() => sample_rank::train(problem, &components, options, monitor),
+        _ => likelihood::maximize(problem, &components, prior, options, monitor),
     }
 }
 

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::vectors::{add_scaled, split};
+use crate::disjoint::DisjointSets;
 use crate::field::Scope;
 use crate::lanes::{LANES, vectorized};
 use crate::ragged::Ragged;
@@ -50,6 +51,8 @@ pub(super) struct Partition {
 #[derive(Default)]
 pub struct Problem {
     pub(super) sizes: Vec<u32>,
+    /// All the targets, and those that are not held out.
+    pub(super) truth: Vec<Option<u32>>,
     pub(super) targets: Vec<Option<u32>>,
     pub(super) forms: Vec<Form>,
     pub(super) scopes: Ragged<u32>,
@@ -67,7 +70,33 @@ impl Problem {
     /// A variable without a target is summed out. A member's target is any name of its true cluster.
     pub fn new(sizes: Vec<u32>, targets: Vec<Option<u32>>) -> Problem {
         assert_eq!(sizes.len(), targets.len());
-        Problem { sizes, targets, families: vec![(0, 0)], ..Problem::default() }
+        Problem { sizes, truth: targets.clone(), targets, families: vec![(0, 0)], ..Problem::default() }
+    }
+
+    /// Hides the targets of these variables, in place of any that were hidden. Such a member is not fitted, but it
+    /// stays in its true cluster as a place where others could be.
+    pub fn hold_out(&mut self, variables: impl IntoIterator<Item = u32>) {
+        self.targets.clone_from(&self.truth);
+        variables.into_iter().for_each(|variable| self.targets[variable as usize] = None);
+    }
+
+    /// For each variable, the first of those that must be held out with it: those of its true cluster if it is a
+    /// member, and else those that terms connect it to.
+    pub fn ties(&self) -> Vec<u32> {
+        let mut ties = self.connected().into_roots();
+        for Partition { members, .. } in &self.partitions {
+            let mut firsts = HashMap::default();
+            for &member in members {
+                ties[member as usize] = *firsts.entry(self.truth[member as usize]).or_insert(member);
+            }
+        }
+        ties
+    }
+
+    pub(super) fn connected(&self) -> DisjointSets {
+        let mut parts = DisjointSets::new(self.sizes.len());
+        self.scopes.rows().for_each(|scope| scope[1..].iter().for_each(|&other| parts.join(scope[0], other)));
+        parts
     }
 
     /// Terms are numbered as they are added, and a [`Failure`](crate::Failure) names them so.

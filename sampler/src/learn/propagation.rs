@@ -18,16 +18,23 @@ const PARTNERS: usize = 3;
 /// Expected counts less those under the targets, for the entries of tables of two variables.
 pub(super) type PairExcess = Vec<(usize, f32)>;
 
-/// Writes the like for each value of each node in turn to `excess`.
-pub(super) fn propagate(problem: &Problem, shard: &Shard, scores: &[f32], excess: &mut [f32]) -> PairExcess {
+/// Writes the like for each value of each node in turn to `excess`. Unless it `compares` with the targets, that is the
+/// value's probability.
+pub(super) fn propagate(
+    problem: &Problem,
+    shard: &Shard,
+    scores: &[f32],
+    compares: bool,
+    excess: &mut [f32],
+) -> PairExcess {
     let width = shard.nodes.iter().map(|node| (node.size as usize).div_ceil(LANES)).max().unwrap_or(1);
     let mut links: Vec<Matrix> = shard.links.iter().map(|link| Matrix::new(problem, link, scores, width)).collect();
     vectorized(
         #[inline(always)]
         || match width {
             // The usual case is compiled without the loops over a row.
-            1 => Pass::new(1, &mut links).run(shard, scores, excess),
-            _ => Pass::new(width, &mut links).run(shard, scores, excess),
+            1 => Pass::new(1, &mut links).run(shard, scores, compares, excess),
+            _ => Pass::new(width, &mut links).run(shard, scores, compares, excess),
         },
     );
     let mut pairs = PairExcess::new();
@@ -125,14 +132,16 @@ impl<'a> Pass<'a> {
     }
 
     #[inline(always)]
-    fn run(&mut self, shard: &Shard, scores: &[f32], mut excess: &mut [f32]) {
+    fn run(&mut self, shard: &Shard, scores: &[f32], compares: bool, mut excess: &mut [f32]) {
         let width = self.width;
         for forest in &shard.forests {
             let nodes = &shard.nodes[forest.nodes.clone()];
             let excess =
                 excess.split_off_mut(..nodes.iter().map(|node| node.size as usize).sum()).expect("it has room");
             excess.fill(0.0);
-            for (clamped, sign) in [(false, 1.0), (true, -1.0)].into_iter().take(1 + usize::from(forest.is_partial)) {
+            for (clamped, sign) in
+                [(false, 1.0), (true, -1.0)].into_iter().take(1 + usize::from(compares && forest.is_partial))
+            {
                 self.gather(shard, forest, scores, clamped);
                 for round in usize::from(forest.loops.is_empty())..2 {
                     self.pass_trees(nodes, (round == 1).then_some(sign));
@@ -156,7 +165,7 @@ impl<'a> Pass<'a> {
                 }
             }
             let mut start = 0;
-            for node in nodes.iter().filter(|_| !forest.is_partial) {
+            for node in nodes.iter().filter(|_| compares && !forest.is_partial) {
                 excess[start + node.target.unwrap_or(0) as usize] -= 1.0;
                 start += node.size as usize;
                 if let Some((parent, link)) = node.parent {

@@ -32,26 +32,40 @@ pub(super) struct Sampler<'a> {
 }
 
 impl Sampler<'_> {
-    pub fn add(&self, component: &Component, excess: &mut Excess) -> Result<(), Failure> {
-        let local = Local::new(self.problem, component, component.terms.clone(), self.weights, self.scores);
-        let sizes = component.variables.iter().map(|&variable| self.problem.sizes[variable as usize] as usize);
-        let mut masks = Ragged::filled(sizes, Mask::NONE);
-        let (seed, batches) = (self.seed ^ u64::from(component.variables[0]) << 32, (0..self.batches).collect_vec());
+    pub fn local<'a>(&'a self, component: &'a Component) -> Local<'a> {
+        Local::new(self.problem, component, component.terms.clone(), self.weights, self.scores)
+    }
+
+    fn no_worlds(&self, component: &Component) -> Ragged<Mask> {
+        Ragged::filled(component.variables.iter().map(|&it| self.problem.sizes[it as usize] as usize), Mask::NONE)
+    }
+
+    /// For each batch, the worlds of each value of each variable; and whether the chains agreed.
+    pub fn draw(&self, local: &Local, clamped: bool) -> Result<(Vec<Ragged<Mask>>, bool), Failure> {
+        let seed = self.seed ^ u64::from(local.component.variables[0]) << 32;
+        let batches = (0..self.batches).collect_vec();
         let request = Request { options: Options::default(), seed, effort: 0, batches: &batches, stop: self.stop };
+        let mut drawn = vec![self.no_worlds(local.component); batches.len()];
+        let diagnoses = draw(&local.graph(clamped), &request, &mut |batch, variable, value, worlds| {
+            drawn[batch][variable][value as usize] = *worlds
+        })
+        .map_err(|failure| local.translate(failure))?;
+        Ok((drawn, diagnoses.iter().all(|diagnosis| diagnosis.agree)))
+    }
+
+    pub fn add(&self, component: &Component, excess: &mut Excess) -> Result<(), Failure> {
+        let local = self.local(component);
         let mut count_drawn = |clamped: bool, sign: f64| {
-            let mut drawn = vec![masks.clone(); batches.len()];
-            let diagnoses = draw(&local.graph(clamped), &request, &mut |batch, variable, value, worlds| {
-                drawn[batch][variable][value as usize] = *worlds
-            })
-            .map_err(|failure| local.translate(failure))?;
-            excess.disagree |= diagnoses.iter().any(|diagnosis| !diagnosis.agree);
-            drawn.iter().for_each(|masks| self.count(&local, masks, BATCH_WORLDS, sign / batches.len() as f64, excess));
+            let (drawn, agree) = self.draw(&local, clamped)?;
+            excess.disagree |= !agree;
+            drawn.iter().for_each(|masks| self.count(&local, masks, BATCH_WORLDS, sign / drawn.len() as f64, excess));
             Ok(())
         };
         count_drawn(false, 1.0)?;
         if component.is_partial {
             return count_drawn(true, -1.0);
         }
+        let mut masks = self.no_worlds(component);
         for (place, &variable) in (0..).zip(&component.variables) {
             masks[place][self.problem.targets[variable as usize].expect("it is not partial") as usize].insert(0);
         }

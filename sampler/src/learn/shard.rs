@@ -5,6 +5,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::Loops;
 use super::components::Component;
 use super::problem::{Form, Problem};
 use crate::disjoint::DisjointSets;
@@ -12,6 +13,40 @@ use crate::ragged::Ragged;
 
 /// Products of probabilities lose a value that given weights put further than this below another.
 const WIDEST_RANGE: f64 = 30.0;
+
+/// Components are dealt to threads in shards of about this many variables.
+const SHARD_VARIABLES: usize = 2048;
+/// Up to this many variables, sampling is quick whatever the weights are.
+pub(super) const FEW_VARIABLES: usize = 256;
+/// For each weight.
+const FEW_TARGETS: usize = 10;
+
+/// The components that propagation takes, and the others.
+pub(super) struct Layout<'a> {
+    pub shards: Vec<Shard>,
+    pub sampled: Vec<&'a Component>,
+}
+
+impl<'a> Layout<'a> {
+    pub fn new(problem: &Problem, components: &'a [Component], loops: Loops) -> Self {
+        let targets = problem.truth.iter().flatten().count();
+        let variables: usize = components.iter().map(|component| component.variables.len()).sum();
+        let may_loop = match loops {
+            Loops::Auto => problem.weights * FEW_TARGETS > targets && variables > FEW_VARIABLES,
+            loops => loops == Loops::Propagated,
+        };
+        let (mut shards, mut sampled) = (vec![Shard::default()], Vec::new());
+        for component in components {
+            if shards[shards.len() - 1].nodes.len() >= SHARD_VARIABLES {
+                shards.push(Shard::default());
+            }
+            if !shards.last_mut().is_some_and(|shard| shard.add(problem, component, may_loop)) {
+                sampled.push(component);
+            }
+        }
+        Layout { shards, sampled }
+    }
+}
 
 /// The tables between two variables, each with whether its axes are in the other order.
 pub(super) type Link = SmallVec<[(u32, bool); 4]>;
@@ -51,7 +86,7 @@ pub(super) struct Shard {
 
 impl Shard {
     /// False, with nothing added, if the component must be sampled.
-    pub fn add(&mut self, problem: &Problem, component: &Component, may_loop: bool) -> bool {
+    fn add(&mut self, problem: &Problem, component: &Component, may_loop: bool) -> bool {
         let count = component.variables.len();
         let place = |variable: &u32| component.variables.partition_point(|other| other < variable) as u32;
         let (mut priors, mut pairs, mut tallies) = (Vec::new(), Vec::new(), Vec::new());

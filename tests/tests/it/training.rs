@@ -171,7 +171,7 @@ impl Planted {
         for Learned { name, definition, .. } in &self.factors {
             client.run(&format!("CREATE LEARNED FACTOR {name} {definition}"));
         }
-        let reply = client.run(&format!("TRAIN cell SET v = truth WITH ({options})"));
+        let reply = client.run(&format!("TRAIN cell SET v = truth WITH ({options}, folds = 0)"));
         assert_eq!(reply.notices, [""; 0]);
         let read = |Learned { name, keys, key, .. }: &Learned| {
             let mut weights = vec![0.0; *keys];

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array, new_null_array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type};
-use itertools::Itertools;
-use marginalia_algebra::{Consolidated, take_columns};
+use foldhash::HashMap;
+use itertools::{Itertools, izip};
+use marginalia_algebra::{Consolidated, fingerprints, take_columns};
 use marginalia_base::{Code, Result};
+use marginalia_schema::Table;
 
 /// A table of more weights than this leaves out those that change no log weight by as much as `NEGLIGIBLE`.
 const ALL_KEPT: usize = 10_000;
@@ -57,6 +59,18 @@ impl Keys {
         let numbers = self.rows.merge(keys, sizes, |size| size, |largest, size| *largest = size.max(*largest))?;
         Ok(numbers.into_iter().zip(scales))
     }
+
+    /// The number of each of these rows of a table of weights, which has all the factor's columns but `times`.
+    fn find(&mut self, table: &Table, rows: &[u32], times: Option<usize>) -> Result<Vec<Option<usize>>> {
+        let (mut own, mut stored) = (Vec::new(), Vec::new());
+        for (&column, values) in self.columns.iter().zip(self.rows.columns()?) {
+            let position = column - usize::from(times.is_some_and(|times| times < column));
+            own.push(table.columns[position].encode(&values)?);
+            stored.push(table.gather(position, rows)?);
+        }
+        let numbers: HashMap<_, usize> = fingerprints(&own, self.len())?.into_iter().zip(0..).collect();
+        Ok(fingerprints(&stored, rows.len())?.iter().map(|row| numbers.get(row).copied()).collect())
+    }
 }
 
 /// Its weights are a matrix: a row for each key, and a column for each of the values.
@@ -74,8 +88,30 @@ impl Family {
         self.values.as_ref().map_or(1, Keys::len)
     }
 
+    /// Its weights as a table has them. Those that it lacks are 0.
+    pub fn read(&mut self, table: &Table) -> Result<Vec<f32>> {
+        let rows = table.live_rows().collect_vec();
+        let (width, times) = (self.width(), self.times());
+        let keys = self.keys.find(table, &rows, times)?;
+        let values = match &mut self.values {
+            Some(values) => values.find(table, &rows, times)?,
+            None => vec![Some(0); rows.len()],
+        };
+        let (stored, mut weights) = (table.gather(table.columns.len() - 1, &rows)?, vec![0.0; self.weights.len()]);
+        for (key, value, weight) in izip!(keys, values, stored.as_primitive::<Float64Type>().values()) {
+            if let (Some(key), Some(value)) = (key, value) {
+                weights[key * width + value] += *weight as f32;
+            }
+        }
+        Ok(weights)
+    }
+
+    fn times(&self) -> Option<usize> {
+        self.keys.times.or(self.values.as_ref().and_then(|values| values.times))
+    }
+
     /// The columns of its table of weights. A table without rows would say that it is untrained, so it has one of NULLs.
-    pub fn rows(mut self, weights: &[f32]) -> Result<Vec<ArrayRef>> {
+    pub fn rows(&mut self, weights: &[f32]) -> Result<Vec<ArrayRef>> {
         let (weights, width) = (&weights[self.weights.clone()], self.width());
         let scale = |at: usize| {
             self.keys.rows.values[at / width]

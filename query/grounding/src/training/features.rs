@@ -23,7 +23,13 @@ use crate::residual::{self, Compiler};
 use crate::terms::{condition, tie_axes};
 
 impl Family {
-    pub fn ground(factor: &PlannedFactor, grounder: &Grounder, cells: &Cells, problem: &mut Problem) -> Result<Family> {
+    pub fn ground(
+        factor: &PlannedFactor,
+        region: &Region,
+        grounder: &Grounder,
+        cells: &Cells,
+        problem: &mut Problem,
+    ) -> Result<Family> {
         let FactorKind::Learned { times } = &grounder.catalog.factors[&factor.name].kind else {
             unreachable!("it is learned")
         };
@@ -34,8 +40,10 @@ impl Family {
         let first = problem.weight_count();
         let mut family = Family { name: factor.name.clone(), types, keys, values: None, weights: first..first };
 
-        let region = Region::everything();
-        let restriction = region.restriction(&factor.name).expect("it holds everything");
+        let Some(restriction) = region.restriction(&factor.name) else {
+            problem.end_family(0);
+            return Ok(family);
+        };
         match flatten(&factor.plan, &restriction, cells)? {
             Some(queries) => {
                 for query in &queries {

@@ -46,33 +46,52 @@ pub struct Training<'a> {
     given: Vec<(usize, String)>,
 }
 
+/// The names of the learned factors that read the targets' columns, of which there must be one.
+pub fn trained_factors(grounder: Grounder, targets: &[Target]) -> Result<Vec<String>> {
+    let factors = plan_queries(grounder)?;
+    Ok(learned(grounder.catalog, &factors, targets)?.iter().map(|factor| factor.name.clone()).collect())
+}
+
+/// Each factor's own query, which for a learned one gives features.
+fn plan_queries(Grounder { executor, catalog, control, .. }: Grounder) -> Result<Vec<PlannedFactor>> {
+    let plan = |(name, factor): (&String, &Arc<Factor>)| {
+        let plan = factor_query(&Planner::new(executor, catalog, Parameters::Values(&[])), factor);
+        let plan = plan.and_then(|plan| executor.optimize(plan, control)).map_err(|error| blamed(name, error))?;
+        Ok(PlannedFactor { name: name.clone(), plan, untrained: false })
+    };
+    catalog.factors.iter().map(plan).collect()
+}
+
+fn learned<'a>(catalog: &Catalog, factors: &'a [PlannedFactor], targets: &[Target]) -> Result<Vec<&'a PlannedFactor>> {
+    let is_trained = |factor: &&PlannedFactor| {
+        matches!(catalog.factors[&factor.name].kind, FactorKind::Learned { .. })
+            && targets.iter().any(|target| factor.columns().contains(&target.column))
+    };
+    let learned = factors.iter().filter(is_trained).collect_vec();
+    if learned.is_empty() {
+        let error = Code::OBJECT_NOT_IN_PREREQUISITE_STATE
+            .error("no learned factor reads the column, so there is nothing to train");
+        return Err(error.with_hint("Declare one with CREATE LEARNED FACTOR or CREATE MODEL."));
+    }
+    Ok(learned)
+}
+
 impl<'a> Training<'a> {
     /// The grounder's catalog holds only the rows to train on, without evidence in the targets' columns. `labelled` is
-    /// the same with the true values as evidence.
+    /// the same with the true values as evidence. With `sample`, only the slices of the true values are grounded, and
+    /// those of that many first rows.
     pub fn new(
         grounder: Grounder<'a>,
         labelled: &Catalog,
         targets: &[Target],
+        sample: Option<usize>,
         parameters: &[ScalarValue],
     ) -> Result<Self> {
         let Grounder { executor, catalog, control, .. } = grounder;
-        let plan = |(name, factor): (&String, &Arc<Factor>)| {
-            let plan = factor_query(&Planner::new(executor, catalog, Parameters::Values(&[])), factor);
-            let plan =
-                plan.and_then(|plan| executor.optimize(plan, grounder.control)).map_err(|error| blamed(name, error))?;
-            Ok(PlannedFactor { name: name.clone(), plan, untrained: false })
-        };
-        let factors: Vec<PlannedFactor> = catalog.factors.iter().map(plan).collect::<Result<_>>()?;
         let columns: BTreeSet<ColumnId> = targets.iter().map(|target| target.column).collect();
+        let factors = plan_queries(grounder)?;
         let direct = factors.iter().filter(|factor| !factor.columns().is_disjoint(&columns)).collect_vec();
-        let is_learned =
-            |factor: &&PlannedFactor| matches!(catalog.factors[&factor.name].kind, FactorKind::Learned { .. });
-        let learned = direct.iter().copied().filter(is_learned).collect_vec();
-        if learned.is_empty() {
-            let error = Code::OBJECT_NOT_IN_PREREQUISITE_STATE
-                .error("no learned factor reads the column, so there is nothing to train");
-            return Err(error.with_hint("Declare one with CREATE LEARNED FACTOR or CREATE MODEL."));
-        }
+        let learned = learned(catalog, &factors, targets)?;
         for target in targets {
             let planner = Planner::new(executor, catalog, Parameters::Values(parameters));
             leaks::refuse(&planner.answer(&target.query.body)?.0, &direct)?;
@@ -90,8 +109,22 @@ impl<'a> Training<'a> {
             }
         }
 
-        let cells = Cells::new(&grounder, &Region::everything())?;
-        let truth = Cells::new(&Grounder { catalog: labelled, ..grounder }, &Region::everything())?;
+        let is_trained = |name: &String| learned.iter().any(|own| own.name == *name);
+        let is_given = |factor: &&PlannedFactor| !factor.columns().is_disjoint(&linked) && !is_trained(&factor.name);
+        let given =
+            factors.iter().filter(is_given).map(|factor| (factor.name.clone(), catalog.factors[&factor.name].clone()));
+        let given = Catalog { factors: given.collect(), ..catalog.clone() };
+        let mut factors = Factors::new(Grounder { catalog: &given, ..grounder }, None)?;
+        let given_count = factors.factors.len();
+        factors.factors.extend(learned.into_iter().cloned());
+        let region = match sample {
+            Some(rows) => factors.changes_since(&without_first_rows(labelled, &columns, rows)?)?,
+            None => Region::everything(),
+        };
+        let learned = factors.factors.split_off(given_count);
+
+        let cells = Cells::new(&grounder, &region)?;
+        let truth = Cells::new(&Grounder { catalog: labelled, ..grounder }, &region)?;
         let (mut sizes, mut values) = (vec![1; cells.len()], vec![None; cells.len()]);
         for (cell, range) in cells.free() {
             (sizes[cell as usize], values[cell as usize]) = (range.kind.size().max(1), truth.evidence(cell));
@@ -105,25 +138,18 @@ impl<'a> Training<'a> {
         }
         let mut training =
             Training { problem: Problem::new(sizes, values), catalog, cells, families: Vec::new(), given: Vec::new() };
-        let is_given = |factor: &&PlannedFactor| {
-            !factor.columns().is_disjoint(&linked) && !learned.iter().any(|own| own.name == factor.name)
-        };
-        let given =
-            factors.iter().filter(is_given).map(|factor| (factor.name.clone(), catalog.factors[&factor.name].clone()));
-        let given = Catalog { factors: given.collect(), ..catalog.clone() };
         training.cells.clusters.retain(|(column, _)| linked.contains(column));
-        training.add_given(Grounder { catalog: &given, ..grounder })?;
+        training.add_given(&factors, &region)?;
         for (done, factor) in learned.iter().enumerate() {
             control.progress(Progress { task: "finding features", done: done as u64, total: learned.len() as u64 });
-            let family = Family::ground(factor, &grounder, &training.cells, &mut training.problem);
+            let family = Family::ground(factor, &region, &grounder, &training.cells, &mut training.problem);
             training.families.push(family.map_err(|error| blamed(&factor.name, error))?);
         }
         Ok(training)
     }
 
-    fn add_given(&mut self, grounder: Grounder) -> Result<()> {
-        let factors = Factors::new(grounder, None)?;
-        let grounded = factors.terms(&Region::everything(), &self.cells)?;
+    fn add_given(&mut self, factors: &Factors, region: &Region) -> Result<()> {
+        let grounded = factors.terms(region, &self.cells)?;
         let all = grounded.pages.iter().flat_map(|page| terms::read(page, &grounded.potentials));
         let all = all.map(|(number, cells)| (&grounded.potentials[number as usize], cells));
         for (name, terms) in &all.chunk_by(|(potential, _)| &potential.factor) {
@@ -133,9 +159,20 @@ impl<'a> Training<'a> {
         Ok(())
     }
 
-    /// For each factor that was trained, its name and the columns of its table of weights.
-    pub fn tables(self, weights: &[f32]) -> Result<Vec<(String, Vec<ArrayRef>)>> {
-        self.families.into_iter().map(|family| Ok((family.name.clone(), family.rows(weights)?))).collect()
+    /// From the row of a true value to its variable.
+    pub fn variables(&self, column: ColumnId) -> impl Fn(u32) -> u32 {
+        self.cells.numbering(column)
+    }
+
+    /// The weights as a catalog has them.
+    pub fn read(&mut self, catalog: &Catalog) -> Result<Vec<f32>> {
+        let read = |family: &mut Family| family.read(catalog.table(&Catalog::weights_table(&family.name))?);
+        self.families.iter_mut().map(read).flatten_ok().collect()
+    }
+
+    /// For each factor that is trained, its name and the columns of a table of these weights.
+    pub fn tables(&mut self, weights: &[f32]) -> Result<Vec<(String, Vec<ArrayRef>)>> {
+        self.families.iter_mut().map(|family| Ok((family.name.clone(), family.rows(weights)?))).collect()
     }
 
     /// The sampler's failure, in the user's terms.
@@ -153,4 +190,13 @@ impl<'a> Training<'a> {
             .error(message)
             .with_hint("Correct those rows, give them a NULL target, or leave them out with WHERE.")
     }
+}
+
+/// A catalog that differs from this one in the first rows of the columns' tables.
+fn without_first_rows(catalog: &Catalog, columns: &BTreeSet<ColumnId>, count: usize) -> Result<Catalog> {
+    let mut other = catalog.clone();
+    for (_, table, _) in ColumnId::all(catalog).filter(|(id, ..)| columns.contains(id)) {
+        other.table_mut(&table.name)?.delete(&table.live_rows().take(count).collect_vec())?;
+    }
+    Ok(other)
 }
