@@ -12,12 +12,13 @@ use marginalia_schema::{Catalog, FactorKind};
 use crate::cells::Cells;
 use crate::column::ColumnId;
 use crate::component::Component;
+use crate::conjunctive::connected;
 use crate::grounder::Grounder;
 use crate::planned::{GIVEN, PlannedFactor, blamed};
 use crate::plans::{factor_query, given_plan, weights_plan};
 use crate::region::Region;
 use crate::terms::Terms;
-use crate::{conjunctive, residual};
+use crate::walk::Walk;
 
 pub struct Factors<'a> {
     pub(crate) grounder: Grounder<'a>,
@@ -61,8 +62,7 @@ impl<'a> Factors<'a> {
     /// Each learned factor without weights, and the columns that depend on it, directly or through other factors.
     pub fn untrained(&self) -> Vec<(String, BTreeSet<ColumnId>)> {
         let links: Vec<BTreeSet<ColumnId>> = self.factors.iter().map(PlannedFactor::columns).collect();
-        let dependants =
-            |factor: &PlannedFactor| (factor.name.clone(), conjunctive::connected(factor.columns(), &links));
+        let dependants = |factor: &PlannedFactor| (factor.name.clone(), connected(factor.columns(), &links));
         self.factors.iter().filter(|factor| factor.untrained).map(dependants).collect()
     }
 
@@ -73,7 +73,7 @@ impl<'a> Factors<'a> {
 
     pub(crate) fn terms<'b>(&'b self, region: &Region, cells: &'b Cells) -> Result<Terms<'b>> {
         let mut terms = Terms::new(cells, self.grounder.catalog);
-        cells.clusters.iter().try_for_each(|(column, blocks)| terms.add_partitions(*column, blocks))?;
+        cells.clusters.iter().try_for_each(|(column, blocks)| terms.add_partitions(*column, blocks, &self.grounder))?;
         for (done, factor) in self.factors.iter().enumerate().filter(|(_, factor)| !factor.untrained) {
             let Some(restriction) = region.restriction(&factor.name) else { continue };
             self.grounder.control.progress(Progress {
@@ -82,12 +82,7 @@ impl<'a> Factors<'a> {
                 total: self.factors.len() as u64,
             });
             terms.begin_factor(&factor.name);
-            let grounded = match conjunctive::flatten(&factor.plan, &restriction, cells)? {
-                Some(queries) => {
-                    queries.iter().try_for_each(|query| conjunctive::ground(query, &self.grounder, &mut terms))
-                }
-                None => residual::ground(&factor.plan, &restriction, &self.grounder, &mut terms),
-            };
+            let grounded = Walk::new(&self.grounder, cells, &mut terms).ground(&factor.plan, &restriction);
             grounded.map_err(|error| blamed(&factor.name, error))?;
         }
         Ok(terms)

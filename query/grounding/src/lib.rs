@@ -13,13 +13,14 @@
 //! Evidence is conditioned away, and what stays connected is a [`Component`]. After a write, `changes` finds the
 //! [`Region`] of rows whose factors may have changed, and only that is grounded again.
 //!
-//! For `TRAIN`, `training` grounds learned factors in the same two ways, to features in place of weights.
+//! One `walk` does both. It fills `terms` with weights for inference, and `training` with features for `TRAIN`.
 
 mod blocks;
 mod cells;
 mod changes;
 mod column;
 mod component;
+mod conditioning;
 mod conjunctive;
 mod factors;
 mod grounder;
@@ -31,6 +32,7 @@ mod slice_keys;
 mod slices;
 mod terms;
 mod training;
+mod walk;
 
 pub use blocks::{has_evidence, refuse_unlinked};
 pub use column::{CellKind, CellRange, ColumnId, describe_cells};

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use marginalia_algebra::Chunk;
 use marginalia_base::{Code, Error, Result};
+use marginalia_planner::Bound;
 use marginalia_sampler::{Factor, Residue, Table};
 use marginalia_schema::Catalog;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
@@ -11,7 +13,11 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use crate::blocks::Blocks;
 use crate::cells::Cells;
 use crate::column::{ColumnId, describe_cells};
+use crate::conjunctive::{Signatures, Split, for_each_table};
+use crate::grounder::Grounder;
 use crate::planned::GIVEN;
+use crate::residual::{self, Lineage};
+use crate::walk::{Share, Sink, Walk};
 
 /// Terms are collected in pages of about this many words, so that no huge vector is ever copied to grow.
 const PAGE_WORDS: usize = 1 << 18;
@@ -92,134 +98,51 @@ pub fn read<'a>(mut words: &'a [u32], potentials: &'a [Potential]) -> impl Itera
     })
 }
 
-/// A table of one factor, before evidence is applied.
-#[derive(Clone, Copy)]
-pub enum Tabulated {
-    /// The same finite weight for all values, which changes no probability.
-    Flat,
-    Potential(u32),
-}
-
-/// What a table's axis is tied to.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Axis {
-    Evidence(u32),
-    /// An index among the term's distinct free cells.
-    Free(usize),
-}
-
 pub struct Terms<'a> {
     pub cells: &'a Cells,
     catalog: &'a Catalog,
     pub potentials: Vec<Potential>,
     pub pages: Vec<Vec<u32>>,
-    /// Of the factor being grounded: its name, its potentials by content, and its tables under evidence.
+    /// Of the factor being grounded: its name, and its potentials by content.
     factor: Arc<str>,
     known: HashMap<u128, u32>,
-    conditioned: HashMap<(u32, Vec<Axis>), Tabulated>,
     /// For each potential, whether it holds a weight that is invalid.
     invalid: Vec<bool>,
 }
 
 impl<'a> Terms<'a> {
     pub fn new(cells: &'a Cells, catalog: &'a Catalog) -> Self {
-        let (potentials, factor, known, conditioned, invalid) = Default::default();
-        Terms { cells, catalog, potentials, pages: vec![Vec::new()], factor, known, conditioned, invalid }
+        let (potentials, factor, known, invalid) = Default::default();
+        Terms { cells, catalog, potentials, pages: vec![Vec::new()], factor, known, invalid }
     }
 
     pub fn begin_factor(&mut self, name: &str) {
         self.factor = name.into();
         self.known.clear();
-        self.conditioned.clear();
-    }
-
-    pub fn tabulate(&mut self, kind: Kind, shape: &[u32], weights: &[f64]) -> Tabulated {
-        if weights.iter().all(|weight| weight.is_finite() && *weight == weights[0]) {
-            return Tabulated::Flat;
-        }
-        Tabulated::Potential(self.intern_table(kind, shape, weights))
-    }
-
-    /// Applies a table to cells, which may hold evidence or repeat.
-    #[inline]
-    pub fn add_table(&mut self, table: Tabulated, cells: &[u32]) -> Result<()> {
-        let Tabulated::Potential(number) = table else { return Ok(()) };
-        if self.cells.are_free_and_distinct(cells) {
-            return self.push(number, cells, cells);
-        }
-        let (axes, free) = tie_axes(self.cells, cells);
-        let key = (number, axes);
-        let conditioned = self.conditioned.get(&key).copied().unwrap_or_else(|| {
-            let Form::Table(kind, table) = &self.potentials[number as usize].form else {
-                unreachable!("it was tabulated")
-            };
-            let (shape, entries) = condition(table.shape(), &key.1);
-            let kind = if key.1[0] == Axis::Free(0) { *kind } else { Kind::Table };
-            let weights: Vec<f64> = entries.into_iter().map(|entry| table.log_weights()[entry]).collect();
-            let conditioned = self.tabulate(kind, &shape, &weights);
-            self.conditioned.insert(key, conditioned);
-            conditioned
-        });
-        if let Tabulated::Potential(number) = conditioned { self.push(number, &free, cells) } else { Ok(()) }
-    }
-
-    /// Applies a symmetric table to every pair of the cells, which are in order.
-    pub fn add_tally(&mut self, size: usize, weights: &[f64], cells: &[u32]) -> Result<()> {
-        let (free, observed): (Vec<u32>, Vec<u32>) = cells.iter().partition(|&&cell| self.cells.is_free(cell));
-        // Members with evidence pull on each free member, and on each other.
-        let mut pull = vec![0.0_f64; size];
-        for (count, &cell) in observed.iter().enumerate() {
-            let value = self.cells.evidence(cell).expect("not free") as usize;
-            if !pull[value].is_finite() {
-                let clashes = |other: &&u32| {
-                    self.cells
-                        .evidence(**other)
-                        .is_some_and(|other| !weights[value * size + other as usize].is_finite())
-                };
-                return self.add_constant(
-                    pull[value],
-                    &observed[..count].iter().filter(clashes).copied().chain([cell]).collect::<Vec<_>>(),
-                );
-            }
-            pull.iter_mut().zip(&weights[value * size..]).for_each(|(pull, weight)| *pull += weight);
-        }
-        let pull = self.tabulate(Kind::Table, &[size as u32], &pull);
-        free.iter().try_for_each(|&cell| self.add_table(pull, &[cell]))?;
-        if free.len() < 2 || weights.iter().all(|weight| weight.is_finite() && *weight == weights[0]) {
-            return Ok(());
-        }
-        let number = self.intern_table(Kind::Tally, &[size as u32; 2], weights);
-        self.push(number, &free, &free)
-    }
-
-    /// `weights` are by how many of the members a cluster holds.
-    pub fn add_census(&mut self, weights: &[f64], members: &[u32]) -> Result<()> {
-        match self.tabulate(Kind::Census, &[weights.len() as u32], weights) {
-            Tabulated::Potential(number) => self.push(number, members, members),
-            Tabulated::Flat => Ok(()),
-        }
     }
 
     /// What a cluster column says by itself: its blocks, and its evidence.
-    pub fn add_partitions(&mut self, column: ColumnId, blocks: &Blocks) -> Result<()> {
+    pub fn add_partitions(&mut self, column: ColumnId, blocks: &Blocks, grounder: &Grounder) -> Result<()> {
         self.begin_factor(EVIDENCE);
-        let (cell, mut members) = (self.cells.numbering(column), Vec::new());
+        let cells = self.cells;
+        let (cell, mut members) = (cells.numbering(column), Vec::new());
         for (block, rows) in blocks.rows.iter().enumerate() {
             let links = blocks.links.as_ref().map(|links| &links[block]);
             let mut hasher = Xxh3::with_seed(u64::MAX - u64::from(links.is_some()));
             links.into_iter().flatten().flatten().for_each(|position| hasher.update(&position.to_le_bytes()));
             let number = self.intern(hasher.digest128(), false, || Form::Partition(links.cloned()));
             members.extend(rows.iter().map(|&row| cell(row)));
-            self.push(number, &members, &members)?;
+            self.write(number, &members, &members)?;
             members.clear();
         }
-        let together = self.tabulate(Kind::Pair, &[2], &[f64::NEG_INFINITY, 0.0]);
-        blocks.evidence.iter().try_for_each(|pair| self.add_table(together, &pair.map(&cell)))
+        let together = self.intern_table(Kind::Pair, &[2], &[f64::NEG_INFINITY, 0.0]);
+        let mut walk = Walk::new(grounder, cells, self);
+        blocks.evidence.iter().try_for_each(|pair| walk.add_table(Kind::Pair, &[2], together, &pair.map(&cell)))
     }
 
     pub fn add_residue(&mut self, residue: Residue, cells: &[u32]) -> Result<()> {
         let number = self.intern(residue.fingerprint().into(), false, || Form::Residue(Box::new(residue)));
-        self.push(number, cells, cells)
+        self.write(number, cells, cells)
     }
 
     /// A weight that every world has. It matters only if it forbids them all, or is no number.
@@ -257,9 +180,8 @@ impl<'a> Terms<'a> {
         })
     }
 
-    /// `named` are the cells to name if the term is at fault.
     #[inline]
-    fn push(&mut self, number: u32, free: &[u32], named: &[u32]) -> Result<()> {
+    fn write(&mut self, number: u32, free: &[u32], named: &[u32]) -> Result<()> {
         let potential = &self.potentials[number as usize];
         if (self.invalid[number as usize] || free.is_empty())
             && let Form::Table(_, table) = &potential.form
@@ -277,44 +199,50 @@ impl<'a> Terms<'a> {
     }
 }
 
-/// What each axis of a table over `scope` is tied to, and the distinct free cells. Two members share the first axis.
-pub fn tie_axes(cells: &Cells, scope: &[u32]) -> (Vec<Axis>, Vec<u32>) {
-    if let &[a, b, ref others @ ..] = scope
-        && let Some(block) = cells.block(a)
-    {
-        let (axes, free) = tie_axes(cells, others);
-        if a == b || cells.block(b) != Some(block) {
-            return ([vec![Axis::Evidence((a == b).into())], axes].concat(), free);
-        }
-        let shifted = axes.into_iter().map(|axis| if let Axis::Free(at) = axis { Axis::Free(at + 1) } else { axis });
-        return ([Axis::Free(0)].into_iter().chain(shifted).collect(), [vec![a, b], free].concat());
-    }
-    let mut free = Vec::new();
-    let axis = |&cell: &u32| match cells.evidence(cell) {
-        Some(value) => Axis::Evidence(value),
-        None => Axis::Free(free.iter().position(|&seen| seen == cell).unwrap_or_else(|| {
-            free.push(cell);
-            free.len() - 1
-        })),
-    };
-    (scope.iter().map(axis).collect(), free)
-}
+impl Sink for Terms<'_> {
+    /// The log weight of one entry.
+    type Item = f64;
+    const IS_ORDERED: bool = false;
 
-/// The shape of a table over its distinct free cells, and the old place of each of its entries.
-pub fn condition(sizes: &[u32], axes: &[Axis]) -> (Vec<u32>, Vec<usize>) {
-    let free = axes.iter().map(|axis| if let Axis::Free(at) = axis { at + 1 } else { 0 }).max().unwrap_or(0);
-    let (mut shape, mut strides, mut offset, mut stride) = (vec![0; free], vec![0; free], 0, 1);
-    for (axis, &size) in axes.iter().zip(sizes).rev() {
-        match *axis {
-            Axis::Evidence(value) => offset += value as usize * stride,
-            Axis::Free(cell) => (shape[cell], strides[cell]) = (size, strides[cell] + stride),
-        }
-        stride *= size as usize;
+    fn for_each_table(
+        &mut self,
+        split: &Split,
+        signatures: &Signatures,
+        _: bool,
+        grounder: &Grounder,
+        mut visit: impl FnMut(&mut Self, &[f64]),
+    ) -> Result<()> {
+        for_each_table(split, signatures, grounder, |weights| visit(self, weights))
     }
-    let entries = shape.iter().zip(strides).fold(vec![offset], |entries, (&size, stride)| {
-        entries.iter().flat_map(|entry| (0..size as usize).map(move |value| entry + value * stride)).collect()
-    });
-    (shape, entries)
+
+    fn combine(table: &[f64], length: usize, shares: impl Iterator<Item = Share>) -> Vec<f64> {
+        let mut sums = vec![0.0; length];
+        shares.for_each(|Share { to, from, times }| sums[to] += times * table[from]);
+        sums
+    }
+
+    fn is_finite(table: &[f64], entry: usize) -> bool {
+        table[entry].is_finite()
+    }
+
+    fn keep(&mut self, kind: Kind, shape: &[u32], weights: &[f64]) -> Option<u32> {
+        let is_flat = weights.iter().all(|weight| weight.is_finite() && *weight == weights[0]);
+        (!is_flat).then(|| self.intern_table(kind, shape, weights))
+    }
+
+    fn kept(&self, number: u32) -> &[f64] {
+        let Form::Table(_, table) = &self.potentials[number as usize].form else { unreachable!("it was kept") };
+        table.log_weights()
+    }
+
+    #[inline]
+    fn push(&mut self, _: Kind, number: u32, free: &[u32], named: &[u32]) -> Result<()> {
+        self.write(number, free, named)
+    }
+
+    fn add_residues(&mut self, rows: Chunk<Lineage>, bound: Bound, grounder: &Grounder) -> Result<()> {
+        residual::add_weighted(rows, bound, grounder, self)
+    }
 }
 
 /// How a message names some factors.

@@ -10,14 +10,16 @@ use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::UInt32Type;
 use datafusion::common::Column;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use itertools::Itertools;
 use marginalia_algebra::{RowIndex, fingerprints};
 use marginalia_base::Result;
 
 use super::query::{Aspect, Reading, substitute};
-use super::skeleton::{Skeleton, for_each_table};
+use super::skeleton::{Signatures, Skeleton};
 use super::split::Split;
+use crate::cells::Cells;
 use crate::grounder::Grounder;
-use crate::terms::Terms;
+use crate::walk::Share;
 
 /// The pattern, written over the first of its two leaves.
 struct Pairs {
@@ -30,17 +32,25 @@ struct Pairs {
 
 /// The rows of such a factor's groups.
 pub struct Members {
-    /// Its leading columns are the row, and then the group's key.
-    pub skeleton: Skeleton,
+    /// Those that can weigh anything, in the order of their cells.
+    pub groups: Vec<Group>,
+    pub signatures: Signatures,
     /// Each pair occurs in both orders.
     pub ordered: bool,
     /// If they are members of clusters.
     pub census: Option<Aspect>,
 }
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Group {
+    /// They ascend.
+    pub cells: Vec<u32>,
+    pub signature: u32,
+}
+
 impl Members {
     /// `None` if the factor is not of this kind.
-    pub fn of(split: &Split, grounder: &Grounder) -> Result<Option<Members>> {
+    pub fn of(split: &Split, grounder: &Grounder, cells: &Cells) -> Result<Option<Members>> {
         let Some(mut pairs) = recognize(split) else { return Ok(None) };
         let variable = &split.variables[0];
         let row = variable.row(&variable.column);
@@ -48,76 +58,39 @@ impl Members {
         let outputs = [vec![row], pairs.groups.clone(), pairs.signature].concat();
         let plan = split.skeleton(&[variable.leaf].into(), &pairs.filters, outputs)?;
         let census = variable.reading.as_ref().map(|reading| reading.aspect.clone());
-        Ok(Some(Members {
-            skeleton: Skeleton::run(plan, 1 + pairs.groups.len(), grounder)?,
-            ordered: pairs.ordered,
-            census,
-        }))
+        let skeleton = Skeleton::run(plan, 1 + pairs.groups.len(), grounder)?;
+        let least_size = if matches!(census, Some(Aspect::Size(_))) { 1 } else { 2 };
+        let mut groups = groups(&skeleton, least_size, cells.numbering(variable.id))?;
+        let signatures = skeleton.signatures.renumbered(groups.iter_mut().map(|group| &mut group.signature))?;
+        Ok(Some(Members { groups, signatures, ordered: pairs.ordered, census }))
     }
 
-    /// For a cluster that holds `count` of a group: entries of the factor's table, and how often each counts. A pair
-    /// that is together is one less that is apart.
-    pub fn entries(&self, count: usize) -> Vec<(usize, f64)> {
+    /// What the factor's table adds to a census, for a cluster that holds `count` of a group. A pair that is together
+    /// is one less that is apart.
+    pub fn shares(&self, count: usize) -> Vec<Share> {
         let pairs = (count * count.saturating_sub(1) / if self.ordered { 1 } else { 2 }) as f64;
+        let share = |from, times| Share { to: count, from, times };
         match self.census {
-            Some(Aspect::Size(_)) if count > 0 => vec![(count - 1, 1.0)],
-            _ if count > 1 => vec![(1, pairs), (0, -pairs)],
+            Some(Aspect::Size(_)) if count > 0 => vec![share(count - 1, 1.0)],
+            _ if count > 1 => vec![share(1, pairs), share(0, -pairs)],
             _ => Vec::new(),
         }
     }
-
-    /// Each group that can weigh anything: its cells in order, and its signature.
-    pub fn groups(&self, number: impl Fn(u32) -> u32) -> Result<Vec<(Vec<u32>, u32)>> {
-        let (mut groups, mut cells) = (RowIndex::default(), Vec::new());
-        for (columns, signatures) in &self.skeleton.parts {
-            let keys = fingerprints(&columns[1..], signatures.len())?;
-            let rows = keys.into_iter().zip(columns[0].as_primitive::<UInt32Type>().values()).zip(signatures);
-            cells.extend(rows.map(|((key, &row), &signature)| (groups.insert(key).0 as u32, number(row), signature)));
-        }
-        cells.sort_unstable();
-        let groups = cells.chunk_by(|a, b| a.0 == b.0).filter(|group| group.len() > 1 || !self.entries(1).is_empty());
-        Ok(groups.map(|group| (group.iter().map(|member| member.1).collect(), group[0].2)).collect())
-    }
 }
 
-/// False, with nothing added, if the factor is not of this kind.
-pub fn try_ground(split: &Split, grounder: &Grounder, terms: &mut Terms) -> Result<bool> {
-    let Some(members) = Members::of(split, grounder)? else { return Ok(false) };
-    if members.census.is_some() {
-        return try_census(split, &members, grounder, terms);
+/// The skeleton's leading columns are the row, and then the group's key.
+fn groups(skeleton: &Skeleton, least_size: usize, number: impl Fn(u32) -> u32) -> Result<Vec<Group>> {
+    let (mut groups, mut cells) = (RowIndex::default(), Vec::new());
+    for (columns, signatures) in &skeleton.parts {
+        let keys = fingerprints(&columns[1..], signatures.len())?;
+        let rows = keys.into_iter().zip(columns[0].as_primitive::<UInt32Type>().values()).zip(signatures);
+        cells.extend(rows.map(|((key, &row), &signature)| (groups.insert(key).0 as u32, number(row), signature)));
     }
-    let (size, mut tables, mut symmetric) = (split.shape()[0] as usize, Vec::new(), true);
-    for_each_table(split, &members.skeleton, grounder, |weights| {
-        let mirrored = |entry: usize| weights[entry % size * size + entry / size];
-        let table: Vec<f64> = (0..weights.len())
-            .map(|entry| weights[entry] + if members.ordered { mirrored(entry) } else { 0.0 })
-            .collect();
-        symmetric &= members.ordered || (0..weights.len()).all(|entry| weights[entry] == mirrored(entry));
-        tables.push(table);
-    })?;
-    if symmetric {
-        for (cells, signature) in members.groups(terms.cells.numbering(split.variables[0].id))? {
-            grounder.control.check()?;
-            terms.add_tally(size, &tables[signature as usize], &cells)?;
-        }
-    }
-    Ok(symmetric)
-}
-
-fn try_census(split: &Split, members: &Members, grounder: &Grounder, terms: &mut Terms) -> Result<bool> {
-    let mut tables = Vec::new();
-    for_each_table(split, &members.skeleton, grounder, |weights| tables.push(weights.to_vec()))?;
-    // An infinite weight for being apart cannot be taken away again, and reaches across blocks.
-    if matches!(members.census, Some(Aspect::With(_))) && tables.iter().any(|table| !table[0].is_finite()) {
-        return Ok(false);
-    }
-    for (cells, signature) in members.groups(terms.cells.numbering(split.variables[0].id))? {
-        let table = &tables[signature as usize];
-        let weight =
-            |count| members.entries(count).into_iter().fold(0.0, |sum, (entry, times)| sum + times * table[entry]);
-        terms.add_census(&(0..=cells.len()).map(weight).collect::<Vec<_>>(), &cells)?;
-    }
-    Ok(true)
+    cells.sort_unstable();
+    let groups = cells.chunk_by(|a, b| a.0 == b.0).filter(|group| group.len() >= least_size);
+    let groups =
+        groups.map(|group| Group { cells: group.iter().map(|member| member.1).collect(), signature: group[0].2 });
+    Ok(groups.sorted_unstable().collect())
 }
 
 fn recognize(split: &Split) -> Option<Pairs> {

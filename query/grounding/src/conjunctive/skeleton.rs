@@ -1,9 +1,12 @@
 //! Running a split query's skeleton and its tail.
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use datafusion::arrow::datatypes::{Float64Type, UInt32Type};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use marginalia_algebra::Consolidated;
+use itertools::Itertools;
+use marginalia_algebra::{Consolidated, take_columns};
 use marginalia_base::Result;
 use rayon::slice::ParallelSliceMut;
 
@@ -13,8 +16,27 @@ use crate::grounder::Grounder;
 pub struct Skeleton {
     /// The leading columns of the rows, and the number of each row's signature.
     pub parts: Vec<(Vec<ArrayRef>, Vec<u32>)>,
-    pub signatures: Vec<ArrayRef>,
-    pub signature_count: usize,
+    pub signatures: Signatures,
+}
+
+/// Distinct rows, which may have no columns.
+pub struct Signatures {
+    pub columns: Vec<ArrayRef>,
+    pub count: usize,
+}
+
+impl Signatures {
+    /// Only those that are used, in the order of their first use. The uses get their new numbers.
+    pub fn renumbered<'a>(&self, uses: impl Iterator<Item = &'a mut u32>) -> Result<Signatures> {
+        let (mut numbers, mut order) = (vec![None; self.count], Vec::new());
+        for signature in uses {
+            *signature = *numbers[*signature as usize].get_or_insert_with(|| {
+                order.push(*signature);
+                order.len() as u32 - 1
+            });
+        }
+        Ok(Signatures { count: order.len(), columns: take_columns(&self.columns, order)? })
+    }
 }
 
 impl Skeleton {
@@ -39,22 +61,43 @@ impl Skeleton {
             let (leading, signature) = batch.columns().split_at(leading);
             parts.push((leading.to_vec(), signatures.merge(signature, 0..batch.num_rows(), drop, |(), _| ())?));
         }
-        Ok(Skeleton { parts, signatures: signatures.columns()?, signature_count: signatures.values.len() })
+        Ok(Skeleton {
+            parts,
+            signatures: Signatures { columns: signatures.columns()?, count: signatures.values.len() },
+        })
+    }
+
+    /// One [`Skeleton::of`] a query, with its terms in the order of their cells.
+    pub fn sorted(self) -> Result<Self> {
+        let (arity, mut words) = (self.parts.first().map_or(0, |(columns, _)| columns.len()), Vec::new());
+        for (columns, signatures) in self.parts {
+            let rows = columns.iter().map(|rows| rows.as_primitive::<UInt32Type>().values()).collect_vec();
+            for (term, signature) in signatures.into_iter().enumerate() {
+                words.extend(rows.iter().map(|rows| rows[term]).chain([signature]));
+            }
+        }
+        let mut terms = words.chunks(arity + 1).collect_vec();
+        terms.par_sort_unstable();
+        let column = |at: usize| terms.iter().map(|term| term[at]).collect_vec();
+        let columns = (0..arity).map(|at| Arc::new(UInt32Array::from(column(at))) as ArrayRef).collect();
+        let mut numbers = column(arity);
+        let signatures = self.signatures.renumbered(numbers.iter_mut())?;
+        Ok(Skeleton { parts: vec![(columns, numbers)], signatures })
     }
 }
 
 /// Visits the weights of each signature in turn, row-major in the cells' values.
 pub fn for_each_table(
     split: &Split,
-    skeleton: &Skeleton,
+    signatures: &Signatures,
     grounder: &Grounder,
     mut visit: impl FnMut(&[f64]),
 ) -> Result<()> {
     let shape = split.shape();
     let size = shape.iter().fold(1, |entries: usize, &size| entries.saturating_mul(size as usize));
-    grounder.within_limit(skeleton.signature_count.max(1).saturating_mul(size))?;
+    grounder.within_limit(signatures.count.max(1).saturating_mul(size))?;
     let mut entries: Vec<(usize, f64)> = Vec::new();
-    for batch in grounder.run(split.tail(&skeleton.signatures, skeleton.signature_count)?)? {
+    for batch in grounder.run(split.tail(&signatures.columns, signatures.count)?)? {
         let batch: RecordBatch = batch?;
         let numbers = |column: usize| batch.column(column).as_primitive::<UInt32Type>().values();
         let mut places: Vec<usize> = numbers(0).iter().map(|&signature| signature as usize).collect();
@@ -71,7 +114,7 @@ pub fn for_each_table(
     // Summing in a fixed order gives the same bits, and so the same seeds, on any number of threads.
     entries.par_sort_unstable_by_key(|(place, weight)| (*place, weight.to_bits()));
     let (mut entries, mut weights) = (entries.into_iter().peekable(), vec![0.0; size]);
-    for signature in 0..skeleton.signature_count {
+    for signature in 0..signatures.count {
         grounder.control.check()?;
         weights.fill(0.0);
         while let Some((place, weight)) = entries.next_if(|(place, _)| place / size == signature) {

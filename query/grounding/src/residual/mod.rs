@@ -59,8 +59,8 @@ pub fn rows(
     Ok((rows, bound))
 }
 
-pub fn ground(plan: &LogicalPlan, restriction: &Restriction, grounder: &Grounder, terms: &mut Terms) -> Result<()> {
-    let (rows, bound) = rows(plan, restriction, grounder, terms.cells)?;
+/// Adds rows whose one column is their weight.
+pub fn add_weighted(rows: Chunk<Lineage>, bound: Bound, grounder: &Grounder, terms: &mut Terms) -> Result<()> {
     let (mut compiler, mut outputs) = (Compiler::new(Circuit::default()), Vec::new());
     for (weight, count) in rows.columns[0].as_primitive::<Float64Type>().iter().zip(&rows.weights) {
         grounder.control.check()?;

@@ -7,13 +7,13 @@ use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::UInt32Type;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
-use marginalia_algebra::take_columns;
 use marginalia_base::Result;
 use marginalia_sampler::learn::Features;
 
 use super::family::{Family, Keys};
-use crate::conjunctive::{Conjunctive, Skeleton, Split};
+use crate::conjunctive::{Conjunctive, Signatures, Split};
 use crate::grounder::Grounder;
+use crate::walk::Share;
 
 /// A row of a tail.
 #[derive(Clone, Copy)]
@@ -25,8 +25,6 @@ struct Row {
 }
 
 pub struct Tables {
-    /// The skeleton's signatures, renumbered in the order of their use.
-    numbers: Vec<u32>,
     /// By signature, and where each signature's begin.
     rows: Vec<Row>,
     starts: Vec<usize>,
@@ -38,25 +36,15 @@ pub struct Tables {
 }
 
 impl Tables {
-    /// Joins give their rows in any order. Numbering by the order of `used` makes training repeatable.
     /// A query that is `alone` in its family may choose the layout of the weights.
     pub fn new(
         split: &Split,
-        skeleton: &Skeleton,
-        used: impl Iterator<Item = u32>,
+        signatures: &Signatures,
         alone: bool,
         family: &mut Family,
         grounder: &Grounder,
     ) -> Result<Tables> {
-        let (mut numbers, mut order) = (vec![u32::MAX; skeleton.signature_count], Vec::new());
-        for signature in used {
-            if numbers[signature as usize] == u32::MAX {
-                numbers[signature as usize] = order.len() as u32;
-                order.push(signature);
-            }
-        }
-        let count = order.len();
-        let signatures = take_columns(&skeleton.signatures, order)?;
+        let count = signatures.count;
         let volume: usize = split.shape().iter().map(|&size| size as usize).product();
         grounder.within_limit(count.saturating_mul(volume))?;
 
@@ -90,7 +78,7 @@ impl Tables {
             }));
             (family.keys, family.values) = (keys, Some(values));
         }
-        let rows = run(&keyed, &signatures, count, &mut family.keys, grounder)?;
+        let rows = run(&keyed, &signatures.columns, count, &mut family.keys, grounder)?;
         grounder.within_limit(
             rows.len().saturating_mul(pattern.len()).max(family.keys.len().saturating_mul(family.width())),
         )?;
@@ -98,13 +86,12 @@ impl Tables {
         rows.iter().for_each(|row| starts[row.signature as usize + 1] += 1);
         (0..count).for_each(|signature| starts[signature + 1] += starts[signature]);
         let (first_weight, width) = (family.weights.start as u32, family.width() as u32);
-        Ok(Tables { numbers, rows, starts, pattern, first_weight, width, features: Vec::new() })
+        Ok(Tables { rows, starts, pattern, first_weight, width, features: Vec::new() })
     }
 
-    pub fn features(&mut self, signature: u32) -> &[Features] {
-        let number = self.numbers[signature as usize] as usize;
+    pub fn features(&mut self, signature: usize) -> &[Features] {
         self.features.clear();
-        for row in &self.rows[self.starts[number]..self.starts[number + 1]] {
+        for row in &self.rows[self.starts[signature]..self.starts[signature + 1]] {
             self.features.extend(self.pattern.iter().map(|part| Features {
                 entry: row.entry + part.entry,
                 weight: self.first_weight + row.key * self.width + part.weight,
@@ -140,30 +127,19 @@ fn run(split: &Split, signatures: &[ArrayRef], count: usize, keys: &mut Keys, gr
     Ok(rows)
 }
 
-/// The features of a table made of these entries of another, in an order that depends only on their content.
-pub fn select(features: &[Features], entries: &[usize]) -> Vec<Features> {
-    combine(features, (0..).zip(entries).map(|(entry, &old)| (entry, old, 1.0)))
-}
-
-/// The features of a census of up to `most`, given the entries of a table that each count adds, and how often.
-pub fn by_count(features: &[Features], most: usize, entries: impl Fn(usize) -> Vec<(usize, f64)>) -> Vec<Features> {
-    let parts = |count: usize| entries(count).into_iter().map(move |(old, times)| (count as u32, old, times as f32));
-    combine(features, (0..=most).flat_map(parts))
-}
-
-/// Each part adds to an entry of the new table some multiple of an entry of the old.
-fn combine(features: &[Features], parts: impl Iterator<Item = (u32, usize, f32)>) -> Vec<Features> {
-    let singles =
-        features.iter().flat_map(|run| (0..run.length).map(move |at| (run.entry + at, run.weight + at, run.scale)));
-    let singles = singles.sorted_by_key(|&(entry, weight, scale)| (entry, weight, scale.to_bits())).collect_vec();
-    joined(parts.flat_map(|(entry, old, times)| {
-        let own = singles[singles.partition_point(|single| (single.0 as usize) < old)..].iter();
-        own.take_while(move |single| single.0 as usize == old).map(move |&(_, weight, scale)| Features {
-            entry,
-            weight,
-            length: 1,
-            scale: times * scale,
-        })
+/// The features of a table made of the entries of another, in an order that depends only on their content.
+pub fn combine(features: &[Features], shares: impl Iterator<Item = Share>) -> Vec<Features> {
+    let single = |run: &Features, at| Features { entry: run.entry + at, weight: run.weight + at, length: 1, ..*run };
+    let singles = features.iter().flat_map(|run| (0..run.length).map(move |at| single(run, at)));
+    let by_entry = singles.into_group_map_by(|single| single.entry as usize);
+    let moved = shares.flat_map(|Share { to, from, times }| {
+        let moved = move |it: &Features| Features { entry: to as u32, scale: times as f32 * it.scale, ..*it };
+        by_entry.get(&from).into_iter().flatten().map(moved)
+    });
+    let sorted = moved.sorted_unstable_by_key(|it| (it.entry, it.weight, it.scale.to_bits()));
+    joined(sorted.coalesce(|a, b| match (a.entry, a.weight) == (b.entry, b.weight) {
+        true => Ok(Features { scale: a.scale + b.scale, ..a }),
+        false => Err((a, b)),
     }))
 }
 
