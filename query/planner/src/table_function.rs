@@ -7,6 +7,7 @@ use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
 use marginalia_base::{Code, Error, Result};
+use marginalia_dialect::parse_expression;
 use marginalia_schema::Model;
 
 use crate::Planner;
@@ -46,6 +47,13 @@ impl Call<'_> {
 
     pub fn text(&self, argument: usize) -> Result<&str> {
         self.arguments.get(argument).and_then(|value| value.try_as_str()?).ok_or_else(|| self.misused())
+    }
+
+    /// An argument that is one expression, as SQL that can stand within another.
+    pub fn condition(&self, argument: usize) -> Result<String> {
+        let text = self.text(argument)?;
+        parse_expression(text).map_err(Error::unplaced)?;
+        Ok(format!("({text}\n)"))
     }
 
     /// The table that an argument names.

@@ -22,20 +22,28 @@ use crate::{Call, Relation, TableFunction, from_datafusion};
 
 const COLUMNS: [&str; 6] = ["doc_id", "sent_id", "first_tok", "last_tok", "kind", "text"];
 
-pub(crate) const SPANS: TableFunction =
-    TableFunction { name: "spans", usage: "spans('table', 'column')", named: &[], plan };
+pub(crate) const SPANS: TableFunction = TableFunction {
+    name: "spans",
+    usage: "spans('table', 'column'), or add a condition on the tokens",
+    named: &[("condition", 2)],
+    plan,
+};
 
 fn plan(call: &Call) -> Result<Relation> {
-    call.expect_count(&[2])?;
-    let (planner, stored, column) = (call.planner, call.table(0)?, call.text(1)?);
+    call.expect_count(&[2, 3])?;
+    let (stored, column) = (call.table(0)?, call.text(1)?);
     let table = &stored.table;
-    let tokens = tokens(table, &quote_table(&table.name), column)?;
+    let mut rows = quote_table(&table.name);
+    if call.arguments.len() == 3 {
+        rows = format!("(SELECT * FROM {rows} WHERE {})", call.condition(2)?);
+    }
+    let tokens = tokens(table, &rows, column)?;
     let runs = if stored.is_uncertain(table.position(column)?) {
         LogicalPlan::Extension(Extension {
-            node: Arc::new(Spans::new(planner.plan_sql(&tokens)?).map_err(from_datafusion)?),
+            node: Arc::new(Spans::new(call.query(&tokens)?.0).map_err(from_datafusion)?),
         })
     } else {
-        planner.plan_sql(&certain_runs(&tokens))?
+        call.query(&certain_runs(&tokens))?.0
     };
     LogicalPlanBuilder::from(runs)
         .project(COLUMNS.map(ident))
