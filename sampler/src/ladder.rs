@@ -7,7 +7,7 @@ use crate::field::MarkovField;
 use crate::graph::forbids;
 use crate::ragged::Ragged;
 use crate::random::{Random, Stream};
-use crate::request::{EXACT, Failure, Stop, poll};
+use crate::request::{DRAFT, EXACT, Failure, Stop, poll};
 use crate::search::{Domains, Search};
 use crate::{Diagnosis, Factor, Graph, Proposal, Request, chains, partitions};
 
@@ -22,30 +22,23 @@ const CHECK_WORK: usize = 1 << 24;
 /// The effort at which elimination reaches its limit of memory, for a graph of any size.
 const FULL_EFFORT: u32 = 6;
 
-/// Draws batches of worlds. For each, `sink` gets the batch's index in the request, a variable, a value and the worlds
-/// in which the variable has it: once for every value that is taken at all, in no particular order. It gets nothing
-/// before a failure to find a possible world.
-pub fn draw(
-    graph: &Graph,
-    request: &Request,
-    sink: &mut dyn FnMut(usize, u32, u32, &Mask),
-) -> Result<Vec<Diagnosis>, Failure> {
+/// Gets a batch's index in the request, a variable, a value and the worlds in which the variable has it: once for every
+/// value that is taken at all, in no particular order.
+pub type Sink<'a> = dyn FnMut(usize, u32, u32, &Mask) + 'a;
+
+/// [`draw`] or [`draft`].
+pub type Draw = fn(&Graph, &Request, &mut Sink) -> Result<Vec<Diagnosis>, Failure>;
+
+/// Draws batches of worlds. `sink` gets nothing before a failure to find a possible world.
+pub fn draw(graph: &Graph, request: &Request, sink: &mut Sink) -> Result<Vec<Diagnosis>, Failure> {
     if graph.has_partitions() {
-        return partitions::draw(graph, request, &mut |index, variable, spread| {
-            spread.iter().for_each(|(value, worlds)| sink(index, variable, *value, worlds))
-        });
+        return partitions::draw(graph, request, sink);
     }
     let eliminate = request.options.proposal == Proposal::Auto;
     with_fallback(graph, request.effort, request.stop, |effort| {
         let combine = (eliminate || effort > request.effort).then_some(Combine::Sum);
-        let (reduction, core) = Reduction::new(graph, combine, effort, request.stop)?;
-        let mut emit = |index: usize, core: Vec<Spread>, random: &mut Random| {
-            reduction.draw(core, random, &mut |variable, spread| {
-                spread
-                    .iter()
-                    .for_each(|(value, worlds)| sink(index, variable, reduction.value(variable, *value), worlds))
-            })
-        };
+        let (reduction, core) = Reduction::new(graph, combine, Some(effort), request.stop)?;
+        let mut emit = |index: usize, core: Vec<Spread>, random: &mut Random| reduction.emit(index, core, random, sink);
         if core.len() > 0 {
             return chains::draw(core, request, &mut emit);
         }
@@ -58,13 +51,33 @@ pub fn draw(
     })
 }
 
+/// As [`draw`], in about the time of a few sweeps, whatever the request's effort and thinning. Trees are drawn exactly.
+/// Of anything else the worlds are possible, and the diagnosis says that they are no more than that.
+pub fn draft(graph: &Graph, request: &Request, sink: &mut Sink) -> Result<Vec<Diagnosis>, Failure> {
+    if graph.has_partitions() {
+        return partitions::draft(graph, request, sink);
+    }
+    let combine = (request.options.proposal == Proposal::Auto).then_some(Combine::Sum);
+    with_fallback(graph, FULL_EFFORT, request.stop, |_| {
+        let (reduction, core) = Reduction::new(graph, combine, None, request.stop)?;
+        let batches = request.batches.iter().enumerate().map(|(index, &batch)| {
+            poll(request.stop)?;
+            let (random, is_exact) = (&mut Random::new(request.seed, Stream::Batch(batch)), core.len() == 0);
+            let core = if is_exact { Vec::new() } else { chains::draft(&core, random, request.stop)? };
+            reduction.emit(index, core, random, sink);
+            Ok(if is_exact { EXACT } else { DRAFT })
+        });
+        batches.collect()
+    })
+}
+
 /// The most probable world where elimination is cheap, and otherwise the best that annealing finds.
 pub fn likeliest(graph: &Graph, seed: u64, stop: Stop) -> Result<Vec<u32>, Failure> {
     if graph.has_partitions() {
         return partitions::likeliest(graph, seed, stop);
     }
     with_fallback(graph, 1, stop, |effort| {
-        let (reduction, core) = Reduction::new(graph, Some(Combine::Max), effort, stop)?;
+        let (reduction, core) = Reduction::new(graph, Some(Combine::Max), Some(effort), stop)?;
         let core = if core.len() > 0 {
             chains::anneal(core, &mut Random::new(seed, Stream::Search), stop)?
         } else {
@@ -123,11 +136,11 @@ struct Reduction<'a> {
 }
 
 impl<'a> Reduction<'a> {
-    /// Also returns the core. Without `combine`, nothing is eliminated.
+    /// Also returns the core. Without `combine`, nothing is eliminated, and without any `effort` only trees and paths.
     fn new(
         graph: &Graph<'a>,
         combine: Option<Combine>,
-        effort: u32,
+        effort: Option<u32>,
         stop: Stop,
     ) -> Result<(Self, MarkovField<'a>), Failure> {
         let mut mrf = MarkovField::new(graph);
@@ -143,6 +156,7 @@ impl<'a> Reduction<'a> {
         };
         let order = order::thin(&mrf);
         let mut core = eliminate(mrf, &order)?;
+        let Some(effort) = effort else { return Ok((reduction, core)) };
         let scale = 4usize.pow(effort.min(FULL_EFFORT + 2));
         let caution = if core.tallies.is_empty() { WITHOUT_TALLIES } else { 1 };
         let budget = caution * scale * ENTRIES_PER_VARIABLE * (core.len() as usize + 16);
@@ -163,7 +177,11 @@ impl<'a> Reduction<'a> {
         self.values.as_ref().map_or(value, |values| values[variable][value as usize])
     }
 
-    fn draw(&self, core: Vec<Spread>, random: &mut Random, visit: &mut dyn FnMut(u32, &Spread)) {
+    /// Completes one batch, given the core's worlds.
+    fn emit(&self, index: usize, core: Vec<Spread>, random: &mut Random, sink: &mut Sink) {
+        let visit = &mut |variable: u32, spread: &Spread| {
+            spread.iter().for_each(|(value, worlds)| sink(index, variable, self.value(variable, *value), worlds))
+        };
         let Some((first, later)) = self.stages.split_first() else {
             return (0..self.variables).zip(&core).for_each(|(variable, spread)| visit(variable, spread));
         };

@@ -44,5 +44,5 @@ pub use circuit::{Circuit, Gate, Residue};
 pub use disjoint::DisjointSets;
 pub use exact::marginals;
 pub use graph::{Factor, Graph, Table};
-pub use ladder::{check, draw, likeliest};
+pub use ladder::{Draw, Sink, check, draft, draw, likeliest};
 pub use request::{Diagnosis, Failure, Method, Options, Proposal, Request};

@@ -4,6 +4,8 @@ use std::fmt;
 
 use marginalia_base::BATCH_WORLDS;
 
+use crate::lanes::LANES;
+
 /// How chains move.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Proposal {
@@ -86,6 +88,16 @@ pub(crate) const EXACT: Diagnosis = Diagnosis {
     effective_worlds: BATCH_WORLDS as f32,
     agree: true,
     improvable: false,
+};
+
+/// Nothing is known of how well the chains of a draft mix.
+pub(crate) const DRAFT: Diagnosis = Diagnosis {
+    method: Method::SingleSite,
+    chains: LANES as u32,
+    thinning: 0,
+    effective_worlds: 1.0,
+    agree: false,
+    improvable: true,
 };
 
 /// Why there are no worlds. `factors` are positions in the graph's list.

@@ -1,17 +1,24 @@
-//! Starts that lead to modes which a random world would never reach.
+//! Starts that lead to modes which a random world would never reach, and how long a scout takes from each. Graphs with
+//! partitions and without share them.
 
 use std::cmp::Reverse;
 
 use itertools::Itertools;
 use marginalia_base::BATCH_WORLDS;
 
-use super::adjacency::Adjacency;
 use crate::exact::{Combine, Elimination, expand, order};
 use crate::field::MarkovField;
 use crate::ragged::Ragged;
 use crate::random::Random;
 use crate::request::{Failure, Stop};
 
+/// From this many neighbours on, a variable can be held in a mode by ties that are each too weak to notice.
+pub const CROWD: usize = 8;
+pub const SETTLING_SWEEPS: usize = 4;
+pub const FREE_SWEEPS: usize = 3;
+pub const WATCHED_SWEEPS: usize = 6;
+/// The power of the distribution while a scout settles cold.
+pub const COLD: f64 = 8.0;
 /// The most lures of one kind.
 const MOST: usize = 128;
 /// How many there are of a kind that is drawn at random.
@@ -25,7 +32,7 @@ const WIDE: usize = 6;
 type Wishes = Vec<(u32, u32)>;
 
 #[derive(Clone, Default)]
-pub(super) struct Lure {
+pub(crate) struct Lure {
     /// The other variables start at random.
     pub wanted: Wishes,
     pub settling: Settling,
@@ -33,7 +40,7 @@ pub(super) struct Lure {
 
 /// How a scout takes its first sweeps.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Settling {
+pub(crate) enum Settling {
     #[default]
     Free,
     /// The wanted values stay, so that the other variables come round to them.
@@ -42,8 +49,7 @@ pub(super) enum Settling {
     Cold,
 }
 
-pub(super) fn all(adjacency: &Adjacency, hubs: &[u32], random: &mut Random, stop: Stop) -> Result<Vec<Lure>, Failure> {
-    let mrf = adjacency.mrf;
+pub(crate) fn all(mrf: &MarkovField, hubs: &[u32], random: &mut Random, stop: Stop) -> Result<Vec<Lure>, Failure> {
     let lure = |settling, wanted| Lure { wanted, settling };
     let mut lures = vec![Lure::default(); REPEATS];
     lures.extend(vec![lure(Settling::Cold, Vec::new()); 2 * REPEATS]);

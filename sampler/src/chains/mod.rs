@@ -7,8 +7,9 @@
 mod adjacency;
 mod anneal;
 mod batch;
+mod draft;
 mod kernel;
-mod lures;
+pub(crate) mod lures;
 mod mixing;
 mod moves;
 mod pilot;
@@ -26,6 +27,7 @@ use rayon::prelude::*;
 use adjacency::Adjacency;
 pub(crate) use anneal::anneal;
 pub(crate) use batch::FALSE_ALARMS;
+pub(crate) use draft::{draft, spreads_of_chains};
 pub(crate) use mixing::{Judge, Mixing};
 pub(crate) use record::{CHAIN_WORLDS, above_median};
 use start::Start;

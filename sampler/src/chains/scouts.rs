@@ -8,8 +8,8 @@
 use itertools::Itertools;
 
 use super::adjacency::Adjacency;
-use super::lures::{self, Lure, Settling};
-use super::moves::jump::{Jump, Likeness};
+use super::lures::{self, COLD, FREE_SWEEPS, Lure, SETTLING_SWEEPS, Settling, WATCHED_SWEEPS};
+use super::moves::jump::{Jump, Likeness, log_chance};
 use super::moves::local;
 use super::state::State;
 use super::ties::Ties;
@@ -19,11 +19,6 @@ use crate::random::Random;
 use crate::request::{Failure, Stop, poll};
 use crate::search::Search;
 
-const SETTLING_SWEEPS: usize = 4;
-const FREE_SWEEPS: usize = 3;
-const WATCHED_SWEEPS: usize = 6;
-/// The power of the distribution while a scout settles cold.
-const COLD: f64 = 8.0;
 /// A known likeness explains a world unless the scout's own does better by this many nats.
 const NOVEL: f64 = 4.0;
 /// A mode has no weight if it seems lighter than another by this many nats.
@@ -35,8 +30,10 @@ const MOST_FRUITFUL_ROUNDS: usize = 6;
 /// The most modes that are kept, and the most chances in all their likenesses.
 const MOST_MODES: usize = 256;
 const MOST_CHANCES: usize = 1 << 23;
-/// So many chains start in the heaviest modes. The rest start where the last scouts ended, known or not.
+/// So many chains start in known modes, and of those at least so many in the heaviest. The rest start where the last
+/// scouts ended, known or not.
 const MODE_STARTS: usize = 12;
+const HEAVIEST_STARTS: usize = 4;
 
 struct Mode {
     world: Vec<u32>,
@@ -66,11 +63,15 @@ pub(super) fn explore(
     let hubs = ties.hubs();
     let most = (MOST_CHANCES / adjacency.mrf.priors.items.len()).clamp(LANES, MOST_MODES);
     let mut scouts = Scouts { adjacency, search, work, known, most, modes: Vec::new(), last: Vec::new(), stop };
-    for lures in lures::all(adjacency, &hubs, random, stop)?.chunks(LANES) {
+    for lures in lures::all(adjacency.mrf, &hubs, random, stop)?.chunks(LANES) {
         scouts.send(lures, random)?;
     }
     let is_complete = scouts.exhaust(&ties, random)?;
-    scouts.modes.truncate(scouts.heavy().max(LANES));
+    if is_complete {
+        scouts.modes.truncate(scouts.heavy().max(LANES));
+    } else {
+        spread_out(&mut scouts.modes);
+    }
 
     let Scouts { modes, last, .. } = scouts;
     let worlds = modes.iter().take(MODE_STARTS).map(|mode| mode.world.clone()).chain(last).take(LANES).collect();
@@ -86,6 +87,32 @@ pub(super) fn explore(
         jumps.push(Jump::among(adjacency, modes.into_iter().map(share).collect()));
     }
     Ok(Findings { worlds, jumps })
+}
+
+/// After the heaviest few, puts first the modes that bring new values to the variables on which those before them are
+/// most alike. The heaviest alone may all be alike in some region, where chains would then agree for no reason.
+fn spread_out(modes: &mut [Mode]) {
+    let distances = |a: &Mode, b: &Mode| a.likeness.distances(&b.likeness).collect_vec();
+    // For each mode and variable, the distance from the nearest start; and for each variable, the sum of the starts' own.
+    let mut gaps = modes.iter().map(|mode| distances(mode, &modes[0])).collect_vec();
+    let mut variety = vec![0.0; gaps[0].len()];
+    for next in 1..MODE_STARTS.min(modes.len()) {
+        let novelty = |gaps: &Vec<f64>| -> f64 {
+            gaps.iter().zip(&variety).map(|(gap, variety): (&f64, &f64)| (gap / (1.0 + variety)).powi(4)).sum()
+        };
+        if next >= HEAVIEST_STARTS {
+            // Of those that are about as new as any, the heaviest.
+            let novelties = gaps[next..].iter().map(novelty).collect_vec();
+            let enough = novelties.iter().copied().fold(0.0, f64::max) / 2.0;
+            let chosen = next + novelties.iter().position(|&novelty| novelty >= enough).unwrap_or(0);
+            modes[next..=chosen].rotate_right(1);
+            gaps[next..=chosen].rotate_right(1);
+        }
+        variety.iter_mut().zip(&gaps[next]).for_each(|(variety, gap)| *variety += gap);
+        for (mode, gaps) in modes.iter().zip(&mut gaps).skip(next + 1) {
+            gaps.iter_mut().zip(distances(mode, &modes[next])).for_each(|(gap, own)| *gap = gap.min(own));
+        }
+    }
 }
 
 struct Scouts<'a, 's> {
@@ -171,7 +198,8 @@ impl Scouts<'_, '_> {
             }
         }
         self.last = (0..LANES).map(|lane| state.values.iter().map(|values| values[lane]).collect()).collect();
-        Ok(self.record(&state, &sums))
+        let local_chances = local_chances(&mut state, adjacency);
+        Ok(self.record(&state, &sums, local_chances))
     }
 
     fn world(&mut self, lure: &Lure, random: &mut Random) -> Result<Vec<u32>, Failure> {
@@ -184,8 +212,10 @@ impl Scouts<'_, '_> {
         }
     }
 
-    fn record(&mut self, state: &State, sums: &Ragged<Lanes>) -> Vec<f64> {
+    fn record(&mut self, state: &State, sums: &Ragged<Lanes>, local_chances: Lanes) -> Vec<f64> {
         let weights = state.score(self.adjacency, &self.adjacency.terms(0..self.adjacency.mrf.len()));
+        // A scout that changed modes while it was watched has a likeness of both, under which its world seems rare.
+        let mass = |lane: usize, chance: &Lanes| weights.0[lane] - chance.0[lane].max(local_chances.0[lane]);
         let mut chances = self.modes.iter().map(|mode| mode.likeness.score(&state.values)).collect_vec();
         let old = self.modes.len();
         for lane in 0..LANES {
@@ -199,9 +229,9 @@ impl Scouts<'_, '_> {
                 mode.sums.items.iter_mut().zip(own.items).for_each(|(sum, own)| *sum += own);
                 mode.likeness = Likeness::new(mode.sums.clone());
                 // Its first scout may have been on the way out.
-                (mode.world, mode.mass) = (self.last[lane].clone(), weights.0[lane] - chances[nearest].0[lane]);
+                (mode.world, mode.mass) = (self.last[lane].clone(), mass(lane, &chances[nearest]));
             } else {
-                let (world, mass) = (self.last[lane].clone(), weights.0[lane] - chance.0[lane]);
+                let (world, mass) = (self.last[lane].clone(), mass(lane, &chance));
                 self.modes.push(Mode { world, sums: own, likeness, mass });
                 chances.push(chance);
             }
@@ -225,6 +255,21 @@ fn settle(state: &mut State, adjacency: &Adjacency, held: &[[bool; LANES]], cold
             }
         },
     )
+}
+
+/// The sum over variables of the log chance of each one's value, given all the others.
+fn local_chances(state: &mut State, adjacency: &Adjacency) -> Lanes {
+    let (mut scores, mut total) = (Vec::new(), Lanes::ZERO);
+    vectorized(
+        #[inline(always)]
+        || {
+            for variable in 0..adjacency.mrf.len() {
+                state.conditional(adjacency, variable, &mut scores);
+                total += log_chance(&scores, state.values[variable as usize]);
+            }
+        },
+    );
+    total
 }
 
 /// A Gibbs sweep that adds up each value's conditional probability.

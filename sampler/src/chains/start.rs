@@ -1,9 +1,11 @@
 //! Where chains begin.
 
 use super::adjacency::Adjacency;
+use super::lures::CROWD;
 use super::moves::jump::Jump;
 use super::scouts::{self, Findings};
 use super::state::State;
+use crate::field::MarkovField;
 use crate::lanes::LANES;
 use crate::random::Random;
 use crate::request::{Failure, Stop};
@@ -14,8 +16,6 @@ const WORK: usize = 1 << 22;
 const FIRST_SHARE: usize = 16;
 /// The lanes that start with every variable at the same value: the first eight always, and the rest if there are more values.
 const CORNERS: [usize; 12] = [1, 3, 5, 7, 9, 11, 13, 15, 2, 6, 10, 14];
-/// From this many neighbours on, a variable can be held in a mode by ties that are each too weak to notice.
-const CROWD: usize = 8;
 
 pub(super) struct Start<'a> {
     pub state: State<'a>,
@@ -30,27 +30,42 @@ impl<'a> Start<'a> {
     /// could hide from those, scouts look further.
     pub fn new(adjacency: &Adjacency<'a>, effort: u32, random: &mut Random, stop: Stop) -> Result<Start<'a>, Failure> {
         let mut search = Search::new(Domains::of_field(adjacency.mrf))?;
-        let work = WORK << (2 * effort.min(4));
-        let mut worlds = vec![search.world(|_| None, FIRST_SHARE * work, random, stop)?];
-        for lane in 1..LANES {
-            let corner = CORNERS.iter().position(|&corner| corner == lane);
-            let wanted = |variable| {
-                let size = adjacency.mrf.size(variable);
-                let corner = corner.filter(|&corner| corner < size.max(LANES / 2))?;
-                Some(if size > CORNERS.len() { corner * size / CORNERS.len() } else { corner % size })
-            };
-            match search.world(wanted, work, random, stop) {
-                Err(Failure::NotFound { .. }) => break,
-                world => worlds.push(world?),
-            }
-        }
+        let mut worlds = scatter(adjacency.mrf, &mut search, effort, random, stop)?;
         let (scattered, mut jumps) = (worlds.len() == LANES, Vec::new());
         if scattered && (effort > 0 || may_hide_modes(adjacency)) {
             Findings { worlds, jumps } =
-                scouts::explore(adjacency, (&mut search, work), &worlds, effort, random, stop)?;
+                scouts::explore(adjacency, (&mut search, work(effort)), &worlds, effort, random, stop)?;
         }
         Ok(Start { state: State::of_worlds(adjacency, &worlds), scattered, jumps })
     }
+}
+
+fn work(effort: u32) -> usize {
+    WORK << (2 * effort.min(4))
+}
+
+/// A possible world for each lane, or fewer if they are hard to find.
+pub(super) fn scatter(
+    mrf: &MarkovField,
+    search: &mut Search,
+    effort: u32,
+    random: &mut Random,
+    stop: Stop,
+) -> Result<Vec<Vec<u32>>, Failure> {
+    let mut worlds = vec![search.world(|_| None, FIRST_SHARE * work(effort), random, stop)?];
+    for lane in 1..LANES {
+        let corner = CORNERS.iter().position(|&corner| corner == lane);
+        let wanted = |variable| {
+            let size = mrf.size(variable);
+            let corner = corner.filter(|&corner| corner < size.max(LANES / 2))?;
+            Some(if size > CORNERS.len() { corner * size / CORNERS.len() } else { corner % size })
+        };
+        match search.world(wanted, work(effort), random, stop) {
+            Err(Failure::NotFound { .. }) => break,
+            world => worlds.push(world?),
+        }
+    }
+    Ok(worlds)
 }
 
 /// The modes of tallies that like agreement, with few values and few tables around them, lie at the corners.

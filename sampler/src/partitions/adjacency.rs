@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::paths::{self, Step};
+use crate::chains::lures::CROWD;
 use crate::field::Scope;
 use crate::ragged::Ragged;
 use crate::random::Random;
@@ -17,6 +18,8 @@ use crate::{Factor, Graph, Residue, Table};
 
 /// It covers the weights of residues, whose range is not known.
 const LEAST_PENALTY: f64 = 1e7;
+/// A hub has this many times the terms of the average variable or pair.
+const HUB_LEAD: usize = 4;
 
 pub(super) struct Block<'a> {
     pub members: &'a [u32],
@@ -140,6 +143,18 @@ impl<'a> Adjacency<'a> {
 
     pub fn members(&self) -> impl Iterator<Item = u32> {
         self.blocks.iter().flat_map(|block| block.members).copied()
+    }
+
+    /// The graph's variables that are not members.
+    pub fn others(&self) -> impl Iterator<Item = u32> {
+        (0..self.len()).filter(|&variable| self.places[variable as usize].is_none())
+    }
+
+    /// Those of them that sway many others, or many pairs.
+    pub fn hubs(&self) -> Vec<u32> {
+        let tied = self.terms_of.rows().filter(|terms| !terms.is_empty()).count();
+        let least = (HUB_LEAD * self.terms_of.items.len() / tied.max(1)).max(CROWD);
+        self.others().filter(|&other| self.terms_of[other].len() >= least).collect()
     }
 
     pub fn is_linked(&self, member: u32) -> bool {

@@ -8,13 +8,15 @@ use smallvec::SmallVec;
 use super::adjacency::Adjacency;
 use super::jump::Jump;
 use super::moves::{Chain, Moves};
+use super::scouts;
 use super::start::{Gathering, start};
-use crate::chains::{CHAIN_WORLDS, FALSE_ALARMS, Judge, Mixing, above_median};
+use super::{Drawn, Emit};
+use crate::chains::{CHAIN_WORLDS, FALSE_ALARMS, Judge, Mixing, above_median, spreads_of_chains};
 use crate::exact::Spread;
 use crate::lanes::{LANES, Lanes, each};
 use crate::random::{Random, Stream};
-use crate::request::{Failure, Stop, poll};
-use crate::{Diagnosis, Method, Proposal, Request};
+use crate::request::{DRAFT, Failure, Stop, poll};
+use crate::{Diagnosis, Graph, Method, Proposal, Request};
 
 /// Kept worlds' worth of sweeps in which a chain settles, and then as many in which it forgets how.
 pub(super) const SETTLING_WORLDS: usize = 12;
@@ -30,26 +32,23 @@ const NEEDLESS_VISITS: f64 = 1e-3;
 const FEW_VARIABLES: u32 = 256;
 /// No more effort is asked for beyond this level.
 const LAST_EFFORT: u32 = 5;
-const ANNEALED_CHAINS: usize = 4;
+const DRAFT_SWEEPS: usize = 2;
 /// The inverse temperatures of annealing, for as many sweeps each as it takes to settle.
 const COOLING: [f64; 4] = [1.0, 2.0, 5.0, 100.0];
 
 /// The values that a variable took in one chain, and the worlds in which it had each.
 type Trace = SmallVec<[(u32, u64); 1]>;
 
-/// `None` if no possible world was found.
-///
 /// Most members are never in doubt. So if a batch mixes poorly, all the batches are drawn again with more visits to the
-/// slow members, and with jumps if its chains were in different phases. To redraw only that batch would favour those
-/// that missed a sticky mode.
-pub(super) fn draw(
-    adjacency: &Adjacency,
-    request: &Request,
-    emit: &mut dyn FnMut(usize, u32, &Spread),
-) -> Result<Option<Vec<Diagnosis>>, Failure> {
+/// slow members. If its chains were in different phases, some start there from then on, and jumps weigh them. To
+/// redraw only that batch would favour those that missed a sticky mode.
+pub(super) fn draw(graph: &Graph, adjacency: &Adjacency, request: &Request, emit: &mut Emit) -> Drawn {
     let Request { options, effort, stop, seed, batches } = *request;
     let usual = 4usize.pow(effort.min(LAST_EFFORT));
+    let random = &mut Random::new(seed, Stream::Tuning(effort));
     let mut schedule = Schedule {
+        findings: scouts::explore(graph, adjacency, effort, random, stop)?,
+        phases: None,
         moves: if options.proposal == Proposal::Auto { Moves::All } else { Moves::Single },
         thinning: options.thinning.map_or(usual, |sweeps| sweeps.max(1) as usize),
         burn_in: options.burn_in.map_or(2 * SETTLING_WORLDS * usual, |sweeps| sweeps as usize),
@@ -63,7 +62,8 @@ pub(super) fn draw(
         let Verdict { mixing, slow, has_phases } = traces.judge(adjacency);
         let mut is_changed = false;
         if runs_left > 0 && has_phases && schedule.moves == Moves::All && schedule.jump.is_none() {
-            schedule.jump = Jump::new(adjacency, random, stop)?;
+            let [light, heavy] = schedule.phases.insert(traces.extremes());
+            schedule.jump = Jump::new(adjacency, [light, heavy], random, stop)?;
             is_changed = schedule.jump.is_some();
         }
         if is_changed || runs_left > 0 && !slow.is_empty() && add_visits(adjacency, slow, &mut schedule.visits) {
@@ -87,6 +87,23 @@ pub(super) fn draw(
     Ok(Some(drawn.into_iter().enumerate().map(diagnose).collect()))
 }
 
+/// One world from each chain, soon after its start.
+pub(super) fn draft(adjacency: &Adjacency, request: &Request, emit: &mut Emit) -> Drawn {
+    for (index, &batch) in request.batches.iter().enumerate() {
+        let (mut random, mut worlds) = (Random::new(request.seed, Stream::Batch(batch)), Vec::new());
+        for gathering in Gathering::SCATTERED.into_iter().cycle().take(LANES) {
+            match start(adjacency, gathering, random.word(), DRAFT_SWEEPS, request.stop)? {
+                Some(chain) => worlds.push(chain.state.world()),
+                None if worlds.is_empty() => return Ok(None),
+                None => break,
+            }
+        }
+        let values = (0..worlds[0].len()).map(|at| each(|lane| worlds[lane % worlds.len()][at])).collect_vec();
+        (0..).zip(spreads_of_chains(&values)).for_each(|(variable, spread)| emit(index, variable, &spread));
+    }
+    Ok(Some(vec![DRAFT; request.batches.len()]))
+}
+
 /// Multiplies the visits to slow members, and to their neighbours, which anchor their moves. Does nothing if they would be too many.
 fn add_visits(adjacency: &Adjacency, slow: Vec<(u32, f64)>, before: &mut Vec<usize>) -> bool {
     let mut visits = before.clone();
@@ -108,7 +125,22 @@ struct Schedule {
     burn_in: usize,
     /// For each variable, in a sweep.
     visits: Vec<usize>,
+    /// Where scouts ended.
+    findings: Vec<Vec<u32>>,
+    /// A light world and a heavy one, between which chains did not move.
+    phases: Option<[Vec<u32>; 2]>,
     jump: Option<Jump>,
+}
+
+impl Schedule {
+    /// Where each chain starts. There is always one of each scattered kind.
+    fn gatherings(&self) -> Vec<Gathering<'_>> {
+        let phases = self.phases.iter().flatten().map(|world| Gathering::World(world));
+        let findings = self.findings.iter().map(|world| Gathering::World(world));
+        let halves = self.jump.iter().zip(&self.phases).flat_map(|(_, [_, heavy])| [Gathering::Half(heavy); LANES]);
+        let known = phases.chain(findings).chain(halves).take(LANES - Gathering::SCATTERED.len());
+        known.chain(Gathering::SCATTERED.into_iter().cycle()).take(LANES).collect()
+    }
 }
 
 struct Verdict {
@@ -130,22 +162,19 @@ impl Traces {
         random: &mut Random,
         stop: Stop,
     ) -> Result<Option<Traces>, Failure> {
-        let Schedule { moves, thinning, burn_in, ref visits, ref jump } = *schedule;
+        let Schedule { moves, thinning, burn_in, ref visits, ref jump, .. } = *schedule;
         let passes = 1..visits.iter().copied().max().unwrap_or(1);
         let focus =
             passes.flat_map(|pass| visits.iter().positions(move |&it| it > pass)).map(|it| it as u32).collect_vec();
-        let run = |(number, seed): (usize, u64)| {
-            let gathering = Gathering::of_chain(number, jump.is_some());
+        let run = |(gathering, seed): (Gathering, u64)| {
             let Some(mut chain) = start(adjacency, gathering, seed, burn_in / 2, stop)? else { return Ok(None) };
             (chain.focus, chain.jump) = (&focus, jump.as_ref());
             advance(&mut chain, moves, burn_in / 2, stop)?;
-            let (mut traces, mut weights, mut world) =
-                (vec![Trace::new(); adjacency.len() as usize], Vec::new(), Vec::new());
+            let (mut traces, mut weights) = (vec![Trace::new(); adjacency.len() as usize], Vec::new());
             for time in 0..CHAIN_WORLDS {
                 advance(&mut chain, moves, thinning, stop)?;
                 weights.push(chain.state.log_weight());
-                chain.state.world(&mut world);
-                for (trace, value) in traces.iter_mut().zip(world.drain(..)) {
+                for (trace, value) in traces.iter_mut().zip(chain.state.world()) {
                     match trace.iter_mut().find(|taken| taken.0 == value) {
                         Some(taken) => taken.1 |= 1 << time,
                         None => trace.push((value, 1 << time)),
@@ -154,10 +183,23 @@ impl Traces {
             }
             Ok(Some((traces, weights)))
         };
-        let seeds = (0..LANES).map(|_| random.word()).collect_vec();
+        let starts = schedule.gatherings().into_iter().map(|gathering| (gathering, random.word())).collect_vec();
         let together = if adjacency.len() < FEW_VARIABLES { LANES } else { 1 };
-        let chains = seeds.into_par_iter().enumerate().with_min_len(together).map(run);
+        let chains = starts.into_par_iter().with_min_len(together).map(run);
         Ok(chains.collect::<Result<Option<_>, Failure>>()?.map(Traces))
+    }
+
+    /// Typical worlds of the lightest chain and of the heaviest: each one's median by weight.
+    fn extremes(&self) -> [Vec<u32>; 2] {
+        let median = |(traces, weights): &(Vec<Trace>, Vec<f64>)| {
+            let times = (0..CHAIN_WORLDS).sorted_by(|&a, &b| weights[a].total_cmp(&weights[b])).collect_vec();
+            let time = times[CHAIN_WORLDS / 2];
+            let taken = traces.iter().flatten().filter(|(_, worlds)| worlds >> time & 1 == 1);
+            (weights[time], taken.map(|(value, _)| *value).collect_vec())
+        };
+        let extremes = self.0.iter().map(median).minmax_by(|a, b| a.0.total_cmp(&b.0));
+        let (light, heavy) = extremes.into_option().expect("there are chains");
+        [light.1, heavy.1]
     }
 
     fn spread(&self, variable: u32) -> Spread {
@@ -191,21 +233,17 @@ impl Traces {
 
 /// The best world of a few chains that are cooled until they stop.
 pub(super) fn anneal(adjacency: &Adjacency, seed: u64, stop: Stop) -> Result<Option<Vec<u32>>, Failure> {
-    let cool = |number: usize| {
-        let Some(mut chain) =
-            start(adjacency, Gathering::of_chain(number, false), seed ^ number as u64, SETTLING_WORLDS, stop)?
-        else {
+    let cool = |(number, gathering): (usize, Gathering)| {
+        let Some(mut chain) = start(adjacency, gathering, seed ^ number as u64, SETTLING_WORLDS, stop)? else {
             return Ok(None);
         };
         for beta in COOLING {
             chain.beta = beta;
             advance(&mut chain, Moves::Eager, SETTLING_WORLDS, stop)?;
         }
-        let mut world = Vec::new();
-        chain.state.world(&mut world);
-        Ok(Some((chain.state.log_weight(), world)))
+        Ok(Some((chain.state.log_weight(), chain.state.world())))
     };
-    let worlds = (0..ANNEALED_CHAINS).into_par_iter().map(cool).collect::<Result<Vec<_>, Failure>>()?;
+    let worlds = Gathering::SCATTERED.into_par_iter().enumerate().map(cool).collect::<Result<Vec<_>, Failure>>()?;
     Ok(worlds.into_iter().flatten().max_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1))
 }
 

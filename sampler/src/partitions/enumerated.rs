@@ -34,7 +34,7 @@ impl Worlds {
                 each_value(state, &others, &mut |state| {
                     if state.is_possible() {
                         weights.push(state.log_weight());
-                        state.world(&mut values);
+                        values.extend(state.world());
                     }
                 });
             }

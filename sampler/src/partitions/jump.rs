@@ -7,11 +7,9 @@
 use itertools::Itertools;
 
 use super::adjacency::Adjacency;
-use super::chains::SETTLING_WORLDS;
 use super::moves::Chain;
-use super::start::{Gathering, start};
 use super::state::State;
-use crate::random::Random;
+use crate::random::{Random, Stream};
 use crate::request::{Failure, Stop, poll};
 
 /// Proposals that show whether the jump is ever accepted.
@@ -32,16 +30,21 @@ impl Jump {
         Jump { anchors }
     }
 
-    /// Between where chains settle from all alone and from all together. `None` if it moves neither.
-    pub fn new(adjacency: &Adjacency, random: &mut Random, stop: Stop) -> Result<Option<Jump>, Failure> {
+    /// Between the phases of two worlds. `None` if it moves neither.
+    pub fn new(
+        adjacency: &Adjacency,
+        worlds: [&[u32]; 2],
+        random: &mut Random,
+        stop: Stop,
+    ) -> Result<Option<Jump>, Failure> {
         if adjacency.members().count() > MOST_MEMBERS {
             return Ok(None);
         }
-        let mut settle = |gathering| start(adjacency, gathering, random.word(), 2 * SETTLING_WORLDS, stop);
-        let (Some(apart), Some(together)) = (settle(Gathering::Nothing)?, settle(Gathering::Everything)?) else {
-            return Ok(None);
-        };
-        let mut chains = [apart, together];
+        let mut chains = worlds.map(|world| {
+            let mut chain = Chain::new(adjacency, Random::new(random.word(), Stream::Search));
+            chain.state = State::of_world(adjacency, world);
+            chain
+        });
         let jump = Jump::between(chains.each_ref().map(|chain| slots(&chain.state)));
         for trial in 0..TRIALS {
             poll(stop)?;

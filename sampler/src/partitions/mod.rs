@@ -1,7 +1,7 @@
 //! Graphs in which some variables, the *members*, are the rows of a [`Factor::Partition`].
 //!
 //! A member has no small domain, so nothing is eliminated. A graph with few worlds is `enumerated`. Any other is
-//! sampled by `chains`, which `start` scattered. Their `state` holds the clusters that exist, and is changed by `moves`
+//! sampled by `chains`, which `start` scattered or where `scouts` ended. Their `state` holds the clusters that exist, and is changed by `moves`
 //! of members, by a `jump` of them all, and by `paths` of the other variables.
 
 mod adjacency;
@@ -10,6 +10,7 @@ mod enumerated;
 mod jump;
 mod moves;
 mod paths;
+mod scouts;
 mod start;
 mod state;
 #[cfg(test)]
@@ -24,23 +25,39 @@ use crate::disjoint::DisjointSets;
 use crate::exact::Spread;
 use crate::random::{Random, Stream};
 use crate::request::{EXACT, Failure, Stop, poll};
-use crate::{Diagnosis, Factor, Graph, Proposal, Request};
+use crate::{Diagnosis, Factor, Graph, Proposal, Request, Sink};
 
 /// At effort 0, up to this many worlds are listed: about what chains would cost.
 const FEW_WORLDS: f64 = 25_000.0;
 /// Each level of effort up to this lists four times as many.
 const FULL_EFFORT: u32 = 3;
 
-pub(crate) fn draw(
+type Emit<'a> = dyn FnMut(usize, u32, &Spread) + 'a;
+/// `None` if no possible world was found.
+type Drawn = Result<Option<Vec<Diagnosis>>, Failure>;
+
+pub(crate) fn draw(graph: &Graph, request: &Request, sink: &mut Sink) -> Result<Vec<Diagnosis>, Failure> {
+    list_or(graph, request, sink, |adjacency, emit| chains::draw(graph, adjacency, request, emit))
+}
+
+pub(crate) fn draft(graph: &Graph, request: &Request, sink: &mut Sink) -> Result<Vec<Diagnosis>, Failure> {
+    list_or(graph, request, sink, |adjacency, emit| chains::draft(adjacency, request, emit))
+}
+
+fn list_or(
     graph: &Graph,
     request: &Request,
-    emit: &mut dyn FnMut(usize, u32, &Spread),
+    sink: &mut Sink,
+    by_chains: impl FnOnce(&Adjacency, &mut Emit) -> Drawn,
 ) -> Result<Vec<Diagnosis>, Failure> {
+    let emit = &mut |index: usize, variable: u32, spread: &Spread| {
+        spread.iter().for_each(|(value, worlds)| sink(index, variable, *value, worlds))
+    };
     let adjacency = Adjacency::new(graph, request.options.proposal == Proposal::Auto);
     let most = FEW_WORLDS * f64::from(4u32.pow(request.effort.min(FULL_EFFORT)));
     let listed = (request.options.proposal == Proposal::Auto).then(|| Worlds::list(&adjacency, most)).flatten();
     let Some(worlds) = listed else {
-        return chains::draw(&adjacency, request, emit)?.ok_or_else(|| failure(graph, false));
+        return by_chains(&adjacency, emit)?.ok_or_else(|| failure(graph, false));
     };
     if worlds.is_empty() {
         return Err(failure(graph, true));

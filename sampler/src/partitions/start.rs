@@ -1,4 +1,4 @@
-//! Where chains begin: with every member alone, or with too many together.
+//! Where chains begin: with every member alone, with too many together, or in a known world.
 
 use itertools::Itertools;
 
@@ -7,6 +7,7 @@ use super::chains::{SETTLING_WORLDS, advance};
 use super::moves::{Chain, Moves};
 use super::state::State;
 use super::walk::Walker;
+use crate::chains::lures::{COLD, SETTLING_SWEEPS};
 use crate::random::{Random, Stream};
 use crate::request::{Failure, Stop};
 
@@ -14,32 +15,27 @@ use crate::request::{Failure, Stop};
 const STARTS: usize = 6;
 /// A start with too many together follows every link that weighs more than this.
 const WEAK: f64 = -1.0;
-/// A hub has this many times the terms of the average variable.
-const HUB_LEAD: usize = 4;
 
 /// Which members start together.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Gathering {
+pub(super) enum Gathering<'a> {
     Nothing,
     /// Those whose links allow it.
     Links,
-    /// Those that a census would like together, and then those.
+    /// Those that come together in the cold, which leads to heavy partitions however few they are.
+    Cold,
+    /// Those that a census or a residue would like together, and then those whose links allow it.
     Everything,
-    /// Each of those clusters or not, by chance. If parts of the graph have phases of their own, these chains are
-    /// left in mixtures that no jump knows, and disagree.
-    Half,
+    /// As in a possible world, which gives the other variables too.
+    World(&'a [u32]),
+    /// Each of its clusters or not, by chance. If parts of the graph have phases of their own, these chains are left
+    /// in mixtures that no jump knows, and disagree.
+    Half(&'a [u32]),
 }
 
-impl Gathering {
-    pub fn of_chain(number: usize, has_jump: bool) -> Gathering {
-        match number % 4 {
-            0 => Gathering::Nothing,
-            1 | 2 if has_jump => Gathering::Half,
-            1 => Gathering::Links,
-            2 => Gathering::Nothing,
-            _ => Gathering::Everything,
-        }
-    }
+impl Gathering<'_> {
+    pub const SCATTERED: [Gathering<'static>; 4] =
+        [Gathering::Nothing, Gathering::Links, Gathering::Cold, Gathering::Everything];
 }
 
 /// A chain in a possible world, after at least `sweeps` sweeps. Factors that are broken drive the search.
@@ -53,10 +49,22 @@ pub(super) fn start<'a>(
     let mut chain = Chain::new(adjacency, Random::new(seed, Stream::Search));
     for attempt in 0..STARTS {
         scatter_others(&mut chain);
-        let is_alone = (gathering == Gathering::Nothing) == attempt.is_multiple_of(2);
-        match attempt {
-            _ if is_alone => {}
-            0 | 1 => gather_likely(&mut chain, gathering),
+        match (attempt, gathering) {
+            (0, Gathering::World(world)) => {
+                chain.state = State::of_world(adjacency, world);
+                return Ok(Some(chain));
+            }
+            (0, Gathering::Half(world)) => {
+                chain.state = State::of_world(adjacency, world);
+                dissolve_half(&mut chain);
+            }
+            (0, Gathering::Cold) => {
+                chain.beta = COLD;
+                advance(&mut chain, Moves::Eager, SETTLING_SWEEPS, stop)?;
+                chain.beta = 1.0;
+            }
+            _ if (gathering == Gathering::Nothing) == attempt.is_multiple_of(2) => {}
+            (0 | 1, _) => gather_likely(&mut chain, gathering),
             // Two members that must be together may be far apart.
             _ => {
                 let mut walker = Walker::new(adjacency.len() as usize);
@@ -75,31 +83,27 @@ pub(super) fn start<'a>(
     Ok(None)
 }
 
-/// Gives each variable that is not a member a random value. Hubs keep theirs while the others come round to them.
-fn scatter_others(chain: &mut Chain) {
-    let adjacency = chain.state.adjacency;
-    let others = (0..adjacency.len()).filter(|&variable| !adjacency.priors[variable].is_empty()).collect_vec();
-    others.iter().for_each(|&other| chain.state.set(other, chain.random.below(adjacency.priors[other].len()) as u32));
-    let terms: usize = others.iter().map(|&other| adjacency.terms_of[other].len()).sum();
-    let is_hub = |variable: u32| adjacency.terms_of[variable].len() * others.len() > HUB_LEAD * terms;
-    if others.iter().copied().any(is_hub) {
-        let paths = adjacency.paths.iter().filter(|path| !path.iter().any(|step| is_hub(step.variable)));
-        paths.for_each(|path| chain.redraw(path));
-    }
+/// Gives each variable that is not a member a random value.
+pub(super) fn scatter_others(Chain { state, random, .. }: &mut Chain) {
+    let adjacency = state.adjacency;
+    adjacency.others().for_each(|other| state.set(other, random.below(adjacency.priors[other].len()) as u32));
 }
 
 fn gather_likely(chain: &mut Chain, gathering: Gathering) {
     let adjacency = chain.state.adjacency;
-    if matches!(gathering, Gathering::Everything | Gathering::Half) {
+    if gathering == Gathering::Everything {
         gather_censuses(chain);
+        gather_residues(chain);
     }
     gather(chain, |state, member| {
         let links = adjacency.links[member].iter();
         links.filter(|link| state.strength(link.pair) > WEAK).map(|link| link.other).collect()
     });
-    let Chain { state, random, .. } = chain;
-    for slot in (0..state.clusters.len()).filter(|_| gathering == Gathering::Half && random.below(2) == 0) {
-        for member in state.clusters[slot].members.clone().into_iter().skip(1) {
+}
+
+fn dissolve_half(Chain { state, random, .. }: &mut Chain) {
+    for cluster in state.clusters.clone().into_iter().filter(|_| random.below(2) == 0) {
+        for member in cluster.members.into_iter().skip(1) {
             state.relocate(&mut [(member, state.empty_slot())]);
         }
     }
@@ -130,13 +134,34 @@ fn gather_censuses(Chain { state, random, walker, .. }: &mut Chain) {
                 census.members[at..].iter().copied().filter(|&it| is_open[it as usize]).take(size).collect()
             };
             followers.iter().for_each(|&it| is_open[it as usize] = false);
-            let (before, mut changes) =
-                (state.score, followers.iter().map(|&it| (it, state.slot(member))).collect_vec());
-            state.relocate(&mut changes);
-            if state.score < before {
-                state.relocate(&mut changes);
-            }
+            join_if_heavier(state, member, &followers);
         }
+    }
+}
+
+/// Brings together the members that each residue reads, as far as they are alone and links allow.
+fn gather_residues(Chain { state, walker, .. }: &mut Chain) {
+    let adjacency = state.adjacency;
+    for (scope, _) in &adjacency.residues {
+        let block = |variable: u32| adjacency.places[variable as usize].map(|place| place.0);
+        let open =
+            scope.iter().copied().filter(|&it| block(it).is_some() && is_alone(state, it)).sorted().collect_vec();
+        let Some(&first) = open.first() else { continue };
+        let followers = if adjacency.is_linked(first) {
+            let open_links = |it| adjacency.links(it).filter(|it| open.binary_search(it).is_ok());
+            walker.walk(&[first], open_links, |_| false).to_vec()
+        } else {
+            open.into_iter().filter(|&it| block(it) == block(first)).collect()
+        };
+        join_if_heavier(state, first, &followers);
+    }
+}
+
+fn join_if_heavier(state: &mut State, member: u32, followers: &[u32]) {
+    let (before, mut changes) = (state.score, followers.iter().map(|&it| (it, state.slot(member))).collect_vec());
+    state.relocate(&mut changes);
+    if state.score < before {
+        state.relocate(&mut changes);
     }
 }
 

@@ -72,6 +72,22 @@ impl<'a> State<'a> {
         state
     }
 
+    pub fn of_world(adjacency: &'a Adjacency<'a>, world: &[u32]) -> State<'a> {
+        let mut state = State::new(adjacency);
+        adjacency.others().for_each(|other| state.set(other, world[other as usize]));
+        for block in &adjacency.blocks {
+            let with_first = |&member: &u32| (member, state.slot(block.members[world[member as usize] as usize]));
+            state.relocate(&mut block.members.iter().map(with_first).collect::<Vec<_>>());
+        }
+        state
+    }
+
+    /// From now on, a variable that is not a member keeps its value.
+    pub fn hold(&mut self, variable: u32) {
+        let others = (0..).zip(&mut self.fields[variable]).filter(|field| field.0 != self.values[variable as usize]);
+        others.for_each(|(_, weight)| *weight = f64::NEG_INFINITY);
+    }
+
     pub fn log_weight(&self) -> f64 {
         self.score + paths::log_weight(self)
     }
@@ -81,13 +97,13 @@ impl<'a> State<'a> {
     }
 
     /// The value of each of the graph's variables.
-    pub fn world(&self, world: &mut Vec<u32>) {
-        let start = world.len();
-        world.extend(&self.values[..self.adjacency.len() as usize]);
+    pub fn world(&self) -> Vec<u32> {
+        let mut world = self.values[..self.adjacency.len() as usize].to_vec();
         for members in self.clusters.iter().map(|cluster| &cluster.members) {
             let first = self.first_position(members);
-            members.iter().for_each(|&member| world[start + member as usize] = first);
+            members.iter().for_each(|&member| world[member as usize] = first);
         }
+        world
     }
 
     #[inline]

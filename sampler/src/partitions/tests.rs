@@ -148,12 +148,9 @@ fn every_move_is_invariant() {
         let (mut chain, mut changed) = (Chain::new(&adjacency, Random::new(seed, Stream::Search)), 0);
         chain.jump = (name == "jump").then_some(&jump);
         let moved = drawn(&graph, Options::default(), 16).into_iter().map(|start| {
-            chain.state = super::State::new(&adjacency);
-            chain.state.relocate(&mut (0..MEMBERS).zip(start.iter().copied()).collect_vec());
-            (MEMBERS..8).for_each(|variable| chain.state.set(variable, start[variable as usize]));
+            chain.state = super::State::of_world(&adjacency, &start);
             (0..MEMBERS).cycle().take(18).for_each(|member| step(name, &mut chain, member));
-            let mut world = Vec::new();
-            chain.state.world(&mut world);
+            let world = chain.state.world();
             changed += usize::from(world != start);
             world
         });

@@ -84,3 +84,20 @@ fn a_search_that_gives_up_proves_nothing() {
     pigeons.tally(&(0..20).collect_vec(), |a, b| if a == b { NEVER } else { 0.0 });
     assert!(matches!(check(&pigeons.graph(), &|| false), Err(Failure::NotFound { factors, .. }) if factors == [0]));
 }
+
+#[test]
+fn a_draft_is_exact_for_a_tree_and_else_possible_and_flagged() {
+    let request = Request { options: Options::default(), seed: 7, effort: 0, batches: &[0], stop: &|| false };
+    let mut path = Example::new(50, 2);
+    (1..50).for_each(|next| path.table(&[next - 1, next], |x| if x == [1, 1] { NEVER } else { 0.0 }));
+    assert_eq!(path.sample(draft, &request), path.sample(draw, &request));
+
+    let mut pairs = Example::new(30, 30);
+    let at_most_two = Table::new(vec![31], (0..=30).map(|size| if size > 2 { NEVER } else { 0.0 }).collect());
+    pairs.parts.extend([Part::Partition, Part::Census(at_most_two)].map(|part| ((0..30).collect(), part)));
+    for example in [exactly(3, 100), pairs] {
+        let (sample, graph) = (example.sample(draft, &request).unwrap(), example.graph());
+        assert!(!sample.converged() && sample.worlds.iter().all(|world| graph.log_weight(world) > NEVER));
+        assert!(sample.worlds.iter().unique().count() > 8);
+    }
+}

@@ -138,9 +138,12 @@ impl Example {
     }
 
     pub fn draw(&self, options: Options, effort: u32, batches: &[u32]) -> Result<Sample, Failure> {
-        let mut worlds = vec![vec![u32::MAX; self.sizes.len()]; batches.len() * BATCH_WORLDS];
-        let request = Request { options, seed: 7, effort, batches, stop: &|| false };
-        let diagnoses = draw(&self.graph(), &request, &mut |index, variable, value, mask| {
+        self.sample(draw, &Request { options, seed: 7, effort, batches, stop: &|| false })
+    }
+
+    pub fn sample(&self, draw: Draw, request: &Request) -> Result<Sample, Failure> {
+        let mut worlds = vec![vec![u32::MAX; self.sizes.len()]; request.batches.len() * BATCH_WORLDS];
+        let diagnoses = draw(&self.graph(), request, &mut |index, variable, value, mask| {
             assert!(!mask.is_empty());
             mask.for_each(|lane| {
                 let former = std::mem::replace(&mut worlds[index * BATCH_WORLDS + lane][variable as usize], value);

@@ -1,4 +1,5 @@
-//! Models with a planted mode that is easy to miss, and a known answer. `MARGINALIA_CASES` says how many to try.
+//! Models with a planted mode that is easy to miss, and a known answer. `MARGINALIA_CASES` says how many to try,
+//! and `MARGINALIA_FIRST_CASE` from which seed.
 
 use std::ops::Range;
 
@@ -7,7 +8,6 @@ use rayon::prelude::*;
 use super::*;
 
 const USUAL_MODELS: u64 = 24;
-const LAST_EFFORT: u32 = 1;
 /// Three and a half times the default tolerance.
 const CLOSE: f64 = 0.07;
 
@@ -215,6 +215,74 @@ impl Planted {
         self.events.push((Box::new(move |world| world[members[1] as usize] == world[members[2] as usize]), truth));
     }
 
+    /// All pairs repel a little, but those of one group attract. With a class, each of its values has a group of its own.
+    /// Are two of the first group together?
+    fn group(&mut self, classes: usize) {
+        let (inside, outside, repulsion) = (self.between(14..22), self.between(10..24), self.within(0.2..0.9));
+        let (rows, odds) = (inside + outside, self.within(-2.0..2.0).powi(3));
+        let factorials = (0..=rows).map(log_factorial).collect_vec();
+        let ways = |n: usize, k: usize| factorials[n] - factorials[k] - factorials[n - k];
+        // With `i` of the group and `j` others, by how many of each are in the cluster of the first.
+        let together = |attraction: f64| {
+            let (mut totals, mut terms) = (vec![vec![0.0; outside + 1]; inside + 1], Vec::new());
+            for (i, j) in (0..=inside).cartesian_product(0..=outside).skip(1) {
+                let (first_in, first_out) = if i > 0 { (1, 0) } else { (0, 1) };
+                let term = |(a, b): (usize, usize)| {
+                    let weight = (attraction + repulsion) * pairs(a) - repulsion * pairs(a + b);
+                    let ways = ways(i - first_in, a - first_in) + ways(j - first_out, b - first_out);
+                    (a, weight + ways + totals[i - a][j - b])
+                };
+                terms = (first_in..=i).cartesian_product(first_out..=j).map(term).collect_vec();
+                totals[i][j] = log_sum(terms.iter().map(|term| term.1));
+            }
+            let mates = terms.iter().map(|&(a, weight)| (a - 1) as f64 * (weight - totals[inside][outside]).exp());
+            mates.sum::<f64>() / (inside - 1) as f64
+        };
+        let attraction = solve(together, 1.0 / (1.0 + (-odds).exp()), 0.0..3.0);
+        let truth = together(attraction);
+
+        let (members, class) = (self.variables(rows, rows), self.variables(1, classes)[0]);
+        let shuffled = |_| (0..rows).sorted_by_cached_key(|_| self.random.word()).take(inside).collect_vec();
+        let groups = (0..classes).map(shuffled).collect_vec();
+        self.example.parts.push((members.clone(), Part::Partition));
+        for [a, b] in (0..rows).array_combinations() {
+            let weight =
+                |group: &Vec<usize>| if group.contains(&a) && group.contains(&b) { attraction } else { -repulsion };
+            let weights = vec![0.0; classes].into_iter().chain(groups.iter().map(weight)).collect();
+            let (scope, shape) = ([members[a], members[b], class], [2, classes as u32]);
+            let axes = if classes > 1 { 2 } else { 1 };
+            self.example.parts.push((scope[..=axes].to_vec(), Part::Pair(Table::new(shape[..axes].to_vec(), weights))));
+        }
+        // Every class has the same total weight, so its probability is its prior.
+        let prior = self.log_chances(classes, 6.0);
+        self.example.table(&[class], |x| prior[x[0] as usize]);
+        for ((value, group), weight) in (0..).zip(groups).zip(prior) {
+            let [a, b] = [0, 1].map(|at| members[group[at]] as usize);
+            let event = move |world: &[u32]| world[class as usize] == value && world[a] == world[b];
+            self.events.push((Box::new(event), weight.exp() * truth));
+        }
+    }
+
+    /// A residue rewards all the members for being together. No slope leads there.
+    fn unanimity(&mut self) {
+        let (rows, truth) = (self.between(12..24), self.within(0.2..0.9));
+        // Bell's numbers, by Dobiński's formula.
+        let partitions = log_sum((1..100).map(|k| rows as f64 * (k as f64).ln() - log_factorial(k))) - 1.0;
+        let members = self.variables(rows, rows);
+        self.example.parts.push((members.clone(), Part::Partition));
+        let reward = partitions + (truth / (1.0 - truth)).ln();
+        let pattern = members.iter().map(|&member| (member, 0)).collect_vec();
+        self.example.matches(&pattern, |count| if count == rows as i128 { reward } else { 0.0 });
+        self.events.push((Box::new(move |world| members.iter().all(|&member| world[member as usize] == 0)), truth));
+    }
+
+    /// A model without partitions, sampled by their chains.
+    fn beside_a_partition(&mut self, plant: fn(&mut Planted)) {
+        plant(self);
+        let members = self.variables(12, 12);
+        self.example.parts.push((members, Part::Partition));
+    }
+
     /// Ties that change no probability, but leave no variable that is cheap to eliminate.
     fn bar_elimination(&mut self) {
         let count = self.example.sizes.len();
@@ -237,9 +305,20 @@ const FAMILIES: [Family; 6] = [
     ("partition", Planted::partition),
 ];
 
+/// Their chains have fewer moves between modes, so more of these are flagged.
+const WITH_PARTITIONS: [Family; 7] = [
+    ("group", |planted| planted.group(1)),
+    ("group by class", |planted| planted.group(5)),
+    ("unanimity", Planted::unanimity),
+    ("mixture and partition", |planted| planted.beside_a_partition(Planted::mixture)),
+    ("switch and partition", |planted| planted.beside_a_partition(Planted::switch)),
+    ("Potts and partition", |planted| planted.beside_a_partition(Planted::potts)),
+    ("needle and partition", |planted| planted.beside_a_partition(Planted::needle)),
+];
+
 /// `None` if the worlds are flagged.
-fn error(seed: u64) -> Option<f64> {
-    let (name, plant) = FAMILIES[seed as usize % FAMILIES.len()];
+fn error(families: &[Family], last_effort: u32, seed: u64) -> Option<f64> {
+    let (name, plant) = families[seed as usize % families.len()];
     let mut planted = Planted::new(seed);
     // The modes of several parts come in every combination.
     let parts = [1, 1, 1, 1, 2, 3][planted.random.below(6)];
@@ -247,32 +326,38 @@ fn error(seed: u64) -> Option<f64> {
     if !planted.example.graph().has_partitions() {
         planted.bar_elimination();
     }
-    let sample = planted.example.converge(Proposal::Auto, LAST_EFFORT, 1);
+    let sample = planted.example.converge(Proposal::Auto, last_effort, 1);
     assert_ne!(sample.diagnoses[0].method, Method::Exact);
     let error = planted.error(&sample);
     println!("seed {seed}: {parts} of {name}, off by {error:.3}, {:?}", sample.diagnoses[0]);
     sample.converged().then_some(error)
 }
 
-#[test]
-fn planted_modes_are_weighed_or_flagged() {
-    let models = std::env::var("MARGINALIA_CASES").map_or(USUAL_MODELS, |count| count.parse().unwrap());
-    let errors: Vec<Option<f64>> = (0..models).into_par_iter().map(error).collect();
-    let wrong = errors.iter().positions(|error| error.is_some_and(|error| error > CLOSE)).collect_vec();
+/// Requires that none is wrong and converged, and returns the share that is flagged.
+fn try_models(families: &[Family], last_effort: u32) -> f64 {
+    let setting = |name: &str, usual: u64| std::env::var(name).map_or(usual, |number| number.parse().unwrap());
+    let (first, models) = (setting("MARGINALIA_FIRST_CASE", 0), setting("MARGINALIA_CASES", USUAL_MODELS));
+    let errors: Vec<_> =
+        (first..first + models).into_par_iter().map(|seed| error(families, last_effort, seed)).collect();
+    let is_wrong = |(_, error): &(u64, &Option<f64>)| error.is_some_and(|error| error > CLOSE);
+    let wrong = (first..).zip(&errors).filter(is_wrong).map(|(seed, _)| seed).collect_vec();
     let flagged = errors.iter().filter(|error| error.is_none()).count();
     println!("{models} models: {flagged} flagged, {} wrong and converged", wrong.len());
     assert!(wrong.is_empty(), "wrong and converged: seeds {wrong:?}");
-    assert!(4 * flagged <= errors.len(), "{flagged} flagged");
+    flagged as f64 / models.max(USUAL_MODELS) as f64
 }
 
 #[test]
-fn a_hub_beside_a_partition_is_not_lost() {
-    for (seed, plant) in (0..4).cartesian_product([Planted::mixture, Planted::switch]) {
-        let mut planted = Planted::new(seed);
-        plant(&mut planted);
-        let members = planted.variables(3, 3);
-        planted.example.parts.push((members, Part::Partition));
-        let sample = planted.example.converge(Proposal::Auto, 0, 1);
-        assert!(!sample.converged() || planted.error(&sample) < CLOSE, "seed {seed}");
-    }
+fn planted_modes_are_weighed_or_flagged() {
+    assert!(try_models(&FAMILIES, 1) <= 0.25);
+}
+
+#[test]
+fn modes_of_graphs_with_partitions_are_weighed_or_flagged() {
+    assert!(try_models(&WITH_PARTITIONS, 0) < 0.95);
+}
+
+#[test]
+fn chains_start_in_unlike_modes_where_two_parts_have_too_many() {
+    assert!(error(&FAMILIES, 1, 734).is_none_or(|error| error < CLOSE));
 }

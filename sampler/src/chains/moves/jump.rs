@@ -168,6 +168,6 @@ fn change_hub(
 
 /// NaN, which is never accepted, where no value is possible.
 #[inline(always)]
-fn log_chance(scores: &[Lanes], values: [u32; LANES]) -> Lanes {
+pub fn log_chance(scores: &[Lanes], values: [u32; LANES]) -> Lanes {
     Lanes(each(|lane| scores[values[lane] as usize].0[lane])) - Lanes::log_sum(scores)
 }
