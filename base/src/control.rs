@@ -1,5 +1,6 @@
 //! How a caller stops a running statement, and hears from it.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,6 +9,13 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::{Code, Error, Result};
+
+/// The threads of a pool share one.
+pub(crate) type Current = Arc<Mutex<Control>>;
+
+thread_local! {
+    pub(crate) static CURRENT: RefCell<Current> = RefCell::default();
+}
 
 /// One statement's cancel flag, deadline and listener. Clones share all three.
 #[derive(Clone, Default)]
@@ -77,6 +85,23 @@ impl Control {
             return Err(Code::QUERY_CANCELED.error("canceling statement due to statement timeout"));
         }
         Ok(())
+    }
+
+    /// Makes this the current control of some work, and of what that does [`in_parallel`](crate::in_parallel).
+    pub fn govern<T>(&self, work: impl FnOnce() -> T) -> T {
+        struct Restore(Current);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                CURRENT.set(self.0.clone());
+            }
+        }
+        let _restore = Restore(CURRENT.replace(Arc::new(Mutex::new(self.clone()))));
+        work()
+    }
+
+    /// [`Control::check`] for code that is handed no control, such as a function that DataFusion calls.
+    pub fn check_current() -> Result<()> {
+        CURRENT.with_borrow(|current| current.lock().check())
     }
 
     /// Waits for work that another statement is doing. `None` once the deadline has passed.

@@ -12,6 +12,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::control::{CURRENT, Current};
 use crate::{Control, Error, Result};
 
 /// Plans and expressions are walked recursively, as deep as the limit on nesting.
@@ -26,14 +27,17 @@ static PROCESSORS: LazyLock<usize> = LazyLock::new(|| {
     chosen.or(std::thread::available_parallelism().ok()).map_or(1, NonZero::get)
 });
 /// By rank, each pool that has been started and is idle, or `None` while a job has it.
-static POOLS: Mutex<Vec<Option<ThreadPool>>> = Mutex::new(Vec::new());
+static POOLS: Mutex<Vec<Option<(ThreadPool, Current)>>> = Mutex::new(Vec::new());
 
 /// Runs work that uses `rayon`.
 pub fn in_parallel<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     if rayon::current_thread_index().is_some() {
         return work();
     }
-    Borrowed::take().pool.as_ref().expect("held until the drop").install(work)
+    let borrowed = Borrowed::take();
+    let (pool, current) = borrowed.pool.as_ref().expect("held until the drop");
+    *current.lock() = CURRENT.with_borrow(|own| own.lock().clone());
+    pool.install(work)
 }
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -54,8 +58,8 @@ pub fn abandonable<T: Send + 'static>(
         thread.spawn(|| received.into_iter().for_each(|job| job())).expect("threads can be started");
         jobs
     });
-    let (reply, replied) = channel();
-    let job = move || drop(reply.send(catch_unwind(AssertUnwindSafe(work))));
+    let ((reply, replied), own) = (channel(), control.clone());
+    let job = move || drop(reply.send(catch_unwind(AssertUnwindSafe(|| own.govern(work)))));
     thread.send(Box::new(job)).expect("the thread lives as long as its channel");
     loop {
         let allowed = control.check();
@@ -69,7 +73,7 @@ pub fn abandonable<T: Send + 'static>(
 
 struct Borrowed {
     rank: usize,
-    pool: Option<ThreadPool>,
+    pool: Option<(ThreadPool, Current)>,
 }
 
 impl Borrowed {
@@ -82,14 +86,18 @@ impl Borrowed {
         let threads = (*PROCESSORS * FULL_POOLS / (rank + 1)).clamp(1, *PROCESSORS);
         let pool =
             ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).thread_name(|_| "worker".into());
-        let pool = pool.build().expect("threads can be started");
+        let current = Current::default();
+        let shared = current.clone();
+        let pool = pool.start_handler(move |_| CURRENT.set(shared.clone())).build().expect("threads can be started");
         pools.push(None);
-        Borrowed { rank, pool: Some(pool) }
+        Borrowed { rank, pool: Some((pool, current)) }
     }
 }
 
 impl Drop for Borrowed {
     fn drop(&mut self) {
+        // A control's listener may hold a client's channel open.
+        self.pool.iter().for_each(|(_, current)| *current.lock() = Control::default());
         POOLS.lock()[self.rank] = self.pool.take();
     }
 }

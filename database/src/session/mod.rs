@@ -22,7 +22,7 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::scalar::ScalarValue;
-use marginalia_base::{Code, Control, CopyOptions, Error, Purpose, Result, STACK_BYTES, Watched};
+use marginalia_base::{Code, Control, CopyOptions, Error, Purpose, Result, STACK_BYTES};
 use marginalia_dialect as dialect;
 use marginalia_inference::{Answer, Rows, Snapshot};
 
@@ -139,7 +139,8 @@ impl Session {
                 let message = format!("the SQL text is longer than the reader's limit of {limit} MiB");
                 return Err(Code::PROGRAM_LIMIT_EXCEEDED.error(message));
             }
-            let statements = dialect::parse_for_resolver(sql)?;
+            let timed = Control::default().with_timeout(session.parameters.timeout("statement_timeout"));
+            let statements = dialect::parse_for_resolver(sql, &timed)?;
             let is_one_query =
                 matches!(&statements[..], [only] if matches!(only.statement, dialect::Statement::Query(_)));
             let text = is_one_query.then(|| Arc::from(sql));
@@ -154,8 +155,9 @@ impl Session {
     }
 
     pub fn execute(&mut self, statement: &Statement, parameters: &[ScalarValue], control: &Control) -> Result<Output> {
-        let control = self.limited(control, Purpose::Statement);
-        self.guarded(|session| session.execute_statement(statement, parameters, &control))
+        self.limited(control, Purpose::Statement, |session, control| {
+            session.execute_statement(statement, parameters, control)
+        })
     }
 
     /// Runs statements as one transaction, unless they say otherwise, and returns the last one's output.
@@ -174,39 +176,40 @@ impl Session {
 
     /// Appends a file's rows to a table. It waits to be the writer only once the source has ended.
     pub fn load(&mut self, load: &Load, source: impl Read + Send, control: &Control) -> Result<Loaded> {
-        let control = self.limited(control, Purpose::Load);
-        self.guarded(|session| match session.role {
-            Role::Owner => session.load_rows(load, source, &control),
+        self.limited(control, Purpose::Load, |session, control| match session.role {
+            Role::Owner => session.load_rows(load, source, control),
             Role::Reader => Err(denied()),
         })
     }
 
     /// A materialized view's answer, once it is as precise as this session asks.
     pub fn view(&mut self, name: &str, control: &Control) -> Result<Arc<Answer>> {
-        let control = self.limited(control, Purpose::Statement);
-        self.guarded(|session| {
+        self.limited(control, Purpose::Statement, |session, control| {
             let snapshot = session.snapshot()?;
             session.role.permit_view(name, snapshot.catalog())?;
-            snapshot.view(name, session.parameters.sampler(), &control)
+            snapshot.view(name, session.parameters.sampler(), control)
         })
     }
 
     /// Commits the implicit transaction, if there is one. It blocks only if [`Session::has_writes`].
     pub fn finish(&mut self, control: &Control) -> Result<()> {
         match self.status() {
-            Status::Idle if self.has_writes() => {
-                let control = self.limited(control, Purpose::Statement);
-                self.guarded(|session| session.commit(&control))
-            }
+            Status::Idle if self.has_writes() => self.limited(control, Purpose::Statement, Self::commit),
             Status::Idle => self.commit(control),
             Status::InTransaction | Status::Failed => Ok(()),
         }
     }
 
-    /// The control, held to the session's timeout and the database's memory.
-    fn limited(&self, control: &Control, purpose: Purpose) -> Watched {
+    /// Runs one call of the client, held to the session's timeout and the database's memory.
+    fn limited<T>(
+        &mut self,
+        control: &Control,
+        purpose: Purpose,
+        call: impl FnOnce(&mut Self, &Control) -> Result<T>,
+    ) -> Result<T> {
         let timed = control.with_timeout(self.parameters.timeout("statement_timeout"));
-        self.database.engine().memory().watch(&timed, purpose)
+        let watched = self.database.engine().memory().watch(&timed, purpose);
+        watched.govern(|| self.guarded(|session| call(session, &watched)))
     }
 
     /// Runs one call of the client. Whatever panics was working on private copies, so only the statement is lost.

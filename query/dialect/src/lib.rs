@@ -27,7 +27,7 @@ mod utility;
 pub mod walk;
 mod writes;
 
-use marginalia_base::{Code, Result};
+use marginalia_base::{Code, Control, Result};
 use marginalia_schema::Catalog;
 pub use sqlparser::ast;
 
@@ -44,12 +44,12 @@ pub const MAX_SQL_BYTES: usize = 32 << 20;
 
 /// Parses statements that are separated by semicolons.
 pub fn parse(sql: &str) -> Result<Vec<Statement>> {
-    Ok(parse_for_resolver(sql)?.into_iter().map(|parsed| parsed.statement).collect())
+    Ok(parse_for_resolver(sql, &Control::default())?.into_iter().map(|parsed| parsed.statement).collect())
 }
 
 /// The same, with what a [`Resolver`] must know of each.
-pub fn parse_for_resolver(sql: &str) -> Result<Vec<Parsed>> {
-    script::statements(&SqlText::new(sql)?)
+pub fn parse_for_resolver(sql: &str, control: &Control) -> Result<Vec<Parsed>> {
+    script::statements(&SqlText::new(sql)?, control)
 }
 
 pub fn parse_query(sql: &str) -> Result<Query> {

@@ -1,6 +1,6 @@
 //! Cuts a text into statements. The rows of a long `INSERT ... VALUES` are parsed as they come, and their tokens let go.
 
-use marginalia_base::{Code, Result};
+use marginalia_base::{Code, Control, Result};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::parser::{Parser, is_word, located};
@@ -12,9 +12,10 @@ const MAX_STATEMENTS: usize = 200_000;
 /// Not counting the rows of `INSERT ... VALUES`.
 const MAX_STATEMENT_TOKENS: usize = 1 << 20;
 
-pub fn statements(source: &SqlText) -> Result<Vec<Parsed>> {
+pub fn statements(source: &SqlText, control: &Control) -> Result<Vec<Parsed>> {
     let (mut statements, mut pending) = (Vec::new(), Pending::default());
     while !source.is_exhausted() {
+        control.check()?;
         pending.parse_rows_so_far(source)?;
         for token in source.window()? {
             let ends_statement = token.token == Token::SemiColon;

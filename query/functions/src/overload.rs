@@ -2,7 +2,7 @@
 
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::datatypes::DataType;
-use marginalia_base::{Code, Error, Result};
+use marginalia_base::{Code, Control, Error, Result};
 use marginalia_values::numeric::{self, WIDE};
 use marginalia_values::{INTERVAL, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, item_type};
 
@@ -11,6 +11,8 @@ use crate::{Typed, common_type, kernel};
 
 /// The most that one call may give for a batch of rows.
 const MOST_BYTES: usize = 256 << 20;
+/// A pattern can take milliseconds for one row.
+const ROWS_BETWEEN_CHECKS: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -214,6 +216,9 @@ pub fn by_rows(
 ) -> Result<ArrayRef> {
     let (mut results, mut arguments, mut bytes) = (Vec::with_capacity(rows), Vec::new(), 0);
     for row in 0..rows {
+        if row % ROWS_BETWEEN_CHECKS == 0 {
+            Control::check_current()?;
+        }
         arguments.clear();
         for array in arrays {
             arguments.push(Value::read(array, if array.len() == 1 { 0 } else { row })?);

@@ -81,7 +81,7 @@ impl ExecutionPlan for Checkpoint {
             }
             let batch: RecordBatch = match rest.take() {
                 Some(rest) => rest,
-                None => match ready!(input.poll_next_unpin(context)) {
+                None => match ready!(control.govern(|| input.poll_next_unpin(context))) {
                     Some(batch) => batch?,
                     None => return Poll::Ready(None),
                 },
