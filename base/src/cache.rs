@@ -59,7 +59,14 @@ impl Cache {
         self.bytes() <= self.most_bytes
     }
 
-    pub(crate) fn shrink_to(&self, bytes: usize, since: Instant) {
+    /// Evicts about this many bytes that have not been used `since`, and returns how many it could not.
+    pub(crate) fn free(&self, bytes: usize, since: Instant) -> usize {
+        let before = self.bytes();
+        self.shrink_to(before.saturating_sub(bytes), since);
+        bytes.saturating_sub(before.saturating_sub(self.bytes()))
+    }
+
+    fn shrink_to(&self, bytes: usize, since: Instant) {
         let owners: Vec<_> = self.owners.lock().iter().filter_map(Weak::upgrade).collect();
         let mut used: Vec<_> = owners.iter().filter_map(|owner| Some((owner.last_used()?, owner))).collect();
         used.sort_by_key(|(last_used, _)| *last_used);

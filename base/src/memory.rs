@@ -26,6 +26,8 @@ const LEAST_BLAMED_BYTES: usize = 16 << 20;
 
 pub struct Memory {
     pub cache: Cache,
+    /// What takes longest to make again. It has no limit of its own, and goes only when the cache has no more to give.
+    pub reserve: Cache,
     most_bytes: usize,
     most_statement_bytes: usize,
     state: Mutex<State>,
@@ -48,6 +50,7 @@ struct State {
 struct Running {
     is_stopped: Arc<AtomicBool>,
     purpose: Purpose,
+    start: Instant,
     /// The least working memory while it ran.
     floor: usize,
     /// The same, since any statement was last stopped.
@@ -75,7 +78,14 @@ impl Memory {
             let memory = memory.clone();
             let reader = thread::Builder::new().name("memory".into()).spawn(move || keep_reading(&memory));
             let reader = reader.expect("threads can be started").thread().clone();
-            Memory { cache, most_bytes, most_statement_bytes, state: Mutex::default(), reader }
+            Memory {
+                cache,
+                reserve: Cache::new(usize::MAX),
+                most_bytes,
+                most_statement_bytes,
+                state: Mutex::default(),
+                reader,
+            }
         })
     }
 
@@ -83,7 +93,13 @@ impl Memory {
         let (is_stopped, mut state) = (Arc::new(AtomicBool::new(false)), self.state.lock());
         let floor =
             state.abandoned.filter(|(_, at)| at.elapsed() < RELEASE_TIME).map_or(usize::MAX, |(floor, _)| floor);
-        state.running.push(Running { is_stopped: is_stopped.clone(), purpose, floor, recent_floor: usize::MAX });
+        state.running.push(Running {
+            is_stopped: is_stopped.clone(),
+            purpose,
+            start: Instant::now(),
+            floor,
+            recent_floor: usize::MAX,
+        });
         if !std::mem::replace(&mut state.is_read, true) {
             self.reader.unpark();
         }
@@ -109,10 +125,13 @@ impl Memory {
         let must_evict = resident > self.most_bytes - 2 * step && resident > state.evicted_at + step / 4;
         state.evicted_at = if must_evict { resident } else { state.evicted_at.min(resident) };
         state.is_read = !state.running.is_empty();
-        let is_read = state.is_read;
+        let (is_read, oldest) =
+            (state.is_read, state.running.first().map_or_else(Instant::now, |running| running.start));
         drop(state);
         if must_evict {
-            self.cache.shrink_to(self.cache.bytes().saturating_sub(2 * step), Instant::now());
+            let shortfall = self.cache.free(2 * step, Instant::now());
+            // A statement would only make again, at once, what it has used.
+            self.reserve.free(shortfall, oldest);
         }
         is_read
     }

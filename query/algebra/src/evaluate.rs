@@ -19,12 +19,14 @@ pub struct Context {
     rows_read: AtomicU64,
     most_pairs: usize,
     pairs: AtomicUsize,
+    most_held: AtomicUsize,
 }
 
 impl Context {
     /// No operator may hold more than `most_rows` rows.
     pub fn new(control: Control, most_rows: usize) -> Self {
-        Context { control, most_rows, rows_read: AtomicU64::new(0), most_pairs: usize::MAX, pairs: AtomicUsize::new(0) }
+        let (rows_read, pairs, most_held) = Default::default();
+        Context { control, most_rows, rows_read, most_pairs: usize::MAX, pairs, most_held }
     }
 
     /// For weights that grow with each row that is added to them: joins may give no more rows than this in all.
@@ -33,7 +35,7 @@ impl Context {
     }
 
     pub(crate) fn joined(&self, pairs: usize) -> Result<()> {
-        if self.pairs.fetch_add(pairs, Ordering::Relaxed) > self.most_pairs {
+        if self.pairs.fetch_add(pairs, Ordering::Relaxed) + pairs > self.most_pairs {
             return Err(Code::PROGRAM_LIMIT_EXCEEDED
                 .error(format!("its joins give more than the limit of {} rows", self.most_pairs)));
         }
@@ -45,8 +47,14 @@ impl Context {
         self.rows_read.load(Ordering::Relaxed)
     }
 
+    /// The most rows that any operator has held, or that all joins have given.
+    pub fn peak_rows(&self) -> usize {
+        self.most_held.load(Ordering::Relaxed).max(self.pairs.load(Ordering::Relaxed))
+    }
+
     /// Fails if the statement should stop, or may not hold this many rows.
     pub fn hold(&self, rows: usize) -> Result<()> {
+        self.most_held.fetch_max(rows, Ordering::Relaxed);
         if rows > self.most_rows {
             let message = format!("the query needs more than {} distinct rows in memory at once", self.most_rows);
             let hint = "Select fewer rows or columns, check that each join has a condition, or raise the limit.";

@@ -35,6 +35,11 @@ impl Component {
         self.ranges.is_empty()
     }
 
+    /// Without its potentials, which many components share.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + size_of_val(&*self.ranges) + size_of_val(&*self.terms)
+    }
+
     pub fn cells(&self) -> impl Iterator<Item = (ColumnId, u32)> {
         self.ranges.iter().flat_map(|range| range.rows.clone().map(|row| (range.column, row)))
     }

@@ -1,6 +1,7 @@
 //! What grounding needs of its statement.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::logical_expr::LogicalPlan;
 use marginalia_base::{Code, Control, Result};
@@ -14,6 +15,8 @@ pub struct Grounder<'a> {
     pub control: &'a Control,
     /// The most rows, or entries of tables, that one factor may ground to.
     pub most_rows: usize,
+    /// Where to note the most that any did.
+    pub peak_rows: Option<&'a AtomicUsize>,
 }
 
 impl Grounder<'_> {
@@ -31,6 +34,7 @@ impl Grounder<'_> {
                 .error(format!("it grounds to more than the limit of {} rows", self.most_rows));
             return Err(error.with_hint("Check that each table of its FROM is joined to the others by an equality."));
         }
+        self.peak_rows.inspect(|peak| _ = peak.fetch_max(rows, Ordering::Relaxed));
         self.control.check()
     }
 }

@@ -7,7 +7,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use marginalia_base::{Code, Control, Error, Purpose, Result, STACK_BYTES};
+use marginalia_base::{Control, Error, Purpose, Result, STACK_BYTES};
 use marginalia_schema::Dependencies;
 use parking_lot::Mutex;
 
@@ -108,7 +108,7 @@ impl Snapshot {
         let has_answer = current.outcome.lock().best.is_some();
         let _computing = (!has_answer).then(|| control.lock(&current.computing)).transpose()?;
         let known = current.outcome.lock().best.clone().filter(|best| best.meets(settings));
-        let compute = || self.compute_view(name, current, settings, settings.budget(&watched));
+        let compute = || watched.govern(|| self.compute_view(name, current, settings, settings.budget(&watched)));
         known.map_or_else(|| catch_unwind(AssertUnwindSafe(compute)).map_err(|panic| Error::of_panic(&*panic))?, Ok)
     }
 }
@@ -136,7 +136,6 @@ fn round(state: &Mutex<State>) -> bool {
         let settings = Settings { tolerance, time_budget: time_budget.min(timeout / 2), ..Settings::default() };
         let control = cancel.with_timeout(Some(timeout));
         let computed = snapshot.take_turn(name, &current, &settings, &control);
-        let longer = Agenda::Turn { tolerance, time_budget: LONGEST_TURN.min(2 * time_budget) };
         (state.lock().turn, has_worked) = (None, true);
         let next = match computed {
             Ok(answer) if answer.tolerance() <= goal => Agenda::Done,
@@ -144,14 +143,8 @@ fn round(state: &Mutex<State>) -> bool {
                 Agenda::Turn { tolerance: goal.max(answer.tolerance() / 1.4), time_budget }
             }
             Ok(_) if is_hopeless(&current) => Agenda::Done,
-            Ok(_) => longer,
+            Ok(_) => Agenda::Turn { tolerance, time_budget: LONGEST_TURN.min(2 * time_budget) },
             Err(_) if cancel.check().is_err() => continue,
-            // The turn was too short for the first batch.
-            Err(error)
-                if error.code == Code::QUERY_CANCELED && control.check().is_ok() && time_budget < LONGEST_TURN =>
-            {
-                longer
-            }
             Err(error) => {
                 // The message may quote data.
                 tracing::warn!(

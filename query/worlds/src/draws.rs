@@ -7,7 +7,7 @@ use marginalia_algebra::WorldSets;
 use marginalia_base::{BATCH_WORLDS, Cache, Charge, Mask};
 use marginalia_grounding::{CellKind, CellRange, ColumnId, Component};
 use marginalia_planner::tables::RowSet;
-use marginalia_sampler::{Diagnosis, Failure, Method, Request};
+use marginalia_sampler::{Diagnosis, Draw, Failure, Method, Request};
 
 pub struct Draws {
     /// Equal to a shard's if they are of exactly its components.
@@ -103,7 +103,7 @@ pub struct Builder {
 
 impl Builder {
     /// Adds a component to a builder for each of the request's batches. If it is stopped, they are of no further use.
-    pub fn draw(builders: &mut [Builder], component: &Component, request: &Request) -> Result<(), Failure> {
+    pub fn draw(builders: &mut [Builder], component: &Component, draw: Draw, request: &Request) -> Result<(), Failure> {
         let mut cells = Vec::with_capacity(component.len());
         for range in &component.ranges {
             let place = builders.iter_mut().fold(0, |_, builder| builder.place(range.column, range.kind));
@@ -113,14 +113,11 @@ impl Builder {
             ^ (component.hash as u64).wrapping_mul(request.seed.wrapping_mul(2) | 1)
             ^ request.seed;
         let kept = component.kept_values();
-        let diagnoses = marginalia_sampler::draw(
-            &component.graph(),
-            &Request { seed, ..*request },
-            &mut |batch, variable, value, worlds| {
+        let diagnoses =
+            draw(&component.graph(), &Request { seed, ..*request }, &mut |batch, variable, value, worlds| {
                 let (place, row) = cells[variable as usize];
                 builders[batch].push(place, row, kept(variable, value), worlds);
-            },
-        )?;
+            })?;
         for (builder, diagnosis) in builders.iter_mut().zip(diagnoses) {
             builder.drawn.push(Drawn { hash: component.hash, effort: request.effort, diagnosis, is_missing: false });
         }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::common::ScalarValue;
 use foldhash::HashSet;
-use marginalia_base::{Cache, Code, Control, Result, in_parallel};
+use marginalia_base::{Code, Control, Memory, Result, in_parallel};
 use marginalia_dialect::{ast, quote_identifier};
-use marginalia_grounding::{CellRange, ColumnId, Component, Factors, Region, refuse_unlinked};
+use marginalia_grounding::{CellRange, ColumnId, Component, Factors, Grounder, Region, refuse_unlinked};
 use marginalia_planner::tables::RowSet;
 use marginalia_sampler::Failure;
 use marginalia_schema::Catalog;
@@ -25,6 +25,8 @@ pub struct Graph {
     /// Cells for which the quick search found no world that satisfies the `GIVEN`. Every query must sample them.
     pub in_doubt: Reads,
     untrained: Vec<(String, BTreeSet<ColumnId>)>,
+    /// A bound on the rows of its largest factor.
+    most_factor_rows: usize,
 }
 
 impl Graph {
@@ -35,19 +37,32 @@ impl Graph {
         given: Option<(&ast::Expr, &[ScalarValue])>,
         control: &Control,
     ) -> Result<Graph> {
-        let factors = Factors::new(store.grounder(catalog, control), given)?;
-        let region = match earlier.is_only_extended_by(catalog) {
+        let peak_rows = AtomicUsize::new(0);
+        let grounder = Grounder { peak_rows: Some(&peak_rows), ..store.grounder(catalog, control) };
+        let factors = Factors::new(grounder, given)?;
+        let mut region = match earlier.is_only_extended_by(catalog) {
             true => factors.changes_since(&earlier.catalog)?,
             false => Region::everything(),
         };
-        let components = factors.ground(&region)?;
+        let mut components = factors.ground(&region)?;
+        let mut most_factor_rows = peak_rows.swap(0, Ordering::Relaxed);
+        if !region.is_everything() {
+            // Small writes must not add up to a factor that a restart cannot ground. The sum counts all of a slice each
+            // time that it changes, so once it passes the limit, only grounding everything can tell.
+            most_factor_rows += earlier.most_factor_rows;
+            if most_factor_rows > grounder.most_rows && given.is_none() {
+                region = Region::everything();
+                components = factors.ground(&region)?;
+                most_factor_rows = peak_rows.load(Ordering::Relaxed);
+            }
+        }
         let cells = components.iter().map(|component| component.len() as u64).sum();
         store.cells_grounded.fetch_add(cells, Ordering::Relaxed);
 
         let replaced: Option<Reads> =
             ColumnId::all(catalog).map(|(id, table, _)| Some((id, region.rows(&table.name)?))).collect();
         let replaced = replaced.filter(|_| !region.is_everything());
-        let (shards, fresh) = reshard(&earlier.shards, components, &store.memory.cache, |ranges| {
+        let (shards, fresh) = reshard(&earlier.shards, components, &store.memory, |ranges| {
             replaced.as_ref().is_none_or(|replaced| is_read(ranges, replaced))
         });
 
@@ -67,7 +82,7 @@ impl Graph {
                 failure => return Err(component.explain(&failure, catalog)),
             }
         }
-        Ok(Graph { catalog: catalog.clone(), shards, in_doubt, untrained: factors.untrained() })
+        Ok(Graph { catalog: catalog.clone(), shards, in_doubt, untrained: factors.untrained(), most_factor_rows })
     }
 
     /// One graph of several that share no cells.
@@ -82,6 +97,7 @@ impl Graph {
             united.shards.extend_from_slice(&graph.shards);
             united.in_doubt.extend_from_slice(&graph.in_doubt);
             united.untrained.extend_from_slice(&graph.untrained);
+            united.most_factor_rows = united.most_factor_rows.max(graph.most_factor_rows);
         }
         Arc::new(united)
     }
@@ -150,7 +166,7 @@ impl Graph {
 fn reshard(
     old: &[Arc<Shard>],
     components: Vec<Arc<Component>>,
-    cache: &Cache,
+    memory: &Memory,
     replaced: impl Fn(&[CellRange]) -> bool,
 ) -> (Vec<Arc<Shard>>, Vec<Arc<Component>>) {
     let grounded: HashSet<u128> = components.iter().map(|component| component.version).collect();
@@ -176,7 +192,7 @@ fn reshard(
     let fresh: Vec<Arc<Component>> =
         components.into_iter().filter(|component| !known.contains(&component.version)).collect();
     loose.extend(fresh.iter().map(|component| (component.clone(), None)));
-    shards.extend(Shard::pack(loose).into_iter().inspect(|shard| cache.register(shard)));
+    shards.extend(Shard::pack(loose, memory));
     shards.sort_by_key(|shard| (shard.ranges[0].column, shard.ranges[0].rows.start));
     (shards, fresh)
 }

@@ -3,8 +3,9 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
-use marginalia_base::{Control, Result};
+use marginalia_base::{Cache, Control, Evictable, Result};
 use marginalia_schema::Catalog;
 use parking_lot::Mutex;
 
@@ -17,6 +18,7 @@ pub struct Network {
     graph: Mutex<Grounded>,
     /// Held by whoever is grounding, so that others wait and do not repeat the work.
     grounding: Mutex<()>,
+    last_used: Mutex<Instant>,
 }
 
 #[derive(Clone)]
@@ -28,6 +30,7 @@ enum Grounded {
 
 impl Network {
     pub fn graph(&self, store: &Store, control: &Control) -> Result<Arc<Graph>> {
+        *self.last_used.lock() = Instant::now();
         let _grounding = control.lock(&self.grounding)?;
         let earlier = match self.graph.lock().clone() {
             Grounded::Own(graph) => return Ok(graph),
@@ -46,13 +49,24 @@ impl Network {
     }
 }
 
+impl Evictable for Network {
+    fn last_used(&self) -> Option<Instant> {
+        Some(*self.last_used.lock())
+    }
+
+    /// Components are named by their content, so they come back with the same worlds.
+    fn evict(&self) {
+        *self.graph.lock() = Grounded::Earlier(Vec::new());
+    }
+}
+
 /// The last network that each uncertain table was in. Cheap to clone.
 #[derive(Clone, Default)]
 pub struct Networks(Arc<HashMap<String, Arc<Network>>>);
 
 impl Networks {
     /// The network of exactly this catalog: one that is known, or else one that starts from the first that is.
-    pub fn find(known: [&Networks; 2], catalog: Catalog) -> Arc<Network> {
+    pub fn find(known: [&Networks; 2], catalog: Catalog, reserve: &Cache) -> Arc<Network> {
         let of_table = |name: &String| known.map(|networks| networks.0.get(name)).into_iter().flatten();
         if let Some(same) = catalog.tables.keys().flat_map(of_table).find(|network| network.catalog.is_same(&catalog)) {
             return same.clone();
@@ -65,7 +79,10 @@ impl Networks {
                 }
             }
         }
-        Arc::new(Network { catalog, graph: Mutex::new(Grounded::Earlier(earlier)), grounding: Mutex::default() })
+        let (graph, last_used) = (Mutex::new(Grounded::Earlier(earlier)), Mutex::new(Instant::now()));
+        let network = Arc::new(Network { catalog, graph, grounding: Mutex::default(), last_used });
+        reserve.register(&network);
+        network
     }
 
     pub fn insert(&mut self, network: &Arc<Network>) {

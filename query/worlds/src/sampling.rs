@@ -1,7 +1,8 @@
 //! Drawing the worlds that are asked for and are not kept.
 //!
 //! Every component is first drawn with little effort, so that some answer exists early. Then, while time remains, those
-//! that are read and whose diagnosis is poor are drawn again with more.
+//! that are read and whose diagnosis is poor are drawn again with more. If time runs out before there is a first batch,
+//! what it lacks is drafted.
 //!
 //! Effort belongs to the component, not to the batch. To redraw only the batches that look poor would keep those that
 //! missed a sticky mode. So one poor batch makes a pilot of all that are at hand, and later ones start at the new effort.
@@ -14,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
-use marginalia_base::{Code, Control, Progress, Result, in_parallel};
+use marginalia_base::{Control, Progress, Result, in_parallel};
 use marginalia_grounding::Component;
 use marginalia_sampler::{Failure, Request};
 use rayon::prelude::*;
@@ -30,7 +31,7 @@ use crate::store::Store;
 const ENOUGH_EFFECTIVE_WORLDS: f32 = 640.0;
 /// Enough for a tolerance of 0.001. Later batches are seldom asked for twice.
 const MOST_KEPT_BATCHES: u32 = 256;
-/// The first batch may take this long whatever the time budget, and as much again for each of these many cells.
+/// Before it is drafted, the first batch may take this long whatever the time budget, and as much again for each of these many cells.
 const FIRST_BATCH_TIME: Duration = Duration::from_secs(5);
 const FIRST_BATCH_CELLS: f64 = 25_000.0;
 const SHARDS_PER_THREAD: usize = 32;
@@ -61,19 +62,23 @@ impl<'a> Sampler<'a> {
         let round = Round {
             sampler: self,
             keep: numbers.start < MOST_KEPT_BATCHES && self.make_room(now),
+            deadline: if numbers.start == 0 { self.first_deadline() } else { self.deadline },
             numbers: numbers.collect(),
         };
         let mut held: Vec<Held> = vec![vec![None; round.numbers.len()]; self.shards.len()];
         round.pass(&mut held, 0)?;
-        if held.iter().flatten().any(Option::is_none) {
-            let error = Code::QUERY_CANCELED.error("the first batch of worlds takes longer than time_budget allows");
-            let error = error.with_hint("Raise time_budget, or make the factors tie fewer cells together.");
-            return if round.numbers[0] == 0 { Err(error) } else { Ok(Vec::new()) };
-        }
+        let mut is_whole = held.iter().flatten().all(Option::is_some);
         for (shard, held) in self.shards.iter().zip(&mut held) {
-            if !round.find_missing(shard, held)? {
+            is_whole = is_whole && round.find_missing(shard, held)?;
+        }
+        if !is_whole {
+            if round.numbers[0] > 0 {
                 return Ok(Vec::new());
             }
+            // A draft is never kept, so whoever has more time draws the worlds that the seed stands for.
+            let draft = |(shard, held): (&&Arc<Shard>, &Held)| Ok(((*shard).clone(), round.draft(shard, held)?));
+            let parts = in_parallel(|| self.shards.par_iter().zip(&held).map(draft).collect::<Result<_>>())?;
+            return Ok(vec![Batch::new(0, parts, &self.reads, false, now)]);
         }
         let mut effort = 1;
         while Instant::now() < self.deadline
@@ -111,18 +116,19 @@ struct Round<'a> {
     sampler: &'a Sampler<'a>,
     numbers: Vec<u32>,
     keep: bool,
+    /// For having any draws at all.
+    deadline: Instant,
 }
 
 impl Round<'_> {
     /// Gives every shard its draws if `effort` is 0, and else draws poor components again with that effort.
     fn pass(&self, held: &mut [Held], effort: u32) -> Result<()> {
         let Sampler { control, shards, .. } = self.sampler;
-        let deadline =
-            Some(if effort > 0 || self.numbers[0] > 0 { self.sampler.deadline } else { self.sampler.first_deadline() });
+        let deadline = if effort > 0 { self.sampler.deadline } else { self.deadline };
         let mut waiting: Vec<(&Shard, &mut Held)> = shards.iter().map(|shard| &***shard).zip(held).collect();
         waiting.retain_mut(|(shard, held)| self.refresh(shard, held, effort));
         let (task, total) = (if effort == 0 { "sampling" } else { "sampling hard components" }, waiting.len() as u64);
-        while !waiting.is_empty() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+        while !waiting.is_empty() && Instant::now() < deadline {
             control.progress(Progress { task, done: total - waiting.len() as u64, total });
             let mut claims = Vec::new();
             let most = SHARDS_PER_THREAD * rayon::current_num_threads();
@@ -131,12 +137,12 @@ impl Round<'_> {
             });
             let wave: Vec<(&Shard, &mut Held)> = wave.collect();
             if wave.is_empty() {
-                control.lock_until(&waiting[0].0.claim, deadline)?;
+                control.lock_until(&waiting[0].0.claim, Some(deadline))?;
                 waiting.retain_mut(|(shard, held)| self.refresh(shard, held, effort));
             }
             let work = |(shard, held): (&Shard, &mut Held)| match effort {
                 _ if !self.refresh(shard, held, effort) => Ok(()),
-                0 => self.fill(shard, held, deadline),
+                0 => self.fill(shard, held),
                 _ => self.improve(shard, held, effort),
             };
             in_parallel(|| wave.into_par_iter().with_max_len(1).try_for_each(work))?;
@@ -166,7 +172,7 @@ impl Round<'_> {
         })
     }
 
-    fn fill(&self, shard: &Shard, held: &mut Held, deadline: Option<Instant>) -> Result<()> {
+    fn fill(&self, shard: &Shard, held: &mut Held) -> Result<()> {
         let mut sources: Vec<Vec<Arc<Draws>>> =
             self.numbers.iter().map(|&number| shard.kept(self.sampler.source, number)).collect();
         let inherited =
@@ -185,7 +191,7 @@ impl Round<'_> {
             efforts.get(&component.hash).copied().filter(|_| self.is_read(component)).unwrap_or(0)
         };
         for (batches, components) in jobs.into_iter().filter(|(batches, _)| !batches.is_empty()) {
-            let Some(drawn) = self.draw(&components, &batches, &effort, deadline)? else { return Ok(()) };
+            let Some(drawn) = self.draw(&components, &batches, &effort, Some(self.deadline))? else { return Ok(()) };
             batches.into_iter().zip(drawn).for_each(|(batch, draws)| sources[batch].push(draws));
         }
         for (batch, sources) in sources.iter().enumerate() {
@@ -202,7 +208,7 @@ impl Round<'_> {
             (component, held.iter().flatten().positions(|draws| draws.drawn[component].effort < effort).collect())
         };
         let jobs = poor.map(lacking).collect();
-        self.redraw(shard, held, jobs, effort, Some(self.sampler.deadline)).map(drop)
+        self.redraw(shard, held, jobs, effort, self.sampler.deadline).map(drop)
     }
 
     /// Draws the components that are read here, but that an earlier query could do without. False if time ran out.
@@ -213,8 +219,20 @@ impl Round<'_> {
                 draws.weak.iter().filter(|&&at| draws.drawn[at].is_missing && self.is_read(&shard.components[at]));
             missing.for_each(|&component| jobs.entry(component).or_default().push(batch));
         }
-        let deadline = (self.numbers[0] > 0).then_some(self.sampler.deadline);
-        Ok(jobs.is_empty() || self.redraw(shard, held, jobs, 0, deadline)?)
+        Ok(jobs.is_empty() || self.redraw(shard, held, jobs, 0, self.deadline)?)
+    }
+
+    /// The first batch of a shard, with drafts of the components that have no worlds yet.
+    fn draft(&self, shard: &Shard, held: &Held) -> Result<Arc<Draws>> {
+        let mut sources = held[0].clone().map_or_else(|| shard.kept(self.sampler.source, 0), |draws| vec![draws]);
+        let drawn = sources.iter().flat_map(|draws| &draws.drawn);
+        let is_missing: HashMap<u128, bool> = drawn.map(|drawn| (drawn.hash, drawn.is_missing)).collect();
+        let lacking = shard.components.iter().filter(|component| is_missing.get(&component.hash) != Some(&false));
+        let lacking = lacking.map(Arc::as_ref).collect_vec();
+        if !lacking.is_empty() {
+            sources.extend(self.draw(&lacking, &[0], &|_| 0, None)?.into_iter().flatten());
+        }
+        Ok(Draws::merge(&shard.components, &sources, &self.sampler.store.memory.cache))
     }
 
     /// Some batches of each of some components. False if the deadline came first for any.
@@ -224,10 +242,10 @@ impl Round<'_> {
         held: &mut Held,
         jobs: BTreeMap<usize, Vec<usize>>,
         effort: u32,
-        deadline: Option<Instant>,
+        deadline: Instant,
     ) -> Result<bool> {
         let redraw = |(&component, batches): (&usize, &Vec<usize>)| {
-            self.draw(&[&shard.components[component]], batches, &|_| effort, deadline)
+            self.draw(&[&shard.components[component]], batches, &|_| effort, Some(deadline))
         };
         let redrawn = jobs.par_iter().map(redraw).collect::<Result<Vec<_>>>()?;
         let is_whole = redrawn.iter().all(Option::is_some);
@@ -251,7 +269,8 @@ impl Round<'_> {
         held[batch] = Some(draws);
     }
 
-    /// Some of the batches at hand, for some components. `None` if the deadline came first.
+    /// Some of the batches at hand, for some components. `None` if the deadline came first. With no deadline, as it
+    /// has passed, they are drafts.
     fn draw(
         &self,
         components: &[&Component],
@@ -265,10 +284,15 @@ impl Round<'_> {
         // No seed that a user can name gives the worlds that are drawn without one.
         let seed = source.seed.map_or(0, |seed| seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ 0x5851_f42d_4c95_7f2d);
         let mut builders: Vec<Builder> = numbers.iter().map(|_| Builder::default()).collect();
+        let draw = if deadline.is_some() { marginalia_sampler::draw } else { marginalia_sampler::draft };
         for component in components {
+            if deadline.is_none() && !self.is_read(component) {
+                builders.iter_mut().for_each(|builder| builder.add_missing(component));
+                continue;
+            }
             let effort = effort(component);
             let mut request = Request { options: source.options, seed, effort, batches: &numbers, stop: &stop };
-            while let Err(failure) = Builder::draw(&mut builders, component, &request) {
+            while let Err(failure) = Builder::draw(&mut builders, component, draw, &request) {
                 match failure {
                     Failure::Stopped => return control.check().map(|()| None),
                     _ if !self.is_read(component) => {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use foldhash::HashSet;
 use itertools::Itertools;
-use marginalia_base::Evictable;
+use marginalia_base::{Charge, Evictable, Memory};
 use marginalia_grounding::{CellRange, Component};
 use parking_lot::Mutex;
 
@@ -34,24 +34,25 @@ pub struct Shard {
     /// The most recently used source is last.
     kept: Mutex<Vec<(Source, Kept)>>,
     last_used: Mutex<Instant>,
+    _terms: Charge,
 }
 
 impl Shard {
     /// Each component comes with the shard that holds its worlds so far, if any.
-    pub fn pack(mut components: Vec<(Arc<Component>, Option<&Arc<Shard>>)>) -> Vec<Arc<Shard>> {
+    pub fn pack(mut components: Vec<(Arc<Component>, Option<&Arc<Shard>>)>, memory: &Memory) -> Vec<Arc<Shard>> {
         components.sort_by_key(|(component, _)| (component.ranges[0].column, component.ranges[0].rows.start));
         let (mut shards, mut start, mut cells) = (Vec::new(), 0, 0);
         for (last, (component, _)) in components.iter().enumerate() {
             cells += component.len();
             if cells >= SHARD_CELLS || last + 1 == components.len() {
-                shards.push(Arc::new(Shard::new(&components[start..=last], cells)));
+                memory.cache.register(shards.push_mut(Arc::new(Shard::new(&components[start..=last], cells, memory))));
                 (start, cells) = (last + 1, 0);
             }
         }
         shards
     }
 
-    fn new(members: &[(Arc<Component>, Option<&Arc<Shard>>)], cells: usize) -> Shard {
+    fn new(members: &[(Arc<Component>, Option<&Arc<Shard>>)], cells: usize, memory: &Memory) -> Shard {
         let components: Vec<Arc<Component>> = members.iter().map(|(component, _)| component.clone()).collect();
         let mut ranges = Vec::new();
         let all = components.iter().flat_map(|component| component.ranges.iter().cloned());
@@ -78,7 +79,8 @@ impl Shard {
         }
         let identity = identity(components.iter().map(|component| component.hash));
         let (kept, last_used) = (Mutex::new(kept), Mutex::new(Instant::now()));
-        Shard { components, identity, ranges, extent, cells, claim: Mutex::default(), kept, last_used }
+        let _terms = memory.reserve.charge(components.iter().map(|component| component.bytes()).sum());
+        Shard { components, identity, ranges, extent, cells, claim: Mutex::default(), kept, last_used, _terms }
     }
 
     pub fn is_small(&self) -> bool {

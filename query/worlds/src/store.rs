@@ -39,6 +39,6 @@ impl Store {
     }
 
     pub(crate) fn grounder<'a>(&'a self, catalog: &'a Catalog, control: &'a Control) -> Grounder<'a> {
-        Grounder { executor: &self.executor, catalog, control, most_rows: self.most_factor_rows }
+        Grounder { executor: &self.executor, catalog, control, most_rows: self.most_factor_rows, peak_rows: None }
     }
 }

@@ -120,7 +120,7 @@ impl Worlds {
         Ok(graph.shards_of(&graph.must_draw(reads)?).iter().map(|shard| shard.cells).sum())
     }
 
-    /// Batch 0 may overrun the deadline a little, and then fails. If it comes before later ones are whole, there are none.
+    /// Batch 0 may overrun the deadline a little, and then comes alone, as a draft. Later ones are whole, or there are none.
     pub fn draws(&self, reads: &Reads, source: Source, batches: Range<u32>, budget: Budget) -> Result<Vec<Batch>> {
         Sampler::new(&self.store, &*self.graph(reads, budget.control)?, reads, source, budget)?.draw(batches)
     }
@@ -236,7 +236,7 @@ impl Worlds {
 
     fn network_of(&self, catalog: Catalog) -> Arc<Network> {
         let (mut known, mut latest) = (self.known.lock(), self.store.latest.lock());
-        let network = Networks::find([&known, &latest], catalog);
+        let network = Networks::find([&known, &latest], catalog, &self.store.memory.reserve);
         known.insert(&network);
         latest.insert(&network);
         self.networks.lock().extend(ColumnId::all(&network.catalog).map(|(column, ..)| (column, network.clone())));

@@ -90,6 +90,13 @@ impl Server {
         line.and_then(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok()).unwrap_or(0) >> 10
     }
 
+    /// The value of a metric that has no labels.
+    pub fn metric(&self, name: &str) -> f64 {
+        let report = self.get("/metrics").call().unwrap().into_string().unwrap();
+        let value = report.lines().find_map(|line| line.strip_prefix(&format!("marginalia_{name} ")));
+        value.expect("it is reported").parse().unwrap()
+    }
+
     pub fn get(&self, path: &str) -> Request {
         ureq::get(&format!("{}{path}", self.url))
     }

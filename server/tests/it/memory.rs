@@ -38,3 +38,18 @@ fn a_view_that_outgrows_memory_is_marked_and_is_not_computed_on_opening() {
     assert_eq!(server.rows("SELECT * FROM small"), json!([[1000]]));
     assert!(server.memory_mib("VmHWM") < 300, "{} MiB", server.memory_mib("VmHWM"));
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn terms_make_way_when_memory_is_short_and_come_back_the_same() {
+    let server = Server::with(&["serve", "--memory-mib", "400"]);
+    let count = "SELECT count(*) FROM old WHERE x AND random() < 2";
+    server.sql("CREATE TABLE old (id INT PRIMARY KEY, x BOOLEAN UNCERTAIN); INSERT INTO old (id) VALUES (1), (2)");
+    let (answer, grounded) = (server.rows(count), || server.metric("cells_grounded_total"));
+    let before = grounded();
+    assert_eq!((server.rows(count), grounded()), (answer.clone(), before));
+    server.sql(TEXTS);
+    assert!(refusal(server.post("/sql").send_string(GREEDY[0])).ends_with("53200"));
+    let before = grounded();
+    assert_eq!((server.rows(count), grounded()), (answer, before + 2.0));
+}

@@ -55,8 +55,9 @@ pub fn rows(
     }
     let context = Context::new(grounder.control.clone(), grounder.most_rows / ROW_COST)
         .with_most_pairs(grounder.most_rows / ROW_COST);
-    let rows = evaluate(&bound.root, &AllValues { inputs: &bound.inputs, cells }, Multiplicity::Bag, &context)?;
-    Ok((rows, bound))
+    let rows = evaluate(&bound.root, &AllValues { inputs: &bound.inputs, cells }, Multiplicity::Bag, &context);
+    grounder.within_limit(context.peak_rows() * ROW_COST)?;
+    Ok((rows?, bound))
 }
 
 /// Adds rows whose one column is their weight.
