@@ -18,7 +18,7 @@ const FIRST_BATCHES: u32 = 4;
 pub trait Estimator {
     fn add(&mut self, batch: Batch) -> Result<()>;
 
-    /// The largest standard error of any row, or of any mean as a share of its scale.
+    /// The largest standard error of any row, or of any mean as a share of its scale. Infinite if more worlds are of no use.
     fn largest_error(&mut self, quality: &Quality) -> Result<f64>;
 }
 
@@ -55,11 +55,9 @@ pub fn converge(context: &QueryContext, reads: &Reads, estimator: &mut impl Esti
         }
         // Rows that were never seen, and ranges of counts, are covered by the bound of 1 / (2 √n) on any probability.
         let error = estimator.largest_error(&quality)?.max(0.5 / quality.effective_worlds.sqrt());
-        if error <= settings.tolerance || !quality.agree || settings.worlds.is_some() || out_of_time {
-            context.note(Precision {
-                worlds: quality.worlds,
-                tolerance: if quality.agree { error } else { f64::INFINITY },
-            });
+        let error = if quality.agree { error } else { f64::INFINITY };
+        if error <= settings.tolerance || error.is_infinite() || settings.worlds.is_some() || out_of_time {
+            context.note(Precision { worlds: quality.worlds, tolerance: error });
             return Ok(quality);
         }
         wanted = (quality.worlds as f64 * (error / settings.tolerance).powi(2).min(4.0)) as u64 + 1;

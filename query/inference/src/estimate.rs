@@ -14,6 +14,8 @@ use marginalia_base::{BATCH_WORLDS, Mask, Result};
 use marginalia_worlds::Quality;
 use multiversion::multiversion;
 
+use crate::outliers::Outliers;
+
 pub const STRETCH_WORLDS: f64 = 32.0;
 pub const STRETCHES: usize = BATCH_WORLDS / STRETCH_WORLDS as usize;
 /// After the first batch, no more are traced once there are this many rows in all the traces.
@@ -81,11 +83,12 @@ pub struct Frequencies {
     /// Whether to keep a trace of the next batch, for the sake of a mean's own `τ`.
     pub is_tracing: bool,
     traces: Vec<Trace>,
+    pub outliers: Option<Arc<Outliers>>,
 }
 
 impl Frequencies {
     pub fn new(types: &[DataType]) -> Self {
-        Frequencies { rows: Consolidated::new(types), is_tracing: false, traces: Vec::new() }
+        Frequencies { rows: Consolidated::new(types), is_tracing: false, traces: Vec::new(), outliers: None }
     }
 
     pub fn len(&self) -> usize {
@@ -183,6 +186,7 @@ impl Frequencies {
             rows: self.estimates(quality).collect(),
             unseen,
             traces: self.traces.clone(),
+            outliers: self.outliers.clone(),
         })
     }
 }
@@ -226,4 +230,5 @@ pub struct Estimates {
     pub unseen: Estimate,
     /// Of the first few batches, if any.
     pub traces: Vec<Trace>,
+    pub outliers: Option<Arc<Outliers>>,
 }

@@ -15,30 +15,36 @@ use crate::convergence::{Estimator, converge};
 use crate::estimate::{Estimates, Frequencies};
 use crate::exact;
 use crate::incremental::{Instance, KeptResults, MOST_CHANGED, Maintained};
+use crate::outliers::Outliers;
 use crate::summation::partial_means;
 
 /// A generous guess at the memory of a row with its weights.
 const ROW_BYTES: usize = 256;
+/// An amount that so many worlds have not shown is not waited for.
+const MOST_WORLDS_FOR_OUTLIERS: u64 = 1 << 17;
 
 /// What the operators of one plan share.
 pub fn context(query: &QueryContext) -> Context {
     Context::new(query.control().clone(), query.executor.memory_bytes() / ROW_BYTES)
 }
 
+/// The uncertain cells that a plan reads.
+pub fn reads(bound: &Bound) -> Reads {
+    let read = |input: &Input| match input {
+        Input::Scan(scan, rows) => Some((ColumnId::new(&scan.stored.table, scan.uncertain.as_ref()?.0), rows.clone())),
+        Input::Certain(_) => None,
+    };
+    bound.inputs.iter().filter_map(read).collect()
+}
+
 pub fn sum_out(
     query: &QueryContext,
     summation: &Summation,
     bound: Arc<Bound>,
+    outliers: Option<Outliers>,
     kept: Option<&KeptResults>,
 ) -> Result<Estimates> {
-    let scans = bound
-        .inputs
-        .iter()
-        .filter_map(|input| if let Input::Scan(scan, rows) = input { Some((scan, rows)) } else { None });
-    let reads: Reads = scans
-        .filter_map(|(scan, rows)| Some((ColumnId::new(&scan.stored.table, scan.uncertain.as_ref()?.0), rows.clone())))
-        .collect();
-    let worlds = query.worlds()?;
+    let (reads, worlds) = (reads(&bound), query.worlds()?);
     query.timed("grounding", || worlds.ground(&reads, query.control()))?;
     if kept.is_none()
         && let Some(estimates) = exact::sum_out(query, &bound)?
@@ -46,7 +52,8 @@ pub fn sum_out(
         return Ok(estimates);
     }
     let cells_read = reads.iter().map(|(_, rows)| rows.len()).max().unwrap_or(0);
-    let frequencies = Frequencies::new(&bound.root.types);
+    let mut frequencies = Frequencies::new(&bound.root.types);
+    frequencies.outliers = outliers.map(Arc::new);
     let mut estimator = PlanEstimator {
         query,
         summation,
@@ -104,9 +111,14 @@ impl Estimator for PlanEstimator<'_> {
     fn largest_error(&mut self, quality: &Quality) -> Result<f64> {
         let of_rows = self.frequencies.estimates(quality).map(|estimate| estimate.error()).fold(0.0, f64::max);
         let partial = partial_means(&self.frequencies.columns()?, self.summation);
-        if partial.is_empty() {
+        if partial.is_empty() && self.frequencies.outliers.is_none() {
             return Ok(of_rows);
         }
-        Ok(of_rows.max(self.frequencies.so_far(quality)?.tolerance_of_means(self.summation, &partial)?))
+        let estimates = self.frequencies.so_far(quality)?;
+        let of_outliers = estimates.tolerance_of_outliers(self.summation)?;
+        if of_outliers > self.query.settings.tolerance && quality.worlds >= MOST_WORLDS_FOR_OUTLIERS {
+            return Ok(f64::INFINITY);
+        }
+        Ok(of_rows.max(of_outliers).max(estimates.tolerance_of_means(self.summation, &partial)?))
     }
 }

@@ -64,7 +64,13 @@ pub fn sum_out(query: &QueryContext, bound: &Bound) -> Result<Option<Estimates>>
         Estimate { hits: (hits + unit / 2) / unit * unit, worlds: WORLDS as u64, inflation: 0.0 }
     };
     let estimates = rows.weights.iter().map(|counts| estimate(counts.get(0) as u64)).collect();
-    Ok(Some(Estimates { rows: estimates, columns: rows.columns, unseen: estimate(0), traces: Vec::new() }))
+    Ok(Some(Estimates {
+        rows: estimates,
+        columns: rows.columns,
+        unseen: estimate(0),
+        traces: Vec::new(),
+        outliers: None,
+    }))
 }
 
 /// The rows of a plan that is linear in its one scan, each with how often it occurs in all of [`WORLDS`] worlds.

@@ -22,6 +22,7 @@ mod functions;
 mod incremental;
 mod materialized;
 mod means;
+mod outliers;
 mod precision;
 mod query;
 mod rows;

@@ -44,13 +44,10 @@ impl Addends {
     pub fn of(summation: &Summation) -> Result<Option<Addends>> {
         let LogicalPlan::Projection(projection) = &summation.plan else { return Ok(None) };
         let LogicalPlan::Aggregate(aggregate) = &*projection.input else { return Ok(None) };
-        let groups = &aggregate.group_expr;
-        let key = |output: &Expr| {
-            let Expr::Column(column) = output.clone().unalias_nested().data else { return None };
-            groups.get(aggregate.schema.maybe_index_of_column(&column)?).cloned()
-        };
         let (keys, arguments) = projection.expr.split_at(summation.keys);
-        let Some(mut columns) = keys.iter().map(key).collect::<Option<Vec<Expr>>>() else { return Ok(None) };
+        let Some(mut columns) = keys.iter().map(|key| as_group(key, aggregate)).collect::<Option<Vec<Expr>>>() else {
+            return Ok(None);
+        };
         // In a variance, `expected(x * x) - expected(x) ^ 2`, errors cancel only if both come from the same worlds.
         let sampled = summation.statistics.iter().zip(arguments.chunks(2));
         let sampled = sampled.filter(|(statistic, _)| matches!(statistic, Statistic::Expected { is_additive: false }));
@@ -59,6 +56,7 @@ impl Addends {
         for (place, (statistic, argument)) in summation.statistics.iter().zip(arguments.chunks(2)).enumerate() {
             if statistic.is_additive()
                 && !sampled.iter().any(|column| argument[0].column_refs().contains(column))
+                && calls(&argument[0], aggregate).iter().all(|call| !call.params.distinct)
                 && let Some(addend) = of_one_row(&argument[0], aggregate).map_err(from_datafusion)?
             {
                 statistics.push(place);
@@ -68,10 +66,8 @@ impl Addends {
         if statistics.is_empty() {
             return Ok(None);
         }
-        let columns = columns.into_iter().enumerate().map(|(at, column)| column.unalias().alias(format!("#{at}")));
-        let plan = LogicalPlanBuilder::from(aggregate.input.clone()).project(columns).and_then(|plan| plan.build());
         let has_sum = aggregate.aggr_expr.iter().filter_map(as_call).any(|call| call.func.name() == "sum");
-        Ok(Some(Addends { plan: plan.map_err(from_datafusion)?, keys: summation.keys, statistics, has_sum }))
+        Ok(Some(Addends { plan: of_each_row(aggregate, columns)?, keys: summation.keys, statistics, has_sum }))
     }
 
     /// `whole` is the summation's own plan, and `bind` prepares that of the addends. `None` if worlds must tell.
@@ -103,14 +99,26 @@ impl Addends {
     }
 }
 
-/// What a count or a sum would be if its group had only one row. A wide sum is made of several calls.
-fn of_one_row(total: &Expr, aggregate: &Aggregate) -> datafusion::common::Result<Option<Expr>> {
+/// The expression that the rows are grouped by, if an output is just that.
+pub fn as_group(output: &Expr, aggregate: &Aggregate) -> Option<Expr> {
+    let Expr::Column(column) = output.clone().unalias_nested().data else { return None };
+    aggregate.group_expr.get(aggregate.schema.maybe_index_of_column(&column)?).cloned()
+}
+
+/// These columns of the rows that are aggregated.
+pub fn of_each_row(aggregate: &Aggregate, columns: Vec<Expr>) -> Result<LogicalPlan> {
+    let columns = columns.into_iter().enumerate().map(|(at, column)| column.unalias().alias(format!("#{at}")));
+    let plan = LogicalPlanBuilder::from(aggregate.input.clone()).project(columns).and_then(|plan| plan.build());
+    plan.map_err(from_datafusion)
+}
+
+/// What an output would be if its group had only one row. A wide sum is made of several calls.
+pub fn of_one_row(total: &Expr, aggregate: &Aggregate) -> datafusion::common::Result<Option<Expr>> {
     let mut is_plain = true;
     let addend = total.clone().transform_up(|part| {
         let Expr::Column(column) = &part else { return Ok(Transformed::no(part)) };
         let at = aggregate.schema.index_of_column(column)?;
-        let call = at.checked_sub(aggregate.group_expr.len()).and_then(|call| as_call(&aggregate.aggr_expr[call]));
-        let Some(AggregateFunction { func, params }) = call.filter(|call| !call.params.distinct) else {
+        let Some(AggregateFunction { func, params }) = calls(&part, aggregate).pop() else {
             is_plain = false;
             return Ok(Transformed::no(part));
         };
@@ -124,6 +132,14 @@ fn of_one_row(total: &Expr, aggregate: &Aggregate) -> datafusion::common::Result
         Ok(Transformed::yes(cast(value, aggregate.schema.field(at).data_type().clone())))
     })?;
     Ok(is_plain.then_some(addend.data))
+}
+
+/// The aggregate functions whose results an output reads.
+pub fn calls(output: &Expr, aggregate: &Aggregate) -> Vec<AggregateFunction> {
+    let first = aggregate.schema.fields().len() - aggregate.aggr_expr.len();
+    let call =
+        |column| as_call(&aggregate.aggr_expr[aggregate.schema.maybe_index_of_column(column)?.checked_sub(first)?]);
+    output.column_refs().into_iter().filter_map(call).collect()
 }
 
 fn as_call(expression: &Expr) -> Option<AggregateFunction> {

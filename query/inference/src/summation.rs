@@ -12,6 +12,7 @@ use marginalia_planner::tables::{Statistic, Summation};
 
 use crate::estimate::{Estimate, Estimates, STRETCH_WORLDS, STRETCHES};
 use crate::means::Contributions;
+use crate::outliers::cover;
 use crate::rows::conform;
 
 /// A group that no world held is listed if a computed mean of it is this large beside the largest.
@@ -109,11 +110,17 @@ impl<'a> Groups<'a> {
 struct Mean {
     value: f64,
     error: f64,
+    /// The least and the most of its values.
+    seen: [f64; 2],
     /// The smallest tolerance that it meets.
     tolerance: f64,
 }
 
 impl Mean {
+    fn exact(value: f64) -> Mean {
+        Mean { value, error: 0.0, seen: [value; 2], tolerance: 0.0 }
+    }
+
     /// As a probability is a mean of 0 and 1, all is as for one, on the scale of the range of the values. So the error
     /// allows for one more world at each end of the range, and the tolerance is a share of it, or of the mean if that
     /// is larger. Few worlds, however alike, meet no small tolerance.
@@ -123,7 +130,7 @@ impl Mean {
         let worlds = total(distribution);
         let value = seen().map(|(value, worlds)| value * worlds).sum::<f64>() / worlds;
         if inflation == 0.0 || !value.is_finite() {
-            return Some(Mean { value, error: 0.0, tolerance: 0.0 });
+            return Some(Mean::exact(value));
         }
         let range = if most > least { most - least } else { value.abs() };
         let scaled =
@@ -131,7 +138,12 @@ impl Mean {
         let (variance, effective) = (seen().map(scaled).sum::<f64>() / worlds, worlds / inflation);
         let relative = ((variance * effective + 1.0) / (effective + 4.0) / effective).sqrt();
         let share = if range > 0.0 { range / range.max(value.abs()) } else { 0.0 };
-        Some(Mean { value, error: relative * range, tolerance: f64::max(relative * share, 1.0 / effective) })
+        Some(Mean {
+            value,
+            error: relative * range,
+            seen: [least, most],
+            tolerance: f64::max(relative * share, 1.0 / effective),
+        })
     }
 }
 
@@ -178,6 +190,40 @@ impl Estimates {
         Ok(worst)
     }
 
+    /// The smallest tolerance that the means would meet if one more world held the largest amount that any can. It is a
+    /// share of the widest range or the largest mean, so that small groups need not wait for amounts that are common.
+    pub fn tolerance_of_outliers(&self, summation: &Summation) -> Result<f64> {
+        let Some(outliers) = &self.outliers else { return Ok(0.0) };
+        let (groups, mut worst) = (Groups::new(self, summation)?, 0.0);
+        for statistic in outliers.statistics() {
+            let means = groups.means(statistic)?.into_iter().flatten();
+            let scale = |mean: Mean| mean.value.abs().max(mean.seen[1] - mean.seen[0]);
+            let (scale, seen) = (means.clone().map(scale).fold(0.0, f64::max), means.map(|it| it.seen).reduce(cover));
+            // A mean that was always zero has the scale of a probability.
+            let scale = if scale > 0.0 { scale } else { 1.0 };
+            if let Some(seen) = seen {
+                worst = f64::max(worst, outliers.longest_reach(statistic, seen) / scale * self.one_world());
+            }
+        }
+        Ok(worst)
+    }
+
+    /// The share of one effective world.
+    fn one_world(&self) -> f64 {
+        self.unseen.inflation / self.unseen.worlds as f64
+    }
+
+    /// The error allows for one more world at each end of the range. This moves an end to where an outlier would put it.
+    fn allow_for_outliers(&self, statistic: usize, keys: &[ArrayRef], means: &mut [Option<Mean>]) -> Result<()> {
+        let Some(outliers) = &self.outliers else { return Ok(()) };
+        let seen: Vec<_> = means.iter().map(|mean| mean.map_or([0.0; 2], |mean| mean.seen)).collect();
+        for (mean, reach) in means.iter_mut().zip(outliers.reaches(statistic, keys, &seen)?) {
+            let Some(Mean { error, seen: [least, most], .. }) = mean else { continue };
+            *error = error.hypot((reach - (*most - *least)).max(0.0) * self.one_world());
+        }
+        Ok(())
+    }
+
     /// The most probable rows come first.
     pub fn into_answer(
         self,
@@ -212,11 +258,12 @@ impl Estimates {
         let mut columns = groups.members.columns()?;
         for (at, statistic) in summation.statistics.iter().enumerate() {
             let means = |part: fn(Mean) -> f64| -> Result<ArrayRef> {
-                let exact = |&value: &f64| Some(Mean { value, error: 0.0, tolerance: 0.0 });
-                let means = match sums.get(at) {
+                let exact = |&value: &f64| Some(Mean::exact(value));
+                let mut means: Vec<_> = match sums.get(at) {
                     Some(Some(sums)) => sums.iter().map(exact).collect(),
                     _ => groups.means(at)?,
                 };
+                self.allow_for_outliers(at, &columns, &mut means)?;
                 Ok(Arc::new(Float64Array::from_iter(means.into_iter().map(|mean| mean.map(part)))))
             };
             columns.push(match statistic {
@@ -229,6 +276,6 @@ impl Estimates {
             });
         }
         let rows = groups.members.values.iter().map(|members| groups.existence(members)).collect();
-        Ok((Estimates { columns, rows, unseen: self.unseen, traces: Vec::new() }, notable))
+        Ok((Estimates { columns, rows, unseen: self.unseen, traces: Vec::new(), outliers: None }, notable))
     }
 }

@@ -159,6 +159,55 @@ fn the_mean_of_a_sum_misses_no_rare_amount() {
 }
 
 #[test]
+fn a_sampled_mean_owns_up_to_amounts_that_no_world_held() {
+    let mut client = Client::in_memory();
+    client.run(CLAIMS);
+    client.run(
+        "INSERT INTO claim VALUES (0, 1e12, 1e-8, NULL), (101, 1e15, 0.5, false);
+         CREATE TABLE policy (id BIGINT PRIMARY KEY, is_void BOOLEAN UNCERTAIN);
+         INSERT INTO policy (id) SELECT id FROM claim; SET worlds = 2048",
+    );
+    let joined = "JOIN policy USING (id) WHERE is_due AND NOT is_void";
+    let unless = "WHERE is_due AND NOT EXISTS (SELECT 1 FROM policy WHERE policy.id = claim.id AND is_void)";
+    for (aggregate, rest, truth) in [
+        ("sum(amount)", joined, 5500.0),
+        ("sum(amount)", unless, 5500.0),
+        ("sum(CAST(amount AS BIGINT))", joined, 5500.0),
+        ("sum(CAST(amount AS NUMERIC)) / 100", joined, 55.0),
+        ("sum(DISTINCT amount)", "WHERE is_due", 10_100.0),
+        ("sum(amount)", "WHERE is_due HAVING count(*) > 0", 11_000.0),
+        ("sum(amount) FILTER (WHERE id = 0)", joined, 5000.0),
+        ("avg(amount)", "WHERE is_due", 1090.0),
+        ("avg(CAST(amount AS BIGINT))", "WHERE is_due", 1090.0),
+        ("max(amount)", "WHERE is_due", 10_100.0),
+        ("min(-amount)", "WHERE is_due", -10_100.0),
+    ] {
+        let query = format!("SELECT expected({aggregate}), expected_error({aggregate}) FROM claim {rest}");
+        let [mean, error] = numbers(&mut client, &query);
+        assert!((mean - truth).abs() < error && error < 1e9, "{query}: {mean} ± {error}");
+        assert_eq!(client.run(&query).converged, Some(false), "{query}");
+    }
+    // An amount counts only where it could go.
+    for aggregate in ["min(amount)", "sum(amount) FILTER (WHERE id > 0)", "sum(1 / amount) / nullif(count(*), 0)"] {
+        assert_eq!(client.run(&format!("SELECT expected({aggregate}) FROM claim {joined}")).converged, Some(true));
+    }
+    let by_half = format!("SELECT id % 2, expected_error(sum(amount)) FROM claim {joined} GROUP BY 1 ORDER BY 1");
+    let errors: Vec<f64> = client.run(&by_half).rows.iter().map(|row| row[1].parse().unwrap()).collect();
+    assert!(errors[0] > 1e8 && errors[1] < 10.0, "{errors:?}");
+
+    // One row among many moves an average little.
+    client.run("CREATE TABLE many (id BIGINT PRIMARY KEY, x BOOLEAN UNCERTAIN)");
+    client.run("INSERT INTO many (id) SELECT generate_series(1, 2000)");
+    assert_eq!(client.run("SELECT expected(avg(1.0::float8 / id)) FROM many WHERE x").converged, Some(true));
+
+    // Left to itself, sampling goes on until the amount shows.
+    client.run("UPDATE claim SET p = 2e-4 WHERE id = 0; RESET worlds");
+    let query = format!("SELECT expected(sum(amount)), expected_error(sum(amount)) FROM claim {joined}");
+    let [mean, error] = numbers(&mut client, &query);
+    assert!(mean > 1e6 && (mean - 1e8).abs() < 4.0 * error, "{mean} ± {error}");
+}
+
+#[test]
 fn a_mean_over_few_worlds_has_not_converged() {
     let mut client = Client::in_memory();
     client.run(
