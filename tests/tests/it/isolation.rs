@@ -41,12 +41,78 @@ fn a_hard_model_keeps_to_its_time_budget_and_holds_up_no_other_query() {
     client.run("SET proposal = gibbs; SET burn_in = 1000000000; SET time_budget = 0");
     let mut other = client.another();
     std::thread::scope(|scope| {
-        let hard = scope.spawn(|| client.error("SELECT count(*) FROM hard WHERE x"));
+        let hard = scope.spawn(|| client.run("SELECT expected(count(*)) FROM hard WHERE x"));
         std::thread::sleep(Duration::from_secs(1));
         assert_eq!(other.rows("SELECT id, x FROM easy").len(), 2);
         assert!(!hard.is_finished());
-        assert!(hard.join().unwrap().message.contains("time_budget"));
+        let draft = hard.join().unwrap();
+        let mean: f64 = draft.rows[0][0].parse().unwrap();
+        assert!(draft.converged == Some(false) && (mean - 10_000.0).abs() < 100.0, "{mean}");
     });
+}
+
+#[test]
+fn a_draft_is_not_kept() {
+    let mut client = Client::in_memory();
+    client.run(&format!("{}; SET proposal = gibbs; SET burn_in = 1000000000; SET time_budget = 0", coins("t", 3)));
+    assert_eq!(client.run("SELECT id FROM t WHERE x").converged, Some(false));
+    assert_eq!(client.database.engine().statistics().kept_worlds_bytes, 0);
+}
+
+#[test]
+fn small_writes_cannot_take_a_factor_past_its_limit() {
+    let weights = ["1 FROM t WHERE x", "0.01 * count(*) * count(*) FROM t WHERE x GROUP BY id"];
+    for (weight, factor_rows) in weights.into_iter().zip([100, 10_000]) {
+        let folder = tempfile::tempdir().unwrap();
+        let options = || Options { limits: Limits { factor_rows, ..Limits::default() }, ..Options::default() };
+        let open = || Client::new(&Database::open(folder.path(), options()).unwrap(), Role::Owner);
+        let mut client = open();
+        client.run(&format!("{}; CREATE FACTOR f AS SELECT {weight}", coins("t", 20)));
+        for _ in 0..30 {
+            client.run("UPDATE t SET x = true WHERE id <= 4; UPDATE t SET x = NULL WHERE id <= 4");
+        }
+        let insert = |at| format!("INSERT INTO t (id) SELECT 100 * {at} + n FROM generate_series(1, 10) s (n)");
+        let refusal = (1..200).find_map(|at| client.try_run(&insert(at)).err());
+        assert_eq!(refusal.map(|error| error.code), Some(Code::PROGRAM_LIMIT_EXCEEDED), "{weight}");
+        drop(client);
+        assert_eq!(open().rows("SELECT x FROM t WHERE id = 1").len(), 2);
+    }
+}
+
+#[test]
+fn evaluate_samples_only_the_rows_that_it_judges() {
+    let mut client = Client::in_memory();
+    client.run(&format!("{}; ALTER TABLE t ADD truth BOOLEAN; UPDATE t SET truth = true", coins("t", 30_000)));
+    client.run("SELECT * FROM evaluate('t', 'x', 'truth', 'v <= 500')");
+    assert!(client.database.engine().statistics().components_sampled < 10_000);
+}
+
+#[test]
+fn no_more_than_256_batches_are_kept() {
+    let mut client = Client::in_memory();
+    client.run(&format!("{}; SET worlds = {}", coins("t", 2), 300 * 1024));
+    let mut sampled = || {
+        let before = client.database.engine().statistics().components_sampled;
+        client.run("SELECT count(*), random() < 2 FROM t WHERE x");
+        client.database.engine().statistics().components_sampled - before
+    };
+    assert_eq!([sampled(), sampled()], [2 * 300, 2 * (300 - 256)]);
+}
+
+#[test]
+fn a_view_that_cannot_converge_rests() {
+    let mut client = Client::in_memory();
+    client.run(&format!("{}; UPDATE t SET v = 1e15 WHERE id = 1", coins("t", 3)));
+    client.run("CREATE FACTOR rare AS SELECT -40 FROM t WHERE id = 1 AND x");
+    client.run("CREATE MATERIALIZED VIEW kept AS SELECT expected(max(v)) AS most FROM t WHERE x");
+    assert_eq!(client.run("SELECT * FROM kept").converged, Some(false));
+    let work = || {
+        std::thread::sleep(Duration::from_millis(300));
+        client.database.engine().statistics()
+    };
+    let (resting, _) = std::iter::repeat_with(work).take(200).tuple_windows().find(|(a, b)| a == b).unwrap();
+    assert_eq!(client.run("SELECT * FROM kept").converged, Some(false));
+    assert_eq!(client.database.engine().statistics(), resting);
 }
 
 #[test]
