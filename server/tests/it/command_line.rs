@@ -1,11 +1,12 @@
 use std::fs;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener};
 use std::process::Command;
 
 use flate2::write::GzEncoder;
 use serde_json::json;
 
-use crate::harness::{COINS, Server};
+use crate::harness::{COINS, Server, marginalia};
 
 /// The exit status, the output and the messages.
 fn run(mut command: Command) -> (i32, String, String) {
@@ -86,4 +87,27 @@ fn a_backup_can_be_served_and_never_overwrites() {
     assert_eq!(run(server.command(&["backup", "copy"])).0, 1);
     let restored = Server::with(&["serve", "--data", server.path("copy").to_str().unwrap()]);
     assert_eq!(restored.rows("SELECT * FROM heads"), json!([["dime", 1.0, 0.0]]));
+}
+
+#[test]
+fn a_backup_that_is_cut_short_leaves_nothing() {
+    let (folder, listener) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut command = marginalia();
+    command.current_dir(&folder).args([
+        "backup",
+        "copy",
+        "--url",
+        &format!("http://{}", listener.local_addr().unwrap()),
+    ]);
+    let server = std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+        stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 1000\r\n\r\nthe start").unwrap();
+        stream.shutdown(Shutdown::Write).unwrap();
+        let _ = stream.read_to_end(&mut Vec::new());
+    });
+    let (status, _, messages) = run(command);
+    assert!(status == 1 && messages.contains("copy"), "{status}: {messages}");
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+    server.join().unwrap();
 }

@@ -7,10 +7,10 @@ use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use serde_json::json;
 
-use crate::harness::{Server, json, setting};
+use crate::harness::{Server, eventually, json, setting};
 
 const CLIENTS: i64 = 64;
-/// Threads and caches are still filling before this, so a short run says nothing about memory.
+/// Threads and caches are still filling before this, so a short run says nothing about resident memory.
 const WARM_UP: Duration = Duration::from_secs(30);
 const SCHEMA: &str = "
     CREATE TABLE token (tok_id BIGINT PRIMARY KEY, doc_id BIGINT, string TEXT, label TEXT UNCERTAIN ('O', 'PER'));
@@ -63,6 +63,13 @@ fn many_clients_poll_query_and_write() {
     const READINGS: usize = 12;
     let (server, length) = (Server::start(), Duration::from_secs(setting("SOAK_SECONDS", 6)));
     server.sql(SCHEMA);
+    let kept_at_rest = || {
+        let settings = json!({"tolerance": 0.01});
+        let read = server.post("/sql").send_json(json!({"sql": "SELECT count(*) FROM people", "settings": settings}));
+        assert_eq!(json(read).1["converged"], true);
+        server.metric("kept_worlds_bytes")
+    };
+    let kept_before = kept_at_rest();
     let (server, until) = (&server, Instant::now() + length);
     let (raised, memory) = thread::scope(|scope| {
         let clients: Vec<_> = (0..CLIENTS).map(|number| scope.spawn(move || client(server, number, until))).collect();
@@ -75,6 +82,8 @@ fn many_clients_poll_query_and_write() {
     });
     println!("{raised} transactions on the tally; resident MiB: {memory:?}");
     assert_eq!(server.rows("SELECT up, (SELECT count(*) FROM token) FROM tally"), json!([[raised, 2000]]));
+    // These bytes are counted, so a run of any length shows worlds or views' state that a write has left behind.
+    eventually("what was replaced is given up", || kept_at_rest() < 1.5 * kept_before);
     if length < 2 * WARM_UP {
         return;
     }

@@ -189,6 +189,23 @@ fn citations_are_cut_into_fields_and_matched_by_their_titles() {
 }
 
 #[test]
+fn only_joint_factors_let_fields_decide_which_citations_match() {
+    let [isolated, joint] = ["none", "full"].map(|joint| {
+        let mut client = citations(joint);
+        client.run(TRAIN_CITATIONS);
+        // Two citations of one paper differ in their venues. Evidence then says that those are their titles.
+        let pair = "SELECT expected(count(*)) FROM citation a, citation b WHERE a.id = 48 AND b.id = 49 AND a.paper = b.paper";
+        let together = |client: &mut Client| number(client, pair);
+        client.run("UPDATE word SET field = truth WHERE doc_id IN (48, 49, 50)");
+        let before = together(&mut client);
+        client.run("UPDATE word SET field = CASE truth WHEN 'title' THEN 'venue' WHEN 'venue' THEN 'title' ELSE truth END WHERE doc_id IN (48, 49, 50)");
+        [before, together(&mut client)]
+    });
+    assert!(isolated[0] > 0.9 && (isolated[0] - isolated[1]).abs() < 0.05, "{isolated:?} {joint:?}");
+    assert!(joint[0] > 0.9 && joint[1] < joint[0] - 0.2, "{isolated:?} {joint:?}");
+}
+
+#[test]
 fn the_printed_model_of_citations_gives_the_same_answers() {
     let mut client = citations("full");
     assert!(client.error("TRAIN word SET field = truth").message.contains("true clusters are needed too"));

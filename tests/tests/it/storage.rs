@@ -101,6 +101,16 @@ fn a_backup_holds_the_last_commit_and_opens_as_a_data_folder() {
 }
 
 #[test]
+fn a_backup_that_fails_leaves_no_folder() {
+    let (folder, cancelled) = (tempfile::tempdir().unwrap(), Control::default());
+    let (mut client, backup) = (Client::in_memory(), folder.path().join("backup"));
+    client.run("CREATE TABLE t AS SELECT 1 AS a");
+    cancelled.cancel();
+    assert_eq!(client.database.backup(&backup, &cancelled).unwrap_err().code, Code::QUERY_CANCELED);
+    assert!(!backup.exists());
+}
+
+#[test]
 fn a_folder_serves_one_database_at_a_time() {
     let folder = tempfile::tempdir().unwrap();
     let mut first = open(folder.path()).unwrap();
