@@ -7,6 +7,8 @@ from ..server import Server, seconds
 from .corpora import Corpus
 from .scoring import Tagging
 
+COLUMNS = "tok_id BIGINT PRIMARY KEY, doc_id BIGINT, sent_id BIGINT, string TEXT, truth TEXT"
+
 
 def load(server: Server, corpus: Corpus) -> None:
     tokens, sentences = itertools.count(), itertools.count()
@@ -21,10 +23,9 @@ def load(server: Server, corpus: Corpus) -> None:
 
 def fit(server: Server, train: Corpus, skip_edges: bool, method: str) -> tuple[float, float]:
     """Leaves a trained model on an empty table. The times cover CREATE MODEL, TRAIN and their durable commit."""
-    columns = "tok_id BIGINT PRIMARY KEY, doc_id BIGINT, sent_id BIGINT, string TEXT, truth TEXT"
     training = f"""CREATE MODEL ner ON token (label) USING named_entities WITH (skip_edges = {skip_edges});
         TRAIN token SET label = truth WITH (method = '{method}')"""
-    server.sql(f"CREATE TABLE token ({columns})")
+    server.sql(f"CREATE TABLE token ({COLUMNS})")
     load(server, train)
     before = server.cpu_seconds()
     wall, cpu = seconds(server.sql, training), server.cpu_seconds() - before

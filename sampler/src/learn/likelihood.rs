@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::components::Component;
 use super::lbfgs::Minimizer;
-use super::prior::{Prior, curvatures};
+use super::prior::{Prior, squared_counts};
 use super::problem::{Form, Problem};
 use super::propagation::propagate;
 use super::sampling::{Excess, Sampler};
@@ -20,6 +20,8 @@ use crate::request::{Stop, poll};
 const MOST_BATCHES: usize = 16;
 /// A gain in log likelihood that no test could tell from none.
 const LEAST_GAIN: f64 = 1e-4;
+/// A guess at a count's variance under good weights, as a share of its mean under zero weights.
+const VARIANCE: f32 = 0.02;
 
 pub(super) fn maximize(
     problem: &Problem,
@@ -86,16 +88,15 @@ impl<'a> Gradient<'a> {
     fn scales(&self, components: &[Component]) -> Vec<f32> {
         let problem = self.problem;
         // A term that reads no target adds next to nothing to the likelihood, whatever its weights.
-        let has_target = |term: &u32| problem.scopes[*term].iter().any(|&it| problem.targets[it as usize].is_some());
         let terms = || components.iter().flat_map(|component| &component.terms).copied();
-        let near = curvatures(problem, terms().filter(has_target));
-        let all = components.iter().any(|it| it.is_partial).then(|| curvatures(problem, terms()));
+        let near = squared_counts(problem, terms().filter(|&term| problem.has_target(term)));
+        let all = components.iter().any(|it| it.is_partial).then(|| squared_counts(problem, terms()));
         let all = all.as_ref().unwrap_or(&near);
         let penalty = |weight: usize| self.prior.map_or(2.0 * self.options.l2 as f32, |it| it.precisions[weight]);
         let scale = |weight: usize| match near[weight] {
             0.0 if all[weight] == 0.0 => 0.0,
-            0.0 => 1.0 / (penalty(weight) + all[weight]),
-            curvature => 1.0 / (penalty(weight) + curvature),
+            0.0 => 1.0 / (penalty(weight) + VARIANCE * all[weight]),
+            count => 1.0 / (penalty(weight) + VARIANCE * count),
         };
         (0..near.len()).map(scale).collect()
     }

@@ -1,15 +1,17 @@
 //! What is known of the weights before a fit: a normal distribution about the weights that the model has.
 //!
-//! It is Laplace's approximation, with a diagonal precision, to a fit of rows like the problem's own, labelled or not.
-//! So a weight that bears on many rows hardly moves for a few targets, and one that bears on few moves freely.
+//! Its precision is diagonal, and grows with the unlabelled terms that a weight bears on. So a common feature hardly
+//! moves for a few targets, and a rare one moves freely. People do not choose corrections at random: a model whose
+//! errors alone are labelled seems always wrong, and only the rows that they left alone say otherwise.
 
 use super::problem::{Form, Problem};
 use super::vectors::sweep;
 use crate::lanes::LANES;
 
-/// A guess at a count's variance under good weights, as a share of its mean under zero weights.
-const VARIANCE: f32 = 0.02;
-/// The weights are trusted as if they had been fitted to at most this many variables.
+/// What a count adds to a weight's precision, as a multiple of its mean under zero weights. It is far more than the
+/// count's variance, since the many features of a row move together, which a diagonal cannot show.
+const STIFFNESS: f32 = 2.0;
+/// More unlabelled variables than this hold the weights no tighter.
 const MOST_VARIABLES: f32 = 20_000.0;
 
 pub struct Prior {
@@ -19,11 +21,13 @@ pub struct Prior {
 
 impl Prior {
     pub fn new(problem: &Problem, mut weights: Vec<f32>, l2: f64) -> Prior {
-        let variables = problem.sizes.iter().filter(|&&size| size > 1).count();
-        let share = (MOST_VARIABLES / variables as f32).min(1.0);
-        let curvatures = curvatures(problem, 0..problem.term_count() as u32);
-        weights.resize(curvatures.len(), 0.0);
-        Prior { weights, precisions: curvatures.iter().map(|curvature| 2.0 * l2 as f32 + share * curvature).collect() }
+        let unlabelled =
+            problem.sizes.iter().zip(&problem.targets).filter(|&(&size, target)| size > 1 && target.is_none());
+        let stiffness = STIFFNESS * (MOST_VARIABLES / unlabelled.count() as f32).min(1.0);
+        let counts =
+            squared_counts(problem, (0..problem.term_count() as u32).filter(|&term| !problem.has_target(term)));
+        weights.resize(counts.len(), 0.0);
+        Prior { weights, precisions: counts.iter().map(|count| 2.0 * l2 as f32 + stiffness * count).collect() }
     }
 
     /// Its weights, with those of a fit added.
@@ -34,8 +38,8 @@ impl Prior {
     }
 }
 
-/// For each weight, a guess at the curvature that these terms give the log likelihood along it.
-pub(super) fn curvatures(problem: &Problem, terms: impl Iterator<Item = u32>) -> Vec<f32> {
+/// For each weight, about the sum over these terms of its feature's mean square, with all values equally likely.
+pub(super) fn squared_counts(problem: &Problem, terms: impl Iterator<Item = u32>) -> Vec<f32> {
     let (mut uses, mut sums) = (vec![0.0; problem.tables.len()], vec![0.0; problem.weights.next_multiple_of(LANES)]);
     for term in terms {
         let count = problem.scopes[term].len() as f32;
@@ -52,6 +56,5 @@ pub(super) fn curvatures(problem: &Problem, terms: impl Iterator<Item = u32>) ->
         counts[table.entries.clone()].fill(uses / table.entries.len() as f32);
     }
     problem.count_features(&counts, 2, &mut sums);
-    sums.iter_mut().for_each(|sum| *sum *= VARIANCE);
     sums
 }

@@ -321,6 +321,10 @@ impl Problem {
         });
     }
 
+    pub(super) fn has_target(&self, term: u32) -> bool {
+        self.scopes[term].iter().any(|&variable| self.targets[variable as usize].is_some())
+    }
+
     pub(super) fn forbids(&self, term: u32) -> bool {
         match self.forms[term as usize] {
             Form::Table(table) | Form::Tally(table) => {

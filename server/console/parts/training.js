@@ -37,7 +37,7 @@ export function trainingCard(catalog, signal) {
       chosen.model = "";
       onchange();
       return [
-        note(`Trained in ${(elapsed_ms / 1000).toFixed(2)} s. Every answer now uses the new weights.`),
+        note(`Trained in ${(elapsed_ms / 1000).toFixed(2)} s.`),
         notices.map((it) => note(it)),
       ];
     }

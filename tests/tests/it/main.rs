@@ -1,5 +1,6 @@
 //! The tests that go through SQL, in one binary because linking is slow.
 
+mod corrections;
 mod coverage;
 mod dialect;
 mod enumeration;

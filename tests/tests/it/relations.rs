@@ -24,7 +24,7 @@ const CREATE: &str =
     "CREATE MODEL m ON pair (relation) USING relations WITH (encoder = 'pcnn', relations = 3, epochs = 50)";
 const SCORES: &str = "SELECT id, value, probability FROM m_scores ORDER BY id, value";
 
-fn planted() -> Client {
+pub fn planted() -> Client {
     let mut client = Client::in_memory();
     client.run(PLANT);
     client.run(CREATE);
