@@ -89,7 +89,7 @@ fn largest(weights: &[f64]) -> f64 {
     weights.iter().copied().fold(f64::MIN, f64::max)
 }
 
-fn log_sum(weights: impl Iterator<Item = f64> + Clone) -> f64 {
+pub(crate) fn log_sum(weights: impl Iterator<Item = f64> + Clone) -> f64 {
     let largest = weights.clone().fold(f64::MIN, f64::max);
     largest + weights.map(|weight| (weight - largest).exp()).sum::<f64>().ln()
 }

@@ -6,8 +6,11 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 use marginalia_base::BATCH_WORLDS;
 
+use super::growth::Growth;
 use crate::exact::{Combine, Elimination, expand, order};
-use crate::field::MarkovField;
+use crate::field::{MarkovField, Potential};
+use crate::lanes::LANES;
+use crate::path::log_sum;
 use crate::ragged::Ragged;
 use crate::random::Random;
 use crate::request::{Failure, Stop};
@@ -59,10 +62,10 @@ pub(crate) fn all(mrf: &MarkovField, hubs: &[u32], random: &mut Random, stop: St
     let everyone = (0..mrf.len()).collect_vec();
     lures.extend(agreements(mrf, &everyone).map(|wanted| lure(Settling::Cold, wanted)));
 
-    lures.extend(agreements(mrf, hubs).map(|wanted| lure(Settling::Held, wanted)));
-    for _ in 0..if hubs.len() > 1 { 4 * REPEATS } else { 0 } {
-        lures.push(lure(Settling::Held, hubs.iter().map(|&hub| (hub, random.below(mrf.size(hub)) as u32)).collect()));
-    }
+    let growth = Growth::new(mrf);
+    lures.extend((0..LANES).map(|_| grown(&growth, random)));
+    lures.extend(of_hubs(mrf, hubs, random, stop)?.into_iter().map(|wanted| lure(Settling::Held, wanted)));
+    lures.extend((0..2 * REPEATS).filter_map(|_| aimed(mrf, random)));
 
     // A scout may leave a narrow mode before it is watched, so two go to each.
     let peaks = peaks_of_wide_factors(mrf, random, stop)?;
@@ -71,6 +74,64 @@ pub(crate) fn all(mrf: &MarkovField, hubs: &[u32], random: &mut Random, stop: St
         .map(|rank| peaks.iter().flat_map(|peaks| peaks[rank % peaks.len()].iter().copied()).collect());
     lures.extend(alone.chain(together).flat_map(|wanted| vec![lure(Settling::Held, wanted); 2]));
     Ok(lures)
+}
+
+pub(super) fn grown(growth: &Growth, random: &mut Random) -> Lure {
+    Lure { wanted: (0..).zip(growth.world(random)).collect(), settling: Settling::Free }
+}
+
+/// At a peak of every residue, if there are any. A peak may be a great many worlds, of which this is a random one.
+pub(super) fn aimed(mrf: &MarkovField, random: &mut Random) -> Option<Lure> {
+    let mut wanted = Wishes::new();
+    for (variables, residue) in mrf.residues.iter().sorted_by_cached_key(|_| random.word()) {
+        let values = variables.iter().zip(residue.aim(&mrf.sizes(variables), random));
+        wanted.extend(values.filter_map(|(&variable, value)| Some((variable, value?))));
+    }
+    let wanted = wanted.into_iter().unique_by(|wish| wish.0).collect_vec();
+    (!wanted.is_empty()).then_some(Lure { wanted, settling: Settling::Held })
+}
+
+/// Every combination of the hubs' values, or if those are too many, the promising ones and some at random.
+fn of_hubs(mrf: &MarkovField, hubs: &[u32], random: &mut Random, stop: Stop) -> Result<Vec<Wishes>, Failure> {
+    let values = |&hub: &u32| (0..mrf.size(hub) as u32).map(move |value| (hub, value));
+    if mrf.volume(hubs) <= MOST {
+        return Ok(hubs.iter().map(values).multi_cartesian_product().filter(|wanted| !wanted.is_empty()).collect());
+    }
+    let mut all = agreements(mrf, hubs).collect_vec();
+    let any = |_| hubs.iter().map(|&hub| (hub, random.below(mrf.size(hub)) as u32)).collect();
+    all.extend((0..LANES).map(any));
+
+    let alone = hubs_alone(mrf, hubs);
+    let worlds = peaks(&alone, PEAK_ENTRIES, random, stop)?.into_iter().flatten();
+    all.extend(worlds.map(|world| hubs.iter().copied().zip(world).collect()));
+    // A constraint, such as "exactly one", may allow none of those.
+    let odds = alone.priors.rows().flat_map(|weights| weights.iter().map(|weight| weight - weights[0]));
+    let singles = hubs.iter().flat_map(values).zip(odds).filter(|((_, value), _)| *value > 0);
+    all.extend(singles.sorted_by(|a, b| b.1.total_cmp(&a.1)).take(LANES).map(|(wish, _)| vec![wish]));
+    Ok(all)
+}
+
+/// A field of the hubs, which ascend. Each table is summed over its other variables as if only their priors bore on
+/// them, which for a class and its features is exact.
+fn hubs_alone<'a>(mrf: &MarkovField, hubs: &[u32]) -> MarkovField<'a> {
+    let mut alone = MarkovField::with_priors(Ragged::from_rows(hubs.iter().map(|&hub| mrf.priors[hub].to_vec())));
+    for Potential { scope, weights } in &mrf.potentials {
+        let own = scope.iter().filter_map(|variable| Some(hubs.binary_search(variable).ok()? as u32)).collect_vec();
+        let mut terms = vec![Vec::new(); alone.volume(&own)];
+        for (entry, &weight) in weights.iter().enumerate().filter(|_| !own.is_empty()) {
+            let (mut own_entry, mut weight) = (0, weight);
+            for &variable in scope {
+                let value = entry / mrf.stride(scope, variable) % mrf.size(variable);
+                match hubs.binary_search(&variable) {
+                    Ok(_) => own_entry = own_entry * mrf.size(variable) + value,
+                    Err(_) => weight += mrf.priors[variable][value],
+                }
+            }
+            terms[own_entry].push(weight);
+        }
+        alone.add(&own, terms.into_iter().map(|terms| log_sum(terms.iter().copied())).collect());
+    }
+    alone
 }
 
 /// For each value, from the one that priors favour most: all of the variables that can, at that value.

@@ -8,6 +8,7 @@ mod adjacency;
 mod anneal;
 mod batch;
 mod draft;
+mod growth;
 mod kernel;
 pub(crate) mod lures;
 mod mixing;

@@ -8,6 +8,7 @@
 use itertools::Itertools;
 
 use super::adjacency::Adjacency;
+use super::growth::Growth;
 use super::lures::{self, COLD, FREE_SWEEPS, Lure, SETTLING_SWEEPS, Settling, WATCHED_SWEEPS};
 use super::moves::jump::{Jump, Likeness, log_chance};
 use super::moves::local;
@@ -136,11 +137,14 @@ impl Scouts<'_, '_> {
 
     /// Sends scouts from near the heavy modes, and from anywhere. Returns whether they ceased to find new modes.
     fn exhaust(&mut self, ties: &Ties, random: &mut Random) -> Result<bool, Failure> {
-        let (mut quiet, mut fruitful) = (0, 0);
+        let (mrf, mut quiet, mut fruitful) = (self.adjacency.mrf, 0, 0);
+        let growth = Growth::new(mrf);
         while quiet < (2 * self.modes.len() - 1).min(QUIET_ROUNDS) {
-            let lure = |lane: usize| match lane % 4 {
-                0 => Lure { wanted: Vec::new(), settling: Settling::Cold },
-                1 => self.mutant(random),
+            let lure = |lane: usize| match lane {
+                0..3 => Lure { wanted: Vec::new(), settling: Settling::Cold },
+                3 => lures::grown(&growth, random),
+                4..7 if let Some(lure) = lures::aimed(mrf, random) => lure,
+                4..8 => self.mutant(random),
                 _ => self.graft(ties, random),
             };
             let new = self.send(&(0..LANES).map(lure).collect_vec(), random)?;

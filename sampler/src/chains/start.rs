@@ -1,6 +1,7 @@
 //! Where chains begin.
 
 use super::adjacency::Adjacency;
+use super::growth::largest_rigid_group;
 use super::lures::CROWD;
 use super::moves::jump::Jump;
 use super::scouts::{self, Findings};
@@ -82,7 +83,9 @@ fn may_hide_modes(adjacency: &Adjacency) -> bool {
     let has_other_modes = |(tally, members): (u32, &[u32])| {
         members.len() > CROWD && (adjacency.classes(tally).repels || mrf.size(members[0]) > CORNERS.len())
     };
-    !mrf.residues.is_empty()
+    mrf.tallies.is_empty()
+        || !mrf.residues.is_empty()
         || (0..).zip(mrf.tallies.iter().map(|tally| &tally.members[..])).any(has_other_modes)
         || (0..mrf.len()).any(is_crowded)
+        || largest_rigid_group(mrf) > CROWD
 }

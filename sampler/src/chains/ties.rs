@@ -70,7 +70,7 @@ impl<'a> Ties<'a> {
     }
 }
 
-fn potential_strength(mrf: &MarkovField, Potential { scope, weights }: &Potential) -> f64 {
+pub(super) fn potential_strength(mrf: &MarkovField, Potential { scope, weights }: &Potential) -> f64 {
     scope.iter().map(|&variable| strength(weights, mrf.stride(scope, variable), mrf.size(variable))).fold(0.0, f64::max)
 }
 

@@ -4,6 +4,7 @@
 //! `equals(sum, n)` for each `n`. A [`Circuit`] folds all that depends on a single gate into one lookup, so those
 //! outputs end as one table of weights on the sum, and a move that changes one variable visits three gates.
 
+mod aim;
 mod bounds;
 mod cases;
 mod diagram;

@@ -9,7 +9,7 @@ use super::adjacency::Adjacency;
 use super::jump::Jump;
 use super::moves::{Chain, Moves};
 use super::scouts;
-use super::start::{Gathering, start};
+use super::start::{Gathering, settle, start};
 use super::{Drawn, Emit};
 use crate::chains::{CHAIN_WORLDS, FALSE_ALARMS, Judge, Mixing, above_median, spreads_of_chains};
 use crate::exact::Spread;
@@ -32,7 +32,10 @@ const NEEDLESS_VISITS: f64 = 1e-3;
 const FEW_VARIABLES: u32 = 256;
 /// No more effort is asked for beyond this level.
 const LAST_EFFORT: u32 = 5;
+/// Chains that were in different phases leave this many of their heaviest worlds as starts. A jump knows only one.
+const HEAVY_STARTS: usize = 3;
 const DRAFT_SWEEPS: usize = 2;
+const ANNEALED_CHAINS: usize = 4;
 /// The inverse temperatures of annealing, for as many sweeps each as it takes to settle.
 const COOLING: [f64; 4] = [1.0, 2.0, 5.0, 100.0];
 
@@ -48,7 +51,7 @@ pub(super) fn draw(graph: &Graph, adjacency: &Adjacency, request: &Request, emit
     let random = &mut Random::new(seed, Stream::Tuning(effort));
     let mut schedule = Schedule {
         findings: scouts::explore(graph, adjacency, effort, random, stop)?,
-        phases: None,
+        phases: Vec::new(),
         moves: if options.proposal == Proposal::Auto { Moves::All } else { Moves::Single },
         thinning: options.thinning.map_or(usual, |sweeps| sweeps.max(1) as usize),
         burn_in: options.burn_in.map_or(2 * SETTLING_WORLDS * usual, |sweeps| sweeps as usize),
@@ -62,8 +65,8 @@ pub(super) fn draw(graph: &Graph, adjacency: &Adjacency, request: &Request, emit
         let Verdict { mixing, slow, has_phases } = traces.judge(adjacency);
         let mut is_changed = false;
         if runs_left > 0 && has_phases && schedule.moves == Moves::All && schedule.jump.is_none() {
-            let [light, heavy] = schedule.phases.insert(traces.extremes());
-            schedule.jump = Jump::new(adjacency, [light, heavy], random, stop)?;
+            schedule.phases = traces.extremes();
+            schedule.jump = Jump::new(adjacency, [&schedule.phases[0], &schedule.phases[1]], random, stop)?;
             is_changed = schedule.jump.is_some();
         }
         if is_changed || runs_left > 0 && !slow.is_empty() && add_visits(adjacency, slow, &mut schedule.visits) {
@@ -127,18 +130,18 @@ struct Schedule {
     visits: Vec<usize>,
     /// Where scouts ended.
     findings: Vec<Vec<u32>>,
-    /// A light world and a heavy one, between which chains did not move.
-    phases: Option<[Vec<u32>; 2]>,
+    /// If chains did not move between them, a light world and then heavy ones.
+    phases: Vec<Vec<u32>>,
     jump: Option<Jump>,
 }
 
 impl Schedule {
     /// Where each chain starts. There is always one of each scattered kind.
     fn gatherings(&self) -> Vec<Gathering<'_>> {
-        let phases = self.phases.iter().flatten().map(|world| Gathering::World(world));
+        let phases = self.phases.iter().map(|world| Gathering::World(world));
         let findings = self.findings.iter().map(|world| Gathering::World(world));
-        let halves = self.jump.iter().zip(&self.phases).flat_map(|(_, [_, heavy])| [Gathering::Half(heavy); LANES]);
-        let known = phases.chain(findings).chain(halves).take(LANES - Gathering::SCATTERED.len());
+        let halves = self.jump.iter().flat_map(|_| [Gathering::Half(&self.phases[1]); LANES]);
+        let known = phases.chain(findings.interleave(halves)).take(LANES - Gathering::SCATTERED.len());
         known.chain(Gathering::SCATTERED.into_iter().cycle()).take(LANES).collect()
     }
 }
@@ -189,17 +192,16 @@ impl Traces {
         Ok(chains.collect::<Result<Option<_>, Failure>>()?.map(Traces))
     }
 
-    /// Typical worlds of the lightest chain and of the heaviest: each one's median by weight.
-    fn extremes(&self) -> [Vec<u32>; 2] {
+    /// Typical worlds of the lightest chain and then of the heaviest: each one's median by weight.
+    fn extremes(&self) -> Vec<Vec<u32>> {
         let median = |(traces, weights): &(Vec<Trace>, Vec<f64>)| {
             let times = (0..CHAIN_WORLDS).sorted_by(|&a, &b| weights[a].total_cmp(&weights[b])).collect_vec();
             let time = times[CHAIN_WORLDS / 2];
             let taken = traces.iter().flatten().filter(|(_, worlds)| worlds >> time & 1 == 1);
             (weights[time], taken.map(|(value, _)| *value).collect_vec())
         };
-        let extremes = self.0.iter().map(median).minmax_by(|a, b| a.0.total_cmp(&b.0));
-        let (light, heavy) = extremes.into_option().expect("there are chains");
-        [light.1, heavy.1]
+        let mut worlds = self.0.iter().map(median).sorted_by(|a, b| a.0.total_cmp(&b.0)).map(|it| it.1);
+        worlds.next().into_iter().chain(worlds.rev().take(HEAVY_STARTS)).collect()
     }
 
     fn spread(&self, variable: u32) -> Spread {
@@ -237,13 +239,15 @@ pub(super) fn anneal(adjacency: &Adjacency, seed: u64, stop: Stop) -> Result<Opt
         let Some(mut chain) = start(adjacency, gathering, seed ^ number as u64, SETTLING_WORLDS, stop)? else {
             return Ok(None);
         };
-        for beta in COOLING {
-            chain.beta = beta;
-            advance(&mut chain, Moves::Eager, SETTLING_WORLDS, stop)?;
-        }
+        COOLING.into_iter().try_for_each(|beta| settle(&mut chain, beta, Moves::Eager, SETTLING_WORLDS, stop))?;
         Ok(Some((chain.state.log_weight(), chain.state.world())))
     };
-    let worlds = Gathering::SCATTERED.into_par_iter().enumerate().map(cool).collect::<Result<Vec<_>, Failure>>()?;
+    let worlds = Gathering::SCATTERED
+        .into_par_iter()
+        .take(ANNEALED_CHAINS)
+        .enumerate()
+        .map(cool)
+        .collect::<Result<Vec<_>, Failure>>()?;
     Ok(worlds.into_iter().flatten().max_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1))
 }
 
@@ -253,10 +257,8 @@ pub(super) fn find(adjacency: &Adjacency, stop: Stop) -> Result<Option<()>, Fail
 }
 
 pub(super) fn advance(chain: &mut Chain, moves: Moves, sweeps: usize, stop: Stop) -> Result<(), Failure> {
-    for sweep in 0..sweeps {
-        if sweep % 64 == 63 || chain.state.adjacency.len() >= FEW_VARIABLES {
-            poll(stop)?;
-        }
+    for _ in 0..sweeps {
+        poll(stop)?;
         chain.sweep(moves);
     }
     Ok(())

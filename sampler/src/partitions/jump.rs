@@ -9,6 +9,7 @@ use itertools::Itertools;
 use super::adjacency::Adjacency;
 use super::moves::Chain;
 use super::state::State;
+use crate::path::log_sum;
 use crate::random::{Random, Stream};
 use crate::request::{Failure, Stop, poll};
 
@@ -137,9 +138,4 @@ fn seats(chain: &Chain, member: u32) -> Vec<u32> {
     let slots = others.iter().filter(|&&other| other != member).map(|&other| state.slot(other));
     let slots = slots.filter(|&slot| !std::mem::replace(&mut is_listed[slot as usize], true));
     [chain.lone_slot(member)].into_iter().chain(slots).collect()
-}
-
-fn log_sum(terms: impl Iterator<Item = f64> + Clone) -> f64 {
-    let largest = terms.clone().fold(f64::MIN, f64::max);
-    largest + terms.map(|term| (term - largest).exp()).sum::<f64>().ln()
 }

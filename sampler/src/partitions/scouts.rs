@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::adjacency::Adjacency;
 use super::chains::advance;
 use super::moves::{Chain, Moves};
-use super::start::scatter_others;
+use super::start::{scatter_others, settle};
 use super::state::State;
 use crate::chains::lures::{self, COLD, CROWD, FREE_SWEEPS, Lure, SETTLING_SWEEPS, Settling, WATCHED_SWEEPS};
 use crate::field::MarkovField;
@@ -45,7 +45,11 @@ pub(super) fn explore(
     if !adjacency.others().any(|other| effort > 0 || is_crowded(other)) {
         return Ok(Vec::new());
     }
-    let lures = lures::all(&without_members(graph, adjacency), &adjacency.hubs(), random, stop)?;
+    let lures = match lures::all(&without_members(graph, adjacency), &adjacency.hubs(), random, stop) {
+        // The chains will fail too, and name the graph's own factors.
+        Err(Failure::Impossible { .. }) => Vec::new(),
+        lures => lures?,
+    };
     let lures = lures.into_iter().map(|lure| (lure, random.word())).collect_vec();
     let sent = lures.par_iter().map(|(lure, seed)| Scout::send(adjacency, lure, *seed, stop));
     let mut scouts = sent.filter_map(Result::transpose).collect::<Result<Vec<_>, _>>()?;
@@ -82,11 +86,13 @@ impl Scout {
             }
         }
         // Members have no values to wish for. Only cold brings them round to a partition that is heavy but narrow.
-        chain.beta = if lure.settling == Settling::Free { 1.0 } else { COLD };
-        advance(&mut chain, Moves::Eager, SETTLING_SWEEPS / 2, stop)?;
-        chain.beta = if lure.settling == Settling::Cold { COLD } else { 1.0 };
-        advance(&mut chain, Moves::Eager, SETTLING_SWEEPS / 2, stop)?;
-        (chain.state, chain.beta) = (State::of_world(adjacency, &chain.state.world()), 1.0);
+        let betas = match lure.settling {
+            Settling::Free => [1.0, 1.0],
+            Settling::Held => [COLD, 1.0],
+            Settling::Cold => [COLD, COLD],
+        };
+        betas.into_iter().try_for_each(|beta| settle(&mut chain, beta, Moves::Eager, SETTLING_SWEEPS / 2, stop))?;
+        chain.state = State::of_world(adjacency, &chain.state.world());
         advance(&mut chain, Moves::Eager, FREE_SWEEPS, stop)?;
 
         let mut sightings = Vec::new();

@@ -15,6 +15,8 @@ use crate::request::{Failure, Stop};
 const STARTS: usize = 6;
 /// A start with too many together follows every link that weighs more than this.
 const WEAK: f64 = -1.0;
+/// The power of the distribution for a hot start, under which a penalty still forbids.
+const HOT: f64 = 1e-4;
 
 /// Which members start together.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,6 +28,8 @@ pub(super) enum Gathering<'a> {
     Cold,
     /// Those that a census or a residue would like together, and then those whose links allow it.
     Everything,
+    /// Any, as if only hard factors bore on them. Loose partitions may be many enough to outweigh a peak.
+    Hot,
     /// As in a possible world, which gives the other variables too.
     World(&'a [u32]),
     /// Each of its clusters or not, by chance. If parts of the graph have phases of their own, these chains are left
@@ -34,8 +38,8 @@ pub(super) enum Gathering<'a> {
 }
 
 impl Gathering<'_> {
-    pub const SCATTERED: [Gathering<'static>; 4] =
-        [Gathering::Nothing, Gathering::Links, Gathering::Cold, Gathering::Everything];
+    pub const SCATTERED: [Gathering<'static>; 5] =
+        [Gathering::Nothing, Gathering::Links, Gathering::Cold, Gathering::Everything, Gathering::Hot];
 }
 
 /// A chain in a possible world, after at least `sweeps` sweeps. Factors that are broken drive the search.
@@ -58,11 +62,10 @@ pub(super) fn start<'a>(
                 chain.state = State::of_world(adjacency, world);
                 dissolve_half(&mut chain);
             }
-            (0, Gathering::Cold) => {
-                chain.beta = COLD;
-                advance(&mut chain, Moves::Eager, SETTLING_SWEEPS, stop)?;
-                chain.beta = 1.0;
-            }
+            (0, Gathering::Cold) => settle(&mut chain, COLD, Moves::Eager, SETTLING_SWEEPS, stop)?,
+            // Tables of pairs alone put no barrier around the partition in which all are apart.
+            (0, Gathering::Hot) if adjacency.censuses.is_empty() && !adjacency.reads_members => {}
+            (0, Gathering::Hot) => settle(&mut chain, HOT, Moves::Single, SETTLING_SWEEPS, stop)?,
             _ if (gathering == Gathering::Nothing) == attempt.is_multiple_of(2) => {}
             (0 | 1, _) => gather_likely(&mut chain, gathering),
             // Two members that must be together may be far apart.
@@ -81,6 +84,14 @@ pub(super) fn start<'a>(
         chain.state = State::new(adjacency);
     }
     Ok(None)
+}
+
+/// Some sweeps under a power of the distribution.
+pub(super) fn settle(chain: &mut Chain, beta: f64, moves: Moves, sweeps: usize, stop: Stop) -> Result<(), Failure> {
+    chain.beta = beta;
+    advance(chain, moves, sweeps, stop)?;
+    chain.beta = 1.0;
+    Ok(())
 }
 
 /// Gives each variable that is not a member a random value.
@@ -119,7 +130,9 @@ fn gather_censuses(Chain { state, random, walker, .. }: &mut Chain) {
         let sizes = (1..=census.members.len()).rev();
         let Some(size @ 2..) = sizes.max_by(|a, b| each(a).total_cmp(&each(b))) else { continue };
         census.members.iter().for_each(|&member| is_open[member as usize] = is_alone(state, member));
-        for (at, &member) in census.members.iter().enumerate() {
+        // Chains that all began with the same members could all jump away, and never return to any others.
+        let members = census.members.iter().copied().sorted_by_cached_key(|_| random.word()).collect_vec();
+        for (at, &member) in members.iter().enumerate() {
             if !is_open[member as usize] {
                 continue;
             }
@@ -131,7 +144,7 @@ fn gather_censuses(Chain { state, random, walker, .. }: &mut Chain) {
                 };
                 walker.walk(&[member], open_links, is_last).to_vec()
             } else {
-                census.members[at..].iter().copied().filter(|&it| is_open[it as usize]).take(size).collect()
+                members[at..].iter().copied().filter(|&it| is_open[it as usize]).take(size).collect()
             };
             followers.iter().for_each(|&it| is_open[it as usize] = false);
             join_if_heavier(state, member, &followers);

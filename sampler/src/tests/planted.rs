@@ -30,6 +30,11 @@ fn log_factorial(number: usize) -> f64 {
     (1..=number).map(|factor| (factor as f64).ln()).sum()
 }
 
+/// Bell's numbers, by Dobiński's formula.
+fn log_partitions(members: usize) -> f64 {
+    log_sum((1..100).map(|k| members as f64 * (k as f64).ln() - log_factorial(k))) - 1.0
+}
+
 fn pairs(members: usize) -> f64 {
     (members * members.saturating_sub(1) / 2) as f64
 }
@@ -167,6 +172,54 @@ impl Planted {
         }
     }
 
+    /// A class is copied along a path, each time shifted, and each copy has a few features. No one variable is a hub.
+    fn copies(&mut self) {
+        let (classes, length, tie) = (self.between(2..6), self.between(30..80), self.within(12.0..30.0));
+        let (copies, prior) = (self.variables(length, classes), self.log_chances(classes, 2.0));
+        let shifts = copies.iter().map(|_| self.random.below(classes)).collect_vec();
+        let class = |at: usize, value: u32| (value as usize + shifts[at]) % classes;
+        self.example.table(&copies[..1], |x| prior[class(0, x[0])]);
+        for (at, pair) in copies.windows(2).enumerate() {
+            self.example.table(pair, |x| if class(at, x[0]) == class(at + 1, x[1]) { 0.0 } else { -tie });
+        }
+        for (at, feature) in self.variables(3 * length, 2).into_iter().enumerate() {
+            let rows = (0..classes).map(|class| self.log_chances(2, if class == 0 { 0.1 } else { 5.0 })).collect_vec();
+            self.example.table(&[copies[at / 3], feature], |x| rows[class(at / 3, x[0])][x[1] as usize]);
+        }
+        for value in 0..classes as u32 {
+            let first = copies[0] as usize;
+            self.events.push((Box::new(move |world| world[first] == value), prior[class(0, value)].exp()));
+        }
+    }
+
+    /// Cells repeat a pattern under one combination of the values of some hubs, of which there are hundreds.
+    fn lock(&mut self) {
+        let (hubs, values) = [(1, 150..300), (2, 7..16), (3, 4..7)][self.random.below(3)].clone();
+        let (values, cells, truth) = (self.between(values), self.between(40..70), self.within(0.2..0.8));
+        let (hubs, cells) = (self.variables(hubs, values), self.variables(cells, 2));
+        let key = hubs.iter().map(|_| self.random.below(values) as u32).collect_vec();
+        let (miss, others) = (-4f64, values.pow(hubs.len() as u32) as f64 - 1.0);
+        let gain = (others * truth / (1.0 - truth)).ln() / cells.len() as f64 + (2.0 / (1.0 + miss.exp())).ln();
+        for cell in cells {
+            let other = self.random.below(2) as u32;
+            let weight = |x: &[u32]| if x[1..] == key { gain + miss * f64::from(x[0] == other) } else { 0.0 };
+            self.example.table(&[&[cell], &hubs[..]].concat(), weight);
+        }
+        self.events.push((Box::new(move |world| world[hubs[0] as usize..].starts_with(&key)), truth));
+    }
+
+    /// Just so many cells follow a pattern. That is one world or a great many, and too costly to find by elimination.
+    fn window(&mut self) {
+        let (cells, truth) = (self.between(100..400), self.within(0.2..0.8));
+        let wanted = self.within(-0.2..0.3).max(0.0) * cells as f64;
+        let pattern = self.variables(cells, 2).into_iter().map(|x| (x, self.random.below(2) as u32)).collect_vec();
+        let ways = log_factorial(cells) - log_factorial(wanted as usize) - log_factorial(cells - wanted as usize);
+        let reward = cells as f64 * 2f64.ln() - ways + (truth / (1.0 - truth)).ln();
+        self.example.matches(&pattern, |count| if count == wanted as i128 { reward } else { 0.0 });
+        let count = move |world: &[u32]| pattern.iter().filter(|&&(cell, value)| world[cell as usize] == value).count();
+        self.events.push((Box::new(move |world| count(world) == wanted as usize), truth));
+    }
+
     /// A few variables under sharp, random factors of every form. It takes the place of any earlier part.
     fn glass(&mut self) {
         let (zeros, scale) = ([0.0, 0.04][self.random.below(2)], 10f64.powf(self.within(0.5..3.0)));
@@ -263,17 +316,32 @@ impl Planted {
         }
     }
 
-    /// A residue rewards all the members for being together. No slope leads there.
+    /// A residue rewards all the members for being together, or for being apart. No slope leads there.
     fn unanimity(&mut self) {
         let (rows, truth) = (self.between(12..24), self.within(0.2..0.9));
-        // Bell's numbers, by Dobiński's formula.
-        let partitions = log_sum((1..100).map(|k| rows as f64 * (k as f64).ln() - log_factorial(k))) - 1.0;
         let members = self.variables(rows, rows);
         self.example.parts.push((members.clone(), Part::Partition));
-        let reward = partitions + (truth / (1.0 - truth)).ln();
-        let pattern = members.iter().map(|&member| (member, 0)).collect_vec();
+        let reward = log_partitions(rows) + (truth / (1.0 - truth)).ln();
+        let is_apart = self.random.below(2) as u32;
+        let pattern = (0..).zip(members).map(|(position, member)| (member, is_apart * position)).collect_vec();
         self.example.matches(&pattern, |count| if count == rows as i128 { reward } else { 0.0 });
-        self.events.push((Box::new(move |world| members.iter().all(|&member| world[member as usize] == 0)), truth));
+        self.events.push((
+            Box::new(move |world| pattern.iter().all(|&(member, first)| world[member as usize] == first)),
+            truth,
+        ));
+    }
+
+    /// A census rewards a cluster of just one size, whoever is in it.
+    fn quorum(&mut self) {
+        let (rows, truth) = (self.between(30..60), self.within(0.2..0.8));
+        let size = self.between(rows * 3 / 5..rows - 3);
+        let ways = log_factorial(rows) - log_factorial(size) - log_factorial(rows - size);
+        let reward = log_partitions(rows) - ways - log_partitions(rows - size) + (truth / (1.0 - truth)).ln();
+        let (members, weights) = (self.variables(rows, rows), (0..=rows).map(|it| reward * f64::from(it == size)));
+        let table = Table::new(vec![rows as u32 + 1], weights.collect());
+        self.example.parts.extend([Part::Partition, Part::Census(table)].map(|part| (members.clone(), part)));
+        let sizes = move |world: &[u32]| members.iter().map(|&member| world[member as usize]).counts();
+        self.events.push((Box::new(move |world| sizes(world).values().contains(&size)), truth));
     }
 
     /// A model without partitions, sampled by their chains.
@@ -305,8 +373,12 @@ const FAMILIES: [Family; 6] = [
     ("partition", Planted::partition),
 ];
 
+/// No random start, and no one variable's value, leads to their modes.
+const HIDDEN: [Family; 3] = [("copies", Planted::copies), ("lock", Planted::lock), ("window", Planted::window)];
+
 /// Their chains have fewer moves between modes, so more of these are flagged.
-const WITH_PARTITIONS: [Family; 7] = [
+const WITH_PARTITIONS: [Family; 8] = [
+    ("quorum", Planted::quorum),
     ("group", |planted| planted.group(1)),
     ("group by class", |planted| planted.group(5)),
     ("unanimity", Planted::unanimity),
@@ -350,6 +422,11 @@ fn try_models(families: &[Family], last_effort: u32) -> f64 {
 #[test]
 fn planted_modes_are_weighed_or_flagged() {
     assert!(try_models(&FAMILIES, 1) <= 0.25);
+}
+
+#[test]
+fn well_hidden_modes_are_weighed_or_flagged() {
+    assert!(try_models(&HIDDEN, 0) < 0.75);
 }
 
 #[test]
