@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use marginalia_base::Code;
+use marginalia_base::{Code, Control};
 use marginalia_database::{Database, Limits, Options, Role};
 use marginalia_tests::Client;
 
@@ -31,6 +31,26 @@ fn a_timeout_stops_operators_that_give_no_row() {
         let start = Instant::now();
         assert_eq!(client.error(sql).code, Code::QUERY_CANCELED);
         assert!(start.elapsed() < Duration::from_secs(10), "{sql} took {:?}", start.elapsed());
+    }
+}
+
+/// With no timeout, no statement is abandoned: it must stop by itself.
+#[test]
+fn a_cancel_stops_a_function_within_one_batch() {
+    let mut client = Client::in_memory();
+    client.run(&coins("t", 8000));
+    for flag in ["(v > 0)", "x"] {
+        let sql = format!(
+            "SELECT max(length(regexp_replace(repeat(id::text, 2000), '.', left({flag}::text, 1), 'g'))) FROM t"
+        );
+        let (control, start) = (Control::default(), Instant::now());
+        std::thread::scope(|scope| {
+            let running = scope.spawn(|| client.session.execute_script(&sql, &[], &control).err());
+            std::thread::sleep(Duration::from_secs(1));
+            control.cancel();
+            assert_eq!(running.join().unwrap().map(|error| error.code), Some(Code::QUERY_CANCELED));
+        });
+        assert!(start.elapsed() < Duration::from_secs(15), "{sql} took {:?}", start.elapsed());
     }
 }
 

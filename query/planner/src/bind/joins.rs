@@ -4,7 +4,7 @@ use datafusion::common::NullEquality;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Join, JoinConstraint, JoinType, LogicalPlan, Operator, lit};
 use itertools::Itertools;
-use marginalia_base::{Code, Result};
+use marginalia_base::{Code, Control, Result};
 use marginalia_dialect::ast::{self, JoinOperator};
 use marginalia_dialect::tree::last_name;
 use marginalia_functions::comparison::compare;
@@ -100,6 +100,7 @@ fn merge(relation: &mut Relation, name: &str, side: &str) -> Result<Typed> {
 }
 
 pub fn join(left: LogicalPlan, kind: JoinType, right: LogicalPlan, conditions: Vec<Expr>) -> Result<LogicalPlan> {
+    Control::check_current()?;
     let condition = conjunction(conditions).or((kind != JoinType::Inner).then(|| lit(true)));
     let join = Join::try_new(
         left.into(),

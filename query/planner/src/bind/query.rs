@@ -3,7 +3,7 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::{LogicalPlanBuilder, ident, lit};
 use itertools::Itertools;
-use marginalia_base::{Code, Result, STACK_BYTES};
+use marginalia_base::{Code, Control, Result, STACK_BYTES};
 use marginalia_dialect::ast::{self, LimitClause, OrderByKind, SetExpr};
 use marginalia_dialect::tree::{self, at};
 use marginalia_functions::{Typed, unify};
@@ -16,6 +16,7 @@ use crate::rewrite::subqueries::has_subquery;
 use crate::{Planner, from_datafusion};
 
 pub fn query(planner: &Planner, query: &ast::Query, outer: &Scope) -> Result<Relation> {
+    Control::check_current()?;
     // Each view in a chain is as deep as a statement may be, and the whole is measured only on the way back.
     stacker::maybe_grow(STACK_BYTES / 2, STACK_BYTES, || clauses(planner, query, outer))
 }
