@@ -63,8 +63,9 @@ enum Durability {
 impl Database {
     /// Opens a data folder, or creates it.
     pub fn open(folder: &Path, options: Options) -> Result<Self> {
-        let (storage, catalog) = Storage::open(folder, marginalia_dialect::upgrade)?;
-        Ok(Self::new(Durability::Stored(storage), catalog, options))
+        let engine = Engine::new(options.limits, &options.models.table_functions);
+        let (storage, catalog) = Storage::open(folder, &|older| marginalia_planner::upgrade(older, &engine.executor))?;
+        Ok(Self::new(engine, Durability::Stored(storage), catalog, options))
     }
 
     pub fn in_memory() -> Self {
@@ -72,11 +73,11 @@ impl Database {
     }
 
     pub fn in_memory_with(options: Options) -> Self {
-        Self::new(Durability::InMemory, Catalog::default(), options)
+        let engine = Engine::new(options.limits, &options.models.table_functions);
+        Self::new(engine, Durability::InMemory, Catalog::default(), options)
     }
 
-    fn new(durability: Durability, catalog: Catalog, options: Options) -> Self {
-        let engine = Engine::new(options.limits, &options.models.table_functions);
+    fn new(engine: Arc<Engine>, durability: Durability, catalog: Catalog, options: Options) -> Self {
         let snapshot = Snapshot::new(&engine, catalog);
         snapshot.publish_stored();
         let shared = Shared {

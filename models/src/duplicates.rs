@@ -62,15 +62,16 @@ pub fn texts(request: &Request) -> Result<Derivation> {
     let (Clusters { table, key, key_column, .. }, compared, source) =
         (Clusters::new(request)?, compared(request)?, source(request)?);
     let columns = [key_column.name.as_str()].into_iter().chain(source).chain(compared.iter().copied()).unique();
-    let texts =
-        compared.iter().map(|it| format!("CAST({} AS TEXT) AS {}", quote_identifier(it), quote_identifier(&level(it))));
+    let texts = compared
+        .iter()
+        .map(|it| format!("TRY_CAST({} AS TEXT) AS {}", quote_identifier(it), quote_identifier(&level(it))));
     let (source, texts) = (source.map_or("NULL".into(), quote_identifier), texts.format(", "));
     Ok(Derivation {
         source: request.table.name.clone(),
         columns: columns.map(str::to_owned).collect(),
         partition: Vec::new(),
         sql: format!(
-            "SELECT {key} AS \"#key\", CAST({source} AS TEXT) AS \"#source\", {texts} FROM {table} ORDER BY 1"
+            "SELECT {key} AS \"#key\", TRY_CAST({source} AS TEXT) AS \"#source\", {texts} FROM {table} ORDER BY 1"
         ),
     })
 }

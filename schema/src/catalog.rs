@@ -162,20 +162,28 @@ impl Catalog {
         self.tables.insert(table.name.clone(), Arc::new(table));
     }
 
-    /// With each stored query and expression rewritten. `rewrite` is told which are those of learned factors.
-    pub(crate) fn with_sql(&self, rewrite: fn(&str, bool) -> String) -> Catalog {
+    /// With each stored query and expression rewritten. `rewrite` is told which give the keys of learned weights.
+    pub fn with_sql(&self, rewrite: &mut dyn FnMut(&str, bool) -> String) -> Catalog {
+        let is_learned = |factor: &Factor| matches!(factor.kind, FactorKind::Learned { .. });
+        let learned = self.factors.values().filter(|factor| is_learned(factor));
+        let (mut unseen, mut read): (Vec<_>, _) = (learned.flat_map(|factor| &factor.reads).collect(), BTreeSet::new());
+        while let Some(name) = unseen.pop() {
+            unseen.extend(self.views.get(name).filter(|_| read.insert(name)).into_iter().flat_map(|view| &view.reads));
+        }
+
         let mut catalog = self.clone();
         let columns = catalog.tables.values_mut().flat_map(|table| &mut Arc::make_mut(table).columns);
-        let views = catalog.views.values_mut().map(|view| &mut Arc::make_mut(view).sql);
-
         let models = catalog.models.values_mut().map(Arc::make_mut).flat_map(|model| {
             model.derived.values_mut().map(|derivation| &mut derivation.sql).chain(&mut model.summary)
         });
-        for sql in columns.filter_map(|column| column.default.as_mut()).chain(views).chain(models) {
+        for sql in columns.filter_map(|column| column.default.as_mut()).chain(models) {
             *sql = rewrite(sql, false);
         }
+        for (name, view) in &mut catalog.views {
+            Arc::make_mut(view).sql = rewrite(&view.sql, read.contains(name));
+        }
         for factor in catalog.factors.values_mut().map(Arc::make_mut) {
-            factor.sql = rewrite(&factor.sql, matches!(factor.kind, FactorKind::Learned { .. }));
+            factor.sql = rewrite(&factor.sql, is_learned(factor));
         }
         catalog
     }

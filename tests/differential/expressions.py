@@ -51,6 +51,7 @@ WORDS = {
         "IYYY-IW",
         '"Q"Q YY',
         "DDD D WW W",
+        "TMMonth TMDD TZ OF",
     ],
     "digits": ["999", "9999.99", "FM9990.00", "0000", "9,999,999.9", "FM999.99", "$990.0%"],
 }
@@ -65,7 +66,7 @@ TESTS = """
 {T} {comparison} {T} ; {T} {comparison} {quoted} ; {T} IS {not} NULL ; {T} {not} BETWEEN {T} AND {T}
 {T} {not} IN ({T}, {T}) ; {T} {not} IN ({quoted}, {quoted}, NULL) ; {T} {not} IN ({quoted}, {quoted})
 {T} {order} ANY (ARRAY[{T}, {T}]) ; {T} {order} ALL (ARRAY[{T}, {T}]) ; ({T}, {int}) {order} ({T}, {int})
-ARRAY[{T}, {T}] @> ARRAY[{T}]
+ARRAY[{T}, {T}] @> ARRAY[{T}] ; ARRAY[{T}, {T}] {comparison} ARRAY[{T}, {T}]
 ARRAY[{int}, {int}] {order} ARRAY[{int}, {whole}::int]
 """
 FORMS = {
@@ -80,7 +81,7 @@ FORMS = {
         ascii({text}) ; octet_length({text}) ; abs({int}) ; length({bytea}) ; {date} - {date} ; gcd({int}, {int})
         regexp_count({text}, '{regex}') ; {text}::int ; mod({int}, {int}) ; cardinality(string_to_array({text}, ','))
         array_position(ARRAY[{int}, {int}], {int}) ; num_nulls({any}, {any}) ; width_bucket({numeric}, 0, 10, 5)
-        regexp_instr({text}, '{regex}')
+        regexp_instr({text}, '{regex}') ; scale({numeric}) ; min_scale({numeric})
     """,
     "bigint": """
         {bigint} {arithmetic} {whole} ; {whole} % {bigint} ; {number}::bigint ; - {bigint} ; abs({bigint})
@@ -119,6 +120,8 @@ FORMS = {
         regexp_match({text}, '{regex}')::text ; regexp_split_to_array({text}, '{regex}')::text
         string_to_array({text}, {text})::text ; array_to_string(ARRAY[{boolean}, {boolean}], '/', '?')
         (ARRAY[{text}] || {text})::text ; ARRAY[{moment}, NULL]::text ; array_remove(ARRAY[{int}, {int}], {int})::text
+        {numeric}::text ; concat({exact}, {numeric}) ; ({exact} / {numeric})::text ; to_char({number}, '{digits}')
+        quote_nullable({any}) ; trim(leading {text}, 'a') ; regexp_substr({text}, '{regex}', 1, 2)
         (ARRAY[{int}, 2, 3])[{small}:{small}]::text ; to_char({moment}, '{template}') ; to_char({exact}, '{digits}')
     """,
     "boolean": """

@@ -36,6 +36,12 @@ PARTS = WORDS | {
         "string_agg({t:text}, ',' ORDER BY {t:any}, t.id)",
         "array_agg(DISTINCT {t:text})",
         "string_agg(DISTINCT s, '/' ORDER BY s {direction})",
+        "cardinality(array_agg(DISTINCT {t:any}))",
+        "count(DISTINCT ARRAY[{t:any}])",
+        "avg({t:exact})::text",
+        "sum({t:numeric})::text",
+        "round(regr_r2({t:smallint}, k)::numeric, 9)",
+        "percentile_disc(ARRAY[0.25, NULL, 1]) WITHIN GROUP (ORDER BY {t:whole})",
         "variance({t:int})",
         "round(stddev_pop({t:smallint}), 4)",
         "percentile_cont(0.3) WITHIN GROUP (ORDER BY {t:exact})",
@@ -71,6 +77,7 @@ SELECT {t:whole} AS w, count(*) FROM t GROUP BY w ORDER BY w {direction}
 SELECT k, ok, grouping(k, ok), {aggregate} FROM t WHERE {t:boolean} GROUP BY {grouping}
 SELECT t.id, {t:text}, count(u.*) FROM t LEFT JOIN u ON u.k = t.k AND {tu:boolean} GROUP BY t.id
 SELECT count(*) FROM (SELECT DISTINCT {t:any} AS x, k FROM t) x
+SELECT v::text FROM (SELECT {t:exact} AS v FROM t UNION ALL SELECT {u:numeric} FROM u) x
 SELECT DISTINCT ON (k) k, id FROM t ORDER BY k, {t:any} {direction}, id
 SELECT t.id, u.id FROM t {join} u ON {t:T} = {u:T} WHERE {tu:boolean} IS NOT FALSE
 SELECT t.id, u.id FROM t {inner} u ON {tu:boolean}

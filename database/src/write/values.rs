@@ -9,7 +9,7 @@ use itertools::Itertools;
 use marginalia_base::{Code, Result};
 use marginalia_dialect::{Query, Value, ast, parse_value};
 use marginalia_schema::Column;
-use marginalia_values::type_name;
+use marginalia_values::{numeric, type_name};
 
 use crate::execution::Execution;
 use crate::select::Select;
@@ -97,6 +97,12 @@ fn append_literal(literals: &mut StringViewBuilder, literal: &Value, column: &Co
         Value::Boolean(truth) if *to == DataType::Boolean || to.is_string() => literals.append_value(truth.to_string()),
         Value::Number(digits) if to.is_integer() && digits.contains(['.', 'e', 'E']) => {
             literals.append_value(rounded(digits));
+        }
+        Value::Number(digits)
+            if to.is_string()
+                && let Some(number) = numeric::parse(digits) =>
+        {
+            literals.append_value(number.to_plain_string())
         }
         Value::Number(digits) if to.is_numeric() || to.is_string() => literals.append_value(digits),
         Value::Boolean(_) | Value::Number(_) => {

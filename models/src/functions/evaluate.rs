@@ -101,7 +101,7 @@ impl Judged<'_> {
         } else {
             let (document, keys) = (if self.has_documents() { "doc_id" } else { "0" }, self.keys().join(", "));
             sources.map(|(rows, column)| {
-                format!("SELECT {document}, CAST({} AS TEXT), {keys} FROM {rows} t", quote_identifier(column))
+                format!("SELECT {document}, TRY_CAST({} AS TEXT), {keys} FROM {rows} t", quote_identifier(column))
             })
         };
         Ok(queries.map(|query| format!("({query}) items (document, kind, {item})")))
@@ -116,7 +116,7 @@ impl Judged<'_> {
         format!(
             "SELECT DISTINCT ON ({cell}) {kind} AS kind, chance, CASE WHEN best = truth THEN 1 ELSE 0 END AS correct
              FROM (SELECT {cell}, best, truth, probability AS chance
-                   FROM (SELECT {keys}, CAST({column} AS TEXT), CAST({truth} AS TEXT) FROM {rows} t) c ({cell}, best, truth)) v
+                   FROM (SELECT {keys}, TRY_CAST({column} AS TEXT), TRY_CAST({truth} AS TEXT) FROM {rows} t) c ({cell}, best, truth)) v
              ORDER BY {cell}, chance DESC, best"
         )
     }

@@ -11,7 +11,8 @@ const EXAMPLES: usize = 5;
 const LONGEST_TEXT: usize = 80;
 
 pub fn sql(pairs: &Pairs, column: &str) -> String {
-    let [head, tail] = pairs.entities.map(|it| format!("left(CAST({} AS TEXT), {LONGEST_TEXT})", quote_identifier(it)));
+    let [head, tail] =
+        pairs.entities.map(|it| format!("left(TRY_CAST({} AS TEXT), {LONGEST_TEXT})", quote_identifier(it)));
     let (table, sentence, keys) = (quote_table(&pairs.table.name), pairs.sentence(), pairs.key_list());
     let same_row = pairs.keys.iter().map(|key| format!("m.{0} = t.{0}", quote_identifier(key))).join(" AND ");
     let marginals = format!("marginals({}, {})", quote_literal(&pairs.table.name), quote_literal(column));

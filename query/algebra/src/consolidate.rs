@@ -4,8 +4,10 @@ use arrow::array::{Array, ArrayRef, new_empty_array};
 use arrow::compute::concat;
 use arrow::datatypes::DataType;
 use marginalia_base::{Result, in_parallel};
+use marginalia_values::keys::has_key;
 use rayon::prelude::*;
 
+use crate::fingerprint::of_bits;
 use crate::stream::{Sink, compact};
 use crate::{Chunk, Context, RowIndex, Stream, Weight, fingerprints, take_columns};
 
@@ -23,15 +25,22 @@ pub enum Multiplicity {
 #[derive(Clone)]
 pub struct Consolidated<V> {
     index: RowIndex,
+    is_verbatim: bool,
     /// For each column, its values in runs.
     columns: Vec<Vec<ArrayRef>>,
     pub values: Vec<V>,
 }
 
 impl<V> Consolidated<V> {
+    /// Of equal rows that are written differently, the first stands for all.
     pub fn new(types: &[DataType]) -> Self {
         let columns = types.iter().map(|data_type| vec![new_empty_array(data_type)]).collect();
-        Consolidated { index: RowIndex::default(), columns, values: Vec::new() }
+        Consolidated { index: RowIndex::default(), is_verbatim: false, columns, values: Vec::new() }
+    }
+
+    /// For rows that an expression may yet read, and which it could tell apart: `1 mon` is not merged with `30 days`.
+    pub fn verbatim(types: &[DataType]) -> Self {
+        Consolidated { is_verbatim: true, ..Consolidated::new(types) }
     }
 
     /// Gives each row's item to `first` if the row is new, and else to `again`. Returns the rows' numbers.
@@ -43,7 +52,7 @@ impl<V> Consolidated<V> {
         again: impl Fn(&mut V, T),
     ) -> Result<Vec<u32>> {
         // Looking all rows up before touching any value lets the cache misses of both loops overlap.
-        let prints = fingerprints(columns, items.len())?;
+        let prints = if self.is_verbatim { of_bits(columns, items.len()) } else { fingerprints(columns, items.len()) }?;
         let numbers: Vec<u32> = prints.into_iter().map(|print| self.index.insert(print).0 as u32).collect();
         let mut new_rows = Vec::new();
         for (row, (item, &number)) in items.zip(&numbers).enumerate() {
@@ -85,10 +94,27 @@ impl<W: Weight> Consolidated<W> {
     }
 }
 
+/// Whether rows of these columns may be equal though they are written differently.
+pub fn may_have_equals(columns: &[ArrayRef]) -> bool {
+    columns.iter().any(|column| has_key(column.data_type()))
+}
+
+impl<W: Weight> Chunk<W> {
+    /// Of consolidated rows, merges those that are equal but written differently.
+    pub fn merge_equals(self, context: &Context) -> Result<Self> {
+        if !may_have_equals(&self.columns) {
+            return Ok(self);
+        }
+        let mut rows = Consolidated::new(&self.columns.iter().map(|it| it.data_type().clone()).collect::<Vec<_>>());
+        rows.absorb(self.without_zeros()?, Multiplicity::Bag, context)?;
+        rows.into_chunk()
+    }
+}
+
 impl<'a, W: Weight + 'a> Stream<'a, W> {
-    /// Each distinct row once, with the sum of its weights. A row that is in no world is left out.
+    /// Each row that is written alike once, with the sum of its weights. A row that is in no world is left out.
     pub fn consolidate(self, types: &[DataType], multiplicity: Multiplicity, context: &Context) -> Result<Chunk<W>> {
-        let mut rows = Consolidated::new(types);
+        let mut rows = Consolidated::verbatim(types);
         self.drain(types, multiplicity, context, &mut |chunk| rows.absorb(chunk, multiplicity, context))?;
         rows.into_chunk()?.without_zeros()
     }
@@ -106,7 +132,7 @@ impl<'a, W: Weight + 'a> Stream<'a, W> {
             return (0..self.pieces).try_for_each(|piece| self.produce(piece, sink));
         }
         let share = |thread: usize| {
-            let mut rows = Consolidated::new(types);
+            let mut rows = Consolidated::verbatim(types);
             for piece in self.pieces * thread / threads..self.pieces * (thread + 1) / threads {
                 self.produce(piece, &mut |chunk| rows.absorb(chunk, multiplicity, context))?;
             }

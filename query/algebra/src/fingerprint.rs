@@ -11,6 +11,7 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Float64Type, Int32Type, Int64Type, UInt32Type};
 use arrow::row::{RowConverter, SortField};
 use marginalia_base::Result;
+use marginalia_values::keys::key;
 use xxhash_rust::xxh3::xxh3_128;
 
 static START: LazyLock<u128> = LazyLock::new(rand::random);
@@ -30,8 +31,13 @@ impl Fingerprint {
     }
 }
 
-/// One for each row. NULL equals NULL, as in `GROUP BY`.
+/// One for each row, which equal rows share. NULL equals NULL, as in `GROUP BY`.
 pub fn fingerprints<'a>(columns: impl IntoIterator<Item = &'a ArrayRef>, rows: usize) -> Result<Vec<Fingerprint>> {
+    of_bits(&columns.into_iter().map(key).collect::<Result<Vec<_>>>()?, rows)
+}
+
+/// The same, but equal values that are written differently stay apart.
+pub(crate) fn of_bits(columns: &[ArrayRef], rows: usize) -> Result<Vec<Fingerprint>> {
     let mut prints = vec![Fingerprint([(*START >> 64) as u64, *START as u64]); rows];
     for column in columns {
         match column.data_type() {
@@ -39,10 +45,9 @@ pub fn fingerprints<'a>(columns: impl IntoIterator<Item = &'a ArrayRef>, rows: u
             DataType::Int32 => mix(&mut prints, column, column.as_primitive::<Int32Type>().values(), |&v| v as u128),
             DataType::UInt32 => mix(&mut prints, column, column.as_primitive::<UInt32Type>().values(), |&v| v.into()),
             DataType::Boolean => mix(&mut prints, column, column.as_boolean().values(), u128::from),
-            DataType::Float64 => mix(&mut prints, column, column.as_primitive::<Float64Type>().values(), |&v| {
-                // Adding zero makes -0.0 and 0.0 one value.
-                (if v.is_nan() { f64::NAN } else { v + 0.0 }).to_bits().into()
-            }),
+            DataType::Float64 => {
+                mix(&mut prints, column, column.as_primitive::<Float64Type>().values(), |v| v.to_bits().into())
+            }
             DataType::Utf8View => {
                 let text = column.as_string_view();
                 mix(&mut prints, column, text.views().iter().enumerate(), |(row, &view)| {

@@ -18,7 +18,7 @@ mod stream;
 mod weight;
 mod weights;
 
-pub use consolidate::{Consolidated, Multiplicity};
+pub use consolidate::{Consolidated, Multiplicity, may_have_equals};
 pub use evaluate::{Context, Keys, Leaves, evaluate, evaluate_into};
 pub use fingerprint::{Fingerprint, RowIndex, fingerprints};
 pub use maintain::{Changes, MaintainedView};

@@ -77,7 +77,8 @@ struct Kept {
 impl Kept {
     fn new(rows: &Chunk<Counts>) -> Result<Self> {
         let types: Vec<_> = rows.columns.iter().map(|column| column.data_type().clone()).collect();
-        let mut kept = Kept { rows: Consolidated::new(&types), columns: Vec::new(), bytes: 0, changes_since_sweep: 0 };
+        let mut kept =
+            Kept { rows: Consolidated::verbatim(&types), columns: Vec::new(), bytes: 0, changes_since_sweep: 0 };
         kept.merge(rows)?;
         kept.bytes = kept.columns.iter().map(|column| column.get_array_memory_size()).sum::<usize>()
             + kept.rows.values.iter().map(|counts| INDEX_BYTES_PER_ROW + counts.bytes()).sum::<usize>();

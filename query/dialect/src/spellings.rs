@@ -28,6 +28,17 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         if is_word(token, "value") && is_any(before, &["case", "not"]) {
             return Some(vec![Token::make_word("value", Some('"'))]);
         }
+        // In `a>=-1` the sign is no part of the operator.
+        if let Token::CustomBinaryOperator(symbols) = token
+            && let Some((operator, sign)) = symbols.split_at_checked(symbols.len() - 1)
+        {
+            let plain =
+                [Token::GtEq, Token::Gt, Token::Neq, Token::ShiftLeft, Token::ShiftRight, Token::Minus, Token::Plus];
+            return [operator, sign]
+                .map(|part| plain.iter().find(|it| it.to_string() == part).cloned())
+                .into_iter()
+                .collect();
+        }
         // No table has children for `ONLY` to leave out.
         if is_word(token, "only") && is_any(before, &["from", "join", "update"]) && matches!(after, Token::Word(_)) {
             return Some(Vec::new());
@@ -40,9 +51,11 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         if is_no || (is_any(before, &["for", "no"]) && is_word(token, "key") && is_any(after, &["update", "share"])) {
             return Some(Vec::new());
         }
-        let lacks_characters = is_word(token, "from") && is_any(before, &["leading", "trailing", "both"]);
-        (lacks_characters && *at(index.wrapping_sub(2)) == Token::LParen)
-            .then(|| vec![Token::SingleQuotedString(" ".into()), token.clone()])
+        // `trim(LEADING FROM a, b)` is `ltrim(a, b)`.
+        let mut starts = (index.saturating_sub(3)..=index).filter(|&start| is_word(at(start), "trim"));
+        let (start, (name, length)) = starts.find_map(|start| Some((start, trim_as_call(&tokens[start..])?)))?;
+        (index < start + length)
+            .then(|| if index == start { vec![Token::make_word(name, None), Token::LParen] } else { Vec::new() })
     };
     let changes: Vec<(usize, Vec<Token>)> =
         (0..tokens.len()).filter_map(|index| Some((index, respelled(index)?))).collect();
@@ -54,4 +67,21 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         }
     }
     result
+}
+
+/// For a `trim` that names no characters before a `FROM`: the function, and how many tokens precede its arguments.
+fn trim_as_call(tokens: &[TokenWithSpan]) -> Option<(&'static str, usize)> {
+    let [_, open, first, rest @ ..] = tokens else { return None };
+    let sides = [("leading", "ltrim"), ("trailing", "rtrim"), ("both", "btrim"), ("from", "btrim")];
+    let (_, name) = sides.into_iter().find(|(side, _)| open.token == Token::LParen && is_word(&first.token, side))?;
+    let mut depth = 1;
+    let mut levels = rest.iter().map_while(|next| {
+        depth += i32::from(next.token == Token::LParen) - i32::from(next.token == Token::RParen);
+        (depth > 0).then_some(depth == 1 && is_word(&next.token, "from"))
+    });
+    match levels.position(|is_own_from| is_own_from) {
+        None => Some((name, 3)),
+        Some(0) => Some((name, 4)),
+        Some(_) => None,
+    }
 }

@@ -5,8 +5,9 @@ use std::sync::LazyLock;
 use marginalia_base::Error;
 
 use crate::ast::{
-    BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName,
-    OrderBy, OrderByKind, Query, Select, SelectItem, SetExpr, Spanned, TableFactor, Value, ValueWithSpan, With,
+    AccessExpr, BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
+    ObjectName, OrderBy, OrderByKind, Query, Select, SelectItem, SetExpr, Spanned, TableFactor, TrimWhereField, Value,
+    ValueWithSpan, With,
 };
 use crate::walk::replace_anywhere;
 use crate::{normalize, parse_expression, parse_query};
@@ -135,9 +136,23 @@ pub fn at(error: Error, expression: &Expr) -> Error {
 /// The name that PostgreSQL gives a result column that has no alias.
 pub fn default_name(expression: &Expr) -> String {
     match expression {
-        Expr::Nested(inner) => default_name(inner),
+        Expr::Nested(inner) | Expr::Collate { expr: inner, .. } => default_name(inner),
+        Expr::TypedString(typed) => type_word(&typed.data_type),
+        Expr::Overlay { .. } => "overlay".into(),
+        Expr::CompoundFieldAccess { root, access_chain } => {
+            let mut fields =
+                access_chain.iter().filter_map(|step| if let AccessExpr::Dot(it) = step { Some(it) } else { None });
+            default_name(fields.next_back().unwrap_or(root))
+        }
         Expr::Cast { expr, data_type, .. } => {
-            Some(default_name(expr)).filter(|name| name != UNNAMED).unwrap_or_else(|| type_word(data_type))
+            let mut value = &**expr;
+            while let Expr::Nested(inner) | Expr::Cast { expr: inner, .. } = value {
+                value = inner;
+            }
+            let is_literal = matches!(value, Expr::TypedString(_) | Expr::Interval(_));
+            Some(default_name(value))
+                .filter(|name| name != UNNAMED && !is_literal)
+                .unwrap_or_else(|| type_word(data_type))
         }
         Expr::Subquery(query) => match query.body.as_select().and_then(|select| select.projection.first()) {
             Some(SelectItem::UnnamedExpr(only)) => default_name(only),
@@ -147,6 +162,9 @@ pub fn default_name(expression: &Expr) -> String {
         Expr::Case { .. } => "case".into(),
         Expr::Exists { .. } => "exists".into(),
         Expr::Substring { shorthand, .. } => if *shorthand { "substr" } else { "substring" }.into(),
+        Expr::Trim { trim_where: Some(TrimWhereField::Leading), .. } => "ltrim".into(),
+        Expr::Trim { trim_where: Some(TrimWhereField::Trailing), .. } => "rtrim".into(),
+        Expr::Trim { .. } => "btrim".into(),
         Expr::Extract { .. } => "extract".into(),
         Expr::Ceil { .. } => "ceil".into(),
         Expr::Floor { .. } => "floor".into(),

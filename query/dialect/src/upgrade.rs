@@ -1,4 +1,5 @@
-//! Rewriting definitions that were stored in formats 1 and 2, so that they keep their answers.
+//! Rewriting definitions that were stored in formats 1 and 2, so that they keep their answers, as far as that takes
+//! no types. The planner does the rest.
 //!
 //! Those were read with DataFusion's functions, its regular expressions, and integer literals of 64 bits.
 

@@ -6,7 +6,8 @@ use std::ops::ControlFlow;
 
 use marginalia_base::{Error, Result};
 
-use crate::ast::{Expr, ObjectName, Query, Visit, VisitMut, Visitor, VisitorMut};
+use crate::ast::{Expr, ObjectName, Query, Select, SelectItem, Visit, VisitMut, Visitor, VisitorMut};
+use crate::tree::{UNNAMED, column_path, default_name, quoted};
 
 /// Whether `test` holds for any expression outside the tree's subqueries.
 pub fn contains(tree: &impl Visit, mut test: impl FnMut(&Expr) -> bool) -> bool {
@@ -30,21 +31,42 @@ pub fn relations(tree: &impl Visit) -> Vec<ObjectName> {
     names
 }
 
+/// Visits the tree's queries, at any depth.
+pub fn each_query(tree: &impl Visit, mut visit: impl FnMut(&Query)) {
+    search(tree, &mut |node, _| {
+        if let Node::Query(query) = node {
+            visit(query);
+        }
+        false
+    });
+}
+
 /// Replaces expressions outside the tree's subqueries, from the top down. What is put in is not looked at again.
 pub fn replace(tree: &mut impl VisitMut, mut replacement: impl FnMut(&Expr) -> Result<Option<Expr>>) -> Result<()> {
-    let mut visitor = Replace { replacement: &mut replacement, enters_queries: false, depth: 0 };
+    let mut visitor = Replace { replacement: &mut replacement, enters_queries: false, names_outputs: false, depth: 0 };
     tree.visit(&mut visitor).break_value().map_or(Ok(()), Err)
 }
 
 /// The same, and inside them too.
 pub fn replace_anywhere(tree: &mut impl VisitMut, mut replacement: impl FnMut(&Expr) -> Option<Expr>) {
     let replacement = &mut |expression: &Expr| Ok(replacement(expression));
-    let _ = tree.visit(&mut Replace { replacement, enters_queries: true, depth: 0 });
+    let _ = tree.visit(&mut Replace { replacement, enters_queries: true, names_outputs: false, depth: 0 });
+}
+
+/// Writes out the name of each output that has it from a call or a cast, so that it outlasts a replacement.
+pub fn name_outputs(tree: &mut impl VisitMut) {
+    let _ = tree.visit(&mut Replace {
+        replacement: &mut |_| Ok(None),
+        enters_queries: true,
+        names_outputs: true,
+        depth: 0,
+    });
 }
 
 enum Node<'a> {
     Expression(&'a Expr),
     Relation(&'a ObjectName),
+    Query(&'a Query),
 }
 
 /// `test` is also given the number of queries that enclose the node.
@@ -66,9 +88,9 @@ impl Search<'_> {
 impl Visitor for Search<'_> {
     type Break = ();
 
-    fn pre_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
         self.depth += 1;
-        ControlFlow::Continue(())
+        self.look_at(Node::Query(query))
     }
 
     fn post_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
@@ -88,6 +110,7 @@ impl Visitor for Search<'_> {
 struct Replace<'a> {
     replacement: &'a mut dyn FnMut(&Expr) -> Result<Option<Expr>>,
     enters_queries: bool,
+    names_outputs: bool,
     /// How deep the walk is inside what it leaves alone: a replacement, or a query that it does not enter.
     depth: usize,
 }
@@ -102,6 +125,19 @@ impl VisitorMut for Replace<'_> {
 
     fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
         self.depth -= usize::from(!self.enters_queries);
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        for item in select.projection.iter_mut().filter(|_| self.names_outputs) {
+            if let SelectItem::UnnamedExpr(expr) = item
+                && let name = default_name(expr)
+                && name != UNNAMED
+                && column_path(expr).is_none()
+            {
+                *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: quoted(name) };
+            }
+        }
         ControlFlow::Continue(())
     }
 

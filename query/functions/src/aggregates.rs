@@ -13,7 +13,7 @@ use marginalia_base::{Code, Result};
 use marginalia_values::numeric::{self, MOST_DIGITS, Numeric, WIDE, WIDE_SCALE};
 use marginalia_values::{INTERVAL, TEXT};
 
-use crate::comparison::{key, sort_key};
+use crate::comparison::{canonical, from_ordinal, key, ordinal};
 use crate::forms::undefined;
 use crate::overload::present;
 use crate::{Typed, call, case, kernel};
@@ -29,7 +29,7 @@ pub trait Rows {
     fn apply(&mut self, function: Arc<AggregateUDF>, arguments: Vec<Typed>) -> Result<Typed>;
 }
 
-const NAMES: [&str; 19] = [
+const NAMES: [&str; 20] = [
     "count",
     "sum",
     "avg",
@@ -49,6 +49,7 @@ const NAMES: [&str; 19] = [
     "percentile_cont",
     "percentile_disc",
     "mode",
+    "regr_r2",
 ];
 
 pub fn is_defined(name: &str) -> bool {
@@ -64,7 +65,7 @@ pub fn aggregate(name: &str, arguments: Vec<Typed>, rows: &mut dyn Rows) -> Resu
         ("count", []) => rows.apply(library::count::count_udaf(), vec![Typed::constant(1i64)]),
         ("count", [_]) => count(arguments[0].clone(), rows),
         ("sum", [given]) if is_summable(given) => sum(value()?, rows),
-        ("avg", [Float32 | Float64]) => rows.apply(library::average::avg_udaf(), vec![value()?.cast(&Float64)?]),
+        ("avg", [Float32 | Float64]) => of_floats(library::average::avg_udaf(), value()?, rows),
         ("avg", [given]) if is_summable(given) => {
             let (total, count) = (sum(value()?, rows)?, count(value()?, rows)?);
             call("/", vec![if total.data_type.is_integer() { total.coerce(&WIDE)? } else { total }, count])
@@ -73,9 +74,7 @@ pub fn aggregate(name: &str, arguments: Vec<Typed>, rows: &mut dyn Rows) -> Resu
         ("min" | "max", [given]) => {
             let function = if name == "min" { library::min_max::min_udaf() } else { library::min_max::max_udaf() };
             match *given {
-                INTERVAL => {
-                    call("sorted interval", vec![rows.apply(function, vec![call("sortable interval", arguments)?])?])
-                }
+                INTERVAL => Ok(from_ordinal(rows.apply(function, vec![ordinal(value()?)?])?.expr, &INTERVAL)),
                 _ => rows.apply(function, vec![key(value()?)?]),
             }
         }
@@ -111,6 +110,9 @@ pub fn aggregate(name: &str, arguments: Vec<Typed>, rows: &mut dyn Rows) -> Resu
             let variance = variance(value()?, name.ends_with("pop"), rows)?;
             if name.starts_with("var") { Ok(variance) } else { call("sqrt", vec![variance]) }
         }
+        ("regr_r2", [_, _]) if given.iter().all(|it| it.is_numeric() || it.is_null()) => {
+            determination(&arguments, rows)
+        }
         ("sum" | "avg", [Boolean]) => {
             Err(undefined(name, &given).with_hint(format!("Write {name}((condition)::integer).")))
         }
@@ -119,8 +121,24 @@ pub fn aggregate(name: &str, arguments: Vec<Typed>, rows: &mut dyn Rows) -> Resu
 }
 
 fn count(value: Typed, rows: &mut dyn Rows) -> Result<Typed> {
-    let counted = if rows.is_distinct() || value.is_unknown() { sort_key(value)? } else { value };
+    let counted = if rows.is_distinct() || value.is_unknown() { canonical(value)? } else { value };
     rows.apply(library::count::count_udaf(), vec![counted])
+}
+
+fn of_floats(function: Arc<AggregateUDF>, value: Typed, rows: &mut dyn Rows) -> Result<Typed> {
+    let float = value.cast(&Float64)?;
+    rows.apply(function, vec![if rows.is_distinct() { canonical(float)? } else { float }])
+}
+
+/// A line fits a constant `y` perfectly, where DataFusion has no answer.
+fn determination(y_and_x: &[Typed], rows: &mut dyn Rows) -> Result<Typed> {
+    let floats = y_and_x.iter().map(|value| value.clone().cast(&Float64)).collect::<Result<Vec<_>>>()?;
+    let mut is_constant = |squares| call("=", vec![rows.apply(squares, floats.clone())?, Typed::constant(0)]);
+    let branches = vec![
+        (is_constant(library::regr::regr_sxx_udaf())?.expr, Typed::null()),
+        (is_constant(library::regr::regr_syy_udaf())?.expr, Typed::constant(1.0)),
+    ];
+    case(branches, rows.apply(library::regr::regr_r2_udaf(), floats)?)
 }
 
 fn sum(value: Typed, rows: &mut dyn Rows) -> Result<Typed> {
@@ -139,14 +157,19 @@ fn sum(value: Typed, rows: &mut dyn Rows) -> Result<Typed> {
                 ["interval months", "interval days", "interval micros"].map(part).into_iter().collect::<Result<_>>()?,
             )
         }
-        data_type if is_distinct => plain(value.cast(&WIDE)?)?.cast(&data_type),
+        data_type if is_distinct => plain(value.cast(&WIDE)?)?.cast(&sum_type(&data_type)),
         data_type => {
             let (limbs, scale) = if let Decimal128(_, scale) = data_type { (2, scale) } else { (3, WIDE_SCALE) };
             let sums = (0..limbs).map(|place| plain(limb(value.clone(), place))).collect::<Result<_>>()?;
-            let to = data_type.clone();
-            Ok(kernel::call("total", sums, data_type, move |sums, rows| total(sums, rows, scale, &to)))
+            let to = sum_type(&data_type);
+            Ok(kernel::call("total", sums, to.clone(), move |sums, rows| total(sums, rows, scale, &to)))
         }
     }
+}
+
+fn sum_type(addend: &DataType) -> DataType {
+    let digits = numeric::fixed_digits(addend);
+    digits.map_or(WIDE, |(whole, scale)| numeric::with_digits(whole + MOST_DIGITS - LIMB_DIGITS, scale))
 }
 
 /// One digit of a numeric's unscaled value, in base 10²⁸ and with the value's sign.
@@ -186,7 +209,7 @@ fn variance(value: Typed, of_population: bool, rows: &mut dyn Rows) -> Result<Ty
     if value.data_type.is_floating() || rows.is_distinct() {
         let function =
             if of_population { library::variance::var_pop_udaf() } else { library::variance::var_samp_udaf() };
-        return rows.apply(function, vec![value.cast(&Float64)?]);
+        return of_floats(function, value, rows);
     }
     let times = |left: &Typed, right: &Typed| call("*", vec![left.clone(), right.clone()]);
     let value = value.coerce(&WIDE)?;

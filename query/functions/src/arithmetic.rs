@@ -10,6 +10,7 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use marginalia_base::{Code, Error, Result};
+use marginalia_values::keys::one_nan;
 use marginalia_values::numeric::{self, MOST_DIGITS, PLAIN, WIDE};
 use marginalia_values::{cast, type_name};
 
@@ -56,7 +57,8 @@ impl Operation {
             return wide.cast(if is_real { &Float32 } else { &Float64 });
         }
         let operands = all(&common)?;
-        let returns = self.numeric_type(&operands[0].data_type, &operands[1].data_type);
+        let of_constants = constant_quotient_type(&operands).filter(|_| self == Divide);
+        let returns = of_constants.unwrap_or(self.numeric_type(&operands[0].data_type, &operands[1].data_type));
         let to = returns.clone();
         Ok(kernel::call(self.name(), operands, returns, move |values, rows| self.on_numerics(values, rows, &to)))
     }
@@ -99,12 +101,12 @@ impl Operation {
                 return Err(overflow());
             }
         }
-        // A processor may give NaN a sign, by which Arrow would sort it first.
-        Ok(Arc::new(floats.unary::<_, Float64Type>(|result| if result.is_nan() { f64::NAN } else { result })))
+        Ok(Arc::new(floats.unary::<_, Float64Type>(one_nan)))
     }
 
     fn on_numerics(self, operands: &[ArrayRef], rows: usize, to: &DataType) -> Result<ArrayRef> {
         if let Decimal128(precision, _) = *to
+            && self != Divide
             && let Ok(results) = self.on_arrays(operands)
             && let results = results.as_primitive::<Decimal128Type>()
             && (precision < MOST_DIGITS || results.validate_decimal_precision(precision).is_ok())
@@ -129,6 +131,15 @@ impl Operation {
     }
 }
 
+/// The scale of a quotient depends on the values, so it is fixed if they are.
+fn constant_quotient_type(operands: &[Typed]) -> Option<DataType> {
+    let number = |operand: &Typed| {
+        let value = operand.literal().filter(|value| !value.is_null() && !numeric::is_unscaled(&operand.data_type))?;
+        Some(numeric::get(&value.to_array().ok()?, 0))
+    };
+    numeric::type_of(&numeric::divide(&number(&operands[0])?, &number(&operands[1])?).ok()?)
+}
+
 pub fn whole_quotient(dividend: &numeric::Numeric, divisor: &numeric::Numeric) -> Result<numeric::Numeric> {
     if *divisor == numeric::Numeric::default() {
         return Err(division_by_zero());
@@ -148,9 +159,8 @@ pub fn negate(number: Typed) -> Result<Typed> {
     let data_type = number.working_type();
     let body = |values: &[ArrayRef], _| match values[0].data_type() {
         float @ (Float32 | Float64) => {
-            let negated = cast(&values[0], &Float64)?
-                .as_primitive::<Float64Type>()
-                .unary::<_, Float64Type>(|it| if it.is_nan() { it } else { -it });
+            let negated =
+                cast(&values[0], &Float64)?.as_primitive::<Float64Type>().unary::<_, Float64Type>(|it| one_nan(-it));
             cast(&(Arc::new(negated) as ArrayRef), float)
         }
         other => vector::neg(&values[0])

@@ -3,20 +3,23 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, ListArray, RecordBatch, StructArray, UInt32Array,
+    Array, ArrayRef, AsArray, BooleanArray, ListArray, RecordBatch, StructArray, UInt32Array, new_empty_array,
 };
 use datafusion::arrow::compute::{is_null, take};
-use datafusion::arrow::datatypes::{DataType, Field, Fields, Float64Type, Int64Type, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::{Expr, Operator, binary_expr, ident, lit};
+use datafusion::logical_expr::{Expr, Operator, binary_expr, ident};
 use datafusion::physical_expr::create_physical_expr;
 use marginalia_base::{Code, Result};
-use marginalia_values::{INTERVAL, TEXT, item_type, type_name};
+use marginalia_values::keys::{self, has_key};
+use marginalia_values::{TEXT, item_type, type_name};
 
 use crate::forms::undefined;
 use crate::typed::resolve;
 use crate::{Typed, call, from_datafusion, kernel};
+
+const KEY: &str = "key";
 
 pub fn operator(name: &str) -> Option<Operator> {
     Some(match name {
@@ -32,18 +35,49 @@ pub fn operator(name: &str) -> Option<Operator> {
     })
 }
 
-/// What Arrow must compare, sort or group in the value's place. Intervals are equal if they are equally long.
+/// What an operator must compare, join or group in the value's place. Each knows that minus zero is zero, so a float
+/// stays bare, for pruning.
 pub fn key(value: Typed) -> Result<Typed> {
-    match value.working_type() {
-        INTERVAL => call("interval span", vec![value]),
-        DataType::Null => value.cast(&TEXT),
-        _ => Ok(value),
-    }
+    if value.data_type.is_floating() { Ok(value) } else { canonical(value) }
 }
 
-/// As [`key`], for sorting and partitioning, where Arrow would also tell minus zero from zero.
+/// What is sorted, partitioned or counted in the value's place.
 pub fn sort_key(value: Typed) -> Result<Typed> {
-    if value.data_type.is_floating() { call("+", vec![value, Typed::constant(0.0)]) } else { key(nulls_last(value)) }
+    canonical(value).map(nulls_last)
+}
+
+/// Its [`keys::key`], for whatever goes by bits.
+pub fn canonical(value: Typed) -> Result<Typed> {
+    if value.is_unknown() { value.cast(&TEXT) } else { recoded(KEY, value, keys::key) }
+}
+
+/// The value, if the expression is its [`canonical`] form.
+pub fn keyed(expression: &Expr) -> Option<&Expr> {
+    kernel::called(expression).filter(|(name, _)| *name == KEY).map(|(_, arguments)| &arguments[0])
+}
+
+/// Its [`keys::ordinal`].
+pub fn ordinal(value: Typed) -> Result<Typed> {
+    recoded("ordinal", value, keys::ordinal)
+}
+
+/// Undoes [`ordinal`], for a value of this type.
+pub fn from_ordinal(ordinal: Expr, to: &DataType) -> Typed {
+    let own = to.clone();
+    if !has_key(to) {
+        return Typed::new(ordinal, own);
+    }
+    let ordinal = Typed::new(ordinal, DataType::Null);
+    kernel::call("from ordinal", vec![ordinal], to.clone(), move |ordinals, _| keys::from_ordinal(&ordinals[0], &own))
+}
+
+fn recoded(name: &str, value: Typed, recode: fn(&ArrayRef) -> Result<ArrayRef>) -> Result<Typed> {
+    let working = value.working_type();
+    if !has_key(&working) {
+        return Ok(value);
+    }
+    let returns = recode(&new_empty_array(&working))?.data_type().clone();
+    Ok(kernel::call(name, vec![value.cast(&working)?], returns, move |values, _| recode(&values[0])))
 }
 
 /// In an array, a NULL item is greater than any other. This puts a flag before each item, which Arrow compares first.
@@ -73,15 +107,15 @@ pub fn comparable(left: Typed, operator: Operator, right: Typed) -> Result<[Expr
     let (values, common) = resolved?;
     let is_mixed = common == DataType::Float32 && values.iter().any(|value| value.data_type != common);
     if common.is_nested() && matches!(operator, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq) {
-        let flagged = |value: &Typed| value.clone().cast(&common).map(|value| nulls_last(value).expr);
+        let flagged = |value: &Typed| sort_key(value.clone().cast(&common)?).map(|key| key.expr);
         return Ok([flagged(&values[0])?, flagged(&values[1])?]);
     }
-    let keys = keys(values, if is_mixed { DataType::Float64 } else { common })?;
+    let keys = keys(values, if is_mixed { DataType::Float64 } else { common }, key)?;
     Ok(keys.try_into().expect("two values have two keys"))
 }
 
 /// Constants take the type of the rest if they lose nothing by it, so that a column stays bare for pruning and joining.
-fn keys(values: Vec<Typed>, common: DataType) -> Result<Vec<Expr>> {
+fn keys(values: Vec<Typed>, common: DataType, key: fn(Typed) -> Result<Typed>) -> Result<Vec<Expr>> {
     let narrow = values.iter().find(|value| value.literal().is_none()).map(|value| value.data_type.clone());
     let narrowed = narrow.filter(|narrow| *narrow != common && !narrow.is_null()).and_then(|narrow| {
         let exact = |value: &Typed| {
@@ -129,7 +163,8 @@ pub fn is_in(value: Typed, list: Vec<Typed>) -> Result<Typed> {
             let test = |item: &Typed| Ok(compare(values[0].clone(), Operator::Eq, item.clone().cast(&common)?)?.expr);
             tests = values[1..].iter().map(test).collect::<Result<_>>()?;
         } else {
-            tests.push(in_literals(values, common)?);
+            let mut keys = keys(values, common, canonical)?;
+            tests.push(keys.remove(0).in_list(keys, false));
         }
     } else {
         others.extend(constants);
@@ -138,18 +173,6 @@ pub fn is_in(value: Typed, list: Vec<Typed>) -> Result<Typed> {
         tests.push(compare(value.clone(), Operator::Eq, other)?.expr);
     }
     Ok(Typed::boolean(any_of(tests)))
-}
-
-/// Whether the first value is among the rest.
-fn in_literals(values: Vec<Typed>, common: DataType) -> Result<Expr> {
-    let mut keys = keys(values, common)?;
-    // DataFusion looks a float up by its bits.
-    for zeros in [[0f32, -0f32].map(lit), [0f64, -0f64].map(lit)] {
-        if zeros.iter().any(|zero| keys[1..].contains(zero)) {
-            keys.extend(zeros);
-        }
-    }
-    Ok(keys.remove(0).in_list(keys, false))
 }
 
 /// A balanced tree, since a list may be longer than a stack is deep.
@@ -218,34 +241,4 @@ pub fn quantified(value: Typed, operator: &str, all: bool, array: Typed) -> Resu
         DataType::Boolean,
         body,
     ))
-}
-
-/// A float as an integer, which keeps its order, with NaN last, and tells minus zero from zero. Any other value stays.
-pub fn ordinal(float: Typed) -> Result<Typed> {
-    if !float.data_type.is_floating() {
-        return Ok(float);
-    }
-    let body = |floats: &[ArrayRef], _| -> Result<ArrayRef> {
-        Ok(Arc::new(
-            floats[0].as_primitive::<Float64Type>().unary::<_, Int64Type>(|float| flip(float.to_bits() as i64)),
-        ))
-    };
-    Ok(kernel::call("ordinal", vec![float.cast(&DataType::Float64)?], DataType::Int64, body))
-}
-
-/// Undoes [`ordinal`], for a value of this type.
-pub fn from_ordinal(ordinal: Expr, to: &DataType) -> Result<Expr> {
-    if !to.is_floating() {
-        return Ok(ordinal);
-    }
-    let body = |ordinals: &[ArrayRef], _| -> Result<ArrayRef> {
-        let float = |ordinal| f64::from_bits(flip(ordinal) as u64);
-        Ok(Arc::new(ordinals[0].as_primitive::<Int64Type>().unary::<_, Float64Type>(float)))
-    };
-    Ok(kernel::call("from ordinal", vec![Typed::new(ordinal, DataType::Int64)], DataType::Float64, body).cast(to)?.expr)
-}
-
-/// The other bits of a negative float grow as it falls.
-fn flip(bits: i64) -> i64 {
-    if bits < 0 { bits ^ i64::MAX } else { bits }
 }

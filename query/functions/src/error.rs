@@ -31,9 +31,6 @@ fn translate(error: &DataFusionError) -> Error {
         ArrowError(inner, _) => translate_arrow(inner),
         SchemaError(inner, _) => translate_names(inner),
         SQL(inner, _) => Code::SYNTAX_ERROR.error(inner.to_string()),
-        NotImplemented(message) if message.contains("sliding accumulator") => Code::FEATURE_NOT_SUPPORTED
-            .error("this aggregate takes only a frame that starts at UNBOUNDED PRECEDING")
-            .with_hint("Use array_agg over the frame, or a correlated subquery."),
         NotImplemented(message) if message.contains("logical expression WindowFunction") => Code::FEATURE_NOT_SUPPORTED
             .error("two window calls that differ only in how their constants are written are not supported")
             .with_hint("Write them alike."),

@@ -10,12 +10,13 @@ use datafusion::logical_expr::expr::Like;
 use datafusion::logical_expr::{Case, Expr, Operator, ScalarUDF};
 use itertools::Itertools;
 use marginalia_base::{Code, Error, Result};
+use marginalia_values::numeric::WIDE;
 use marginalia_values::{INTERVAL, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UTC, item_type, type_name};
 
 use crate::arithmetic::{Operation, negate};
 use crate::comparison::{self, compare};
 use crate::library::{self, fields, text};
-use crate::overload::{RowFunction, by_rows, shown};
+use crate::overload::{RowFunction, by_rows, invalid, shown};
 use crate::value::Value;
 use crate::{Typed, foreign, kernel, unify};
 
@@ -38,6 +39,9 @@ const FORMS: &[(&[&str], usize, usize, Form)] = &[
     (&["clock_timestamp"], 0, 0, |name, _| Ok(kernel::volatile(name, TIMESTAMPTZ.clone(), clock))),
     (&["now", "current_timestamp", "transaction_timestamp", "statement_timestamp"], 0, 0, |_, _| now(&TIMESTAMPTZ)),
     (&["localtimestamp"], 0, 0, |_, _| now(&TIMESTAMP)),
+    (&["current_timestamp", "localtimestamp"], 1, 1, rounded_now),
+    (&["quote_literal", "quote_nullable"], 1, 1, quote),
+    (&["scale"], 1, 1, |_, mut values| scale(values.remove(0))),
     (&["localtime", "current_time"], 0, 0, |_, _| now(&TIME)),
     (&["current_date"], 0, 0, |_, _| now(&DataType::Date32)),
 ];
@@ -158,7 +162,7 @@ pub fn case(branches: Vec<(Expr, Typed)>, otherwise: Typed) -> Result<Typed> {
     let (conditions, results): (Vec<_>, Vec<_>) = branches.into_iter().unzip();
     let mut results = unify([results, vec![otherwise]].concat(), "CASE")?;
     let otherwise = results.pop().expect("it was just added");
-    if conditions.is_empty() {
+    if conditions.is_empty() || otherwise.is_unknown() {
         return Ok(otherwise);
     }
     let branches =
@@ -286,6 +290,23 @@ fn now(to: &DataType) -> Result<Typed> {
     let mut options = datafusion::common::config::ConfigOptions::new();
     options.execution.time_zone = Some(UTC.into());
     foreign::call(&datetime::now(&options), Vec::new())?.cast(to)
+}
+
+fn rounded_now(name: &str, places: Vec<Typed>) -> Result<Typed> {
+    let places = places[0].integer().filter(|places| (0..=6).contains(places));
+    let places = places.ok_or_else(|| invalid(format!("the precision of {name} is a constant from 0 to 6")))?;
+    call("rounded moment", vec![call(name, Vec::new())?, Typed::constant(places as i32)])
+}
+
+fn quote(name: &str, mut values: Vec<Typed>) -> Result<Typed> {
+    let quoted = overloaded("quote_literal", vec![values.remove(0).cast(&TEXT)?])?;
+    if name == "quote_nullable" { coalesce(vec![quoted, Typed::quoted("NULL")]) } else { Ok(quoted) }
+}
+
+/// The digits after the point in a numeric's text.
+fn scale(number: Typed) -> Result<Typed> {
+    let fraction = call("split_part", vec![number.coerce(&WIDE)?.cast(&TEXT)?, Typed::quoted("."), Typed::constant(2)]);
+    call("length", vec![fraction?])
 }
 
 fn clock(rows: usize) -> ArrayRef {

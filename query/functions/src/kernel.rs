@@ -38,6 +38,17 @@ pub fn call(
     fold(Kernel::new(name.into(), arguments.len(), returns, Volatility::Immutable, Box::new(body)), arguments)
 }
 
+/// A call that stays one even if its argument is a constant, for a later step to find.
+pub fn mark(
+    name: &str,
+    argument: Typed,
+    returns: DataType,
+    body: impl Fn(&[ArrayRef], usize) -> Result<ArrayRef> + Send + Sync + 'static,
+) -> Typed {
+    let kernel = Kernel::new(name.into(), 1, returns.clone(), Volatility::Immutable, Box::new(body));
+    Typed::new(ScalarUDF::from(kernel).call(vec![argument.expr]), returns)
+}
+
 pub fn volatile(name: &str, returns: DataType, body: fn(usize) -> ArrayRef) -> Typed {
     let kernel =
         Kernel::new(name.into(), 0, returns.clone(), Volatility::Volatile, Box::new(move |_, rows| Ok(body(rows))));
@@ -66,11 +77,24 @@ pub fn computes(expression: &Expr) -> Option<&[Expr]> {
     called(expression).map(|(_, arguments)| arguments)
 }
 
-/// Whether it may fail on ordinary values, as a division may, so that a user would guard it with a condition.
-pub fn may_fail(expression: &Expr) -> bool {
-    let is_partial =
-        |part: &Expr| called(part).is_some_and(|(name, _)| !["add", "subtract", "multiply"].contains(&name));
+/// Functions that have a value for all arguments, ours and DataFusion's.
+const TOTAL: &str = "key,ordinal,from ordinal,flagged,text,btrim,ltrim,rtrim,left,right,strpos,starts_with,md5,\
+                     lower,upper,character_length,reverse,greatest,least";
+
+/// Whether some row could make it fail.
+pub fn can_fail(expression: &Expr) -> bool {
     expression.exists(|part| Ok(is_partial(part))).unwrap_or(true)
+}
+
+/// Whether it can fail on ordinary values, as a division can, so that a user would guard it with a condition.
+pub fn needs_guard(expression: &Expr) -> bool {
+    let only_overflows = |name: &str| ["add", "subtract", "multiply", crate::scales::RESCALED].contains(&name);
+    let is_guarded = |part: &Expr| is_partial(part) && called(part).is_some_and(|(name, _)| !only_overflows(name));
+    expression.exists(|part| Ok(is_guarded(part))).unwrap_or(true)
+}
+
+fn is_partial(expression: &Expr) -> bool {
+    matches!(expression, Expr::ScalarFunction(call) if !TOTAL.split(',').contains(call.name()))
 }
 
 /// The value of an expression that reads no column.

@@ -7,7 +7,7 @@ use marginalia_values::numeric::{self, WIDE};
 use marginalia_values::{INTERVAL, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, item_type};
 
 use crate::value::Value;
-use crate::{Typed, common_type, kernel};
+use crate::{Typed, common_type, kernel, scales};
 
 /// The most that one call may give for a batch of rows.
 const MOST_BYTES: usize = 256 << 20;
@@ -38,6 +38,8 @@ pub enum Kind {
     Item,
     /// An array of such.
     Items,
+    /// An array of numbers, as floats.
+    Floats,
     /// Any value, as text. It may be NULL.
     Shown,
     /// An array, with its items as text.
@@ -90,6 +92,7 @@ macro_rules! argument {
     (Bytes, $value:ident) => { $crate::overload::borrowed($crate::overload::argument!(@take Bytes, $value)) };
     (Interval, $value:ident) => { $crate::overload::argument!(@take Interval, $value) };
     (Items, $value:ident) => { $crate::overload::argument!(@take Array, $value) };
+    (Floats, $value:ident) => { $crate::overload::argument!(@take Array, $value) };
     (AllShown, $value:ident) => { $crate::overload::argument!(@take Array, $value) };
     (Item, $value:ident) => { std::mem::replace($value, $crate::value::Value::Null) };
     (Shown, $value:ident) => { $crate::overload::argument!(Item, $value) };
@@ -126,6 +129,7 @@ impl Kind {
             Kind::Timestamp => TIMESTAMP,
             Kind::Timestamptz => TIMESTAMPTZ.clone(),
             Kind::Interval => INTERVAL,
+            Kind::Floats => DataType::new_list(DataType::Float64, true),
             Kind::AllShown => DataType::new_list(TEXT, true),
             Kind::Places(places) => numeric::with_digits(20, places),
             _ => return None,
@@ -188,7 +192,8 @@ impl Overload {
             _ => kind.data_type().unwrap_or(item.clone()),
         };
         let convert = |(argument, &kind): (Typed, &Kind)| match kind {
-            Kind::Item => argument.cast(&item),
+            Kind::Item | Kind::Items => scales::to_common(argument, &concrete(kind)),
+            Kind::Shown if argument.data_type.is_decimal() => Ok(argument.printed(&TEXT)),
             Kind::Shown | Kind::AllShown => shown(argument, &concrete(kind)),
             _ => argument.coerce(&concrete(kind)),
         };

@@ -10,7 +10,7 @@ use marginalia_base::{Code, Result};
 use marginalia_values::numeric::{self, WIDE};
 use marginalia_values::{TEXT, can_cast, cast, type_name, working_type};
 
-use crate::{from_datafusion, kernel};
+use crate::{from_datafusion, kernel, scales};
 
 /// Set by the first use of a parameter that needs a type.
 pub type ParameterType = Rc<OnceCell<DataType>>;
@@ -116,8 +116,13 @@ impl Typed {
         if self.literal().is_none() && is_widening(&self.data_type, to) {
             return Ok(Typed::new(logical::cast(self.expr, to.clone()), to.clone()));
         }
+        Ok(scales::unsettled(&self, to).unwrap_or_else(|| self.printed(to)))
+    }
+
+    /// A cast that exists, in which a numeric becomes the text that a client is sent, whatever PostgreSQL's would be.
+    pub fn printed(self, to: &DataType) -> Self {
         let target = to.clone();
-        Ok(kernel::call(type_name(to), vec![self], to.clone(), move |values, _| cast(&values[0], &target)))
+        kernel::call(type_name(to), vec![self], to.clone(), move |values, _| cast(&values[0], &target))
     }
 
     /// As [`Typed::cast`], but any numeric type stands for plain `numeric`, so that no digit is lost.
@@ -214,5 +219,5 @@ pub(crate) fn resolve(values: Vec<Typed>, construct: &str) -> Result<(Vec<Typed>
 /// The values in one type, as the branches of a `CASE` or the arms of a `UNION` need.
 pub fn unify(values: Vec<Typed>, construct: &str) -> Result<Vec<Typed>> {
     let (values, data_type) = resolve(values, construct)?;
-    values.into_iter().map(|value| value.cast(&data_type)).collect()
+    values.into_iter().map(|value| scales::to_common(value, &data_type)).collect()
 }

@@ -48,7 +48,7 @@ pub struct Statistics {
 }
 
 pub struct Engine {
-    pub(crate) executor: Arc<Executor>,
+    pub executor: Arc<Executor>,
     pub(crate) store: Arc<Store>,
     pub(crate) views: ByView<Lasting>,
     pub(crate) sharpener: Sharpener,

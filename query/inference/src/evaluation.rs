@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use marginalia_algebra::{Context, evaluate_into};
+use marginalia_algebra::{Chunk, Context, evaluate_into, may_have_equals};
 use marginalia_base::Result;
 use marginalia_grounding::ColumnId;
 use marginalia_planner::tables::{Statistic, Summation};
@@ -97,7 +97,12 @@ impl Estimator for PlanEstimator<'_> {
         if kept.is_some() || is_calm {
             let state = kept.as_deref_mut().unwrap_or(&mut self.previous);
             let (columns, counts) = Maintained::advance(state, instance, &self.context, cache)?.rows();
-            self.frequencies.add(columns, counts)?;
+            if may_have_equals(columns) {
+                let rows = Chunk { columns: columns.to_vec(), weights: counts.to_vec() }.merge_equals(&self.context)?;
+                self.frequencies.add(&rows.columns, &rows.weights)?;
+            } else {
+                self.frequencies.add(columns, counts)?;
+            }
         } else {
             let mut open = Vec::with_capacity(self.frequencies.len());
             evaluate_into(&instance.bound.root, &&instance, &self.context, &mut |rows| {

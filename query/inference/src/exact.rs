@@ -85,6 +85,7 @@ pub fn expected_rows(
     let Some(marginals) = marginals else { return Ok(None) };
     let (cells, context) = (Cells { bound, leaf: only.leaf, shares: shares(&marginals) }, evaluation::context(query));
     let rows = query.timed("evaluating worlds", || evaluate(&bound.root, &&cells, Multiplicity::Bag, &context))?;
+    let rows = rows.merge_equals(&context)?;
     Ok(Some(Chunk { weights: rows.weights.into_iter().map(Counts::into_owned).collect(), columns: rows.columns }))
 }
 

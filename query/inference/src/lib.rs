@@ -33,6 +33,6 @@ mod summation;
 mod view_state;
 
 pub use engine::{Engine, Limits, Statistics};
-pub use rows::{Answer, Rows, Sampling};
+pub use rows::{Answer, Rows, Sampling, conform};
 pub use settings::Settings;
 pub use snapshot::{Description, Snapshot};

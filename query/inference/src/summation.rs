@@ -9,6 +9,7 @@ use datafusion::arrow::datatypes::{DataType, Float64Type, SchemaRef};
 use marginalia_algebra::{Consolidated, take_columns};
 use marginalia_base::Result;
 use marginalia_planner::tables::{Statistic, Summation};
+use marginalia_values::keys::key;
 
 use crate::estimate::{Estimate, Estimates, STRETCH_WORLDS, STRETCHES};
 use crate::means::Contributions;
@@ -157,7 +158,8 @@ fn total(distribution: &Distribution) -> f64 {
 
 /// The smallest value that at least a share `level` of the worlds do not exceed.
 fn quantiles(values: &ArrayRef, distributions: impl Iterator<Item = Distribution>, level: f64) -> Result<ArrayRef> {
-    let compare = make_comparator(values, values, SortOptions::default())?;
+    let keys = key(values)?;
+    let compare = make_comparator(&keys, &keys, SortOptions::default())?;
     let quantile = |mut distribution: Distribution| {
         distribution.sort_by(|a, b| compare(a.0, b.0));
         let mut missing = level * total(&distribution);

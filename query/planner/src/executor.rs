@@ -18,18 +18,21 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
 use marginalia_algebra::Expression;
 use marginalia_base::{Control, Error, Result, STACK_BYTES};
+use marginalia_functions::{aggregates, can_fail};
 use marginalia_values::UTC;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::rewrite::simplify::Simplify;
-use crate::rewrite::{conditions, float_extremes, null_safe_joins, repeated_matches};
+use crate::rewrite::{conditions, float_aggregates, null_safe_joins, repeated_matches};
 use crate::{TableFunction, checkpoint, from_datafusion, size, tables};
 
 /// Below this many input rows, splitting a plan among threads costs more than it saves.
@@ -95,6 +98,10 @@ impl Executor {
         self.table_functions.iter().find(|function| function.name == name)
     }
 
+    pub fn is_aggregate(&self, function: &str) -> bool {
+        aggregates::is_defined(function) || self.serial.aggregate_functions().contains_key(function)
+    }
+
     pub(crate) fn state(&self) -> &SessionState {
         &self.serial
     }
@@ -137,18 +144,17 @@ impl Executor {
             if rows >= PARALLEL_ROWS && plan.exists(heavy).unwrap_or(false) { &self.parallel } else { &self.serial };
         // These mend DataFusion's own operators, so plans that are lowered to ours never see them.
         let mend = |plan| {
-            let plan = repeated_matches::drop(plan)?
-                .transform_data(conditions::guard)?
-                .transform_data(float_extremes::mend)?;
-            plan.transform_data(|plan| checkpoint::within_operator(plan, control))
+            let plan = repeated_matches::drop(plan)?.transform_data(conditions::guard)?;
+            plan.transform_data(|plan| checkpoint::within_operator(plan, control))?
+                .transform_data(float_aggregates::mend)
         };
         let plan = plan.clone().transform_up(mend).map_err(from_datafusion)?.data;
         // This rule would move a division below the filter that keeps its zeros out.
-        let may_fail = |plan: &LogicalPlan| match plan {
-            LogicalPlan::Projection(projection) => Ok(projection.expr.iter().any(has_computation)),
-            _ => Ok(false),
+        let projects_partially = |plan: &LogicalPlan| {
+            Ok(matches!(plan, LogicalPlan::Projection(projection) if projection.expr.iter().any(can_fail)))
         };
-        let skipped = plan.exists(may_fail).unwrap_or(true).then_some("ProjectionPushdown");
+        let pushdown = ProjectionPushdown::new();
+        let skipped = plan.exists(projects_partially).unwrap_or(true).then_some(pushdown.name());
         let planned = RUNTIME.block_on(DefaultPhysicalPlanner::default().create_physical_plan(&plan, state));
         let mut plan = planned.map_err(from_datafusion)?;
         for rule in self.physical_optimizer.rules.iter().filter(|rule| Some(rule.name()) != skipped) {
@@ -163,10 +169,6 @@ impl Executor {
         let stream = execute_stream(plan, self.task.clone()).map_err(from_datafusion)?;
         Ok(Batches { stream, control: control.clone() })
     }
-}
-
-fn has_computation(expression: &Expr) -> bool {
-    expression.exists(|part| Ok(matches!(part, Expr::ScalarFunction(_)))).unwrap_or(true)
 }
 
 /// Those of DataFusion's that a plan without subqueries has use for, with our own simplification of expressions.

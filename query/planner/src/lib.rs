@@ -18,11 +18,13 @@ mod size;
 mod syntax;
 mod table_function;
 pub mod tables;
+mod upgrade;
 
 pub use executor::{Batches, Executor, batch, collect_within, compile, nullable};
 pub use lower::{Bound, Evaluation, Input, Leaf, Lowered, Scan, lower};
 pub use marginalia_functions::{from_datafusion, to_datafusion};
-pub use planner::{Parameters, Planner};
+pub use planner::{Parameters, Planner, System};
 pub use rewrite::null_safe_joins::same;
 pub use rewrite::{FreshNames, is_cluster, project};
 pub use table_function::{Call, Relation, TableFunction};
+pub use upgrade::upgrade;

@@ -7,17 +7,19 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::{Optimizer, OptimizerContext};
 use marginalia_base::{Code, Result};
+use marginalia_dialect::tree::last_name;
 use marginalia_dialect::{ast, catalog_name, parse_query};
-use marginalia_functions::{ParameterType, Typed, aggregates};
+use marginalia_functions::{ParameterType, Typed};
 use marginalia_schema::{Catalog, Model};
 use marginalia_values::working_type;
 
 use crate::bind::{self, Relation, Scope};
 use crate::tables::{self, Computation, Computed, Stored};
+use crate::upgrade::Types;
 use crate::{Executor, FreshNames, TableFunction, from_datafusion, rewrite, syntax};
 
 /// Views may be defined on views this deep.
@@ -30,11 +32,21 @@ pub enum Parameters<'a> {
     Types(&'a [Option<DataType>]),
 }
 
+/// Relations and functions that are not the database's own, such as those that describe it.
+pub trait System {
+    fn relation(&self, name: &ast::ObjectName, planner: &Planner) -> Option<Result<LogicalPlan>>;
+
+    fn function(&self, name: &str) -> Option<Arc<ScalarUDF>>;
+}
+
 /// Plans one statement.
 pub struct Planner<'a> {
     executor: &'a Executor,
     catalog: &'a Catalog,
     parameters: Parameters<'a>,
+    pub(crate) system: Option<&'a dyn System>,
+    /// Where wanted, the type of each expression of the statement itself that has been bound.
+    pub(crate) types: Option<RefCell<Types>>,
     pub(crate) names: FreshNames,
     /// The answers of the `SELECT`s that were cut out, by the names that stand in for them.
     answers: RefCell<BTreeMap<String, LogicalPlan>>,
@@ -52,12 +64,18 @@ impl<'a> Planner<'a> {
             executor,
             catalog,
             parameters,
+            system: None,
+            types: None,
             names: FreshNames::default(),
             answers: RefCell::default(),
             open_views: RefCell::default(),
             reads: RefCell::default(),
             parameter_types: RefCell::new(declared.iter().map(known).collect()),
         }
+    }
+
+    pub fn with_system(self, system: &'a dyn System) -> Self {
+        Planner { system: Some(system), ..self }
     }
 
     /// A plan of ordinary tables, and whether `probability` and `std_error` were appended to make it so.
@@ -143,7 +161,7 @@ impl<'a> Planner<'a> {
     }
 
     pub(crate) fn is_aggregate(&self, function: &str) -> bool {
-        aggregates::is_defined(function) || self.state().aggregate_functions().contains_key(function)
+        self.executor.is_aggregate(function)
     }
 
     pub fn stored(&self, table: &str) -> Result<Stored> {
@@ -162,6 +180,12 @@ impl<'a> Planner<'a> {
 
     pub(crate) fn table_function(&self, name: &str) -> Option<&TableFunction> {
         self.executor.table_function(name)
+    }
+
+    pub(crate) fn note_type(&self, written: &ast::Expr, value: &Typed) {
+        if let Some(types) = self.types.as_ref().filter(|_| self.open_views.borrow().is_empty()) {
+            types.borrow_mut().insert(written, value.working_type());
+        }
     }
 
     pub(crate) fn note_read(&self, name: &str) {
@@ -190,6 +214,9 @@ impl<'a> Planner<'a> {
     }
 
     pub(crate) fn relation(&self, written: &ast::ObjectName) -> Result<Relation> {
+        if let Some(plan) = self.system.and_then(|system| system.relation(written, self)) {
+            return Relation::of(plan?, &last_name(written), &self.names);
+        }
         let name = catalog_name(written).unwrap_or_else(|_| written.to_string());
         if let Some(answer) = self.answers.borrow().get(&name) {
             return Relation::of(answer.clone(), &name, &self.names);

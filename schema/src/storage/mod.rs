@@ -34,7 +34,7 @@ pub struct Storage {
 impl Storage {
     /// Opens the folder, or creates it, and reads the last commit. The SQL in a folder of an older format is first
     /// rewritten by `upgrade`, in one commit with the new version.
-    pub fn open(folder: &Path, upgrade: fn(&str, bool) -> String) -> Result<(Storage, Catalog)> {
+    pub fn open(folder: &Path, upgrade: &dyn Fn(&Catalog) -> Catalog) -> Result<(Storage, Catalog)> {
         let path = folder.join(DATA_FILE);
         let open = || -> Result<_, Fault> {
             let lock = Lock::take(folder)?;
@@ -46,7 +46,7 @@ impl Storage {
             let stamp = records::stamp(&file)?;
             lock.check(Some(stamp))?;
             let catalog = records::read(&file)?;
-            let upgraded = records::has_older_sql(&file)?.then(|| catalog.with_sql(upgrade));
+            let upgraded = records::has_older_sql(&file)?.then(|| upgrade(&catalog));
             let mut storage = Storage { path: path.clone(), file: Some(file), stamp, lock };
             if let Some(upgraded) = &upgraded {
                 storage.try_commit(&catalog, upgraded, &Control::default())?;

@@ -16,6 +16,7 @@ use foldhash::quality::RandomState;
 use hashbrown::HashTable;
 use itertools::Itertools;
 use marginalia_base::Result;
+use marginalia_values::keys::{has_key, key};
 
 use super::Table;
 use crate::segment::bounds;
@@ -23,8 +24,9 @@ use crate::{SEGMENT_ROWS, Segment};
 
 /// Rows as bytes that compare and hash as their values do.
 pub(crate) fn encode_rows(columns: &[ArrayRef]) -> Result<Rows> {
-    let fields = columns.iter().map(|column| SortField::new(column.data_type().clone())).collect();
-    Ok(RowConverter::new(fields)?.convert_columns(columns)?)
+    let keys = columns.iter().map(key).collect::<Result<Vec<_>>>()?;
+    let fields = keys.iter().map(|key| SortField::new(key.data_type().clone())).collect();
+    Ok(RowConverter::new(fields)?.convert_columns(&keys)?)
 }
 
 /// Encoded values of a key. One that holds a NULL equals no other, and is left out.
@@ -120,7 +122,8 @@ impl Index {
 
     /// The segments that are not entered as they are now, and could hold a key that starts with one of these values.
     pub fn missing(&self, table: &Table, columns: &[usize], first_values: &ArrayRef) -> Result<Vec<usize>> {
-        let (range, mut missing) = (bounds(first_values), Vec::new());
+        // Bounds are in the order of the values' bits.
+        let (range, mut missing) = (bounds(first_values).filter(|range| !has_key(range.data_type())), Vec::new());
         for (number, segment) in table.segments.iter().enumerate() {
             let version = self.versions.get(number).and_then(Option::as_ref);
             if version.is_some_and(|version| version.describes(segment, columns)) {

@@ -18,6 +18,7 @@ use marginalia_base::{Code, Error, Result, parse_boolean};
 use crate::array_text;
 use crate::calendar::{self, DAY};
 use crate::interval::Interval as Span;
+use crate::keys::{floats, one_nan};
 use crate::numeric::{self, MOST_DIGITS, PLAIN};
 use crate::text::{printer, show_value};
 use crate::timestamp_text::Written;
@@ -45,7 +46,13 @@ pub fn assign(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         let message = format!("a value of type {} cannot be stored as {}", type_name(&from), type_name(to));
         return Err(Code::DATATYPE_MISMATCH.error(message).with_hint("Rewrite or cast the expression."));
     }
+    if *to == TEXT && numeric::is_unscaled(&from) {
+        return Err(numeric::unknown_scale());
+    }
     let converted = cast(values, to)?;
+    if to.is_floating() {
+        return Ok(convert(&floats(&converted, one_nan)?, to)?);
+    }
     if *to == PLAIN && from != PLAIN && !from.is_integer() {
         let (before, after) = (cast(values, &Float64)?, numeric::to_floats(&converted));
         let is_spoilt =
@@ -207,10 +214,11 @@ fn parse(texts: &StringViewArray, to: &DataType) -> Result<ArrayRef> {
     })
 }
 
-/// Whether a float is infinite, or zero, only if its text says so.
+/// Whether a float is infinite, or zero, only if its text says so. NaN has no sign.
 fn is_faithful(float: f64, text: &str) -> bool {
     let mantissa = text.split(['e', 'E']).next().unwrap_or(text);
-    (float.is_finite() && float != 0.0) || !mantissa.contains(|digit| ('1'..='9').contains(&digit))
+    let has_digits = mantissa.contains(|digit| ('1'..='9').contains(&digit));
+    if float.is_nan() { float.is_sign_positive() } else { (float.is_finite() && float != 0.0) || !has_digits }
 }
 
 /// PostgreSQL's hexadecimal form, or its older one, in which a backslash is doubled or starts three octal digits.

@@ -77,7 +77,7 @@ impl Interval {
         let text = text.to_ascii_lowercase();
         match text.strip_prefix('p') {
             Some(designated) => parse_iso(designated),
-            None => parse_words(text.trim_start_matches('@')),
+            None => parse_words(&text.trim_start_matches('@').replace("- ", "-").replace("+ ", "+")),
         }
     }
 

@@ -6,6 +6,7 @@ mod array_text;
 pub mod calendar;
 mod cast;
 pub mod interval;
+pub mod keys;
 pub mod numeric;
 mod text;
 mod timestamp_text;

@@ -147,15 +147,25 @@ pub fn round(number: &Numeric, scale: i64) -> Numeric {
     number.with_scale_round(scale, RoundingMode::HalfUp)
 }
 
-/// Rounded to the scale that PostgreSQL chooses, from an estimate of the quotient's size in digits of base 10,000.
+pub fn unknown_scale() -> Error {
+    Code::FEATURE_NOT_SUPPORTED
+        .error("this numeric cannot become text, as it is not known how many trailing zeros it has")
+        .with_hint("Give it places, as in round(x, 2), or write trim_scale(x)::text for none.")
+}
+
+/// The one that PostgreSQL chooses, from an estimate of the quotient's size in digits of base 10,000.
+pub fn quotient_scale(dividend: &Numeric, divisor: &Numeric) -> i64 {
+    let ((top_weight, top_first), (bottom_weight, bottom_first)) = (leading_group(dividend), leading_group(divisor));
+    let weight = top_weight - bottom_weight - i64::from(top_first <= bottom_first);
+    let scales = dividend.fractional_digit_count().max(divisor.fractional_digit_count());
+    (LEAST_DIGITS - 4 * weight).max(scales).max(0)
+}
+
 pub fn divide(dividend: &Numeric, divisor: &Numeric) -> Result<Numeric> {
     if divisor.is_zero() {
         return Err(Code::DIVISION_BY_ZERO.error("division by zero"));
     }
-    let ((top_weight, top_first), (bottom_weight, bottom_first)) = (leading_group(dividend), leading_group(divisor));
-    let weight = top_weight - bottom_weight - i64::from(top_first <= bottom_first);
-    let scales = dividend.fractional_digit_count().max(divisor.fractional_digit_count());
-    let scale = (LEAST_DIGITS - 4 * weight).max(scales).clamp(0, WIDE_SCALE.into());
+    let scale = quotient_scale(dividend, divisor).min(WIDE_SCALE.into());
     Ok(round(&truncated_quotient(dividend, divisor, scale + 1), scale))
 }
 

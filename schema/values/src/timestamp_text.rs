@@ -110,7 +110,7 @@ pub fn parse_zone(name: &str) -> Result<Zone> {
 /// `east` is the sign of a bare offset that lies to the east.
 fn zone(name: &str, east: i64) -> Option<Zone> {
     // An abbreviation is a fixed offset, even where a region with summer time has the same name.
-    const ABBREVIATIONS: [(&str, i64); 20] = [
+    const ABBREVIATIONS: [(&str, i64); 29] = [
         ("z", 0),
         ("utc", 0),
         ("gmt", 0),
@@ -122,7 +122,13 @@ fn zone(name: &str, east: i64) -> Option<Zone> {
         ("eet", 2),
         ("eest", 3),
         ("msk", 3),
+        ("hkt", 8),
         ("jst", 9),
+        ("kst", 9),
+        ("aest", 10),
+        ("aedt", 11),
+        ("nzst", 12),
+        ("nzdt", 13),
         ("edt", -4),
         ("est", -5),
         ("cdt", -5),
@@ -131,6 +137,9 @@ fn zone(name: &str, east: i64) -> Option<Zone> {
         ("mst", -7),
         ("pdt", -7),
         ("pst", -8),
+        ("akdt", -8),
+        ("akst", -9),
+        ("hst", -10),
     ];
     if let Some((_, hours)) = ABBREVIATIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
         return Some(Zone::Fixed(hours * HOUR));

@@ -7,6 +7,7 @@ use marginalia_base::{Code, Control, Result};
 use marginalia_database::{Database, Options, Role};
 use marginalia_schema::DATA_FILE;
 use marginalia_tests::Client;
+use redb::{ReadableTable, TableDefinition};
 
 /// `data/format-1.redb.gz` holds what this made under format version 1.
 const SAMPLE: &str = include_str!("../../data/format-1.sql");
@@ -75,15 +76,75 @@ fn definitions_of_version_2_keep_their_answers() {
     }
 }
 
+/// Gives a closed folder a format's number, and its views and factors other texts.
+fn relabel(folder: &Path, format: u64, texts: &[(&str, &str)]) {
+    let file = redb::Database::open(folder.join(DATA_FILE)).unwrap();
+    let transaction = file.begin_write().unwrap();
+    transaction.open_table(TableDefinition::<&str, u64>::new("header")).unwrap().insert("format", format).unwrap();
+    for kind in ["views", "factors"] {
+        let mut records = transaction.open_table(TableDefinition::<&str, &str>::new(kind)).unwrap();
+        for &(name, sql) in texts {
+            let Some(json) = records.get(name).unwrap().map(|json| json.value().to_owned()) else { continue };
+            let mut record: serde_json::Value = serde_json::from_str(&json).unwrap();
+            record["sql"] = sql.into();
+            records.insert(name, &*record.to_string()).unwrap();
+        }
+    }
+    transaction.commit().unwrap();
+}
+
+/// Version 2 read text as the number beside it, cut a float short to make an integer, and printed values as Arrow does.
+#[test]
+fn conversions_of_version_2_are_written_out() {
+    let folder = tempfile::tempdir().unwrap();
+    open(folder.path()).unwrap().run(
+        "CREATE TABLE shop (id INT PRIMARY KEY, zip TEXT, since TEXT, f FLOAT8, at TIMESTAMP, rent NUMERIC, big BOOLEAN UNCERTAIN);
+         INSERT INTO shop VALUES (1, '010', '2024-03-01', 2.7, '2024-01-31 10:00', 1.5, NULL), (2, '9', '2020-01-01', 1, NULL, 2, NULL);
+         CREATE VIEW compared AS SELECT 1; CREATE VIEW merged AS SELECT 1; CREATE VIEW above AS SELECT 1;
+         CREATE VIEW sizes AS SELECT id, 0 AS f FROM shop;
+         CREATE FACTOR far AS SELECT 0 FROM shop WHERE big;
+         CREATE ASSERTION coded CHECK (NOT EXISTS (SELECT FROM shop WHERE big AND id < 0));
+         CREATE LEARNED FACTOR size AS SELECT s.f FROM shop JOIN sizes s USING (id) WHERE big;
+         CREATE LEARNED FACTOR opened AS SELECT '' AS at, '' AS f FROM shop WHERE big;
+         INSERT INTO weights.size VALUES (2, 1), (3, 50);
+         INSERT INTO weights.opened VALUES ('2024-01-31T10:00:00', 'f2.7', 0.5), (NULL, 'f1.0', -1)",
+    );
+    let texts = [
+        ("above", "SELECT id FROM compared WHERE zip = 10"),
+        (
+            "compared",
+            "SELECT id, zip, zip BETWEEN 9.5 AND 11, since > DATE '2022-01-01', zip IN (SELECT id + 8 FROM shop),
+                    CASE zip WHEN 9 THEN length(id * 100) END FROM shop WHERE zip IN (9, 10)",
+        ),
+        (
+            "merged",
+            "SELECT CASE WHEN id = 1 THEN id ELSE 'many' END AS n, rent::text FROM shop UNION ALL SELECT 7, zip FROM shop WHERE id = 2",
+        ),
+        ("sizes", "SELECT id, f::int FROM shop"),
+        ("far", "SELECT 0.25 FROM shop WHERE big AND zip > 9"),
+        ("coded", "NOT EXISTS (SELECT 1 FROM shop WHERE big AND zip < 0)"),
+        ("opened", "SELECT at::text, 'f' || f AS f FROM shop WHERE big"),
+    ];
+    relabel(folder.path(), 2, &texts);
+    for _ in 0..2 {
+        let mut client = open(folder.path()).unwrap();
+        let compared = ["1 | 010 | true | true | true | NULL", "2 | 9 | false | false | true | 3"];
+        assert_eq!(client.rows("SELECT * FROM compared ORDER BY id"), compared);
+        assert_eq!(client.row("SELECT * FROM above"), "1");
+        let merged = ["1 | 1.5000000000", "7 | 9", "many | 2.0000000000"];
+        assert_eq!(client.rows("SELECT n, rent FROM merged ORDER BY n"), merged);
+        let big = client.probabilities("SELECT id FROM shop WHERE big");
+        for (id, weight) in [("1", 0.25 + 1.0 + 0.5f64), ("2", -1.0)] {
+            assert!((big[id].0 - 1.0 / (1.0 + (-weight).exp())).abs() < 1e-4, "{big:?}");
+        }
+    }
+}
+
 #[test]
 fn a_newer_format_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     drop(open(folder.path()).unwrap());
-    let file = redb::Database::open(folder.path().join(DATA_FILE)).unwrap();
-    let transaction = file.begin_write().unwrap();
-    transaction.open_table(redb::TableDefinition::<&str, u64>::new("header")).unwrap().insert("format", 4).unwrap();
-    transaction.commit().unwrap();
-    drop(file);
+    relabel(folder.path(), 4, &[]);
     assert!(open(folder.path()).err().unwrap().message.contains("format version 4"));
 }
 

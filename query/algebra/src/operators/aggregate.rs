@@ -21,14 +21,15 @@ impl Aggregate {
 
 pub fn stream<'a, W: Weight + 'a>(
     aggregate: &'a Aggregate,
-    mut input: Chunk<W>,
+    input: Chunk<W>,
     types: &'a [DataType],
     context: &'a Context,
 ) -> Result<Stream<'a, W>> {
     let Aggregate { keys, measures } = aggregate;
     if measures.is_empty() && *keys > 0 {
-        input.weights.iter_mut().for_each(|weight| *weight = weight.any());
-        return Ok(Stream::of(input));
+        let mut rows = input.merge_equals(context)?;
+        rows.weights.iter_mut().for_each(|weight| *weight = weight.any());
+        return Ok(Stream::of(rows));
     }
     let groups = Groups::new((0..).zip(fingerprints(&input.columns[..*keys], input.len())?));
     let arguments = measures.iter().map(|measure| Argument::new(*measure, &input)).collect::<Result<Vec<_>>>()?;

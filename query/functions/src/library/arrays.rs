@@ -48,13 +48,11 @@ overloads! {
 
     "ntile of" (buckets: Integer, place: Bigint, rows: Bigint) -> Integer = ntile(buckets, place - 1, rows)?;
     // The array of each of these is sorted.
-    "percentile_disc of" (fraction: Float, items: Items) -> Item = {
-        let items = present(items);
-        let place = (checked_fraction(fraction)? * items.len() as f64).ceil().max(1.0);
-        items.into_iter().nth(place as usize - 1)
-    };
-    "percentile_cont of" (fraction: Float, items: Items) -> Item =
-        interpolate(checked_fraction(fraction)?, &present(items))?;
+    "percentile_disc of" (fraction: Float, items: Items) -> Item = nearest(fraction, &present(items))?;
+    "percentile_cont of" (fraction: Float, items: Items) -> Item = interpolate(fraction, &present(items))?;
+    "percentile_disc of" (fractions: Floats, items: Items) -> Items = at_each(fractions, present(items), nearest)?;
+    "percentile_cont of" (fractions: Floats, items: Items) -> Items = at_each(fractions, present(items), interpolate)?;
+    "distinct of" (items: Items) -> Items = items.into_iter().dedup_by(is_same).collect_vec();
     "mode of" (items: Items) -> Item =
         present(items).chunk_by(is_same).rev().max_by_key(|equal| equal.len()).map(|equal| equal[0].clone());
 }
@@ -91,8 +89,23 @@ fn checked_fraction(fraction: f64) -> Result<f64> {
         .ok_or_else(|| invalid(format!("percentile value {fraction} is not between 0 and 1")))
 }
 
+fn at_each<'a>(
+    fractions: Vec<Value>,
+    items: Vec<Value<'a>>,
+    percentile: fn(f64, &[Value<'a>]) -> Result<Value<'a>>,
+) -> Result<Option<Vec<Value<'a>>>> {
+    let at =
+        |fraction| if let Value::Float(fraction) = fraction { percentile(fraction, &items) } else { Ok(Value::Null) };
+    (!items.is_empty()).then(|| fractions.into_iter().map(at).collect()).transpose()
+}
+
+fn nearest<'a>(fraction: f64, items: &[Value<'a>]) -> Result<Value<'a>> {
+    let place = (checked_fraction(fraction)? * items.len() as f64).ceil().max(1.0);
+    Ok(items.get(place as usize - 1).cloned().into())
+}
+
 fn interpolate<'a>(fraction: f64, items: &[Value<'a>]) -> Result<Value<'a>> {
-    let place = fraction * (items.len().max(1) - 1) as f64;
+    let place = checked_fraction(fraction)? * (items.len().max(1) - 1) as f64;
     Ok(match (items.get(place as usize), items.get(place.ceil() as usize)) {
         (Some(only), _) if place.fract() == 0.0 => only.clone(),
         (Some(Value::Float(low)), Some(Value::Float(high))) => (low + place.fract() * (high - low)).into(),

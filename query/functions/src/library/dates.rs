@@ -6,7 +6,7 @@ use bigdecimal::ToPrimitive;
 use chrono::Datelike;
 use marginalia_base::Result;
 use marginalia_values::calendar::{
-    DAY, HOUR, MINUTE, SECOND, add, checked, civil, date_of, day_start, midnight, out_of_range,
+    DAY, HOUR, MINUTE, SECOND, Zone, add, checked, civil, date_of, day_start, midnight, out_of_range,
 };
 use marginalia_values::interval::{Interval, MONTH_DAYS};
 use marginalia_values::numeric::Numeric;
@@ -59,6 +59,8 @@ overloads! {
     "date_bin" (stride: Interval, moment: Moment) -> Moment = bin(stride, moment, 0)?;
     "timezone" (zone: Text, instant: Timestamptz) -> Timestamp = parse_zone(zone)?.local(instant)?;
     "timezone" (zone: Text, local: Timestamp) -> Timestamptz = parse_zone(zone)?.instant(local)?;
+    "timezone" (offset: Interval, instant: Timestamptz) -> Timestamp = fixed_zone(offset)?.local(instant)?;
+    "timezone" (offset: Interval, local: Timestamp) -> Timestamptz = fixed_zone(offset)?.instant(local)?;
     "age" (end: Moment, start: Moment) -> Interval =
         if end < start { negated(age(end, start)?)? } else { age(start, end)? };
     "justify_hours" (interval: Interval) -> Interval = justify_hours(interval)?;
@@ -75,6 +77,17 @@ overloads! {
     "make_timestamptz" (year: Integer, month: Integer, day: Integer, hour: Integer, minute: Integer, second: Float)
         -> Timestamptz =
         day_start(year as i32, month as u32, day as u32)? + time(hour, minute, second)?;
+    "make_timestamptz" (
+        year: Integer, month: Integer, day: Integer, hour: Integer, minute: Integer, second: Float, zone: Text
+    ) -> Timestamptz = {
+        let local = day_start(year as i32, month as u32, day as u32)? + time(hour, minute, second)?;
+        // Unlike in `AT TIME ZONE`, a bare offset here is positive to the east.
+        match parse_zone(zone)? {
+            Zone::Fixed(west) if zone.starts_with(['+', '-']) => Zone::Fixed(-west),
+            named => named,
+        }
+        .instant(local)?
+    };
     "make_interval" (
         years: Integer, months: Integer, weeks: Integer, days: Integer, hours: Integer, mins: Integer, secs: Float
     ) -> Interval = {
@@ -84,7 +97,8 @@ overloads! {
     "to_timestamp" (seconds: Float) -> Timestamptz = checked(Some(micros(seconds)?))?;
     "to_timestamp" (text: Text, template: Text) -> Timestamptz = time_templates::parse(text, template)?;
     "to_date" (text: Text, template: Text) -> Date = date_of(time_templates::parse(text, template)?);
-    "to_char" (moment: Moment, template: Text) -> Text = time_templates::format(moment, template)?;
+    "to_char" (instant: Timestamptz, template: Text) -> Text = time_templates::format(instant, "UTC", template)?;
+    "to_char" (local: Timestamp, template: Text) -> Text = time_templates::format(local, "", template)?;
     "to_char" (interval: Interval, template: Text) -> Text = time_templates::format_interval(interval, template)?;
 
     "rounded moment" (moment: Moment, places: Integer) -> Moment = rounded(moment, 10i64.pow(6 - places as u32));
@@ -92,15 +106,11 @@ overloads! {
         if replaces(&next, &kept, Ordering::Less) { next } else { kept };
     "longer interval" (kept: Item, next: Item) -> Item =
         if replaces(&next, &kept, Ordering::Greater) { next } else { kept };
-    "interval span" (interval: Interval) -> Places(6) = Millionths(interval.span());
     "interval months" (interval: Interval) -> Integer = interval.months;
     "interval days" (interval: Interval) -> Integer = interval.days;
     "interval micros" (interval: Interval) -> Bigint = interval.micros;
     "interval of" (months: Bigint, days: Bigint, micros: Numeric) -> Interval =
         Interval::new(months, days, whole(&micros)?)?;
-
-    "sortable interval" (interval: Interval) -> Bytes = sortable(interval);
-    "sorted interval" (bytes: Bytes) -> Interval = from_sortable(bytes)?;
 }
 
 fn replaces(next: &Value, kept: &Value, wanted: Ordering) -> bool {
@@ -108,6 +118,13 @@ fn replaces(next: &Value, kept: &Value, wanted: Ordering) -> bool {
         (Value::Interval(next), Value::Interval(kept)) => next.span().cmp(&kept.span()) == wanted,
         _ => *kept == Value::Null,
     }
+}
+
+fn fixed_zone(offset: Interval) -> Result<Zone> {
+    let is_time = offset.months == 0 && offset.days == 0;
+    is_time
+        .then_some(Zone::Fixed(offset.micros / SECOND * SECOND))
+        .ok_or_else(|| invalid("a zone's offset cannot have months or days"))
 }
 
 fn later(date: i64, days: i64) -> Result<i32> {
@@ -171,19 +188,6 @@ fn micros(seconds: f64) -> Result<i64> {
 
 fn whole(number: &Numeric) -> Result<i128> {
     number.to_i128().ok_or_else(out_of_range)
-}
-
-/// Bytes in the order of the span, from which the interval can be had again.
-fn sortable(interval: Interval) -> Vec<u8> {
-    [&(interval.span() ^ i128::MIN).to_be_bytes()[..], &interval.months.to_be_bytes(), &interval.days.to_be_bytes()]
-        .concat()
-}
-
-fn from_sortable(bytes: &[u8]) -> Result<Interval> {
-    let part = |at: usize| i32::from_be_bytes(bytes[at..at + 4].try_into().expect("it has them"));
-    let span = i128::from_be_bytes(bytes[..16].try_into().expect("it has them")) ^ i128::MIN;
-    let whole_days = Interval { months: part(16), days: part(20), micros: 0 };
-    Interval::new(part(16).into(), part(20).into(), span - whole_days.span())
 }
 
 /// Halves go away from the year 2000, from which PostgreSQL counts.

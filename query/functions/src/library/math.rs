@@ -30,6 +30,16 @@ overloads! {
     "trunc" (x: Numeric, places: Integer) -> Rounded = x.with_scale(bounded(places));
     "trunc" (x: Inexact, places: Integer) -> Float = at_places(x, places, f64::trunc);
     "trim_scale" (x: Numeric) -> Numeric = x;
+    "min_scale" (x: Numeric) -> Integer = x.normalized().fractional_digit_count().max(0);
+    "quotient scale" (x: Numeric, x_scale: Integer, y: Numeric, y_scale: Integer) -> Integer = {
+        // The quotient has been rounded by the scales that the operands have here.
+        let scale = numeric::quotient_scale(&x.with_scale(x_scale), &y.with_scale(y_scale));
+        Some(scale).filter(|&scale| scale == numeric::quotient_scale(&x, &y)).ok_or_else(numeric::unknown_scale)?
+    };
+    "text at scale" (x: Numeric, scale: Integer) -> Text = {
+        let is_whole = scale <= numeric::WIDE_SCALE.into();
+        is_whole.then(|| x.with_scale(scale).to_plain_string()).ok_or_else(numeric::unknown_scale)?
+    };
     "div" (x: Numeric, y: Numeric) -> Numeric = whole_quotient(&x, &y)?;
     "gcd" (x: Integer, y: Integer) -> Integer = gcd(x, y)?;
     "gcd" (x: Bigint, y: Bigint) -> Bigint = gcd(x, y)?;
@@ -40,7 +50,10 @@ overloads! {
         bucket([x, low, high], count)?;
     "width_bucket" (x: Float, low: Float, high: Float, count: Integer) -> Integer = float_bucket(x, low, high, count)?;
     "to_char" (x: Numeric, template: Text) -> Text = number_templates::format(&x, template)?;
-    "to_char" (x: Inexact, template: Text) -> Text = number_templates::format(&exact(x)?, template)?;
+    "to_char" (x: Integer, template: Text) -> Text = number_templates::format(&x.into(), template)?;
+    "to_char" (x: Bigint, template: Text) -> Text = number_templates::format(&x.into(), template)?;
+    "to_char" (x: Real, template: Text) -> Text = number_templates::format_float(x, f32::DIGITS, template)?;
+    "to_char" (x: Float, template: Text) -> Text = number_templates::format_float(x, f64::DIGITS, template)?;
 
     "power" | "pow" | "^" (x: Float, y: Float) -> Float = power(x, y)?;
     "power" | "pow" | "^" (x: Numeric, y: Numeric) -> Numeric = numeric_power(&x, &y)?;

@@ -4,8 +4,32 @@ use bigdecimal::Signed;
 use marginalia_base::{Code, Result};
 use marginalia_values::numeric::{self, Numeric};
 
-/// Digits `9` and `0`, `,` or `G`, and `.` or `D`, between any signs such as `$` and `%`. `FM` drops the padding.
+use crate::arithmetic::overflow;
+
+/// A float is rounded as it is in binary, and gets no places past its good digits.
+pub fn format_float(float: f64, good_digits: u32, template: &str) -> Result<String> {
+    let (whole_pattern, rest) = template.split_at(template.find(['.', 'D', 'd']).map_or(template.len(), |at| at + 1));
+    let suffix = rest.trim_start_matches(['9', '0']);
+    let room = (good_digits as usize).saturating_sub(format!("{:.0}", float.abs()).len());
+    let places = room.min(rest.len() - suffix.len());
+    let rounded = numeric::parse(&format!("{float:.places$}")).ok_or_else(overflow)?;
+    let whole_pattern = if places == 0 { whole_pattern.trim_end_matches(['.', 'D', 'd']) } else { whole_pattern };
+    let text = signed(&rounded, float.is_sign_negative(), &[whole_pattern, &rest[..places], suffix].concat())?;
+    // PostgreSQL's text then ends in odd ways.
+    if places < rest.len() - suffix.len() && (!suffix.is_empty() || text.contains('#')) {
+        let error = Code::FEATURE_NOT_SUPPORTED.error(format!("{float} has too few good digits for \"{template}\""));
+        return Err(error.with_hint("Cast it to numeric."));
+    }
+    Ok(text)
+}
+
 pub fn format(number: &Numeric, template: &str) -> Result<String> {
+    signed(number, false, template)
+}
+
+/// Digits `9` and `0`, `,` or `G`, and `.` or `D`, between any signs such as `$` and `%`. `FM` drops the padding.
+/// A float keeps its sign even if it rounds to zero.
+fn signed(number: &Numeric, keeps_minus: bool, template: &str) -> Result<String> {
     let upper = template.to_ascii_uppercase().replace('G', ",").replace('D', ".");
     let (is_bare, upper) = (upper.contains("FM"), upper.replace("FM", ""));
     let is_pattern = |next: char| "90,.".contains(next);
@@ -26,7 +50,7 @@ pub fn format(number: &Numeric, template: &str) -> Result<String> {
     let rounded = numeric::round(number, fraction_pattern.len() as i64);
     let digits = rounded.abs().to_plain_string();
     let (whole, fraction) = digits.split_once('.').unwrap_or((&digits, ""));
-    let sign = if rounded.is_negative() {
+    let sign = if rounded.is_negative() || keeps_minus {
         "-"
     } else if is_bare {
         ""

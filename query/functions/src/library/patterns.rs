@@ -38,8 +38,13 @@ overloads! {
     "regexp_instr" (text: Text, pattern: Text, from: Integer) -> Integer = position(text, pattern, from, 1)?;
     "regexp_instr" (text: Text, pattern: Text, from: Integer, nth: Integer) -> Integer =
         position(text, pattern, from, nth)?;
-    "regexp_substr" (text: Text, pattern: Text) -> Text =
-        found(text, pattern, 1, "")?.first().map(|at| &text[at.clone()]);
+    "regexp_substr" (text: Text, pattern: Text) -> Text = nth_match(text, pattern, 1, 1, "")?.map(|at| &text[at]);
+    "regexp_substr" (text: Text, pattern: Text, from: Integer) -> Text =
+        nth_match(text, pattern, from, 1, "")?.map(|at| &text[at]);
+    "regexp_substr" (text: Text, pattern: Text, from: Integer, nth: Integer) -> Text =
+        nth_match(text, pattern, from, nth, "")?.map(|at| &text[at]);
+    "regexp_substr" (text: Text, pattern: Text, from: Integer, nth: Integer, flags: Text) -> Text =
+        nth_match(text, pattern, from, nth, flags)?.map(|at| &text[at]);
 }
 
 /// Each character of a pattern, and whether it was escaped.
@@ -150,9 +155,13 @@ fn found(text: &str, pattern: &str, from: i64, flags: &str) -> Result<Vec<std::o
         .collect())
 }
 
-fn position(text: &str, pattern: &str, from: i64, nth: i64) -> Result<usize> {
+fn nth_match(text: &str, pattern: &str, from: i64, nth: i64, flags: &str) -> Result<Option<std::ops::Range<usize>>> {
     let earlier = usize::try_from(nth - 1).map_err(|_| invalid("matches are counted from 1"))?;
-    Ok(found(text, pattern, from, "")?.get(earlier).map_or(0, |found| text[..found.start].chars().count() + 1))
+    Ok(found(text, pattern, from, flags)?.into_iter().nth(earlier))
+}
+
+fn position(text: &str, pattern: &str, from: i64, nth: i64) -> Result<usize> {
+    Ok(nth_match(text, pattern, from, nth, "")?.map_or(0, |found| text[..found.start].chars().count() + 1))
 }
 
 /// An empty match at either end, or right after another, splits nothing.

@@ -1,8 +1,10 @@
 //! PostgreSQL's regular expressions on an engine that takes linear time, and so has no back references or lookaround.
 
 use std::cell::RefCell;
+use std::cmp::Reverse;
 use std::rc::Rc;
 
+use itertools::Itertools;
 use marginalia_base::{Code, Error, Result};
 use regex_automata::util::captures::Captures;
 use regex_automata::util::syntax;
@@ -111,9 +113,13 @@ fn translate(pattern: &str) -> Result<Translation> {
     let (mut out, mut characters) = (Translation::default(), pattern.chars().peekable());
     // In a bracket expression, how many characters it has had.
     let mut class: Option<usize> = None;
+    // For each open group, where its alternatives start.
+    let mut groups: Vec<Vec<usize>> = Vec::new();
     while let Some(next) = characters.next() {
         match (next, class) {
             ('\\', _) => match characters.next().ok_or_else(|| malformed("it ends with a backslash"))? {
+                'd' => out.text += "[0-9]",
+                'D' => out.text += "[^0-9]",
                 'y' => out.text += r"\b",
                 'Y' => out.text += r"\B",
                 'm' => out.text += r"\b{start}",
@@ -158,7 +164,22 @@ fn translate(pattern: &str) -> Result<Translation> {
                 class = None;
             }
             ('[' | ']' | '&' | '~' | '^', Some(_)) => out.text.extend(['\\', next]),
-            ('(', None) => out.text.extend(Some('(').into_iter().chain(characters.next_if_eq(&'?'))),
+            ('(', None) => {
+                let options = characters.next_if_eq(&'?');
+                out.text.extend(
+                    Some('(').into_iter().chain(options).chain(options.and_then(|_| characters.next_if_eq(&':'))),
+                );
+                groups.push(vec![out.text.len()]);
+            }
+            ('|', None) => {
+                out.is_greedy = true;
+                out.text.push(next);
+                groups.last_mut().into_iter().for_each(|starts| starts.push(out.text.len()));
+            }
+            (')', None) => {
+                groups.pop().into_iter().for_each(|starts| longest_first(&mut out.text, &starts));
+                out.text.push(next);
+            }
             ('{', None) if !characters.peek().is_some_and(char::is_ascii_digit) => out.text += r"\{",
             ('*' | '+' | '?' | '{', None) => {
                 let bounds: String = if next == '{' {
@@ -172,12 +193,21 @@ fn translate(pattern: &str) -> Result<Translation> {
                 }
                 out.text.extend(Some(next).into_iter().chain(bounds.chars()).chain(lazy));
             }
-            _ => {
-                out.is_greedy |= next == '|' && class.is_none();
-                out.text.push(next);
-            }
+            _ => out.text.push(next),
         }
         class = class.map(|count| count + 1);
     }
     Ok(out)
+}
+
+/// Sorts the alternatives that end the text. PostgreSQL gives a group the longest that lets the rest match, and the
+/// engine the first. Those with groups of their own stay, as groups are known by their order.
+fn longest_first(text: &mut String, starts: &[usize]) {
+    if starts.len() == 1 || text[starts[0]..].contains('(') {
+        return;
+    }
+    let ends = starts[1..].iter().map(|start| start - 1).chain([text.len()]);
+    let alternatives = starts.iter().zip(ends).map(|(&start, end)| &text[start..end]);
+    let sorted = alternatives.sorted_by_key(|alternative| Reverse(alternative.len())).join("|");
+    text.replace_range(starts[0].., &sorted);
 }

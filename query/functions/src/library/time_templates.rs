@@ -9,7 +9,7 @@ use marginalia_values::interval::Interval;
 use super::text::split;
 
 /// Each pattern before any that it starts with. One with no counterpart is computed here, or refused.
-const PATTERNS: [(&str, &str); 51] = [
+const PATTERNS: [(&str, &str); 54] = [
     ("HH24", "%H"),
     ("HH12", "%I"),
     ("HH", "%I"),
@@ -19,6 +19,7 @@ const PATTERNS: [(&str, &str); 51] = [
     ("SS", "%S"),
     ("MS", "%3f"),
     ("US", "%6f"),
+    ("FX", ""),
     ("FF1", ""),
     ("FF2", ""),
     ("FF3", "%3f"),
@@ -59,6 +60,8 @@ const PATTERNS: [(&str, &str); 51] = [
     ("J", ""),
     ("Q", "%q"),
     ("RM", ""),
+    ("TZH", ""),
+    ("TZM", ""),
     ("TZ", ""),
     ("OF", ""),
 ];
@@ -73,7 +76,7 @@ struct Pattern<'a> {
     chrono: &'static str,
     /// Its letter case is that of the names that it prints.
     written: &'a str,
-    /// `FM`: no padding.
+    /// `FM` or `TM`: no padding.
     is_bare: bool,
     /// `TH` or `th`.
     ordinal: Option<&'a str>,
@@ -82,8 +85,10 @@ struct Pattern<'a> {
 fn parts(template: &str) -> Vec<Piece<'_>> {
     let (mut parts, mut rest) = (Vec::new(), template);
     while !rest.is_empty() {
-        let body = ["FM", "fm"].iter().find_map(|prefix| rest.strip_prefix(prefix));
+        let body = ["FM", "fm", "TM", "tm"].iter().find_map(|prefix| rest.strip_prefix(prefix));
         let start = body.unwrap_or(rest);
+        // `TM` asks for the names of the locale, which are the usual ones, and means nothing before a number.
+        let is_translated = rest.starts_with(['T', 't']);
         let found = PATTERNS.iter().find_map(|&(name, chrono)| {
             let written = start.get(..name.len()).filter(|written| written.eq_ignore_ascii_case(name))?;
             let is_name = ["MONTH", "MON", "DAY", "DY"].contains(&name) && written[1..] == name[1..].to_lowercase();
@@ -93,7 +98,8 @@ fn parts(template: &str) -> Vec<Piece<'_>> {
             rest = &start[name.len()..];
             let ordinal = rest.get(..2).filter(|suffix| ["TH", "th"].contains(suffix));
             rest = &rest[ordinal.map_or(0, str::len)..];
-            parts.push(Piece::Pattern(Pattern { name, chrono, written, is_bare: body.is_some(), ordinal }));
+            let is_bare = body.is_some() && (!is_translated || ["MONTH", "DAY"].contains(&name));
+            parts.push(Piece::Pattern(Pattern { name, chrono, written, is_bare, ordinal }));
             continue;
         }
         let (literal, after) = match start.strip_prefix('"') {
@@ -147,7 +153,8 @@ fn fill(template: &str, mut value: impl FnMut(&Pattern) -> Option<String>) -> Re
     Ok((!template.is_empty()).then_some(result))
 }
 
-pub fn format(moment: i64, template: &str) -> Result<Option<String>> {
+/// `zone` is the name of the moment's zone, which is UTC or none.
+pub fn format(moment: i64, zone: &str, template: &str) -> Result<Option<String>> {
     let time = civil(moment)?;
     fill(template, |pattern| {
         Some(match pattern.name {
@@ -155,6 +162,9 @@ pub fn format(moment: i64, template: &str) -> Result<Option<String>> {
             "SSSSS" | "SSSS" => (moment.rem_euclid(DAY) / SECOND).to_string(),
             "D" => time.weekday().number_from_sunday().to_string(),
             "WW" => format!("{:02}", time.ordinal().div_ceil(7)),
+            "TZ" => zone.to_owned(),
+            "OF" | "TZH" if !pattern.is_bare => "+00".to_owned(),
+            "TZM" => "00".to_owned(),
             "W" => time.day().div_ceil(7).to_string(),
             _ if pattern.chrono.is_empty() => return None,
             _ => time.format(pattern.chrono).to_string(),
@@ -213,7 +223,10 @@ pub fn parse(text: &str, template: &str) -> Result<i64> {
         };
     }
     let century = |year| if year < 70 { 2000 + year } else { 1900 + year };
-    let year = parsed.year().or(parsed.year_mod_100().map(century)).ok_or_else(mismatch)?;
+    let year = parsed
+        .year()
+        .or(parsed.year_mod_100().map(century))
+        .ok_or_else(|| mismatch().with_hint("A template needs a year. Cast a time of day, as in '10:30 pm'::time."))?;
     let date = match parsed.ordinal() {
         Some(ordinal) => NaiveDate::from_yo_opt(year, ordinal),
         None => NaiveDate::from_ymd_opt(year, parsed.month().unwrap_or(1), parsed.day().unwrap_or(1)),

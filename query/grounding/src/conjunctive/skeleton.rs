@@ -53,7 +53,7 @@ impl Skeleton {
     pub fn run(plan: LogicalPlan, leading: usize, grounder: &Grounder) -> Result<Self> {
         let plan = grounder.executor.optimize(plan, grounder.control)?;
         let types: Vec<_> = plan.schema().fields()[leading..].iter().map(|field| field.data_type().clone()).collect();
-        let (mut signatures, mut parts, mut rows) = (Consolidated::new(&types), Vec::new(), 0);
+        let (mut signatures, mut parts, mut rows) = (Consolidated::verbatim(&types), Vec::new(), 0);
         for batch in grounder.executor.run(&plan, grounder.control)? {
             let batch = batch?;
             rows += batch.num_rows();

@@ -14,8 +14,9 @@ use marginalia_dialect::ast::{
 };
 use marginalia_dialect::normalize;
 use marginalia_dialect::tree::last_name;
-use marginalia_functions::comparison::sort_key;
-use marginalia_functions::{self as functions, Typed, aggregates, call, foreign};
+use marginalia_functions::comparison::{canonical, sort_key};
+use marginalia_functions::{self as functions, Typed, aggregates, call, case, foreign, needs_guard};
+use marginalia_values::keys::has_key;
 use marginalia_values::{TEXT, item_type};
 
 use super::expression::{Binder, Stage, row};
@@ -25,6 +26,7 @@ use super::unsupported;
 use super::windows::Window;
 use crate::FreshNames;
 use crate::functions::Builtin;
+use crate::rewrite::conditions::guarded;
 
 /// Those of one `SELECT`, each with the name of its column.
 #[derive(Default)]
@@ -113,7 +115,7 @@ impl Binder<'_> {
 
     pub(super) fn scalar(&self, written: &ast::ObjectName, values: Vec<Typed>) -> Result<Typed> {
         let (name, library) = (last_name(written), self.planner.state().scalar_functions());
-        if let Some(builtin) = Builtin::named(&name) {
+        if let Some(builtin) = Builtin::named(&name).or_else(|| self.planner.system?.function(&name)) {
             return foreign::call(&builtin, values);
         }
         if functions::is_defined(&name) && !is_foreign(written) {
@@ -172,7 +174,7 @@ impl Binder<'_> {
         }
         let is_distinct = list.is_some_and(|list| list.duplicate_treatment == Some(DuplicateTreatment::Distinct));
         let mut values = inner.aggregated(name, list.map_or(&[][..], |list| &list.args))?;
-        let keys = inner.all(written_order.iter().map(|key| &key.expr))?;
+        let mut keys = inner.all(written_order.iter().map(|key| &key.expr))?;
         let is_ours = aggregates::is_defined(name)
             && !is_foreign(&function.name)
             && !(name == "percentile_cont" && values.len() == 2);
@@ -191,19 +193,27 @@ impl Binder<'_> {
             return Err(unsupported("an aggregate of the outer query's columns alone")
                 .with_hint("Compute it in the outer query's FROM."));
         }
-        let order = match (keys.is_empty(), is_distinct, &values[..]) {
-            (true, true, [value, ..]) => vec![value.clone().settled()?.expr.sort(true, false)],
-            (false, true, [value, ..]) if keys.iter().any(|key| key != value) => {
-                let message = "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list";
-                return Err(Code::INVALID_COLUMN_REFERENCE.error(message));
+        if is_distinct && keys.iter().any(|key| Some(key) != values.first()) {
+            let message = "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list";
+            return Err(Code::INVALID_COLUMN_REFERENCE.error(message));
+        }
+        let filter = function.filter.as_ref().map(|filter| inner.condition(filter).map(guarded)).transpose()?;
+        // DataFusion computes an argument for all rows, before it filters them.
+        for value in values.iter_mut().chain(&mut keys).filter(|value| needs_guard(&value.expr)) {
+            if let Some(filter) = filter.clone().filter(|filter| !filter.is_volatile() && value.expr.any_column_refs())
+            {
+                *value = case(vec![(filter, value.clone())], Typed::null())?;
             }
+        }
+        let order = match (keys.is_empty(), is_distinct, &values[..]) {
+            (true, true, [value, ..]) => vec![sort_key(value.clone().settled()?)?.expr.sort(true, false)],
             (true, ..) => input_order,
             _ => sort_keys(keys, written_order)?,
         };
         let mut rows = Rows {
             binder: self,
             is_distinct,
-            filter: function.filter.as_ref().map(|filter| inner.condition(filter)).transpose()?,
+            filter,
             order,
             is_ordered_set: !is_ours && !function.within_group.is_empty(),
             nulls: nulls.map(Into::into),
@@ -244,7 +254,7 @@ impl Binder<'_> {
             }
             FunctionArgExpr::Expr(value) if let Some(fields) = row(value) => {
                 // A text that differs wherever the rows do, and is never NULL.
-                let text = |field: Typed| sort_key(field)?.cast(&TEXT);
+                let text = |field: Typed| canonical(field).map(|key| key.printed(&TEXT));
                 Ok(vec![functions::array(self.all(fields)?.into_iter().map(text).try_collect()?)?.cast(&TEXT)?])
             }
             _ => self.arguments(name, arguments),
@@ -274,6 +284,13 @@ impl aggregates::Rows for Rows<'_> {
                 return Err(unsupported("DISTINCT in a window function"));
             }
             return window.aggregate(self.binder, function, arguments, self.filter.clone());
+        }
+        if self.is_distinct && function.name() == "array_agg" && has_key(&arguments[0].data_type) {
+            // DataFusion would tell equal items apart by their bits.
+            self.is_distinct = false;
+            let items = self.apply(function, arguments);
+            self.is_distinct = true;
+            return call("distinct of", vec![items?]);
         }
         if self.is_distinct
             && function.name() == "array_agg"

@@ -74,7 +74,8 @@ impl<'a> Binder<'a> {
             ast::Expr::BinaryOp { left, .. } if row(left).is_none() => Ok(value),
             _ => size::check_expression(&value.expr).map(|()| value),
         };
-        let value = self.unplaced(written).and_then(within_limits);
+        let value =
+            self.unplaced(written).and_then(within_limits).inspect(|value| self.planner.note_type(written, value));
         value.map_err(|error| if error.position.is_some() { error } else { at(error, written) })
     }
 
@@ -206,7 +207,7 @@ impl<'a> Binder<'a> {
                 let branch = |branch: &ast::CaseWhen| {
                     let condition = match &operand {
                         Some(operand) => compare(operand.clone(), Operator::Eq, self.value(&branch.condition)?)?.expr,
-                        None => self.truth(&branch.condition, "CASE/WHEN")?,
+                        None => rewrite::conditions::guarded(self.truth(&branch.condition, "CASE/WHEN")?),
                     };
                     Ok((condition, self.value(&branch.result)?))
                 };

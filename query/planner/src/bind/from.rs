@@ -103,8 +103,7 @@ fn named(planner: &Planner, name: &ast::ObjectName, scope: &Scope) -> Result<Rel
     if let [bare] = &path[..]
         && let Some(table) = scope.table(bare)
     {
-        table.uses.set(table.uses.get() + 1);
-        return Relation::of(table.plan.clone(), bare, &planner.names);
+        return table.read(&planner.names);
     }
     planner.relation(name)
 }

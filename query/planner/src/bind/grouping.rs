@@ -10,7 +10,7 @@ use marginalia_base::{Code, Result};
 use marginalia_dialect::ast::{self, GroupByExpr};
 use marginalia_dialect::tree::bare_name;
 use marginalia_functions::Typed;
-use marginalia_functions::comparison::{from_ordinal, key, ordinal};
+use marginalia_functions::comparison::key;
 
 use super::calls::Calls;
 use super::expression::{Binder, Stage};
@@ -137,22 +137,7 @@ impl Grouping {
                 }
             }
         }
-        // Grouping would turn a minus zero in such a column into zero.
-        let dependents = columns.split_off(self.keys.len());
-        columns.extend(dependents.iter().cloned().map(ordinal).collect::<Result<Vec<_>>>()?);
-        let plan = extend(plan, columns.iter_mut().map(|column| ("key", column)), names)?;
-        let groups = self.group(plan, &columns, &aggregates, groupings, names)?;
-        let mut floats = Vec::new();
-        for (original, carried) in dependents.iter().zip(&columns[self.keys.len()..]) {
-            if let Some(column) = original.expr.try_as_col().filter(|_| original != carried) {
-                floats.push(renamed(from_ordinal(carried.expr.clone(), &original.data_type)?, column));
-            }
-        }
-        if floats.is_empty() {
-            return Ok(groups);
-        }
-        let outputs = groups.schema().columns().into_iter().map(Expr::from).chain(floats).collect();
-        project(groups, outputs)
+        self.group(plan, &columns, &aggregates, groupings, names)
     }
 
     /// Several sets are a union of as many groupings.

@@ -1,7 +1,7 @@
 //! Literals, parameters and casts.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::logical_expr::try_cast;
+use datafusion::logical_expr::{cast, try_cast};
 use marginalia_base::Result;
 use marginalia_dialect::ast::{self, ArrayElemTypeDef, CastKind, ExactNumberInfo, Value};
 use marginalia_dialect::tree::last_name;
@@ -23,8 +23,11 @@ impl Binder<'_> {
             Value::DollarQuotedString(ast::DollarQuotedString { value: text, .. })
             | Value::SingleQuotedString(text)
             | Value::EscapedStringLiteral(text)
-            | Value::NationalStringLiteral(text)
             | Value::UnicodeStringLiteral(text) => Ok(Typed::quoted(text)),
+            // It is a `char(n)`, whose trailing spaces only some operators see.
+            Value::NationalStringLiteral(_) => {
+                Err(unsupported(format!("the literal {value}")).with_hint("Leave out the N."))
+            }
             other => Err(unsupported(format!("the literal {other}")).with_hint("Write bytes as '\\x00ff'::bytea.")),
         }
     }
@@ -48,6 +51,9 @@ impl Binder<'_> {
             return self.cast(value, to);
         }
         let to = cast_type(to)?.0;
+        if to == TEXT {
+            return Ok(value.settled()?.printed(&TEXT));
+        }
         Ok(Typed::new(try_cast(value.settled()?.expr, to.clone()), to))
     }
 
@@ -58,9 +64,16 @@ impl Binder<'_> {
         }
         match cast_type(to)? {
             (WIDE, _) => value.coerce(&WIDE),
+            // The type is as it was, but from here on PostgreSQL too gives each value its scale.
+            (to, None) if to.is_decimal() && value.data_type == to && value.literal().is_none() => {
+                Ok(Typed::new(cast(value.expr, to.clone()), to))
+            }
             (to, None) => value.cast(&to),
-            (to, Some(length)) => {
-                call("left", vec![value.cast(&to)?, Typed::constant(length.min(i32::MAX as u32) as i32)])
+            (text, Some(length)) => {
+                let start =
+                    call("left", vec![value.cast(&text)?, Typed::constant(length.min(i32::MAX as u32) as i32)])?;
+                let is_padded = matches!(to, ast::DataType::Char(_) | ast::DataType::Character(_));
+                if is_padded { call("rtrim", vec![start]) } else { Ok(start) }
             }
         }
     }

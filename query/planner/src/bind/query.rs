@@ -1,7 +1,7 @@
 //! A query: its `WITH`, its body, and the `ORDER BY` and `LIMIT` of the whole.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::logical_expr::{LogicalPlanBuilder, ident, lit};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident, lit};
 use itertools::Itertools;
 use marginalia_base::{Code, Control, Result, STACK_BYTES};
 use marginalia_dialect::ast::{self, LimitClause, OrderByKind, SetExpr};
@@ -117,9 +117,13 @@ fn limit(planner: &Planner, query: &ast::Query, mut relation: Relation) -> Resul
         let last = most.take().map_or(usize::MAX, |most| if most == 0 { 0 } else { skip.saturating_add(most) });
         let ranked =
             numbering(relation.plan, rank, Vec::new(), relation.order.clone(), &name).map_err(from_datafusion)?;
-        let tied = LogicalPlanBuilder::from(filter(ranked, Some(ident(name).lt_eq(lit(last as u64))))?);
-        relation.plan =
-            tied.sort(relation.order.clone()).and_then(LogicalPlanBuilder::build).map_err(from_datafusion)?;
+        relation.plan = filter(ranked, Some(ident(name).lt_eq(lit(last as u64))))?;
+    }
+    let is_limited = query.fetch.is_some() || skip > 0 || most.is_some();
+    // An order that a subquery gave its rows decides which are kept.
+    if is_limited && !relation.order.is_empty() && !matches!(relation.plan, LogicalPlan::Sort(_)) {
+        let sorted = LogicalPlanBuilder::from(relation.plan).sort(relation.order.clone());
+        relation.plan = sorted.and_then(LogicalPlanBuilder::build).map_err(from_datafusion)?;
     }
     if skip > 0 || most.is_some() {
         // DataFusion adds the two in 63 bits. No relation has so many rows.

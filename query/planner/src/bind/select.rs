@@ -63,6 +63,8 @@ pub fn select(planner: &Planner, select: &ast::Select, order: &[ast::OrderByExpr
         let later = values.map(|value| &mut value.expr).chain(&mut having).chain(&mut qualify);
         let later = later.chain(calls.windows.iter_mut().chain(&mut calls.sets).map(|(call, _)| call));
         plan = grouping.apply(plan, &inputs, calls.aggregates, &calls.groupings, later, names)?;
+    } else {
+        calls.windows.iter_mut().for_each(|(call, _)| windows::follow(call, &input_order));
     }
     let plan = filter(windows::apply(filter(plan, having)?, calls.windows)?, qualify)?;
     let mut relation = Relation::new(unnest(plan, calls.sets)?, outputs);

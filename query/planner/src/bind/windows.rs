@@ -240,6 +240,17 @@ fn resolve(written: &WindowSpec, definitions: &[ast::NamedWindowDefinition]) -> 
     })
 }
 
+/// A window without an order of its own takes its rows as a subquery has sorted them.
+pub fn follow(call: &mut Expr, input_order: &[SortExpr]) {
+    const OF_PEERS: [&str; 4] = ["rank", "dense_rank", "percent_rank", "cume_dist"];
+    if let Expr::WindowFunction(call) = call
+        && call.params.order_by.is_empty()
+        && !OF_PEERS.contains(&call.fun.name())
+    {
+        call.params.order_by = input_order.to_vec();
+    }
+}
+
 /// One node for each order in which the rows are needed.
 pub fn apply(mut plan: LogicalPlan, mut calls: Vec<(Expr, String)>) -> Result<LogicalPlan> {
     let order = |call: &Expr| {

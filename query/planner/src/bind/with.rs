@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, SortExpr};
 use itertools::Itertools;
 use marginalia_base::{Code, Result};
 use marginalia_dialect::ast::{self, SetExpr, SetOperator, SetQuantifier};
@@ -15,17 +15,30 @@ use marginalia_dialect::normalize;
 use marginalia_dialect::tree::last_name;
 use marginalia_dialect::walk::relations;
 use marginalia_functions::{Typed, unify};
+use marginalia_values::keys::has_key;
 use marginalia_values::numeric::WIDE;
 
 use super::query::{body, query};
-use super::{Relation, Scope, set_operations, unsupported};
+use super::{Attribute, Relation, Scope, set_operations, unsupported};
 use crate::tables::{Computation, Computed};
-use crate::{Planner, from_datafusion, size};
+use crate::{FreshNames, Planner, from_datafusion, size};
 
 pub struct Table {
     pub name: String,
-    pub plan: LogicalPlan,
-    pub uses: Cell<usize>,
+    /// It ends with a column for each key of `order`.
+    plan: LogicalPlan,
+    order: Vec<SortExpr>,
+    uses: Cell<usize>,
+}
+
+impl Table {
+    pub fn read(&self, names: &FreshNames) -> Result<Relation> {
+        self.uses.set(self.uses.get() + 1);
+        let mut relation = Relation::of(self.plan.clone(), &self.name, names)?;
+        let keys = relation.attributes.split_off(relation.attributes.len() - self.order.len());
+        relation.order = self.order.iter().zip(keys).map(|(order, key)| order.with_expr(key.value.expr)).collect();
+        Ok(relation)
+    }
 }
 
 pub fn tables(planner: &Planner, with: &ast::With, outer: &Scope) -> Result<Vec<Table>> {
@@ -47,8 +60,11 @@ pub fn tables(planner: &Planner, with: &ast::With, outer: &Scope) -> Result<Vec<
         }
         let relation =
             if reads(&name) { recursive(planner, table, &scope)? } else { query(planner, &table.query, &scope)? };
-        let plan = evaluated_once(planner, relation)?.named(None, Some(&table.alias))?.into_plan(&planner.names)?;
-        tables.push(Table { name, plan, uses: Cell::new(0) });
+        let mut relation = evaluated_once(planner, relation)?.named(None, Some(&table.alias))?;
+        let order = relation.order.clone();
+        // `into_plan` needs no more of a key than its expression.
+        relation.attributes.extend(order.iter().map(|key| Attribute::new("key", Typed::boolean(key.expr.clone()))));
+        tables.push(Table { name, plan: relation.into_plan(&planner.names)?, order, uses: Cell::new(0) });
     }
     Ok(tables)
 }
@@ -100,6 +116,7 @@ fn recursive(planner: &Planner, table: &ast::Cte, scope: &Scope) -> Result<Relat
         let own = [Table {
             name: name.clone(),
             plan: scan.and_then(LogicalPlanBuilder::build).map_err(from_datafusion)?,
+            order: Vec::new(),
             uses: Cell::new(0),
         }];
         let next = body(planner, right, &[], &Scope { attributes: &[], tables: &own, outer: Some(scope) })?;
@@ -115,13 +132,17 @@ fn recursive(planner: &Planner, table: &ast::Cte, scope: &Scope) -> Result<Relat
             types = needed;
             continue;
         }
+        let is_distinct = *set_quantifier != SetQuantifier::All;
+        if is_distinct && types.iter().any(|data_type| has_key(data_type) && !data_type.is_floating()) {
+            let error = unsupported("a recursive UNION of intervals, or of arrays of floats,");
+            return Err(error.with_hint("Write UNION ALL."));
+        }
         let arm = |arm: Relation| {
             let values = arm.values().into_iter().zip(&types).map(|(value, to)| value.cast(to)).try_collect()?;
             set_operations::union_all([(arm.plan, values)], &columns)
         };
         let (first, next) = (arm(first)?, arm(next)?);
-        let plan =
-            LogicalPlanBuilder::from(first).to_recursive_query(work, next, *set_quantifier != SetQuantifier::All);
+        let plan = LogicalPlanBuilder::from(first).to_recursive_query(work, next, is_distinct);
         return Relation::of(plan.and_then(LogicalPlanBuilder::build).map_err(from_datafusion)?, &name, names);
     }
 }

@@ -135,6 +135,8 @@ impl AggregateUDFImpl for CheckedAggregate {
     /// DataFusion computes a frame that ends with its partition from the other end.
     fn reverse_expr(&self) -> ReversedUDAF {
         match self.inner.reverse_udf() {
+            // These would give their items backwards.
+            _ if ["array_agg", "string_agg"].contains(&self.name()) => ReversedUDAF::NotSupported,
             ReversedUDAF::Reversed(inner) => {
                 ReversedUDAF::Reversed(Arc::new(CheckedAggregate { inner, check: self.check.clone() }.into()))
             }
@@ -147,7 +149,7 @@ impl AggregateUDFImpl for CheckedAggregate {
     }
 
     fn create_sliding_accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        let inner = self.inner.create_sliding_accumulator(arguments)?;
+        let inner = super::frames::sliding(&self.inner, arguments)?;
         Ok(Box::new(CheckedAccumulator { inner, check: self.check.clone() }))
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! An operator may take in millions of batches before it gives one, so the output of each is a checkpoint.
 
+mod frames;
 mod functions;
 
 use std::fmt;

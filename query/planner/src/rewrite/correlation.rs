@@ -95,7 +95,7 @@ impl<'a> Correlation<'a> {
         outer_references(plan).iter().any(|column| self.references.contains(column))
     }
 
-    /// The references as the domain holds them. Grouping would merge minus zero with zero, which a subquery can tell apart.
+    /// The references as the domain holds them. Grouping would merge equal values that a subquery can tell apart.
     fn keys(&self) -> Result<Vec<Expr>> {
         let key = |column: &Column| {
             let value = Typed::new(column.clone(), self.outer.schema().data_type(column)?.clone());
@@ -170,7 +170,7 @@ impl<'a> Correlation<'a> {
         let value = |part: &Expr| {
             let Some(at) = self.reference(part) else { return Ok(None) };
             let data_type = self.outer.schema().data_type(&self.references[at])?;
-            from_ordinal(domain[at].clone().into(), data_type).map(Some).map_err(to_datafusion)
+            Ok(Some(from_ordinal(domain[at].clone().into(), data_type).expr))
         };
         Ok(try_replace_in_place(plan, value)?.data)
     }

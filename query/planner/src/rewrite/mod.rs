@@ -3,9 +3,10 @@
 pub mod conditions;
 mod correlation;
 mod domain_literals;
-pub mod float_extremes;
+pub mod float_aggregates;
 mod hidden_columns;
 pub mod null_safe_joins;
+mod numeric_text;
 mod origin;
 pub mod repeated_matches;
 pub mod simplify;
@@ -37,7 +38,7 @@ pub fn normalize(plan: LogicalPlan, names: &FreshNames) -> Result<LogicalPlan> {
         }
         Ok(unnested)
     };
-    plan?.data.transform_up_with_subqueries(unnest).data()
+    plan?.data.transform_up_with_subqueries(unnest)?.data.transform_up(numeric_text::settle).data()
 }
 
 /// Names that clash with no other.

@@ -8,7 +8,7 @@ use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, LogicalPlan, Operator, binary_expr, lit};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
-use marginalia_functions::{evaluate, in_floats, may_fail};
+use marginalia_functions::{evaluate, in_floats, needs_guard};
 
 use crate::from_datafusion;
 
@@ -145,7 +145,7 @@ fn binary(left: &Expr, operator: Operator, right: &Expr) -> Option<Expr> {
 fn factored(left: &Expr, right: &Expr) -> Option<Expr> {
     let (first, second) = (split_conjunction(left), split_conjunction(right));
     let is_shared =
-        |part: &Expr| first.contains(&part) && second.contains(&part) && !part.is_volatile() && !may_fail(part);
+        |part: &Expr| first.contains(&part) && second.contains(&part) && !part.is_volatile() && !needs_guard(part);
     let shared = conjunction(first.iter().copied().filter(|part| is_shared(part)).cloned())?;
     let rest = |parts: &[&Expr]| conjunction(parts.iter().copied().filter(|part| !is_shared(part)).cloned());
     Some(rest(&first).zip(rest(&second)).map_or(shared.clone(), |(left, right)| shared.and(left.or(right))))

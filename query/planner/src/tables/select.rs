@@ -13,6 +13,9 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use marginalia_base::Result;
+use marginalia_functions::Typed;
+use marginalia_functions::comparison::canonical;
+use marginalia_values::keys::key;
 use rayon::prelude::*;
 
 use super::{RowSet, Stored};
@@ -122,7 +125,8 @@ fn equality(condition: &Expr) -> Option<(&Column, &ScalarValue)> {
 
 /// `column IS NOT DISTINCT FROM ANY (values)`, in a form that prunes segments.
 pub fn one_of(column: Expr, values: &ArrayRef) -> Result<Expr> {
-    let sorted = sort(values, None)?;
+    let column = canonical(Typed::new(column, values.data_type().clone()))?.expr;
+    let sorted = sort(&key(values)?, None)?;
     let value = |row| ScalarValue::try_from_array(&sorted, row).map(lit).map_err(from_datafusion);
     let list = (sorted.null_count()..sorted.len()).map(value).collect::<Result<Vec<_>>>()?;
     let listed = match (list.first().cloned(), list.last().cloned()) {
