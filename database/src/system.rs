@@ -25,10 +25,8 @@ pub struct SystemCatalog {
 type Recognize = for<'a> fn(&'a Query, &Catalog) -> Result<Option<Box<dyn SystemQuery + 'a>>>;
 
 pub trait SystemQuery {
-    /// One for each `$n`; `None` where the query does not tell.
-    fn parameter_types(&self) -> Vec<Option<DataType>>;
-
-    fn describe(&self, asker: Asker) -> Result<SchemaRef>;
+    /// Its columns, and the type of each `$n`, which is `None` where the query does not tell.
+    fn describe(&self, asker: Asker, declared: &[Option<DataType>]) -> Result<(SchemaRef, Vec<Option<DataType>>)>;
 
     fn run(&self, asker: Asker, parameters: &[ScalarValue], control: &Control)
     -> Result<(SchemaRef, Vec<RecordBatch>)>;

@@ -33,8 +33,9 @@ impl Session {
         let resolved = self.resolve(statement, None)?;
         let statement = resolved.syntax();
         if let Some(query) = self.system_query(statement)? {
-            description.learn(query.parameter_types());
-            return Ok(Description { schema: Some(query.describe(self.asker()?)?), ..description });
+            let (schema, parameters) = query.describe(self.asker()?, declared)?;
+            description.learn(parameters);
+            return Ok(Description { schema: Some(schema), ..description });
         }
         let snapshot = self.permitted(statement)?;
         let mut describe = |query: &dialect::Query| {

@@ -88,7 +88,7 @@ impl Session {
     fn value_of(&mut self, call: &Expr, control: Option<&Control>) -> Result<Expr> {
         let query = dialect::Statement::Query(Select::empty("")?.columns([call]).query(None));
         let Some(query) = self.system_query(&query)? else { return Ok(call.clone()) };
-        let (schema, mut value) = (query.describe(self.asker()?)?, Value::Null);
+        let (schema, mut value) = (query.describe(self.asker()?, &[])?.0, Value::Null);
         if let Some(control) = control {
             for batch in self.ask(&*query, &[], control)?.0 {
                 if let Some(text) = cast(batch?.column(0), &TEXT)?.as_string_view().iter().flatten().next() {

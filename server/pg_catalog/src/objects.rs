@@ -27,7 +27,7 @@ pub const NAMESPACES: [(i32, &str); 5] = [
 ];
 pub const TEMPORARY_NAMESPACE: i32 = 13002;
 const FIRST_USER_OID: u64 = 16384;
-const VARCHAR_OID: i32 = 1043;
+pub const VARCHAR_OID: i32 = 1043;
 /// How many of an uncertain column's values its description lists.
 const DESCRIBED_VALUES: usize = 20;
 

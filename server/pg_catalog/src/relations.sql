@@ -125,8 +125,10 @@ SELECT current_database() AS table_catalog, r.schema_name AS table_schema, r.nam
        CASE WHEN nullable THEN 'YES' ELSE 'NO' END AS is_nullable,
        CASE WHEN is_array THEN 'ARRAY' ELSE format_type(type_oid, -1::int) END AS data_type,
        CASE WHEN type_oid = 1043 THEN modifier - 4 END::int AS character_maximum_length,
-       CASE WHEN type_oid = 1700 AND modifier > 0 THEN (modifier - 4) / 65536 END::int AS numeric_precision,
-       CASE WHEN type_oid = 1700 AND modifier > 0 THEN (modifier - 4) % 65536 END::int AS numeric_scale,
+       CASE WHEN type_oid IN (20, 21, 23) THEN 8 * size WHEN type_oid = 700 THEN 24 WHEN type_oid = 701 THEN 53
+            WHEN type_oid = 1700 AND modifier > 0 THEN (modifier - 4) / 65536 END AS numeric_precision,
+       CASE WHEN type_oid IN (20, 21, 23) THEN 0 WHEN type_oid = 1700 AND modifier > 0 THEN (modifier - 4) % 65536 END
+           AS numeric_scale,
        'pg_catalog' AS udt_schema, t.typname AS udt_name,
        CASE identity WHEN '' THEN 'NO' ELSE 'YES' END AS is_identity, 'NEVER' AS is_generated,
        uncertain_values, model_name

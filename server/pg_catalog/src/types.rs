@@ -2,48 +2,17 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::catalog::TableProvider;
-use datafusion::common::Result;
 use marginalia_values::{storable_type, type_name};
 
-use crate::{STATIC_TABLES, in_memory};
-
-/// Stands for `"char"`. A driver that asks the catalog about types must already know those of the question.
-fn one_byte() -> DataType {
+/// Stands for `"char"`, the type of a delimiter. A driver that asks the catalog about types must already know those of the question.
+pub(crate) fn one_byte() -> DataType {
     DataType::Dictionary(Box::new(DataType::UInt8), Box::new(DataType::Utf8))
 }
 
 /// Stands for `oid[]`, likewise.
-fn oids() -> DataType {
+pub(crate) fn oids() -> DataType {
     DataType::List(Arc::new(Field::new("oid", DataType::UInt32, true)))
-}
-
-/// The type of a catalog query's parameter that is cast to this one. `None` leaves it text.
-pub fn of_parameter(cast_to: &str) -> Option<DataType> {
-    Some(match cast_to {
-        "oid[]" => oids(),
-        "text[]" | "name[]" => DataType::new_list(DataType::Utf8View, true),
-        "int" | "integer" | "int4" => DataType::Int32,
-        "oid" | "bigint" | "int8" => DataType::Int64,
-        "bool" | "boolean" => DataType::Boolean,
-        _ => return None,
-    })
-}
-
-/// The library's `pg_type`.
-pub fn table() -> Result<Arc<dyn TableProvider>> {
-    let retyped = |batch: &RecordBatch| {
-        let columns = batch.schema_ref().fields().iter().zip(batch.columns()).map(|(field, column)| {
-            let column = if field.name() == "typdelim" { cast(column, &one_byte())? } else { column.clone() };
-            Ok((field.name(), column, true))
-        });
-        Ok(RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?)
-    };
-    let batches = STATIC_TABLES.pg_type.data().iter().map(retyped).collect::<Result<Vec<_>>>()?;
-    in_memory(batches[0].schema(), batches)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
