@@ -16,5 +16,5 @@ pub use error::{Code, Error, Result, Violation};
 pub use format::{CopyOptions, Format};
 pub use mask::{BATCH_WORLDS, Mask};
 pub use memory::{Memory, Purpose, Watched, machine_bytes};
-pub use options::{OptionList, parse_boolean, parse_choice, parse_number};
+pub use options::{OptionList, parse_boolean, parse_choice, parse_flag, parse_number};
 pub use threads::{STACK_BYTES, abandonable, in_parallel};

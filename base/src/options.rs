@@ -28,7 +28,7 @@ impl OptionList {
     }
 
     pub fn flag(&self, name: &str) -> Result<Option<bool>> {
-        self.text(name).map(|text| parse_boolean(text).ok_or_else(|| invalid(name, "true or false", text))).transpose()
+        self.text(name).map(|text| parse_flag(name, text)).transpose()
     }
 
     /// Those with one of these names.
@@ -64,6 +64,10 @@ pub fn parse_choice<T: Copy>(name: &str, text: &str, choices: &[(&str, T)]) -> R
     let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
     let words = || choices.iter().map(|(word, _)| format!("'{word}'")).join(" or ");
     chosen.map(|(_, value)| *value).ok_or_else(|| invalid(name, &words(), text))
+}
+
+pub fn parse_flag(name: &str, text: &str) -> Result<bool> {
+    parse_boolean(text).ok_or_else(|| invalid(name, "true or false", text))
 }
 
 pub fn parse_boolean(text: &str) -> Option<bool> {

@@ -20,6 +20,7 @@
 //! ```
 
 mod access;
+mod calibrate;
 mod database;
 mod define;
 mod execution;

@@ -8,7 +8,8 @@
 //! 3. `chains` samples what is left by Markov chains, with moves derived from the factors and thinning from measured
 //!    autocorrelation, and says in a [`Diagnosis`] how far to trust them.
 //!
-//! A graph whose variables cluster rows has a ladder of its own, in `partitions`.
+//! A graph whose variables cluster rows has a ladder of its own, in `partitions`. [`calibration`] adds the model's own
+//! error to the worlds of any graph.
 //!
 //! ```
 //! use marginalia_sampler::{Factor, Graph, Options, Request, Table, draw};
@@ -22,6 +23,7 @@
 //! assert_eq!(heads[0], heads[1]);
 //! ```
 
+pub mod calibration;
 mod chains;
 mod circuit;
 mod disjoint;

@@ -13,7 +13,7 @@ pub(crate) struct Random {
 const INCREMENT: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[inline(always)]
-fn mix(counter: u64) -> u64 {
+pub(crate) fn mix(counter: u64) -> u64 {
     let mixed = (counter ^ counter >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
     mixed ^ mixed >> 31
@@ -59,6 +59,11 @@ impl Random {
     #[inline(always)]
     pub fn uniform(&mut self) -> f64 {
         fraction(self.word())
+    }
+
+    /// In `(0, 1)`.
+    pub fn open(&mut self) -> f64 {
+        self.uniform().max(f64::EPSILON)
     }
 
     /// A position, with a chance in proportion to the exponential of its log weight. It overwrites them.

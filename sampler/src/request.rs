@@ -53,6 +53,8 @@ pub enum Method {
     Tempering,
     SplitMerge,
     SingleSite,
+    /// Any of those, once for each stretch of worlds, under its own draw of the model's error.
+    Tilted,
 }
 
 impl fmt::Display for Method {
@@ -63,6 +65,7 @@ impl fmt::Display for Method {
             Method::Tempering => "tempering",
             Method::SplitMerge => "split and merge",
             Method::SingleSite => "single site",
+            Method::Tilted => "tilted",
         })
     }
 }

@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use arrow::array::AsArray;
+use itertools::Itertools;
 use marginalia_base::{Code, Error, OptionList, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::Table;
 
 const TEMPORARY_SCHEMA: &str = "pg_temp";
+const CALIBRATION_SCHEMA: &str = "calibration";
 
 /// An immutable snapshot, cheap to clone. An object that did not change is the same `Arc` in the next snapshot.
 #[derive(Clone, Debug, Default)]
@@ -115,6 +118,41 @@ impl Catalog {
         self.tables.remove(&Catalog::history_table(factor));
     }
 
+    /// The column of a calibration's table that names tables of documents.
+    pub const CALIBRATION_DOCUMENTS: &str = "by_table";
+
+    /// The name of the table that holds an uncertain column's calibration.
+    pub fn calibration_table(table: &str, column: &str) -> String {
+        format!("{CALIBRATION_SCHEMA}.{table}.{column}")
+    }
+
+    /// That of the true values that it was fitted to.
+    pub fn sample_table(table: &str, column: &str) -> String {
+        format!("{} sample", Catalog::calibration_table(table, column))
+    }
+
+    /// That of the units whose true values the column's weights were fitted to.
+    pub fn trained_table(table: &str, column: &str) -> String {
+        format!("{} trained", Catalog::calibration_table(table, column))
+    }
+
+    pub fn is_calibration(name: &str) -> bool {
+        Catalog::split_name(name).0 == CALIBRATION_SCHEMA
+    }
+
+    /// The table of a column's calibration and the tables of documents that it names, or else that of its trained units.
+    pub fn calibration_reads(&self, table: &Table, column: usize) -> impl Iterator<Item = &Arc<Table>> + use<'_> {
+        let (table, column) = (&table.name, &table.columns[column].name);
+        let stored = self.tables.get(&Catalog::calibration_table(table, column));
+        let trained = || self.tables.get(&Catalog::trained_table(table, column));
+        let names = stored.and_then(|stored| {
+            let position = stored.position(Catalog::CALIBRATION_DOCUMENTS).ok()?;
+            let columns = stored.segments().iter().map(move |segment| &segment.columns()[position]);
+            Some(columns.filter_map(|names| names.as_string_view_opt()).flatten().flatten().dedup())
+        });
+        stored.or_else(trained).into_iter().chain(names.into_iter().flatten().filter_map(|name| self.tables.get(name)))
+    }
+
     /// The name of a session's temporary table. Only a catalog that is made for one of its statements holds one.
     pub fn temporary_table(name: &str) -> String {
         format!("{TEMPORARY_SCHEMA}.{name}")
@@ -123,7 +161,7 @@ impl Catalog {
     /// The schema of a table or view, and its name there.
     pub fn split_name(name: &str) -> (&str, &str) {
         name.split_once('.')
-            .filter(|(schema, _)| ["weights", TEMPORARY_SCHEMA].contains(schema))
+            .filter(|(schema, _)| ["weights", CALIBRATION_SCHEMA, TEMPORARY_SCHEMA].contains(schema))
             .unwrap_or(("public", name))
     }
 

@@ -1,4 +1,5 @@
-//! What an answer can depend on: the objects that it names, and the factors that bear on their uncertain columns.
+//! What an answer can depend on: the objects that it names, and the factors and calibrations that bear on their
+//! uncertain columns.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -71,6 +72,9 @@ impl<'a> Dependencies<'a> {
                     closed.views.extend(entry(views, name));
                     if self.is_uncertain(name) {
                         open.extend(self.factors_reading(name));
+                        let table = &tables[name];
+                        let read = (0..table.columns.len()).flat_map(|at| self.catalog.calibration_reads(table, at));
+                        open.extend(read.map(|table| Object::Relation(&table.name)));
                     }
                 }
             }
@@ -119,7 +123,14 @@ impl Catalog {
         fn same<T>(own: &BTreeMap<String, Arc<T>>, others: &BTreeMap<String, Arc<T>>) -> bool {
             own.len() == others.len() && differing(own, others).next().is_none()
         }
-        same(&self.tables, &other.tables) && same(&self.views, &other.views) && same(&self.factors, &other.factors)
+        // A column that a model is on has a calibration for that reason alone.
+        fn modelled(catalog: &Catalog) -> impl Iterator<Item = &(String, String)> {
+            catalog.models.values().map(|model| &model.on).filter(|(table, _)| catalog.tables.contains_key(table))
+        }
+        same(&self.tables, &other.tables)
+            && same(&self.views, &other.views)
+            && same(&self.factors, &other.factors)
+            && modelled(self).eq(modelled(other))
     }
 
     /// The objects of both. `None` if they have different versions of one.

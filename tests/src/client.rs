@@ -26,6 +26,8 @@ pub struct Reply {
     pub rows: Vec<Vec<String>>,
     /// Whether the answer converged, if it was sampled.
     pub converged: Option<bool>,
+    /// What its doubt about the model rests on.
+    pub calibration: Option<&'static str>,
     /// Notices and warnings.
     pub notices: Vec<String>,
 }
@@ -63,6 +65,7 @@ impl Client {
         if let Some(rows) = rows {
             reply.columns = rows.schema.fields().iter().map(|field| field.name().clone()).collect();
             reply.converged = rows.sampling.map(|Sampling { converged, .. }| converged);
+            reply.calibration = rows.sampling.and_then(|sampling| Some(sampling.calibration?.name()));
             for batch in rows {
                 reply.rows.extend(as_text(&batch?)?);
             }

@@ -82,6 +82,9 @@ pub fn execute(execution: &Execution, definition: &Definition) -> Result<(Catalo
         Definition::Train { subject: TrainingSubject::Columns(targets), options } => {
             format!("TRAIN {}", crate::train::execute(execution, &mut catalog, targets, options)?)
         }
+        Definition::Calibrate { targets, options } => {
+            format!("CALIBRATE {}", crate::calibrate::execute(execution, &mut catalog, targets, options)?)
+        }
         Definition::Train { subject: TrainingSubject::Model(name), options } => {
             format!("TRAIN {}", model::train(execution, &mut catalog, name, options)?)
         }
@@ -106,9 +109,11 @@ pub fn check_name_is_free(catalog: &Catalog, name: &str) -> Result<()> {
             .error("only a table can be temporary")
             .with_hint("Use CREATE TEMP TABLE."));
     }
-    if name.is_empty() || name.starts_with('#') || name.starts_with(&Catalog::weights_table("")) {
+    if name.is_empty() || name.starts_with('#') || Catalog::split_name(name).0 != "public" {
         let error = Code::RESERVED_NAME.error(format!("the name \"{name}\" is reserved"));
-        return Err(error.with_hint("A name cannot start with #, and the schema weights holds only learned factors."));
+        return Err(error.with_hint(
+            "A name cannot start with #, and the schemas weights and calibration hold only what is learned.",
+        ));
     }
     Ok(())
 }

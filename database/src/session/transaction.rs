@@ -204,7 +204,9 @@ impl Session {
             return Ok(());
         }
         let before = self.snapshot()?;
-        model::maintain(&self.execution(before.clone(), &[], control), &mut catalog)?;
+        let execution = self.execution(before.clone(), &[], control);
+        model::maintain(&execution, &mut catalog)?;
+        crate::calibrate::maintain(&execution, &mut catalog)?;
         let changed = before.with_catalog(catalog);
         self.transaction()?.changed = Some(changed);
         Ok(())

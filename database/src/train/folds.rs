@@ -16,7 +16,6 @@ use super::selection::{Selected, Selection};
 /// Cells that are cut apart give each fold this many runs.
 const RUNS_PER_FOLD: usize = 4;
 
-#[expect(dead_code, reason = "calibration will read it")]
 pub struct Fold {
     /// The user's, with weights that were fitted without the true values of this fold.
     pub catalog: Catalog,

@@ -25,6 +25,7 @@ use self::labels::Label;
 use self::quality::Comparison;
 use self::selection::{Catalogs, Others, Selection};
 use self::trainer::Trainer;
+use crate::calibrate;
 use crate::execution::Execution;
 
 /// Beside the slices of the corrections, this many rows show how common each feature is.
@@ -41,34 +42,30 @@ pub fn execute(
     options: &OptionList,
 ) -> Result<usize> {
     let options = options::parse(options, execution.settings.seed)?;
-    let selection = Selection::new(execution, targets)?;
-    let is_corrections = selection.is_corrections();
-    if let Some(Trained { catalog: trained, folds }) = train(execution, &selection, is_corrections, &options)? {
+    let selection = Selection::new(execution, targets, "TRAIN")?;
+    if let Some(Trained { catalog: trained, folds, builds }) = train(execution, &selection, &options)? {
         *catalog = trained;
-        // `catalog`, `selection`, `folds` and `is_corrections` are all that calibration needs.
-        drop(folds);
+        calibrate::after_training(execution, catalog, (&selection, targets), &folds, builds)?;
     }
     Ok(selection.true_values())
 }
 
 struct Trained {
     catalog: Catalog,
-    /// None for corrections, which are no sample of anything, or where there is too little to split.
+    /// None for labels that the model may have chosen, which are no sample, or where there is too little to split.
     folds: Vec<Fold>,
+    /// Whether the new weights build on the old.
+    builds: bool,
 }
 
 /// `None` if the old weights are kept.
-fn train(
-    execution: &Execution,
-    selection: &Selection,
-    is_corrections: bool,
-    options: &options::Options,
-) -> Result<Option<Trained>> {
+fn train(execution: &Execution, selection: &Selection, options: &options::Options) -> Result<Option<Trained>> {
     let (old, control, labels) = (execution.catalog(), execution.control, labels::of(selection)?);
     let factors = trained_factors(execution.snapshot.grounder(control), &selection.targets)?;
     let history = History::read(old, factors.clone())?;
     let trained_count = factors.iter().filter(|factor| weights::is_trained(old, factor)).count();
-    let start = if is_corrections && trained_count > 0 { history.start_for(&labels) } else { Start::Zero };
+    let is_corrections = selection.is_corrections() && trained_count > 0;
+    let start = if is_corrections { history.start_for(&labels) } else { Start::Zero };
     let builds = start != Start::Zero;
     let mut catalog = old.clone();
     if start == Start::BeforeLastRound {
@@ -120,7 +117,7 @@ fn train(
     let folds = dealt.iter().zip(&fits).filter(|_| !is_corrections).map(|(fold, fit)| {
         trainer.catalog(fit).map(|catalog| Fold::new(catalog, selection, fold.iter().map(|&at| &labels[at])))
     });
-    Ok(Some(Trained { catalog, folds: folds.try_collect()? }))
+    Ok(Some(Trained { catalog, folds: folds.try_collect()?, builds }))
 }
 
 /// That of each label. `rows` are the numbers that the selected rows have in the training's catalog.

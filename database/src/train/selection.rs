@@ -12,13 +12,11 @@ use marginalia_dialect::walk::contains_anywhere;
 use marginalia_dialect::{TrainingTarget, quote_table};
 use marginalia_grounding::{ColumnId, Target};
 use marginalia_schema::{Catalog, Table};
+use marginalia_worlds::calibration::units::default_unit;
 
 use crate::execution::Execution;
 use crate::select::{Select, observed_argument};
 use crate::write;
-
-/// The column that makes a table's units documents. Without it they are rows.
-const DOCUMENT: &str = "doc_id";
 
 pub struct Selection {
     pub tables: Vec<Selected>,
@@ -63,24 +61,26 @@ pub enum Others {
 }
 
 impl Selection {
-    pub fn new(execution: &Execution, targets: &[TrainingTarget]) -> Result<Selection> {
+    /// `verb` is the statement's first word.
+    pub fn new(execution: &Execution, targets: &[TrainingTarget], verb: &str) -> Result<Selection> {
         if let Some(table) = targets.iter().map(|target| &target.table).duplicates().next() {
-            let error = Code::SYNTAX_ERROR.error(format!("TRAIN names table \"{table}\" twice"));
+            let error = Code::SYNTAX_ERROR.error(format!("{verb} names table \"{table}\" twice"));
             return Err(error.with_hint("List its columns after one SET."));
         }
         let mut selection = Selection { tables: Vec::new(), targets: Vec::new(), reads_evidence: false };
-        targets.iter().try_for_each(|target| selection.add(execution, target))?;
+        targets.iter().try_for_each(|target| selection.add(execution, target, verb))?;
         Ok(selection)
     }
 
-    fn add(&mut self, execution: &Execution, target: &TrainingTarget) -> Result<()> {
+    fn add(&mut self, execution: &Execution, target: &TrainingTarget, verb: &str) -> Result<()> {
         let table = Arc::clone(execution.catalog().table(&target.table)?);
+        let action = verb.to_lowercase();
         let positions = table.positions(target.assignments.iter().map(|(column, _)| column))?;
         if let Some(column) = positions.iter().map(|&at| &table.columns[at]).find(|column| !column.is_uncertain()) {
-            let message = format!("column \"{}\" is not uncertain, so there is nothing to train", column.name);
+            let message = format!("column \"{}\" is not uncertain, so there is nothing to {action}", column.name);
             return Err(Code::WRONG_OBJECT_TYPE
                 .error(message)
-                .with_hint("Write TRAIN table SET uncertain_column = true_value."));
+                .with_hint(format!("Write {verb} table SET uncertain_column = true_value.")));
         }
         let expressions = target.assignments.iter().map(|(_, expression)| expression);
         let (mut rows, mut values) =
@@ -98,7 +98,7 @@ impl Selection {
         if count == 0 {
             let cause = if rows.is_empty() { "no row is selected" } else { "every true value is NULL" };
             return Err(
-                Code::DATA_EXCEPTION.error(format!("there is nothing to train on in \"{}\": {cause}", table.name))
+                Code::DATA_EXCEPTION.error(format!("there is nothing to {action} on in \"{}\": {cause}", table.name))
             );
         }
         for (&position, expression) in positions.iter().zip(expressions) {
@@ -164,7 +164,7 @@ impl Selected {
 
     fn find_documents(&self) -> Result<Option<Vec<Document>>> {
         let table = &self.table;
-        let Some(position) = table.position(DOCUMENT).ok().filter(|&at| !table.columns[at].is_uncertain()) else {
+        let Some(position) = default_unit(table).map(|unit| table.position(&unit)).transpose()? else {
             return Ok(None);
         };
         let live = table.live_rows().collect_vec();

@@ -100,6 +100,7 @@ pub fn catalog_name(name: &ast::ObjectName) -> Result<String> {
     match &parts.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [name] | ["public", name] | [_, "public", name] => Ok((*name).to_owned()),
         ["weights", factor] | [_, "weights", factor] => Ok(Catalog::weights_table(factor)),
+        ["calibration", name] | [_, "calibration", name] => Ok(format!("calibration.{name}")),
         ["pg_temp", name] | [_, "pg_temp", name] => Ok(Catalog::temporary_table(name)),
         _ => Err(Code::INVALID_SCHEMA_NAME.error(format!("{name} is in no schema that can be written"))),
     }

@@ -1,4 +1,4 @@
-//! Views, factors, assertions, models and `TRAIN`.
+//! Views, factors, assertions, models, `TRAIN` and `CALIBRATE`.
 
 use marginalia_base::{Code, OptionList, Result};
 use marginalia_schema::FactorKind;
@@ -13,6 +13,10 @@ impl Parser<'_> {
     pub fn model_definition(&mut self) -> Result<Option<Definition>> {
         if self.eat("TRAIN") {
             return Ok(Some(Definition::Train { subject: self.training_subject()?, options: self.options()? }));
+        }
+        if self.eat("CALIBRATE") {
+            let targets = self.list(Self::training_target)?;
+            return Ok(Some(Definition::Calibrate { targets, options: self.options()? }));
         }
         if self.eat("CREATE MODEL") {
             return Ok(Some(Definition::CreateModel(self.model()?)));

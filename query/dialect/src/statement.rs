@@ -245,6 +245,10 @@ pub enum Definition {
         subject: TrainingSubject,
         options: OptionList,
     },
+    Calibrate {
+        targets: Vec<TrainingTarget>,
+        options: OptionList,
+    },
     Drop {
         kind: ObjectKind,
         names: Vec<String>,

@@ -9,7 +9,9 @@ use datafusion::common::ScalarValue;
 use marginalia_base::{Control, Error, Result};
 use marginalia_dialect::Query;
 use marginalia_planner::Executor;
-use marginalia_worlds::{Budget, Worlds};
+use marginalia_sampler::calibration::ModelError;
+use marginalia_worlds::calibration::Basis;
+use marginalia_worlds::{Budget, Reads, Worlds};
 
 use crate::precision::Precision;
 use crate::rows::Answer;
@@ -48,12 +50,19 @@ pub struct QueryContext<'a> {
 pub struct Notes {
     /// Of the least precise table that was computed.
     pub precision: Cell<Option<Precision>>,
+    /// The weakest of those of the columns that were read.
+    pub calibration: Cell<Option<Basis>>,
     /// For `EXPLAIN ANALYZE`.
     pub timings: RefCell<Vec<(&'static str, Duration)>>,
     given_worlds: OnceCell<Worlds>,
 }
 
 impl QueryContext<'_> {
+    /// For a query within this one.
+    pub fn nested(&self) -> QueryContext<'_> {
+        QueryContext { notes: Notes::default(), ..*self }
+    }
+
     pub fn control(&self) -> &Control {
         self.budget.control
     }
@@ -75,6 +84,18 @@ impl QueryContext<'_> {
         let result = work();
         self.notes.timings.borrow_mut().push((task, start.elapsed()));
         result
+    }
+
+    /// Grounds what these cells need, and notes what their calibrations rest on.
+    pub fn ground(&self, reads: &Reads) -> Result<()> {
+        let worlds = self.worlds()?;
+        let basis = self.timed("grounding", || worlds.basis(reads, self.control()))?;
+        self.note_basis(basis.filter(|_| self.settings.model_error != ModelError::Off));
+        Ok(())
+    }
+
+    pub fn note_basis(&self, basis: Option<Basis>) {
+        self.notes.calibration.set(self.notes.calibration.get().into_iter().chain(basis).min());
     }
 
     pub fn note(&self, precision: Precision) {

@@ -44,8 +44,8 @@ pub fn sum_out(
     outliers: Option<Outliers>,
     kept: Option<&KeptResults>,
 ) -> Result<Estimates> {
-    let (reads, worlds) = (reads(&bound), query.worlds()?);
-    query.timed("grounding", || worlds.ground(&reads, query.control()))?;
+    let reads = reads(&bound);
+    query.ground(&reads)?;
     if kept.is_none()
         && let Some(estimates) = exact::sum_out(query, &bound)?
     {

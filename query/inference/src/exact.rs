@@ -81,7 +81,9 @@ pub fn expected_rows(
     most_values: usize,
 ) -> Result<Option<Chunk<Counts<'static>>>> {
     let worlds = query.worlds()?;
-    let marginals = query.timed("sampling", || worlds.marginals(only.column, only.rows, most_values, query.budget))?;
+    let marginals = query.timed("sampling", || {
+        worlds.marginals(only.column, only.rows, most_values, query.settings.model_error, query.budget)
+    })?;
     let Some(marginals) = marginals else { return Ok(None) };
     let (cells, context) = (Cells { bound, leaf: only.leaf, shares: shares(&marginals) }, evaluation::context(query));
     let rows = query.timed("evaluating worlds", || evaluate(&bound.root, &&cells, Multiplicity::Bag, &context))?;

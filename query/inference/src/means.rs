@@ -83,7 +83,8 @@ impl Addends {
             return Ok(None);
         }
         let bound = bind(&self.plan)?;
-        let scan = exact::only_scan(query, &bound, most_values).filter(|scan| is_linear(&bound.root, scan.leaf));
+        let scan =
+            exact::only_scan(query, &bound, most_values).filter(|scan| is_linear(&bound.root, scan.leaf, &|_| false));
         let Some(scan) = scan else { return Ok(None) };
         let Some(mut rows) = exact::expected_rows(query, &bound, scan, most_values)? else { return Ok(None) };
 
@@ -146,17 +147,18 @@ fn as_call(expression: &Expr) -> Option<AggregateFunction> {
     if let Expr::AggregateFunction(call) = expression.clone().unalias_nested().data { Some(call) } else { None }
 }
 
-/// Whether each row of the node occurs a fixed number of times for each occurrence of one row of the leaf.
-fn is_linear(node: &Node, leaf: usize) -> bool {
+/// Whether each row of the node occurs a fixed number of times for each occurrence of one row of the leaf, but for
+/// operators that are `allowed`.
+pub fn is_linear(node: &Node, leaf: usize, allowed: &dyn Fn(&Operator) -> bool) -> bool {
+    let is_linear = |side: usize| is_linear(&node.inputs[side], leaf, allowed);
     match &node.operator {
         Operator::Leaf(own) => *own == leaf,
-        Operator::Filter(_) | Operator::Project(_) | Operator::Unnest(_) => is_linear(&node.inputs[0], leaf),
+        Operator::Filter(_) | Operator::Project(_) | Operator::Unnest(_) => is_linear(0),
         Operator::Join(join) => {
-            let [left, right] = [0, 1].map(|side| &node.inputs[side]);
-            is_linear(left, leaf) && !reads(right, leaf)
-                || join.kind == JoinKind::Inner && is_linear(right, leaf) && !reads(left, leaf)
+            is_linear(0) && !reads(&node.inputs[1], leaf)
+                || join.kind == JoinKind::Inner && is_linear(1) && !reads(&node.inputs[0], leaf)
         }
-        _ => false,
+        other => allowed(other) && is_linear(0),
     }
 }
 

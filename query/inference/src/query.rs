@@ -38,8 +38,11 @@ impl<'a> RunningQuery<'a> {
         let batches = batches.map(move |rows| rows.and_then(|rows| conform(rows.columns(), rows.num_rows(), &shown)));
         let mut rows = Rows::streamed(schema, batches);
         let precision = context.notes.precision.get();
-        rows.sampling = precision
-            .map(|precision| Sampling { worlds: precision.worlds, converged: precision.meets(context.settings) });
+        rows.sampling = precision.map(|precision| Sampling {
+            worlds: precision.worlds,
+            converged: precision.meets(context.settings),
+            calibration: context.notes.calibration.get(),
+        });
         Ok(rows)
     }
 
@@ -56,7 +59,7 @@ impl<'a> RunningQuery<'a> {
         lower(plan, self.context.settings.evaluation, self.context.executor, self.context.control())
     }
 
-    fn bind(&self, plan: &LogicalPlan) -> Result<Bound> {
+    pub fn bind(&self, plan: &LogicalPlan) -> Result<Bound> {
         let context = &self.context;
         let plan =
             self.fill(context.timed("planning", || context.executor.optimize(plan.clone(), context.control()))?)?;
@@ -80,6 +83,7 @@ impl<'a> RunningQuery<'a> {
             Computation::MaterializedView(name) => {
                 let ViewAnswer { answer, precision } = context.views.read(name, context.settings, context.budget)?;
                 precision.into_iter().for_each(|precision| context.note(precision));
+                context.note_basis(answer.sampling.and_then(|sampling| sampling.calibration));
                 Ok(vec![conform(answer.rows.columns(), answer.rows.num_rows(), schema)?])
             }
             Computation::Once(plan) => self.once(computed, plan).map(|rows| vec![rows]),

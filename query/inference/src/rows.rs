@@ -7,6 +7,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::SchemaRef;
 use marginalia_base::Result;
 use marginalia_planner::batch;
+use marginalia_worlds::calibration::Basis;
 
 pub struct Rows {
     pub schema: SchemaRef,
@@ -19,6 +20,8 @@ pub struct Rows {
 pub struct Sampling {
     pub worlds: u64,
     pub converged: bool,
+    /// What the doubt about the model rests on. `None` if the weights are taken as true.
+    pub calibration: Option<Basis>,
 }
 
 impl Rows {

@@ -5,8 +5,9 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use marginalia_base::{Code, Control, Result, parse_choice, parse_number};
+use marginalia_base::{Code, Control, Result, parse_choice, parse_flag, parse_number};
 use marginalia_planner::Evaluation;
+use marginalia_sampler::calibration::ModelError;
 use marginalia_sampler::{Options, Proposal};
 use marginalia_worlds::{Budget, Source};
 
@@ -22,18 +23,37 @@ pub struct Settings {
     pub seed: Option<u64>,
     pub sampler: Options,
     pub evaluation: Evaluation,
+    pub model_error: ModelError,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        let (worlds, seed, sampler, evaluation) = Default::default();
-        Settings { tolerance: 0.02, worlds, time_budget: Duration::from_secs(60), seed, sampler, evaluation }
+        let (worlds, seed, sampler, evaluation, model_error) = Default::default();
+        Settings {
+            tolerance: 0.02,
+            worlds,
+            time_budget: Duration::from_secs(60),
+            seed,
+            sampler,
+            evaluation,
+            model_error,
+        }
     }
 }
 
 impl Settings {
-    pub const NAMES: &[&str] =
-        &["tolerance", "worlds", "time_budget", "seed", "chains", "thinning", "burn_in", "proposal", "evaluation"];
+    pub const NAMES: &[&str] = &[
+        "tolerance",
+        "worlds",
+        "time_budget",
+        "seed",
+        "chains",
+        "thinning",
+        "burn_in",
+        "proposal",
+        "evaluation",
+        "model_error",
+    ];
 
     /// The fewest worlds that a sampled answer rests on.
     pub(crate) fn least_worlds(&self) -> u64 {
@@ -46,7 +66,7 @@ impl Settings {
     }
 
     pub(crate) fn source(&self) -> Source {
-        Source { seed: self.seed, options: self.sampler }
+        Source { seed: self.seed, options: self.sampler, model_error: self.model_error }
     }
 
     pub fn set(&mut self, name: &str, text: &str) -> Result<()> {
@@ -60,6 +80,7 @@ impl Settings {
             "burn_in" => self.sampler.burn_in = optional(name, text, 0..=1_000_000_000)?,
             "proposal" => self.sampler.proposal = parse_choice(name, text, &PROPOSALS)?,
             "evaluation" => self.evaluation = parse_choice(name, text, &EVALUATIONS)?,
+            "model_error" => self.model_error = if parse_flag(name, text)? { ModelError::On } else { ModelError::Off },
             _ => {
                 let error = Code::UNDEFINED_OBJECT.error(format!("there is no setting \"{name}\""));
                 return Err(error.suggest(name, Self::NAMES));
@@ -80,6 +101,7 @@ impl Settings {
             "burn_in" => or(self.sampler.burn_in.map(u64::from), "auto"),
             "proposal" => PROPOSALS.iter().find(|(_, own)| *own == self.sampler.proposal)?.0.to_string(),
             "evaluation" => EVALUATIONS.iter().find(|(_, own)| *own == self.evaluation)?.0.to_string(),
+            "model_error" => if self.model_error == ModelError::Off { "off" } else { "on" }.to_string(),
             _ => return None,
         })
     }

@@ -101,6 +101,10 @@ impl Snapshot {
         RunningQuery::new(self.context(query, parameters, settings, settings.budget(control)), None).explain(analyze)
     }
 
+    pub fn worlds(&self) -> &Worlds {
+        &self.worlds
+    }
+
     pub fn grounder<'a>(&'a self, control: &'a Control) -> Grounder<'a> {
         self.worlds.grounder(control)
     }

@@ -3,15 +3,16 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
+use itertools::Itertools;
 use marginalia_base::{Code, Error, Result};
-use marginalia_dialect::parse_expression;
-use marginalia_schema::Model;
+use marginalia_dialect::{parse_expression, parse_query};
+use marginalia_schema::{Model, Table};
 
 use crate::Planner;
-use crate::tables::{Computation, Computed, Stored};
+use crate::tables::{Computation, Computed, Stored, scans};
 
 #[derive(Clone, Copy)]
 pub struct TableFunction {
@@ -54,6 +55,32 @@ impl Call<'_> {
         let text = self.text(argument)?;
         parse_expression(text).map_err(Error::unplaced)?;
         Ok(format!("({text}\n)"))
+    }
+
+    /// An integer that is not negative.
+    pub fn count(&self, argument: usize) -> Result<usize> {
+        let count = self.arguments.get(argument).filter(|value| value.data_type().is_integer());
+        match count.map(|count| count.cast_to(&DataType::UInt64)) {
+            Some(Ok(ScalarValue::UInt64(Some(count)))) => Ok(count as usize),
+            _ if self.planner.is_describing() => Ok(0),
+            _ => Err(self.misused()),
+        }
+    }
+
+    /// The one answer of the query that an argument holds, and the uncertain tables that it reads.
+    pub fn summation(&self, argument: usize) -> Result<(Arc<Computed>, Vec<Arc<Table>>)> {
+        let query = parse_query(self.text(argument)?).map_err(Error::unplaced)?;
+        let (plan, _) = self.planner.answer(&query.body).map_err(Error::unplaced)?;
+        let answers = scans::<Computed>(&plan).into_iter().filter_map(|(_, computed)| {
+            let Computation::Answer(summation) = &computed.computation else { return None };
+            let tables = scans::<Stored>(&summation.plan).into_iter().map(|(_, stored)| stored.table.clone());
+            Some((computed.clone(), tables.filter(|table| table.is_uncertain()).collect()))
+        });
+        answers.exactly_one().ok().filter(|_| query.given.is_none()).ok_or_else(|| {
+            let message =
+                format!("{} takes a query that sums out worlds in one place, without GIVEN", self.function.name);
+            Code::FEATURE_NOT_SUPPORTED.error(message).with_hint("Give it one SELECT over uncertain rows.")
+        })
     }
 
     /// The table that an argument names.

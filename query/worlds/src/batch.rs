@@ -1,6 +1,7 @@
 //! 1,024 worlds of the cells that a query reads.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -97,6 +98,15 @@ impl Batch {
             let occurrence =
                 move |(at, &row)| Occurrence { row, value: postings.value(at, value), worlds: postings.worlds.get(at) };
             postings.rows.iter().enumerate().map(occurrence)
+        })
+    }
+
+    /// For each component of one part, from its first cell in a column to its last.
+    pub fn extents(&self, part: usize, column: ColumnId) -> impl Iterator<Item = Range<u32>> {
+        self.parts[part].0.components.iter().filter_map(move |component| {
+            let mut ranges = component.ranges.iter().filter(|range| range.column == column);
+            let first = ranges.next()?;
+            Some(first.rows.start..ranges.next_back().unwrap_or(first).rows.end)
         })
     }
 

@@ -5,9 +5,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use marginalia_algebra::WorldSets;
 use marginalia_base::{BATCH_WORLDS, Cache, Charge, Mask};
-use marginalia_grounding::{CellKind, CellRange, ColumnId, Component};
+use marginalia_grounding::{CellKind, CellRange, ColumnId};
 use marginalia_planner::tables::RowSet;
+use marginalia_sampler::calibration::{self, Tilts};
 use marginalia_sampler::{Diagnosis, Draw, Failure, Method, Request};
+
+use crate::component::Component;
 
 pub struct Draws {
     /// Equal to a shard's if they are of exactly its components.
@@ -103,18 +106,17 @@ pub struct Builder {
 
 impl Builder {
     /// Adds a component to a builder for each of the request's batches. If it is stopped, they are of no further use.
-    pub fn draw(builders: &mut [Builder], component: &Component, draw: Draw, request: &Request) -> Result<(), Failure> {
+    pub fn draw(builders: &mut [Builder], component: &Component, draw: Draw, request: &Request, tilts: &mut [Tilts]) -> Result<(), Failure> {
         let mut cells = Vec::with_capacity(component.len());
         for range in &component.ranges {
             let place = builders.iter_mut().fold(0, |_, builder| builder.place(range.column, range.kind));
             cells.extend(range.rows.clone().map(|row| (place, row)));
         }
-        let seed = (component.hash >> 64) as u64
-            ^ (component.hash as u64).wrapping_mul(request.seed.wrapping_mul(2) | 1)
-            ^ request.seed;
+        let hash = component.ground.hash;
+        let seed = (hash >> 64) as u64 ^ (hash as u64).wrapping_mul(request.seed.wrapping_mul(2) | 1) ^ request.seed;
         let kept = component.kept_values();
-        let diagnoses =
-            draw(&component.graph(), &Request { seed, ..*request }, &mut |batch, variable, value, worlds| {
+let (graph, request) = (component.graph(), Request { seed, ..*request });
+let diagnoses = calibration::draw(draw, &graph, &component.calibrated, &request, tilts, &mut |batch, variable, value, worlds| {
                 let (place, row) = cells[variable as usize];
                 builders[batch].push(place, row, kept(variable, value), worlds);
             })?;

@@ -8,12 +8,14 @@ use datafusion::common::ScalarValue;
 use foldhash::HashSet;
 use marginalia_base::{Code, Control, Memory, Result, in_parallel};
 use marginalia_dialect::{ast, quote_identifier};
-use marginalia_grounding::{CellRange, ColumnId, Component, Factors, Grounder, Region, refuse_unlinked};
+use marginalia_grounding::{CellRange, ColumnId, Factors, Grounder, Region, refuse_unlinked};
 use marginalia_planner::tables::RowSet;
 use marginalia_sampler::Failure;
 use marginalia_schema::Catalog;
 use rayon::prelude::*;
 
+use crate::calibration::Calibrations;
+use crate::component::Component;
 use crate::request::{Reads, is_read};
 use crate::shard::Shard;
 use crate::store::Store;
@@ -24,6 +26,7 @@ pub struct Graph {
     pub shards: Vec<Arc<Shard>>,
     /// Cells for which the quick search found no world that satisfies the `GIVEN`. Every query must sample them.
     pub in_doubt: Reads,
+    pub calibrations: Calibrations,
     untrained: Vec<(String, BTreeSet<ColumnId>)>,
     /// A bound on the rows of its largest factor.
     most_factor_rows: usize,
@@ -62,9 +65,16 @@ impl Graph {
         let replaced: Option<Reads> =
             ColumnId::all(catalog).map(|(id, table, _)| Some((id, region.rows(&table.name)?))).collect();
         let replaced = replaced.filter(|_| !region.is_everything());
-        let (shards, fresh) = reshard(&earlier.shards, components, &store.memory, |ranges| {
-            replaced.as_ref().is_none_or(|replaced| is_read(ranges, replaced))
-        });
+        let is_replaced = |ranges: &[CellRange]| replaced.as_ref().is_none_or(|replaced| is_read(ranges, replaced));
+        let calibrations = Calibrations::new(catalog, &earlier.calibrations)?;
+        let is_recalibrated = !calibrations.is_same(&earlier.calibrations);
+        if is_recalibrated {
+            let old = earlier.shards.iter().flat_map(|shard| &shard.components);
+            components.extend(old.filter(|component| !is_replaced(&component.ranges)).map(|it| it.ground.clone()));
+        }
+        let components = calibrations.apply(catalog, components)?;
+        let (shards, fresh) =
+            reshard(&earlier.shards, components, &store.memory, |ranges| is_recalibrated || is_replaced(ranges));
 
         let stop = || control.check().is_err();
         let failure = |component: &Arc<Component>| {
@@ -82,7 +92,7 @@ impl Graph {
                 failure => return Err(component.explain(&failure, catalog)),
             }
         }
-        Ok(Graph { catalog: catalog.clone(), shards, in_doubt, untrained: factors.untrained(), most_factor_rows })
+Ok(Graph { catalog: catalog.clone(), shards, in_doubt, calibrations, untrained: factors.untrained(), most_factor_rows })
     }
 
     /// One graph of several that share no cells.
@@ -96,6 +106,7 @@ impl Graph {
         for graph in graphs {
             united.shards.extend_from_slice(&graph.shards);
             united.in_doubt.extend_from_slice(&graph.in_doubt);
+            united.calibrations.extend(&graph.calibrations);
             united.untrained.extend_from_slice(&graph.untrained);
             united.most_factor_rows = united.most_factor_rows.max(graph.most_factor_rows);
         }

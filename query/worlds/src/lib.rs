@@ -8,6 +8,8 @@
 //! shards that a query reads. World number `w` is every component's own draw number `w`.
 
 mod batch;
+pub mod calibration;
+mod component;
 mod draws;
 mod graph;
 mod network;

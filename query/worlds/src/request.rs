@@ -7,6 +7,7 @@ use marginalia_base::Control;
 use marginalia_grounding::{CellRange, ColumnId};
 use marginalia_planner::tables::RowSet;
 use marginalia_sampler::Options;
+use marginalia_sampler::calibration::ModelError;
 
 /// Some cells, by column.
 pub type Reads = Vec<(ColumnId, Arc<RowSet>)>;
@@ -22,6 +23,7 @@ pub fn is_read(ranges: &[CellRange], reads: &Reads) -> bool {
 pub struct Source {
     pub seed: Option<u64>,
     pub options: Options,
+    pub model_error: ModelError,
 }
 
 /// How long work may go on. Past the deadline the answer is made of what there is; the control makes it an error.

@@ -16,11 +16,12 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use marginalia_base::{Control, Progress, Result, in_parallel};
-use marginalia_grounding::Component;
+use marginalia_sampler::calibration::Tilts;
 use marginalia_sampler::{Failure, Request};
 use rayon::prelude::*;
 
 use crate::batch::Batch;
+use crate::component::Component;
 use crate::draws::{Builder, Drawn, Draws};
 use crate::graph::Graph;
 use crate::request::{Budget, Reads, Source, is_read};
@@ -285,6 +286,7 @@ impl Round<'_> {
         let seed = source.seed.map_or(0, |seed| seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ 0x5851_f42d_4c95_7f2d);
         let mut builders: Vec<Builder> = numbers.iter().map(|_| Builder::default()).collect();
         let draw = if deadline.is_some() { marginalia_sampler::draw } else { marginalia_sampler::draft };
+        let mut tilts = numbers.iter().map(|&batch| Tilts::new(source.model_error, seed, batch)).collect_vec();
         for component in components {
             if deadline.is_none() && !self.is_read(component) {
                 builders.iter_mut().for_each(|builder| builder.add_missing(component));
@@ -292,7 +294,7 @@ impl Round<'_> {
             }
             let effort = effort(component);
             let mut request = Request { options: source.options, seed, effort, batches: &numbers, stop: &stop };
-            while let Err(failure) = Builder::draw(&mut builders, component, draw, &request) {
+while let Err(failure) = Builder::draw(&mut builders, component, draw, &request, &mut tilts) {
                 match failure {
                     Failure::Stopped => return control.check().map(|()| None),
                     _ if !self.is_read(component) => {

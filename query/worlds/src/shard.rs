@@ -7,9 +7,10 @@ use std::time::Instant;
 use foldhash::HashSet;
 use itertools::Itertools;
 use marginalia_base::{Charge, Evictable, Memory};
-use marginalia_grounding::{CellRange, Component};
+use marginalia_grounding::CellRange;
 use parking_lot::Mutex;
 
+use crate::component::Component;
 use crate::draws::{Draws, identity};
 use crate::request::Source;
 

@@ -9,15 +9,18 @@ use datafusion::common::ScalarValue;
 use itertools::Itertools;
 use marginalia_base::{Control, Result, in_parallel};
 use marginalia_dialect::ast;
-use marginalia_grounding::{ColumnId, Component, Grounder, given_plan, has_evidence};
+use marginalia_grounding::{ColumnId, Grounder, given_plan, has_evidence};
 use marginalia_planner::tables::RowSet;
 use marginalia_planner::{Parameters, Planner};
+use marginalia_sampler::calibration::{self, ModelError};
 use marginalia_sampler::{Diagnosis, Method};
 use marginalia_schema::{Catalog, Dependencies, Table};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use crate::batch::Batch;
+use crate::calibration::Basis;
+use crate::component::Component;
 use crate::graph::Graph;
 use crate::network::{Network, Networks};
 use crate::request::{Budget, Reads, Source};
@@ -109,9 +112,10 @@ impl Worlds {
         Ok(())
     }
 
-    /// Does now what the first question about these cells would.
-    pub fn ground(&self, reads: &Reads, control: &Control) -> Result<()> {
-        self.graph(reads, control).map(drop)
+    /// What the weakest of these columns' calibrations rests on, if any has one.
+    pub fn basis(&self, reads: &Reads, control: &Control) -> Result<Option<Basis>> {
+        let graph = self.graph(reads, control)?;
+        Ok(reads.iter().filter_map(|(column, _)| graph.calibrations.basis(*column)).min())
     }
 
     /// How many cells each batch of [`Worlds::draws`] holds: none if all that are read have evidence.
@@ -132,6 +136,7 @@ impl Worlds {
         column: ColumnId,
         rows: &Arc<RowSet>,
         most_values: usize,
+        model_error: ModelError,
         budget: Budget,
     ) -> Result<Option<Vec<Marginal>>> {
         let graph = self.graph_of([column], budget.control)?;
@@ -143,7 +148,9 @@ impl Worlds {
         }
         let most_worlds = LISTED_WORLDS / components.len().max(1);
         let solve = |component: &&Component| {
-            let probabilities = marginalia_sampler::marginals(&component.graph(), most_worlds, &|| budget.is_spent())?;
+            let (ground, calibrated) = (component.graph(), &component.calibrated);
+            let calibrated = if model_error == ModelError::Off { &[] } else { &calibrated[..] };
+            let probabilities = calibration::marginals(&ground, calibrated, most_worlds, &|| budget.is_spent())?;
             (!budget.is_spent()).then(|| of_column(component, &probabilities, column))
         };
         let solved: Option<Vec<_>> = in_parallel(|| components.par_iter().map(solve).collect());
@@ -219,7 +226,11 @@ impl Worlds {
         self.graph_of(reads.iter().map(|(column, _)| *column), control)
     }
 
-    fn graph_of(&self, columns: impl IntoIterator<Item = ColumnId>, control: &Control) -> Result<Arc<Graph>> {
+    pub(crate) fn graph_of(
+        &self,
+        columns: impl IntoIterator<Item = ColumnId>,
+        control: &Control,
+    ) -> Result<Arc<Graph>> {
         let stored = columns.into_iter().filter(|&column| self.given.iter().all(|given| !given.has(column)));
         let networks: Vec<Arc<Network>> = stored.map(|column| self.network(column)).collect();
         let graphs = networks.into_iter().unique_by(Arc::as_ptr).map(|network| network.graph(&self.store, control));

@@ -18,12 +18,13 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::PostgresType;
 
 /// With PostgreSQL's own numbers, where it has them.
-pub const NAMESPACES: [(i32, &str); 5] = [
+pub const NAMESPACES: [(i32, &str); 6] = [
     (11, "pg_catalog"),
     (2200, "public"),
     (13000, "information_schema"),
     (13001, "weights"),
     (TEMPORARY_NAMESPACE, "pg_temp"),
+    (13003, "calibration"),
 ];
 pub const TEMPORARY_NAMESPACE: i32 = 13002;
 const FIRST_USER_OID: u64 = 16384;

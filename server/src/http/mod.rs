@@ -37,6 +37,7 @@ pub mod header {
     pub const STATEMENT_ID: &str = "x-statement-id";
     pub const COMMAND: &str = "x-command";
     pub const WORLDS: &str = "x-worlds";
+    pub const CALIBRATION: &str = "x-calibration";
     pub const CONVERGED: &str = "x-converged";
     /// Percent-encoded.
     pub const NOTICE: &str = "x-notice";

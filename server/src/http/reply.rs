@@ -98,6 +98,8 @@ struct Summary {
     /// How many worlds the probabilities rest on. Null for an answer that is certain.
     worlds: Option<u64>,
     converged: bool,
+    /// What the doubt about the model rests on: `sample`, `training` or `assumed`. Null if the weights are taken as true.
+    calibration: Option<&'static str>,
     elapsed_ms: f64,
     /// What a statement did, such as `INSERT 0 3`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -134,6 +136,7 @@ impl Reply {
         let summary = Summary {
             worlds: sampling.map(|sampling| sampling.worlds),
             converged: sampling.is_none_or(|sampling| sampling.converged),
+            calibration: sampling.and_then(|sampling| Some(sampling.calibration?.name())),
             elapsed_ms: 0.0,
             command,
             notices: notices.into_iter().chain(Notice::of(sampling)).map(|notice| notice.message).collect(),
@@ -244,11 +247,12 @@ impl Reply {
             Encoder::Csv(_) => "text/csv; charset=utf-8",
             Encoder::Arrow(..) => ARROW,
         };
-        let Summary { worlds, converged, command, notices, .. } = &self.summary;
+        let Summary { worlds, converged, calibration, command, notices, .. } = &self.summary;
         // The last notices are kept, since the warning about convergence is among them.
         let notices = notices[notices.len().saturating_sub(NOTICE_HEADERS)..].iter();
         let ours = std::iter::once((header::CONVERGED, converged.to_string()))
             .chain(worlds.map(|worlds| (header::WORLDS, worlds.to_string())))
+            .chain(calibration.map(|basis| (header::CALIBRATION, basis.to_owned())))
             .chain(command.clone().map(|command| (header::COMMAND, command)))
             .chain(notices.map(|notice| (header::NOTICE, notice.chars().take(NOTICE_HEADER_CHARACTERS).collect())));
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(kind))]);

@@ -1,6 +1,7 @@
 //! The tests that go through SQL, in one binary because linking is slow.
 
 mod corrections;
+mod calibration;
 mod coverage;
 mod dialect;
 mod enumeration;

@@ -41,7 +41,9 @@ fn marginals(
     let table = &stored.table;
     let rows = selected(stored, filters, |key| table.primary_key.contains(&key))?;
     let mut counter = Counter { column: ColumnId::new(table, column), rows: rows.clone(), parts: Vec::new() };
-    let worlds = converge(query, &vec![(counter.column, rows.clone())], &mut counter)?.worlds as f64;
+    let reads = vec![(counter.column, rows.clone())];
+    query.ground(&reads)?;
+    let worlds = converge(query, &reads, &mut counter)?.worlds as f64;
     let summaries = counter.parts.into_par_iter().flat_map_iter(|counts| {
         counts.chunk_by(|a, b| a.row == b.row).map(|cell| Summary::new(cell, worlds)).collect::<Vec<_>>()
     });

@@ -27,7 +27,9 @@ use crate::tables::{Computation, Computed, Statistic, Summation};
 use crate::{FreshNames, Planner};
 
 const PSEUDO_COLUMNS: [&str; 2] = ["probability", "std_error"];
-const STATISTICS: [&str; 3] = ["expected", "expected_error", "credible"];
+const ESTIMATE: &str = "estimate";
+const DEFAULT_LEVEL: f64 = 0.9;
+const STATISTICS: [&str; 4] = ["expected", "expected_error", "credible", ESTIMATE];
 
 /// A quick test, which does not know whether `probability` is a real column here.
 pub fn may_sum_out(select: &Select, order_by: &Option<OrderBy>) -> bool {
@@ -185,13 +187,44 @@ impl<'a> SelectSplit<'a> {
         Ok(self.planner.bind(&tree::standalone(select, self.scopes))?.attributes)
     }
 
+    /// One entry of the select list. An `estimate` is three: a mean, and the ends of the central interval.
+    fn written_out(&self, expression: &Expr, name: String) -> Result<Vec<(Expr, String)>> {
+        let Some((_, call)) = tree::called(expression).filter(|(called, _)| called == ESTIMATE) else {
+            return Ok(vec![(expression.clone(), name)]);
+        };
+        let (argument, level) = match tree::arguments(call)[..] {
+            _ if call.over.is_some() || call.filter.is_some() => return Err(misused_estimate(expression)),
+            [argument] => (argument, DEFAULT_LEVEL),
+            [argument, level] => (argument, self.level(level, ESTIMATE)?),
+            _ => return Err(misused_estimate(expression)),
+        };
+        // Rounded, since 1 - 0.9 is a little under 0.1.
+        let end = |quantile: f64| tree::fill(&format!("credible($1, {quantile:.12})"), [argument]);
+        Ok(vec![
+            (tree::fill("expected($1)", [argument]), name.clone()),
+            (end((1.0 - level) / 2.0), format!("{name}_low")),
+            (end((1.0 + level) / 2.0), format!("{name}_high")),
+        ])
+    }
+
+    fn level(&self, level: &Expr, function: &'static str) -> Result<f64> {
+        match constant(self.planner, level, function, Some(&DataType::Float64))?.literal() {
+            Some(&ScalarValue::Float64(None)) if self.planner.is_describing() => Ok(0.5),
+            Some(&ScalarValue::Float64(Some(level))) if (0.0..=1.0).contains(&level) => Ok(level),
+            _ => {
+                let message = format!("the second argument of {function} is a constant from 0 to 1");
+                Err(at(Code::INVALID_PARAMETER_VALUE.error(message), level))
+            }
+        }
+    }
+
     /// The select list with its wildcards written out, and each column's name.
     fn outputs(&self) -> Result<Vec<(Expr, String)>> {
         let mut outputs = Vec::new();
         for item in &self.select.projection {
             match item {
-                SelectItem::UnnamedExpr(expr) => outputs.push((expr.clone(), default_name(expr))),
-                SelectItem::ExprWithAlias { expr, alias } => outputs.push((expr.clone(), normalize(alias))),
+                SelectItem::UnnamedExpr(expr) => outputs.extend(self.written_out(expr, default_name(expr))?),
+                SelectItem::ExprWithAlias { expr, alias } => outputs.extend(self.written_out(expr, normalize(alias))?),
                 wildcard => outputs.extend(self.columns_of(vec![wildcard.clone()])?.into_iter().map(|found| {
                     let qualified = |table: &str| Expr::CompoundIdentifier(vec![quoted(table), quoted(&found.name)]);
                     (found.table.as_deref().map_or(column(&found.name), qualified), found.name.clone())
@@ -251,20 +284,13 @@ impl<'a> SelectSplit<'a> {
             return Err(at(error.with_hint(hint), expression));
         }
         let Some((name, call)) = tree::called(expression).filter(|_| is_statistic(expression)) else { return Ok(None) };
-        let level = |level: &Expr| match constant(self.planner, level, "credible", Some(&DataType::Float64))?.literal()
-        {
-            Some(&ScalarValue::Float64(None)) if self.planner.is_describing() => Ok(0.5),
-            Some(&ScalarValue::Float64(Some(level))) if (0.0..=1.0).contains(&level) => Ok(level),
-            _ => Err(Code::INVALID_PARAMETER_VALUE.error("the second argument of credible is a constant from 0 to 1")),
-        };
         let (statistic, argument) = match (&*name, &tree::arguments(call)[..]) {
             ("expected", &[argument]) => (Statistic::Expected { is_additive: is_additive(argument) }, argument),
             ("expected_error", &[argument]) => {
                 (Statistic::ExpectedError { is_additive: is_additive(argument) }, argument)
             }
-            ("credible", &[argument, quantile]) => {
-                (Statistic::Credible(level(quantile).map_err(|error| at(error, quantile))?), argument)
-            }
+            ("credible", &[argument, quantile]) => (Statistic::Credible(self.level(quantile, "credible")?), argument),
+            (ESTIMATE, _) => return Err(misused_estimate(expression)),
             _ => {
                 return Err(at(
                     Code::UNDEFINED_FUNCTION.error("write expected(aggregate) or credible(aggregate, 0.95)"),
@@ -440,6 +466,15 @@ impl<'a> SelectSplit<'a> {
             ))
         })
     }
+}
+
+fn misused_estimate(expression: &Expr) -> Error {
+    let error = Code::GROUPING_ERROR.error("estimate gives three columns, so it stands alone in a select list");
+    at(
+        error
+            .with_hint("Write estimate(count(*)) AS n, or estimate(count(*), 0.99) AS n, and use n, n_low and n_high."),
+        expression,
+    )
 }
 
 fn column(name: &str) -> Expr {

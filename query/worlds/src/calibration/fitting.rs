@@ -1,0 +1,101 @@
+//! From labelled rows to a stored calibration.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use itertools::Itertools;
+use marginalia_base::{Control, Result};
+use marginalia_grounding::ColumnId;
+use marginalia_planner::tables::RowSet;
+use marginalia_sampler::calibration::{self, Design, Label, Labelled};
+use marginalia_schema::{Catalog, Dependencies, Table};
+
+use super::groups::{self, each_as_text};
+use super::{Basis, Calibrations, ColumnCalibration, Entry, GroupColumn, Scheme, group_shares, stored};
+use crate::component::Component;
+use crate::graph::Graph;
+use crate::request::is_read;
+use crate::worlds::Worlds;
+
+/// Whole units of one column, and a catalog in which neither its evidence nor its weights know their true values.
+pub struct LabelledRows {
+    pub catalog: Catalog,
+    /// A row, and its true value's place in the column's domain.
+    pub labels: Vec<(u32, u32)>,
+}
+
+/// The table that holds the calibration of a column of `table`.
+pub fn fit(
+    worlds: &Worlds,
+    (table, column): (&Table, usize),
+    (basis, scheme): (Basis, Scheme),
+    samples: &[LabelledRows],
+    control: &Control,
+) -> Result<Table> {
+    let (id, catalog) = (ColumnId::new(table, column), worlds.catalog());
+    let neutral = Arc::new(scheme.neutral(table, column));
+    let start = || ColumnCalibration { basis, scheme: scheme.clone(), calibration: neutral.clone() };
+    // The folds of training have other weights, so nothing that is grounded serves them.
+    let earlier = if basis == Basis::Sample { worlds.graph_of([id], control)? } else { Arc::default() };
+    let (mut components, mut units) = (Vec::new(), HashMap::default());
+    for LabelledRows { catalog, labels } in samples {
+        let network = Dependencies::new(catalog).of([table.name.as_str()]);
+        let graph = Graph::new(worlds.store(), &network, &earlier, None, control)?;
+        let reads = vec![(id, Arc::new(labels.iter().map(|&(row, _)| row).collect::<RowSet>()))];
+        graph.must_draw(&reads)?;
+        let all = graph.shards_of(&reads).into_iter().flat_map(|shard| &shard.components);
+        let ground = all.filter(|component| is_read(&component.ranges, &reads)).map(|it| it.ground.clone()).collect();
+        let entry = Entry::new(catalog, catalog.table(&table.name)?, column, start())?;
+        let truths: HashMap<u32, u32> = labels.iter().copied().collect();
+        let of_rows = units.len() as u64;
+        for component in Calibrations(vec![(id, entry.into())]).apply(catalog, ground)? {
+            let (cells, mut labels) = (component.cells().collect_vec(), vec![None; component.len()]);
+            for (own, variable) in
+                component.calibrated.iter().flat_map(|it| it.variables.clone().map(move |at| (it, at)))
+            {
+                let (_, row) = cells[variable as usize];
+                let Some(&value) = truths.get(&row) else { continue };
+                let key = if scheme.unit.is_some() { own.groups[0] } else { of_rows << 32 | u64::from(row) };
+                let next = units.len() as u32;
+                labels[variable as usize] = Some(Label { unit: *units.entry(key).or_insert(next), value });
+            }
+            components.push((component, labels));
+        }
+    }
+
+    let shares: Vec<_> = scheme.columns().map(|by| group_shares(catalog, table, &by)).try_collect()?;
+    let all_units = if scheme.unit.is_some() { shares[0].len() } else { table.row_count() };
+    // Answers after training are mostly about text that comes later.
+    let sampled_share = if basis == Basis::Sample { units.len() as f64 / all_units as f64 } else { 0.0 };
+    let design = Design { units: units.len(), sampled_share, shares, seed: neutral.stream };
+    let labelled = components.iter().map(|(component, labels): &(Arc<Component>, _)| Labelled {
+        graph: component.graph(),
+        calibrated: component.calibrated.to_vec(),
+        labels: Vec::clone(labels),
+    });
+    let fitted = calibration::fit((*neutral).clone(), &labelled.collect_vec(), &design, &|| control.check().is_err());
+    let explain = |(number, failure): (usize, _)| components[number].0.explain(&failure, &samples[0].catalog);
+    let calibration = control.check().and(fitted.map_err(explain))?;
+
+    let known = calibration.groupings.iter().filter(|grouping| !grouping.is_unit);
+    let names =
+        scheme.by.iter().zip(known).map(|(by, it)| names(catalog, table, by, it.groups.keys().copied().collect()));
+    let names: Vec<_> = names.try_collect()?;
+    stored::write(&ColumnCalibration { calibration: calibration.into(), ..start() }, &names, table, column, control)
+}
+
+/// The text of some groups' keys.
+fn names(catalog: &Catalog, table: &Table, by: &GroupColumn, mut keys: HashSet<u64>) -> Result<HashMap<u64, String>> {
+    let owner = by.table.as_ref().map_or(Ok(table), |name| catalog.table(name).map(Arc::as_ref))?;
+    let (position, mut names) = (groups::certain(owner, &by.column)?, HashMap::default());
+    for segment in owner.segments() {
+        each_as_text(&segment.columns()[position], |text| {
+            let key = groups::key(text);
+            names.extend(text.filter(|_| keys.remove(&key)).map(|text| (key, text.to_owned())));
+        })?;
+        if keys.is_empty() {
+            break;
+        }
+    }
+    Ok(names)
+}

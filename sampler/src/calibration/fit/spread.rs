@@ -1,0 +1,198 @@
+//! How wide the tilts must be.
+//!
+//! The sum of the sample's residuals would have the covariance `V = Σ r rᵀ` over samples, whatever the model. A shared
+//! tilt `η` moves the sample's counts by `α C η`, where `C` is their covariance under the model, and `α` is how much of
+//! that trade brings about. So `η` gets the covariance `C⁻¹ V C⁻¹ / α²`: the sandwich of Huber and White.
+//!
+//! `α`, and the spread of the units' tilts, are measured by letting the sample's own worlds trade.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use marginalia_base::{BATCH_WORLDS, in_parallel};
+use rayon::prelude::*;
+
+use super::PRIOR_SPREAD;
+use super::centre::Moments;
+use super::matrix::{Matrix, dot};
+use super::sample::{Sample, Worlds};
+use crate::Failure;
+use crate::calibration::trade::Postings;
+use crate::calibration::{Calibration, ModelError, Tilts};
+
+/// Tried in turn, until one explains the residuals.
+const UNIT_SPREADS: [f64; 7] = [0.0, 0.3, 0.6, 1.0, 1.5, 2.2, 3.0];
+/// Of the shared tilt of a value that has no bias.
+const UNFITTED_SPREAD: f64 = 1.0;
+/// A value counts fully once the model expects this much variance of it in the sample.
+const AMPLE_VARIANCE: f64 = 10.0;
+
+pub(super) struct Residuals {
+    /// `V`.
+    pub covariance: Matrix,
+    /// For each value, the sum of the variances of single variables.
+    pub cell_variances: Vec<f64>,
+}
+
+impl Residuals {
+    pub fn new(sample: &Sample, worlds: &[Worlds], moments: &Moments) -> Self {
+        let (size, units) = (moments.values.len(), sample.design.units);
+        let (mut by_unit, mut unit_variances) = (vec![vec![0.0; size]; units], vec![0.0; units]);
+        let mut cell_variances = vec![0.0; size];
+        for label in sample.labels() {
+            moments.places[label.value as usize].iter().for_each(|&place| by_unit[label.unit as usize][place] += 1.0);
+        }
+        for marginal in sample.marginals(worlds) {
+            if let Some(place) = moments.places[marginal.value as usize] {
+                by_unit[marginal.unit as usize][place] -= marginal.probability;
+                cell_variances[place] += marginal.variance();
+                unit_variances[marginal.unit as usize] += marginal.variance();
+            }
+        }
+        // The fit leans towards a unit by its share of the variance, and so hides that much of its residual.
+        let total = unit_variances.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+        let mut covariance = Matrix::zero(size);
+        for (residual, variance) in by_unit.iter().zip(unit_variances) {
+            let unhidden = 1.0 - (variance / total).min(0.5);
+            for (row, column) in (0..size).cartesian_product(0..size) {
+                covariance[(row, column)] += residual[row] * residual[column] / unhidden;
+            }
+        }
+        Residuals { covariance, cell_variances }
+    }
+}
+
+pub(super) fn fit(
+    sample: &Sample,
+    worlds: &[Worlds],
+    moments: &Moments,
+    residuals: &Residuals,
+    calibration: &mut Calibration,
+) -> Result<(), (usize, Failure)> {
+    let weights = (0..moments.values.len()).map(|at| moments.covariance[(at, at)].min(AMPLE_VARIANCE)).collect_vec();
+    let mean = |by_value: &dyn Fn(usize) -> f64| {
+        let known = weights.iter().enumerate().map(|(place, weight)| (by_value(place), weight));
+        let known = known.filter(|(value, _)| value.is_finite());
+        let (sum, total) =
+            known.fold((0.0, 0.0), |(sum, total), (value, weight)| (sum + value * weight, total + weight));
+        (total > 0.0).then(|| sum / total)
+    };
+    if let Some(unit) = calibration.groupings.iter().position(|grouping| grouping.is_unit) {
+        let mut narrower = None;
+        for spread in UNIT_SPREADS {
+            calibration.groupings[unit].spread = spread;
+            let traded = Traded::new(sample, worlds, moments, calibration)?;
+            let excess = mean(&|at| (residuals.covariance[(at, at)] / traded.unit_variances[at]).ln()).unwrap_or(0.0);
+            if excess <= 0.0 {
+                let between = |(less, lack): (f64, f64)| less + (spread - less) * lack / (lack - excess);
+                calibration.groupings[unit].spread = narrower.map_or(spread, between);
+                break;
+            }
+            narrower = Some((spread, excess));
+        }
+    }
+
+    calibration.loadings = loadings(moments, residuals, sample.design.sampled_share);
+    let traded = Traded::new(sample, worlds, moments, calibration)?;
+    let mut tilts = Tilts::new(ModelError::On, sample.design.seed, 0);
+    let of_loadings = Calibration { groupings: Vec::new(), ..calibration.clone() };
+    let shared = moments.values.iter().map(|&value| tilts.shared(&of_loadings, value).map(f64::from)).collect_vec();
+    let response = |place: usize| {
+        let in_world =
+            |world: usize| shared.iter().zip(moments.covariance.row(place)).map(|(it, c)| it[world] * c).sum();
+        let predicted = centred((0..BATCH_WORLDS).map(in_world).collect());
+        dot(&traded.totals[place], &predicted) / dot(&predicted, &predicted)
+    };
+    let response = mean(&response).unwrap_or(1.0).clamp(0.2, 5.0);
+    calibration.loadings.iter_mut().flatten().for_each(|(_, loading)| *loading /= response);
+    for grouping in calibration.groupings.iter_mut().filter(|grouping| !grouping.is_unit) {
+        let spreads = grouping.groups.values_mut().flat_map(|group| &mut group.spreads);
+        spreads.chain([&mut grouping.spread]).for_each(|spread| *spread /= response);
+    }
+    calibration.degrees_of_freedom = sample.design.units as f64 - 1.0;
+    Ok(())
+}
+
+/// The columns of `C⁻¹ √V`, with the prior added to both.
+fn loadings(moments: &Moments, residuals: &Residuals, sampled_share: f64) -> Vec<Vec<(u32, f64)>> {
+    let (size, model) = (moments.values.len(), &moments.covariance);
+    let with_prior = |matrix: &Matrix| {
+        Matrix::from_fn(size, |row, column| matrix[(row, column)] + f64::from(row == column) / PRIOR_SPREAD.powi(2))
+    };
+    // A sample that shows few errors of a value may have missed them, so there the model's own variance counts.
+    let mut seen = with_prior(&residuals.covariance);
+    for at in 0..size {
+        let missed = (model[(at, at)] - residuals.covariance[(at, at)]).max(0.0);
+        seen[(at, at)] += missed / (1.0 + model[(at, at)] / 2.0);
+    }
+    let (bread, root) = (with_prior(model).cholesky(), seen.cholesky());
+    // The sampled units leave no doubt. Their share shrinks as rows are added, so no more than half is taken off.
+    let unsampled = (1.0 - sampled_share).max(0.5).sqrt();
+    let unfitted = |(value, place): (u32, &Option<usize>)| {
+        Vec::from_iter(place.is_none().then_some((size as u32 + value, UNFITTED_SPREAD)))
+    };
+    let mut loadings = (0..).zip(&moments.places).map(unfitted).collect_vec();
+    for number in 0..size {
+        let column = bread.solve(&(0..size).map(|row| root[(row, number)]).collect_vec());
+        for (&value, loading) in moments.values.iter().zip(column) {
+            loadings[value as usize].push((number as u32, loading * unsampled));
+        }
+    }
+    loadings
+}
+
+/// The counts of each value among the labelled variables, after trade.
+struct Traded {
+    /// In each world.
+    totals: Vec<Vec<f64>>,
+    /// The sum over units of the variance of their own counts.
+    unit_variances: Vec<f64>,
+}
+
+impl Traded {
+    fn new(
+        sample: &Sample,
+        worlds: &[Worlds],
+        moments: &Moments,
+        calibration: &Calibration,
+    ) -> Result<Self, (usize, Failure)> {
+        let calibration = Arc::new(calibration.clone());
+        let trade = |tilts: &mut Tilts, (number, worlds): (usize, &Worlds)| {
+            let (component, mut counted) = (&sample.components[number], Vec::new());
+            let mut postings = Postings::new(component.labels.len());
+            worlds.iter().for_each(|(variable, value, mask)| postings.add(*variable, *value, mask));
+            let (cells, seed) = (component.under(&calibration), sample.seed(number));
+            postings.trade(&component.graph, &cells, tilts, seed, sample.stop).map_err(|failure| (number, failure))?;
+            for (variable, value, mask) in postings.iter() {
+                let key = component.labels[variable as usize].zip(moments.places[value as usize]);
+                counted.extend(key.map(|(label, place)| ((label.unit, place), mask)));
+            }
+            Ok(counted)
+        };
+        let tilts = || Tilts::new(ModelError::On, sample.design.seed, 0);
+        let counted: Vec<_> =
+            in_parallel(|| worlds.par_iter().enumerate().map_init(tilts, trade).collect::<Result<_, _>>())?;
+
+        let size = moments.values.len();
+        let mut traded = Traded { totals: vec![vec![0.0; BATCH_WORLDS]; size], unit_variances: vec![0.0; size] };
+        let in_order = counted.iter().flatten().sorted_by_key(|(key, _)| *key);
+        for ((_, place), masks) in &in_order.chunk_by(|(key, _)| *key) {
+            let mut counts = vec![0.0; BATCH_WORLDS];
+            // Up to a constant, a common value is counted by the few worlds that lack it.
+            for &(_, mask) in masks {
+                let (rare, sign) = if mask.count() as usize > BATCH_WORLDS / 2 { (!mask, -1.0) } else { (mask, 1.0) };
+                rare.for_each(|world| counts[world] += sign);
+            }
+            let counts = centred(counts);
+            traded.unit_variances[place] += dot(&counts, &counts) / BATCH_WORLDS as f64;
+            traded.totals[place].iter_mut().zip(counts).for_each(|(total, count)| *total += count);
+        }
+        Ok(traded)
+    }
+}
+
+fn centred(mut by_world: Vec<f64>) -> Vec<f64> {
+    let mean = by_world.iter().sum::<f64>() / by_world.len() as f64;
+    by_world.iter_mut().for_each(|value| *value -= mean);
+    by_world
+}

@@ -1,0 +1,158 @@
+//! Intervals against the truth, on data from a model that differs in known ways from the one that the database has.
+
+use itertools::Itertools;
+use marginalia_tests::Client;
+use rand::seq::index;
+use rand::{RngExt, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus as Random;
+
+fn normal(random: &mut Random) -> f64 {
+    (0..12).map(|_| random.random::<f64>()).sum::<f64>() - 6.0
+}
+
+fn softmax(scores: [f64; 3]) -> [f64; 3] {
+    scores.map(|score| score.exp() / scores.iter().map(|score| score.exp()).sum::<f64>())
+}
+
+/// Rows of three classes in `item`, whose `gold` no model sees. The classifier is too sure, misses class 0, and errs
+/// differently in each `outlet`. With `lean`, it does so in each document of ten rows too.
+fn classified(rows: usize, lean: Option<f64>, random: &mut Random) -> Client {
+    let (mut items, mut guesses, mut own) = (Vec::new(), Vec::new(), [0.0; 3]);
+    for id in 0..rows {
+        let (document, scores) = (id / 10, [(); 3].map(|()| 1.5 * normal(random)));
+        own = if id % 10 == 0 { [(); 3].map(|()| lean.unwrap_or(0.0) * normal(random)) } else { own };
+        let biases = [0.7, [-0.3, 0.0, 0.4][document % 3], 0.0];
+        let (truth, chance) =
+            (softmax([0, 1, 2].map(|at| 0.7 * scores[at] + biases[at] + own[at])), random.random::<f64>());
+        let gold = usize::from(chance > truth[0]) + usize::from(chance > truth[0] + truth[1]);
+        items.push(format!("({id}, {document}, {}, {gold})", document % 3));
+        guesses
+            .extend(softmax(scores).iter().enumerate().map(|(value, p)| format!("({id}, {value}, {p:.6e}::float8)")));
+    }
+    let (mut client, document) = (Client::in_memory(), if lean.is_some() { "doc_id" } else { "page" });
+    client.run(&format!(
+        "CREATE TABLE item (id INT PRIMARY KEY, {document} INT, outlet INT, gold INT, class INT UNCERTAIN (0, 1, 2));
+         CREATE TABLE guess (id INT, value INT, p DOUBLE PRECISION);
+         INSERT INTO item VALUES {}; INSERT INTO guess VALUES {};
+         CREATE MODEL m ON item (class) USING scores WITH (source = 'guess')",
+        items.join(", "),
+        guesses.join(", ")
+    ));
+    client
+}
+
+/// For each group and class, whether the 90% interval holds the true count.
+fn held(client: &mut Client, group: &str) -> Vec<bool> {
+    let sql = format!(
+        "SELECT coalesce(truth, 0) BETWEEN n_low AND n_high
+         FROM (SELECT {group} AS g, class, estimate(count(*)) AS n FROM item GROUP BY 1, 2) answer
+         LEFT JOIN (SELECT {group} AS g, gold AS class, count(*) AS truth FROM item GROUP BY 1, 2) gold USING (g, class)"
+    );
+    client.rows(&sql).iter().map(|row| row == "true").collect()
+}
+
+#[track_caller]
+fn assert_share(held: &[bool], shares: std::ops::Range<f64>) {
+    let share = held.iter().filter(|&&held| held).count() as f64 / held.len() as f64;
+    assert!(shares.contains(&share), "{share} of {} held the truth", held.len());
+}
+
+fn calibrate(client: &mut Client, unit: &str, (units, sampled): (usize, usize), random: &mut Random) {
+    let sample = index::sample(random, units, sampled).iter().join(", ");
+    client.run(&format!("CALIBRATE item SET class = gold WHERE {unit} IN ({sample})"));
+}
+
+#[test]
+fn intervals_from_a_sample_of_rows_hold_the_truth_as_often_as_they_say() {
+    let random = &mut Random::seed_from_u64(1);
+    let (mut totals, mut groups, mut uncalibrated) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..4 {
+        let mut client = classified(1500, None, random);
+        for _ in 0..12 {
+            calibrate(&mut client, "id", (1500, 120), random);
+            totals.extend(held(&mut client, "id * 0"));
+            groups.extend(held(&mut client, "outlet"));
+        }
+        client.run("SET model_error = off");
+        uncalibrated.extend(held(&mut client, "id * 0"));
+    }
+    assert_share(&totals, 0.82..0.97);
+    assert_share(&groups, 0.82..0.97);
+    assert_share(&uncalibrated, 0.0..0.4);
+}
+
+#[test]
+fn intervals_from_a_sample_of_documents_hold_for_totals_and_for_each_document() {
+    let random = &mut Random::seed_from_u64(2);
+    let (mut totals, mut documents) = (Vec::new(), Vec::new());
+    for _ in 0..4 {
+        let mut client = classified(1500, Some(1.0), random);
+        for _ in 0..10 {
+            calibrate(&mut client, "doc_id", (150, 25), random);
+            totals.extend(held(&mut client, "id * 0"));
+            documents.extend(held(&mut client, "doc_id"));
+        }
+    }
+    assert_share(&totals, 0.82..0.97);
+    // A closed interval of small counts holds more than its level.
+    assert_share(&documents, 0.88..0.98);
+}
+
+#[test]
+fn training_calibrates_by_itself() {
+    let random = &mut Random::seed_from_u64(3);
+    let (mut client, mut totals) = (classified(2000, Some(1.0), random), Vec::new());
+    client.run(
+        "DROP MODEL m;
+         CREATE LEARNED FACTOR sharp TIMES x AS SELECT ln(p) AS x FROM item JOIN guess USING (id) WHERE class = value;
+         CREATE LEARNED FACTOR bias AS SELECT class FROM item",
+    );
+    for _ in 0..30 {
+        let sample = index::sample(random, 200, 25).iter().join(", ");
+        client.run(&format!("TRAIN item SET class = gold WHERE doc_id IN ({sample}) WITH (force = true)"));
+        totals.extend(held(&mut client, "id * 0"));
+    }
+    assert_eq!(client.run("SELECT class FROM item").calibration, Some("training"));
+    assert_share(&totals, 0.8..0.98);
+}
+
+#[test]
+fn an_answer_says_what_it_rests_on_and_a_view_agrees_with_its_query() {
+    let random = &mut Random::seed_from_u64(4);
+    let (mut client, query) =
+        (classified(600, None, random), "SELECT estimate(count(*)) AS n FROM item WHERE class = 0");
+    let width = |client: &mut Client, from: &str| {
+        client.row(&format!("SELECT n_high - n_low FROM {from} a")).parse::<f64>().unwrap()
+    };
+    client.run(&format!("CREATE MATERIALIZED VIEW total AS {query}"));
+    let assumed = width(&mut client, "total");
+    assert_eq!(client.run("SELECT * FROM total").calibration, Some("assumed"));
+
+    calibrate(&mut client, "id", (600, 200), random);
+    let given = format!("{query} GIVEN (SELECT class = 1 FROM item WHERE id = 3)");
+    for sql in [query, &given, "SELECT * FROM total", "SELECT * FROM marginals('item', 'class')"] {
+        assert_eq!(client.run(sql).calibration, Some("sample"), "{sql}");
+    }
+    let (of_view, of_query) = (width(&mut client, "total"), width(&mut client, &format!("({query})")));
+    assert!(of_view < assumed / 2.0 && (of_view / of_query - 1.0).abs() < 0.15, "{assumed}, {of_view}, {of_query}");
+
+    client.run("SET model_error = off");
+    assert_eq!(client.run(query).calibration, None);
+    assert!(width(&mut client, &format!("({query})")) < 0.75 * of_query);
+}
+
+#[test]
+fn review_chooses_the_cells_that_the_answer_hangs_on() {
+    let mut client = Client::in_memory();
+    client.run(
+        "CREATE TABLE deal (id INT PRIMARY KEY, amount INT, odds FLOAT, won BOOLEAN UNCERTAIN);
+         INSERT INTO deal VALUES (1, 10, 1), (2, 1000, 0.1), (3, 300, 1), (4, 0, 1), (5, 5000, 1);
+         UPDATE deal SET won = true WHERE id = 5;
+         CREATE FACTOR chance AS SELECT ln(odds) FROM deal WHERE won",
+    );
+    let reply = client.run("SELECT key, gain FROM review($$SELECT sum(amount) FROM deal WHERE won$$) LIMIT 2");
+    // The variance of an amount that is there with the probability p is amount² p (1 - p).
+    for (row, (key, variance)) in reply.rows.iter().zip_eq([("2", 1e6 * 10.0 / 121.0), ("3", 9e4 / 4.0)]) {
+        assert!(row[0] == key && (row[1].parse::<f64>().unwrap() / variance - 1.0).abs() < 0.15, "{row:?}");
+    }
+}
