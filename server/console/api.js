@@ -6,6 +6,7 @@
  * @property {any[][]} rows
  * @property {number | null} worlds
  * @property {boolean} converged
+ * @property {"sample" | "training" | "assumed" | null} calibration
  * @property {number} [elapsed_ms]
  * @property {string} [command]
  * @property {string[]} [notices]

@@ -106,7 +106,13 @@ pub struct Builder {
 
 impl Builder {
     /// Adds a component to a builder for each of the request's batches. If it is stopped, they are of no further use.
-    pub fn draw(builders: &mut [Builder], component: &Component, draw: Draw, request: &Request, tilts: &mut [Tilts]) -> Result<(), Failure> {
+    pub fn draw(
+        builders: &mut [Builder],
+        component: &Component,
+        draw: Draw,
+        request: &Request,
+        tilts: &mut [Tilts],
+    ) -> Result<(), Failure> {
         let mut cells = Vec::with_capacity(component.len());
         for range in &component.ranges {
             let place = builders.iter_mut().fold(0, |_, builder| builder.place(range.column, range.kind));
@@ -115,11 +121,18 @@ impl Builder {
         let hash = component.ground.hash;
         let seed = (hash >> 64) as u64 ^ (hash as u64).wrapping_mul(request.seed.wrapping_mul(2) | 1) ^ request.seed;
         let kept = component.kept_values();
-let (graph, request) = (component.graph(), Request { seed, ..*request });
-let diagnoses = calibration::draw(draw, &graph, &component.calibrated, &request, tilts, &mut |batch, variable, value, worlds| {
+        let (graph, request) = (component.graph(), Request { seed, ..*request });
+        let diagnoses = calibration::draw(
+            draw,
+            &graph,
+            &component.calibrated,
+            &request,
+            tilts,
+            &mut |batch, variable, value, worlds| {
                 let (place, row) = cells[variable as usize];
                 builders[batch].push(place, row, kept(variable, value), worlds);
-            })?;
+            },
+        )?;
         for (builder, diagnosis) in builders.iter_mut().zip(diagnoses) {
             builder.drawn.push(Drawn { hash: component.hash, effort: request.effort, diagnosis, is_missing: false });
         }

@@ -92,7 +92,14 @@ impl Graph {
                 failure => return Err(component.explain(&failure, catalog)),
             }
         }
-Ok(Graph { catalog: catalog.clone(), shards, in_doubt, calibrations, untrained: factors.untrained(), most_factor_rows })
+        Ok(Graph {
+            catalog: catalog.clone(),
+            shards,
+            in_doubt,
+            calibrations,
+            untrained: factors.untrained(),
+            most_factor_rows,
+        })
     }
 
     /// One graph of several that share no cells.

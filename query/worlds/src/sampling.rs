@@ -294,7 +294,7 @@ impl Round<'_> {
             }
             let effort = effort(component);
             let mut request = Request { options: source.options, seed, effort, batches: &numbers, stop: &stop };
-while let Err(failure) = Builder::draw(&mut builders, component, draw, &request, &mut tilts) {
+            while let Err(failure) = Builder::draw(&mut builders, component, draw, &request, &mut tilts) {
                 match failure {
                     Failure::Stopped => return control.check().map(|()| None),
                     _ if !self.is_read(component) => {

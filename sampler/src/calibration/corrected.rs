@@ -67,7 +67,8 @@ impl<'a> Corrected<'a> {
     /// A failure names the factors of the graph before it was corrected.
     pub(super) fn draw(
         &self,
-draw: Draw,        request: &Request,
+        draw: Draw,
+        request: &Request,
         sink: &mut dyn FnMut(usize, u32, u32, &Mask),
     ) -> Result<Vec<Diagnosis>, Failure> {
         draw(&self.graph(), request, sink).map_err(|mut failure| {

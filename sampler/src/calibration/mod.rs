@@ -107,7 +107,8 @@ impl Calibration {
 }
 
 /// As `draw` does, with the tilts of each of the request's batches.
-pub fn draw(draw: Draw,
+pub fn draw(
+    draw: Draw,
     graph: &Graph,
     calibrated: &[Calibrated],
     request: &Request,
@@ -156,7 +157,8 @@ fn is_too_wide(graph: &Graph) -> bool {
 }
 
 /// One batch, each stretch of which comes from the graph with one tilt added to its weights.
-fn draw_tilted(draw: Draw,
+fn draw_tilted(
+    draw: Draw,
     graph: &Graph,
     calibrated: &[Calibrated],
     request: &Request,

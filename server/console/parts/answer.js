@@ -82,11 +82,13 @@ function isDistribution(columns, outcomes) {
   );
 }
 
+const BASES = { sample: "calibrated on a sample", training: "calibrated by training", assumed: "model error assumed" };
+
 /** How far to trust an answer. @type {(answer: Answer, unsettled: string) => HTMLElement | false} */
-export const convergence = ({ worlds, converged }, unsettled) =>
+export const convergence = ({ worlds, converged, calibration }, unsettled) =>
   Boolean(worlds) &&
   element(
     "span",
     { class: converged ? "badge settled" : "badge unsettled" },
-    `${converged ? "Converged" : unsettled} · ${counted(worlds, "world")}`,
+    [converged ? "Converged" : unsettled, counted(worlds, "world"), BASES[calibration]].filter(Boolean).join(" · "),
   );

@@ -8,7 +8,7 @@ const GRAMMAR = {
   comment: Prism.languages.sql.comment,
   string: { pattern: /'(?:''|[^'])*'/, greedy: true },
   identifier: { pattern: /"(?:""|[^"])*"/, greedy: true },
-  uncertainty: /\b(?:probability|std_error|expected|expected_error|credible|given|uncertain|factor|learned|train|assertion)\b/i,
+  uncertainty: /\b(?:probability|std_error|expected|expected_error|credible|estimate|calibrate|given|uncertain|factor|learned|train|assertion)\b/i,
   function: /\b(?!(?:and|as|exists|in|not|or|values)\b)\w+(?=\()/i,
   keyword: [Prism.languages.sql.keyword, /\b(?:and|between|in|is|like|materialized|not|or)\b/i],
   number: [Prism.languages.sql.number, Prism.languages.sql.boolean],

@@ -1,4 +1,4 @@
-//! `marginalia demo`: a sample corpus, a model of its names and live views, in memory.
+//! `marginalia demo`: a sample corpus, a model of its names, live views and a simulated classifier, in memory.
 //!
 //! The corpus is invented, and its labels were written by a language model. In `labelled.txt` a line is a sentence, an
 //! empty line ends a document, and a name is written `Miriam_Okafor/PER`. `unlabelled.txt` is plain prose.
@@ -12,6 +12,7 @@ const TABLE: &str =
     "CREATE TABLE token (tok_id BIGINT PRIMARY KEY, doc_id BIGINT, sent_id BIGINT, string TEXT, truth TEXT,
                                          label TEXT UNCERTAIN ('O', 'PER', 'ORG', 'LOC', 'MISC'))";
 const FIRST_QUERY: &str = "SELECT string, probability FROM token WHERE label = 'PER' AND doc_id = 0";
+const ESTIMATE: &str = "SELECT estimate(count(*)) AS angry FROM tweet WHERE mood = 'angry'";
 
 pub fn run(options: &ServeOptions) -> Result<()> {
     serve(open, options, |addresses| {
@@ -27,6 +28,12 @@ Or ask who is mentioned in the first story:
 
   psql {postgres_url} -c \"{FIRST_QUERY}\"
   curl {url}/sql -d \"{FIRST_QUERY}\"
+
+Or count the angry ones among 5,000 simulated tweets, before and after 300 are labelled:
+
+  curl {url}/sql -d \"{ESTIMATE}\"
+  curl {url}/sql -d \"CALIBRATE tweet SET mood = truth WHERE id IN (SELECT id FROM audit('tweet', 300))\"
+  curl {url}/sql -d \"{ESTIMATE}\"
 
 The live views are people, people_count, balanced_documents and near_washington:
 
@@ -45,8 +52,9 @@ fn open(options: Options) -> Result<Database> {
         session.load(&Load::new("token", Format::Text), document.as_bytes(), &control)?;
     }
     session.load(&Load::new("token", Format::Conll), conll(include_str!("labelled.txt")).as_bytes(), &control)?;
-    session.execute_script(include_str!("model.sql"), &[], &control)?;
-    session.execute_script(include_str!("views.sql"), &[], &control)?;
+    for script in [include_str!("model.sql"), include_str!("views.sql"), include_str!("tweets.sql")] {
+        session.execute_script(script, &[], &control)?;
+    }
     Ok(database)
 }
 

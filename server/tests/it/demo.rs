@@ -26,6 +26,22 @@ fn the_demo_is_sure_of_plain_names_and_doubts_ambiguous_ones() {
 }
 
 #[test]
+fn a_sample_narrows_the_demos_interval_round_a_truth_that_the_best_guess_misses() {
+    let demo = Server::with(&["demo"]);
+    let first =
+        |sql: &str| demo.rows(sql)[0].as_array().unwrap().iter().map(|it| it.as_f64().unwrap()).collect::<Vec<_>>();
+    let truth = first("SELECT count(*) FROM tweet WHERE truth = 'angry'")[0];
+    let guess = first("SELECT count(*) FROM likeliest_world('tweet') WHERE mood = 'angry'")[0];
+    let estimate = "SELECT estimate(count(*)) FROM tweet WHERE mood = 'angry'";
+    let before = first(estimate);
+    demo.rows("CALIBRATE tweet SET mood = truth WHERE id IN (SELECT id FROM audit('tweet', 300))");
+    let after = first(estimate);
+    assert!([&before, &after].iter().all(|it| (it[1]..=it[2]).contains(&truth)), "{truth}, {before:?}, {after:?}");
+    assert!(guess < after[1] && after[2] - after[1] < (before[2] - before[1]) / 2.0, "{guess}, {before:?}, {after:?}");
+    assert_eq!(json(demo.post("/sql").send_string(estimate)).1["calibration"], "sample");
+}
+
+#[test]
 fn every_file_of_the_console_is_served_under_its_policy() {
     let server = Server::start();
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/console");

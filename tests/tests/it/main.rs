@@ -1,7 +1,7 @@
 //! The tests that go through SQL, in one binary because linking is slow.
 
-mod corrections;
 mod calibration;
+mod corrections;
 mod coverage;
 mod dialect;
 mod enumeration;
