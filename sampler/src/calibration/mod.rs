@@ -26,7 +26,7 @@ use marginalia_base::Mask;
 use smallvec::SmallVec;
 
 use self::corrected::Corrected;
-pub use self::fit::{Design, Label, Labelled, fit};
+pub use self::fit::{Design, Label, Labelled, Misfit, fit};
 pub use self::tilts::Tilts;
 use self::trade::{Postings, STRETCH_WORLDS, STRETCHES};
 use crate::request::Stop;

@@ -156,3 +156,33 @@ fn review_chooses_the_cells_that_the_answer_hangs_on() {
         assert!(row[0] == key && (row[1].parse::<f64>().unwrap() / variance - 1.0).abs() < 0.15, "{row:?}");
     }
 }
+
+#[test]
+fn a_sample_that_shows_no_doubt_or_one_value_alone_still_calibrates() {
+    for (weight, truth) in
+        [("0", "'a'"), ("40", "'a'"), ("40", "'b'"), ("40", "CASE kind WHEN 0 THEN 'a' ELSE 'c' END")]
+    {
+        let mut client = Client::in_memory();
+        client.run(&format!(
+            "CREATE TABLE t (id INT PRIMARY KEY, doc_id INT, kind INT, v TEXT UNCERTAIN ('a', 'b', 'c', 'd'));
+             INSERT INTO t SELECT n, n / 5, n % 3 FROM generate_series(0, 499) n;
+             CREATE FACTOR f AS SELECT {weight}::float8 FROM t WHERE v = 'a';
+             CALIBRATE t SET v = {truth} WHERE doc_id < 40"
+        ));
+        let near = format!(
+            "SELECT abs(n - truth) < 40 FROM (SELECT expected(count(*)) AS n FROM t WHERE v = 'a') a,
+             (SELECT count(*) AS truth FROM t WHERE {truth} = 'a') b"
+        );
+        assert_eq!(client.row(&near), "true", "{weight}, {truth}");
+    }
+}
+
+#[test]
+fn a_model_that_rules_out_the_truth_is_not_calibrated() {
+    let mut client = Client::in_memory();
+    client.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, v BOOLEAN UNCERTAIN); INSERT INTO t SELECT generate_series(1, 300);
+         CREATE FACTOR f AS SELECT 1e9 FROM t WHERE v",
+    );
+    assert!(client.error("CALIBRATE t SET v = id % 4 > 0 WHERE id <= 100").message.contains("rules out"));
+}

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
-use marginalia_base::{Control, Result};
+use marginalia_base::{Code, Control, Result};
 use marginalia_grounding::ColumnId;
 use marginalia_planner::tables::RowSet;
-use marginalia_sampler::calibration::{self, Design, Label, Labelled};
+use marginalia_sampler::calibration::{self, Design, Label, Labelled, Misfit};
 use marginalia_schema::{Catalog, Dependencies, Table};
+use marginalia_values::show_value;
 
 use super::groups::{self, each_as_text};
 use super::{Basis, Calibrations, ColumnCalibration, Entry, GroupColumn, Scheme, group_shares, stored};
@@ -74,7 +75,16 @@ pub fn fit(
         labels: Vec::clone(labels),
     });
     let fitted = calibration::fit((*neutral).clone(), &labelled.collect_vec(), &design, &|| control.check().is_err());
-    let explain = |(number, failure): (usize, _)| components[number].0.explain(&failure, &samples[0].catalog);
+    let explain = |misfit| match misfit {
+        Misfit::Failure(number, failure) => components[number].0.explain(&failure, &samples[0].catalog),
+        Misfit::OutOfReach(value) => {
+            let value = table.columns[column].domain().map(|domain| show_value(domain, value as usize));
+            let message = format!("the model rules out what the sample shows of {}", value.unwrap_or_default());
+            Code::DATA_EXCEPTION
+                .error(message)
+                .with_hint("Give true values a chance: soften the weights that forbid them.")
+        }
+    };
     let calibration = control.check().and(fitted.map_err(explain))?;
 
     let known = calibration.groupings.iter().filter(|grouping| !grouping.is_unit);

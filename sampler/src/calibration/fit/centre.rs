@@ -34,7 +34,8 @@ pub(super) struct Moments {
     pub places: Vec<Option<usize>>,
     /// The log weight comes last.
     pub covariance: Matrix,
-    gradient: Vec<f64>,
+    /// The true statistics, less the expected ones.
+    pub gradient: Vec<f64>,
 }
 
 /// Also gives worlds under the result.

@@ -128,7 +128,7 @@ impl Evidence {
     /// Its mean and standard deviation, over all values of `τ`.
     fn bias(&self, posterior: &[(f64, f64)]) -> (f64, f64) {
         let (mut mean, mut square) = (0.0, 0.0);
-        let noise = self.noise.max(f64::MIN_POSITIVE);
+        let noise = self.noise.max(f64::EPSILON);
         for (spread, chance) in posterior {
             let shrinkage = spread * spread / (spread * spread * self.squared_response + noise);
             // A count grows exponentially with its bias, and not in a line.

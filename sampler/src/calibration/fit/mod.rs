@@ -50,16 +50,29 @@ pub struct Design {
     pub seed: u64,
 }
 
-/// `start` is neutral, but for the groupings that it lists. A failure comes with the number of its component.
-pub fn fit(
-    start: Calibration,
-    components: &[Labelled],
-    design: &Design,
-    stop: Stop,
-) -> Result<Calibration, (usize, Failure)> {
+pub enum Misfit {
+    /// With the number of its component.
+    Failure(usize, Failure),
+    /// The model is so sure that no correction gives this value its true count.
+    OutOfReach(u32),
+}
+
+impl From<(usize, Failure)> for Misfit {
+    fn from((component, failure): (usize, Failure)) -> Self {
+        Misfit::Failure(component, failure)
+    }
+}
+
+/// `start` is neutral, but for the groupings that it lists.
+pub fn fit(start: Calibration, components: &[Labelled], design: &Design, stop: Stop) -> Result<Calibration, Misfit> {
     let (sample, mut calibration) = (Sample { components, design, stop }, start);
     let (mut worlds, moments) = centre::fit(&sample, &mut calibration, true)?;
     let residuals = spread::Residuals::new(&sample, &worlds, &moments);
+    // The prior on a bias leaves a residual of a few at most.
+    let is_missed = |&at: &usize| moments.gradient[at].powi(2) > residuals.covariance[(at, at)] + 16.0;
+    if let Some(place) = (0..moments.values.len()).find(is_missed) {
+        return Err(Misfit::OutOfReach(moments.values[place]));
+    }
     if groups::fit(&sample, &worlds, &moments, &residuals, &mut calibration) {
         (worlds, _) = centre::fit(&sample, &mut calibration, false)?;
     }
