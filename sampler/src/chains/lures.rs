@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 use marginalia_base::BATCH_WORLDS;
 
+use super::ascent;
 use super::growth::Growth;
 use crate::exact::{Combine, Elimination, expand, order};
 use crate::field::{MarkovField, Potential};
@@ -22,6 +23,10 @@ pub const FREE_SWEEPS: usize = 3;
 pub const WATCHED_SWEEPS: usize = 6;
 /// The power of the distribution while a scout settles cold.
 pub const COLD: f64 = 8.0;
+/// So many lures aim at the peaks of residues.
+pub const AIMS: usize = 8;
+/// The nats by which a switch's prior likes one value more than another.
+const SWITCH_LEAD: f64 = 12.0;
 /// The most lures of one kind.
 const MOST: usize = 128;
 /// How many there are of a kind that is drawn at random.
@@ -65,7 +70,10 @@ pub(crate) fn all(mrf: &MarkovField, hubs: &[u32], random: &mut Random, stop: St
     let growth = Growth::new(mrf);
     lures.extend((0..LANES).map(|_| grown(&growth, random)));
     lures.extend(of_hubs(mrf, hubs, random, stop)?.into_iter().map(|wanted| lure(Settling::Held, wanted)));
-    lures.extend((0..2 * REPEATS).filter_map(|_| aimed(mrf, random)));
+    lures.extend(switches(mrf).into_iter().map(|wanted| lure(Settling::Held, wanted)));
+    for _ in 0..AIMS {
+        lures.extend(aimed(mrf, random, stop)?);
+    }
 
     // A scout may leave a narrow mode before it is watched, so two go to each.
     let peaks = peaks_of_wide_factors(mrf, random, stop)?;
@@ -80,15 +88,22 @@ pub(super) fn grown(growth: &Growth, random: &mut Random) -> Lure {
     Lure { wanted: (0..).zip(growth.world(random)).collect(), settling: Settling::Free }
 }
 
-/// At a peak of every residue, if there are any. A peak may be a great many worlds, of which this is a random one.
-pub(super) fn aimed(mrf: &MarkovField, random: &mut Random) -> Option<Lure> {
-    let mut wanted = Wishes::new();
-    for (variables, residue) in mrf.residues.iter().sorted_by_cached_key(|_| random.word()) {
-        let values = variables.iter().zip(residue.aim(&mrf.sizes(variables), random));
-        wanted.extend(values.filter_map(|(&variable, value)| Some((variable, value?))));
-    }
-    let wanted = wanted.into_iter().unique_by(|wish| wish.0).collect_vec();
-    (!wanted.is_empty()).then_some(Lure { wanted, settling: Settling::Held })
+/// At a peak of every residue, if there are any.
+pub(super) fn aimed(mrf: &MarkovField, random: &mut Random, stop: Stop) -> Result<Option<Lure>, Failure> {
+    let wanted = ascent::climb(mrf, random, stop)?;
+    Ok((!wanted.is_empty()).then_some(Lure { wanted, settling: Settling::Held }))
+}
+
+/// A value that its prior likes very much may be a switch, which a residue makes up for while others do not follow it.
+fn switches(mrf: &MarkovField) -> Vec<Wishes> {
+    let read = mrf.residues.iter().flat_map(|residue| &residue.0).copied().unique();
+    let leads = read.flat_map(|variable| {
+        let prior = &mrf.priors[variable];
+        let least = prior.iter().copied().filter(|weight| weight.is_finite()).fold(f64::MAX, f64::min);
+        (0..).zip(prior).map(move |(value, weight)| ((variable, value), weight - least))
+    });
+    let strongest = leads.filter(|lead| lead.1 > SWITCH_LEAD).sorted_by(|a, b| b.1.total_cmp(&a.1)).take(LANES);
+    strongest.map(|(wish, _)| vec![wish]).collect()
 }
 
 /// Every combination of the hubs' values, or if those are too many, the promising ones and some at random.

@@ -6,6 +6,7 @@
 
 mod adjacency;
 mod anneal;
+mod ascent;
 mod batch;
 mod draft;
 mod growth;

@@ -140,14 +140,17 @@ impl Scouts<'_, '_> {
         let (mrf, mut quiet, mut fruitful) = (self.adjacency.mrf, 0, 0);
         let growth = Growth::new(mrf);
         while quiet < (2 * self.modes.len() - 1).min(QUIET_ROUNDS) {
-            let lure = |lane: usize| match lane {
-                0..3 => Lure { wanted: Vec::new(), settling: Settling::Cold },
-                3 => lures::grown(&growth, random),
-                4..7 if let Some(lure) = lures::aimed(mrf, random) => lure,
-                4..8 => self.mutant(random),
-                _ => self.graft(ties, random),
+            let lure = |lane: usize| {
+                Ok(match lane {
+                    0..3 => Lure { wanted: Vec::new(), settling: Settling::Cold },
+                    3 => lures::grown(&growth, random),
+                    4..7 if let Some(lure) = lures::aimed(mrf, random, self.stop)? => lure,
+                    4..8 => self.mutant(random),
+                    _ => self.graft(ties, random),
+                })
             };
-            let new = self.send(&(0..LANES).map(lure).collect_vec(), random)?;
+            let lures: Vec<Lure> = (0..LANES).map(lure).collect::<Result<_, Failure>>()?;
+            let new = self.send(&lures, random)?;
             // A scout that was caught on its way between modes is no sign of more.
             if new.len() > 1 || new.iter().any(|&mass| mass >= self.modes[0].mass - NEGLIGIBLE) {
                 (quiet, fruitful) = (0, fruitful + 1);

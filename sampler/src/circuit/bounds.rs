@@ -18,10 +18,7 @@ pub(crate) struct Bounds<'a> {
 
 impl<'a> Bounds<'a> {
     pub fn new(residue: &'a Residue, sizes: &[usize]) -> Bounds<'a> {
-        let mut intervals: Vec<Interval> = sizes.iter().map(|&size| (0, size as i128 - 1)).collect();
-        for node in &residue.nodes[sizes.len()..] {
-            intervals.push(node.interval(&intervals));
-        }
+        let intervals = residue.intervals(sizes);
         let mut bounds = Bounds { residue, sums: intervals.clone(), intervals, stale: BTreeSet::new(), broken: 0 };
         bounds.broken = (0..residue.nodes.len()).filter(|&gate| bounds.is_broken(gate)).count();
         bounds

@@ -7,7 +7,7 @@ use std::ops::{Add, Sub};
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{Cases, Node};
+use super::{Cases, Interval, Node};
 use crate::ragged::Ragged;
 
 /// Up to this many readers of a gate are quicker to scan than to search.
@@ -141,6 +141,15 @@ impl Residue {
             weights.map(|weight| &mut weight.finite).chain([slope]).for_each(|finite| *finite *= times);
         }
         scaled
+    }
+
+    /// Around each gate, if the variables have these sizes.
+    pub(super) fn intervals(&self, sizes: &[usize]) -> Vec<Interval> {
+        let mut intervals: Vec<Interval> = sizes.iter().map(|&size| (0, size as i128 - 1)).collect();
+        for node in &self.nodes[sizes.len()..] {
+            intervals.push(node.interval(&intervals));
+        }
+        intervals
     }
 
     /// Whether some value of some gate is impossible.

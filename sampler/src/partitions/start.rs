@@ -26,7 +26,7 @@ pub(super) enum Gathering<'a> {
     Links,
     /// Those that come together in the cold, which leads to heavy partitions however few they are.
     Cold,
-    /// Those that a census or a residue would like together, and then those whose links allow it.
+    /// Those that a census would like together, and then those whose links allow it.
     Everything,
     /// Any, as if only hard factors bore on them. Loose partitions may be many enough to outweigh a peak.
     Hot,
@@ -104,7 +104,6 @@ fn gather_likely(chain: &mut Chain, gathering: Gathering) {
     let adjacency = chain.state.adjacency;
     if gathering == Gathering::Everything {
         gather_censuses(chain);
-        gather_residues(chain);
     }
     gather(chain, |state, member| {
         let links = adjacency.links[member].iter();
@@ -147,34 +146,13 @@ fn gather_censuses(Chain { state, random, walker, .. }: &mut Chain) {
                 members[at..].iter().copied().filter(|&it| is_open[it as usize]).take(size).collect()
             };
             followers.iter().for_each(|&it| is_open[it as usize] = false);
-            join_if_heavier(state, member, &followers);
+            let (before, mut changes) =
+                (state.score, followers.iter().map(|&it| (it, state.slot(member))).collect_vec());
+            state.relocate(&mut changes);
+            if state.score < before {
+                state.relocate(&mut changes);
+            }
         }
-    }
-}
-
-/// Brings together the members that each residue reads, as far as they are alone and links allow.
-fn gather_residues(Chain { state, walker, .. }: &mut Chain) {
-    let adjacency = state.adjacency;
-    for (scope, _) in &adjacency.residues {
-        let block = |variable: u32| adjacency.places[variable as usize].map(|place| place.0);
-        let open =
-            scope.iter().copied().filter(|&it| block(it).is_some() && is_alone(state, it)).sorted().collect_vec();
-        let Some(&first) = open.first() else { continue };
-        let followers = if adjacency.is_linked(first) {
-            let open_links = |it| adjacency.links(it).filter(|it| open.binary_search(it).is_ok());
-            walker.walk(&[first], open_links, |_| false).to_vec()
-        } else {
-            open.into_iter().filter(|&it| block(it) == block(first)).collect()
-        };
-        join_if_heavier(state, first, &followers);
-    }
-}
-
-fn join_if_heavier(state: &mut State, member: u32, followers: &[u32]) {
-    let (before, mut changes) = (state.score, followers.iter().map(|&it| (it, state.slot(member))).collect_vec());
-    state.relocate(&mut changes);
-    if state.score < before {
-        state.relocate(&mut changes);
     }
 }
 

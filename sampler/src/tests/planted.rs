@@ -220,6 +220,53 @@ impl Planted {
         self.events.push((Box::new(move |world| count(world) == wanted as usize), truth));
     }
 
+    /// A residue rewards one of three conditions, whose parts share cells.
+    fn conjunction(&mut self) {
+        let (kind, truth, mut circuit) = (self.random.below(3), self.within(0.2..0.8), Circuit::default());
+        let count = self.between(if kind == 2 { 20..32 } else { 60..200 });
+        let size = if kind == 2 { count } else { 2 };
+        let cells = self.variables(count, size);
+        let has = |circuit: &mut Circuit, cell: u32, value: usize| {
+            let variable = circuit.variable(cell);
+            circuit.equals(variable, value as i128)
+        };
+        let total = |circuit: &mut Circuit, gates: Vec<Gate>, wanted: usize| {
+            let sum = circuit.sum(&gates.into_iter().map(|gate| (1, gate)).collect_vec());
+            circuit.equals(sum, wanted as i128)
+        };
+        let (holds, log_worlds) = match kind {
+            // Every third cell is 1, and no other.
+            0 => {
+                let ones = cells.iter().map(|&cell| has(&mut circuit, cell, 1)).collect_vec();
+                let thirds = ones.iter().copied().step_by(3).collect_vec();
+                let both = [thirds, ones].map(|gates| total(&mut circuit, gates, count.div_ceil(3)));
+                (circuit.product(&both), 0.0)
+            }
+            // No two neighbours agree.
+            1 => {
+                let agree = |(pair, value): (&[u32], usize)| {
+                    let both = [pair[0], pair[1]].map(|cell| has(&mut circuit, cell, value));
+                    circuit.product(&both)
+                };
+                let gates = cells.windows(2).cartesian_product(0..2).map(agree).collect();
+                (total(&mut circuit, gates, 0), 2f64.ln())
+            }
+            // No value is left out.
+            _ => {
+                let is_missing = |value| {
+                    let takers = cells.iter().map(|&cell| has(&mut circuit, cell, value)).collect();
+                    total(&mut circuit, takers, 0)
+                };
+                let gates = (0..size).map(is_missing).collect();
+                (total(&mut circuit, gates, 0), log_factorial(count))
+            }
+        };
+        let reward = count as f64 * (size as f64).ln() - log_worlds + (truth / (1.0 - truth)).ln();
+        let (variables, residue) = circuit.into_residues(&[(holds, reward)]).1.remove(0);
+        self.example.parts.push((variables, Part::Residue(residue.clone())));
+        self.events.push((Box::new(move |world| residue.log_weight(&world[cells[0] as usize..]) > 1.0), truth));
+    }
+
     /// A few variables under sharp, random factors of every form. It takes the place of any earlier part.
     fn glass(&mut self) {
         let (zeros, scale) = ([0.0, 0.04][self.random.below(2)], 10f64.powf(self.within(0.5..3.0)));
@@ -374,7 +421,12 @@ const FAMILIES: [Family; 6] = [
 ];
 
 /// No random start, and no one variable's value, leads to their modes.
-const HIDDEN: [Family; 3] = [("copies", Planted::copies), ("lock", Planted::lock), ("window", Planted::window)];
+const HIDDEN: [Family; 4] = [
+    ("copies", Planted::copies),
+    ("lock", Planted::lock),
+    ("window", Planted::window),
+    ("conjunction", Planted::conjunction),
+];
 
 /// Their chains have fewer moves between modes, so more of these are flagged.
 const WITH_PARTITIONS: [Family; 8] = [
