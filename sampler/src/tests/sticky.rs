@@ -63,7 +63,7 @@ fn many_short_chains_do_not_hide_their_start() {
 #[test]
 fn chains_on_spin_glasses_are_as_good_as_exact_draws() {
     let (side, mut errors) = (8, Vec::new());
-    for seed in 0..12 {
+    for seed in 0..24 {
         let (random, mut example) = (&mut Random::new(seed, Stream::Search), biased(side * side, 0.3));
         for (site, step) in
             (0..side * side).cartesian_product([1, side]).filter(|(site, step)| site + step < side * side)
