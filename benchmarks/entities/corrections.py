@@ -11,6 +11,8 @@ from .corpora import SETS, Corpus
 
 DOCUMENTS = 100
 CORRECTIONS = 100
+# A hundred of WNUT's posts are too few to train on.
+OF_DOCUMENTS = [name for name in SETS if name != "wnut17"]
 CELLS = "SELECT tok_id FROM token JOIN guess USING (tok_id)"
 SHUFFLED = "ORDER BY md5('{seed} ' || tok_id) LIMIT {count}"
 # The tokens that a person labels, among those of the table `guess`.
@@ -59,7 +61,7 @@ def correcting(choice: str, seed: int) -> list[str]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with a folder for each set")
-    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=OF_DOCUMENTS)
     parser.add_argument("--tagger", help="a pretrained tagger, in place of a first training")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()

@@ -16,7 +16,7 @@ use itertools::Itertools;
 use marginalia_base::{Control, OptionList, Result};
 use marginalia_dialect::TrainingTarget;
 use marginalia_grounding::{ColumnId, Training, trained_factors};
-use marginalia_sampler::learn::{Fit, Method, Prior};
+use marginalia_sampler::learn::{Fit, Method};
 use marginalia_schema::Catalog;
 
 use self::folds::Fold;
@@ -82,9 +82,9 @@ fn train(execution: &Execution, selection: &Selection, options: &options::Option
     let ties = variables.iter().map(|&variable| ties[variable as usize]).collect_vec();
     let dealt = folds::deal(selection, &labels, &ties, options.folds, options.fit.seed);
     let present = (builds || trained_count == factors.len()).then(|| training.read(&catalog)).transpose()?;
-    let prior = present.clone().filter(|_| builds).map(|it| Prior::new(&training.problem, it, options.fit.l2));
     let fits = (0, dealt.len() + 1);
-    let mut trainer = Trainer { training, variables, catalog, prior, options: options.fit, control, fits };
+    let mut trainer = Trainer { training, variables, catalog, prior: None, options: options.fit, control, fits };
+    present.iter().filter(|_| builds).try_for_each(|present| trainer.build_on(present.clone()))?;
 
     let fits: Vec<Fit> = dealt.iter().map(|fold| trainer.fit(fold)).try_collect()?;
     let mut held_out = vec![None; labels.len()];

@@ -19,7 +19,7 @@ pub struct Loss {
 }
 
 impl From<Prediction> for Loss {
-    fn from(Prediction { probability, is_right }: Prediction) -> Loss {
+    fn from(Prediction { probability, is_right, .. }: Prediction) -> Loss {
         Loss { log: probability.clamp(LEAST_PROBABILITY, 1.0).recip().ln(), is_wrong: !is_right }
     }
 }

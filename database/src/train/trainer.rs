@@ -2,6 +2,7 @@
 
 use marginalia_base::{Code, Control, Progress, Result};
 use marginalia_grounding::Training;
+use marginalia_sampler::Failure;
 use marginalia_sampler::learn::{Fit, Monitor, Options, Prior, fit, predict};
 use marginalia_schema::Catalog;
 
@@ -22,6 +23,17 @@ pub struct Trainer<'a> {
 }
 
 impl Trainer<'_> {
+    /// From here on, a fit is a shift of these weights.
+    pub fn build_on(&mut self, weights: Vec<f32>) -> Result<()> {
+        let prior = Prior::new(&self.training.problem, weights, &self.options, &|| self.control.check().is_err());
+        self.prior = Some(self.explained(prior)?);
+        Ok(())
+    }
+
+    fn explained<T>(&self, outcome: Result<T, Failure>) -> Result<T> {
+        self.control.check().and(outcome.map_err(|failure| self.training.explain(&failure)))
+    }
+
     /// Without the labels at these places.
     pub fn fit(&mut self, held_out: &[usize]) -> Result<Fit> {
         let Trainer { options, control, fits: (fits_done, fit_count), .. } = *self;
@@ -35,7 +47,7 @@ impl Trainer<'_> {
         let fitted = fit(&self.training.problem, self.prior.as_ref(), &options, monitor);
         self.training.problem.hold_out([]);
         self.fits.0 += 1;
-        let fitted = control.check().and(fitted.map_err(|failure| self.training.explain(&failure)))?;
+        let fitted = self.explained(fitted)?;
         if !fitted.weights.iter().all(|weight| weight.is_finite()) {
             let error = Code::NUMERIC_VALUE_OUT_OF_RANGE.error("the weights overflowed");
             return Err(error.with_hint("Train WITH a larger l2."));
@@ -52,7 +64,7 @@ impl Trainer<'_> {
     pub fn losses(&self, weights: &[Vec<f32>]) -> Result<Vec<Vec<Option<Loss>>>> {
         let weights: Vec<&[f32]> = weights.iter().map(Vec::as_slice).collect();
         let predicted = predict(&self.training.problem, &weights, &self.options, &|| self.control.check().is_err());
-        let predicted = self.control.check().and(predicted.map_err(|failure| self.training.explain(&failure)))?;
+        let predicted = self.explained(predicted)?;
         let losses = predicted.into_iter().map(|predictions| {
             self.variables.iter().map(|&variable| predictions[variable as usize].map(Loss::from)).collect()
         });

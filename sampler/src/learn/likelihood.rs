@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::components::Component;
 use super::lbfgs::Minimizer;
-use super::prior::{Prior, squared_counts};
+use super::prior::{Prior, mean_counts};
 use super::problem::{Form, Problem};
 use super::propagation::propagate;
 use super::sampling::{Excess, Sampler};
@@ -89,8 +89,8 @@ impl<'a> Gradient<'a> {
         let problem = self.problem;
         // A term that reads no target adds next to nothing to the likelihood, whatever its weights.
         let terms = || components.iter().flat_map(|component| &component.terms).copied();
-        let near = squared_counts(problem, terms().filter(|&term| problem.has_target(term)));
-        let all = components.iter().any(|it| it.is_partial).then(|| squared_counts(problem, terms()));
+        let near = mean_counts(problem, terms().filter(|&term| problem.has_target(term)), 2);
+        let all = components.iter().any(|it| it.is_partial).then(|| mean_counts(problem, terms(), 2));
         let all = all.as_ref().unwrap_or(&near);
         let penalty = |weight: usize| self.prior.map_or(2.0 * self.options.l2 as f32, |it| it.precisions[weight]);
         let scale = |weight: usize| match near[weight] {

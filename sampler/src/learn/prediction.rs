@@ -20,6 +20,8 @@ pub struct Prediction {
     pub probability: f32,
     /// Whether the target is the first of the likeliest values.
     pub is_right: bool,
+    /// The probability of that value.
+    pub confidence: f32,
 }
 
 /// For each set of weights, a prediction for each variable that has a target and a term. A member's is given the true
@@ -81,7 +83,11 @@ fn of_drawn(sampler: &Sampler, component: &Component) -> Result<ByVariable, Fail
 
 impl Prediction {
     fn new(marginal: &[f32], target: u32) -> Prediction {
-        let best = marginal.iter().position_min_by(|a, b| b.total_cmp(a));
-        Prediction { probability: marginal[target as usize], is_right: best == Some(target as usize) }
+        let best = marginal.iter().position_min_by(|a, b| b.total_cmp(a)).expect("a variable has a value");
+        Prediction {
+            probability: marginal[target as usize],
+            is_right: best == target as usize,
+            confidence: marginal[best],
+        }
     }
 }

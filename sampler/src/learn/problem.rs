@@ -307,7 +307,7 @@ impl Problem {
                     for table in bounds[0].0..bounds[1].0 {
                         let counts = &counts[self.tables[table].entries.start..];
                         for &Features { entry, weight, length, scale } in &self.features[table as u32] {
-                            let scale = if power == 2 { scale * scale } else { scale };
+                            let scale = if power == 1 { scale } else { scale.powi(power) };
                             add_scaled(
                                 &mut sums[weight as usize - bounds[0].1..],
                                 &counts[entry as usize..],
