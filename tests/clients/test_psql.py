@@ -28,6 +28,8 @@ def test_a_query_gains_probabilities() -> None:
         (r"\dv", ["heads_now"]),
         (r"\dm", ["heads"]),
         (r"\di", ["coin_name_id_key", "coin_pkey"]),
+        (r"\dp", ["coin", "heads", "heads_now"]),
+        (r"\dT+", []),
         (r"\df", []),
     ],
 )

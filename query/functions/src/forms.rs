@@ -18,7 +18,7 @@ use crate::comparison::{self, compare};
 use crate::library::{self, fields, text};
 use crate::overload::{RowFunction, by_rows, invalid, shown};
 use crate::value::Value;
-use crate::{Typed, foreign, kernel, unify};
+use crate::{Typed, foreign, kernel, scales, unify};
 
 type Form = fn(&str, Vec<Typed>) -> Result<Typed>;
 
@@ -41,6 +41,7 @@ const FORMS: &[(&[&str], usize, usize, Form)] = &[
     (&["localtimestamp"], 0, 0, |_, _| now(&TIMESTAMP)),
     (&["current_timestamp", "localtimestamp"], 1, 1, rounded_now),
     (&["quote_literal", "quote_nullable"], 1, 1, quote),
+    (&["trim_scale"], 1, 1, |name, mut values| Ok(scales::marked(name, values.remove(0).coerce(&WIDE)?, &WIDE))),
     (&["scale"], 1, 1, |_, mut values| scale(values.remove(0))),
     (&["localtime", "current_time"], 0, 0, |_, _| now(&TIME)),
     (&["current_date"], 0, 0, |_, _| now(&DataType::Date32)),

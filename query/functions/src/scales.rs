@@ -46,7 +46,8 @@ pub(crate) fn unsettled(value: &Typed, to: &DataType) -> Option<Typed> {
     is_in_doubt.then(|| marked(UNSETTLED, value.clone(), to))
 }
 
-fn marked(name: &str, value: Typed, to: &DataType) -> Typed {
+/// A cast under a name, by which its scale is known even if the value is a constant.
+pub(crate) fn marked(name: &str, value: Typed, to: &DataType) -> Typed {
     let target = to.clone();
     kernel::mark(name, value, to.clone(), move |values, _| cast(&values[0], &target))
 }

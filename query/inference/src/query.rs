@@ -75,12 +75,12 @@ impl<'a> RunningQuery<'a> {
         let (context, schema) = (&self.context, &computed.schema);
         match &computed.computation {
             Computation::Answer(summation) => self.answer(computed, summation).map(|rows| vec![rows]),
-            Computation::MaterializedView(name) if context.query.given.is_some() => {
+            Computation::MaterializedView(name, _) if context.query.given.is_some() => {
                 let error =
                     Code::FEATURE_NOT_SUPPORTED.error(format!("GIVEN cannot change the stored answer of \"{name}\""));
                 Err(error.with_hint("Ask the view's own query, with the GIVEN."))
             }
-            Computation::MaterializedView(name) => {
+            Computation::MaterializedView(name, _) => {
                 let ViewAnswer { answer, precision } = context.views.read(name, context.settings, context.budget)?;
                 precision.into_iter().for_each(|precision| context.note(precision));
                 context.note_basis(answer.sampling.and_then(|sampling| sampling.calibration));

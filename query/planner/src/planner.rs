@@ -242,8 +242,9 @@ impl<'a> Planner<'a> {
             Some(_) => {
                 let own = Planner::new(self.executor, self.catalog, Parameters::Values(&[]));
                 own.open_views.replace(self.open_views.borrow().clone());
-                let schema = Planner::output_schema(&own.typed(own.answer(&query.body)?.0)?);
-                Computed { schema, computation: Computation::MaterializedView(name.clone()) }.scan(&name)
+                let plan = own.typed(own.answer(&query.body)?.0)?;
+                let schema = Planner::output_schema(&plan);
+                Computed { schema, computation: Computation::MaterializedView(name.clone(), plan) }.scan(&name)
             }
         });
         self.open_views.borrow_mut().pop();

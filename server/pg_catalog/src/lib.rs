@@ -15,14 +15,14 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::logical_expr::{LogicalPlan, ScalarUDF, Volatility};
 use datafusion::scalar::ScalarValue;
-use marginalia_base::{Code, Control, Result};
+use marginalia_base::{Code, Control, Error, Result};
 use marginalia_database::{Asker, SystemCatalog, SystemQuery};
 use marginalia_dialect::tree::{called, column_path, last_name, parameter_number};
 use marginalia_dialect::walk::{contains_anywhere, relations};
 use marginalia_dialect::{self as dialect, Query, ast, normalize};
 use marginalia_inference::conform;
 use marginalia_planner::tables::{Computed, scans};
-use marginalia_planner::{Executor, Parameters, Planner, System, collect_within};
+use marginalia_planner::{Executor, Parameters, Planner, System};
 use marginalia_schema::Catalog;
 
 use self::objects::Objects;
@@ -79,8 +79,16 @@ impl SystemQuery for CatalogQuery<'_> {
     ) -> Result<(SchemaRef, Vec<RecordBatch>)> {
         let plan = self.plan(asker, Parameters::Values(parameters))?.0;
         let (schema, batches) = (columns(&plan), EXECUTOR.run(&EXECUTOR.optimize(plan, control)?, control)?);
-        let batches = batches.map(|rows| rows.and_then(|rows| conform(rows.columns(), rows.num_rows(), &schema)));
-        Ok((schema.clone(), collect_within(batches, MEMORY_BYTES)?))
+        let (mut kept, mut bytes) = (Vec::new(), 0);
+        for rows in batches {
+            let rows = rows?;
+            bytes += rows.get_array_memory_size();
+            if bytes > MEMORY_BYTES {
+                return Err(Error::out_of_memory());
+            }
+            kept.push(conform(rows.columns(), rows.num_rows(), &schema)?);
+        }
+        Ok((schema, kept))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::{CatalogProviderList, MemTable, MemoryCatalogProviderList};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
@@ -16,7 +16,7 @@ use marginalia_base::Result;
 use marginalia_dialect::{Query, ast, normalize, parse_query};
 use marginalia_inference::conform;
 use marginalia_planner::{Planner, from_datafusion};
-use marginalia_values::working_type;
+use marginalia_values::{TEXT, working_type};
 
 use crate::objects::Objects;
 
@@ -82,7 +82,11 @@ impl Relations {
 }
 
 fn scan(rows: RecordBatch) -> Result<LogicalPlan> {
-    let fields = rows.schema_ref().fields().iter().map(|it| Field::new(it.name(), working_type(it.data_type()), true));
+    // The library has text for some lists, which hold nothing here.
+    let is_list = |name: &str| name.ends_with("acl") || name.ends_with("options");
+    let data_type =
+        |own: &Field| if is_list(own.name()) { DataType::new_list(TEXT, true) } else { working_type(own.data_type()) };
+    let fields = rows.schema_ref().fields().iter().map(|it| Field::new(it.name(), data_type(it), true));
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
     let table = MemTable::try_new(schema.clone(), vec![vec![conform(rows.columns(), rows.num_rows(), &schema)?]]);
     let plan =

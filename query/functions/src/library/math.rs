@@ -29,7 +29,7 @@ overloads! {
     "trunc" (x: Float) -> Float = x.trunc();
     "trunc" (x: Numeric, places: Integer) -> Rounded = x.with_scale(bounded(places));
     "trunc" (x: Inexact, places: Integer) -> Float = at_places(x, places, f64::trunc);
-    "trim_scale" (x: Numeric) -> Numeric = x;
+    "nearest float" (x: Numeric) -> Float = numeric::to_float(&x);
     "min_scale" (x: Numeric) -> Integer = x.normalized().fractional_digit_count().max(0);
     "quotient scale" (x: Numeric, x_scale: Integer, y: Numeric, y_scale: Integer) -> Integer = {
         // The quotient has been rounded by the scales that the operands have here.

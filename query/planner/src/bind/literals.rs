@@ -68,6 +68,8 @@ impl Binder<'_> {
             (to, None) if to.is_decimal() && value.data_type == to && value.literal().is_none() => {
                 Ok(Typed::new(cast(value.expr, to.clone()), to))
             }
+            // Under an ordinary cast, a quotient would be computed in floats.
+            (DataType::Float64, _) if value.data_type == WIDE => call("nearest float", vec![value]),
             (to, None) => value.cast(&to),
             (text, Some(length)) => {
                 let start =

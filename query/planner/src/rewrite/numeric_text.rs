@@ -55,7 +55,7 @@ fn is_uniform(plan: &LogicalPlan, at: usize, steps: &Cell<usize>) -> bool {
             plan.inputs().into_iter().all(|input| is_uniform(input, at, steps))
         }
         LogicalPlan::TableScan(scan) => match provider::<Computed>(scan).as_ref().map(|table| &table.computation) {
-            Some(Computation::Once(plan)) => is_uniform(plan, at, steps),
+            Some(Computation::Once(plan) | Computation::MaterializedView(_, plan)) => is_uniform(plan, at, steps),
             Some(Computation::Answer(summation)) => {
                 // Each statistic has two columns there.
                 is_uniform(&summation.plan, at + at.saturating_sub(summation.keys), steps)

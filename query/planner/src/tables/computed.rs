@@ -27,7 +27,8 @@ pub struct Computed {
 #[derive(Debug)]
 pub enum Computation {
     Answer(Summation),
-    MaterializedView(String),
+    /// With the plan of its query, which is not run here.
+    MaterializedView(String, LogicalPlan),
     /// A plan of certain tables that calls a volatile function, and so must run only once.
     Once(LogicalPlan),
     /// Of a table function, with what that gave to [`Call::computed`](crate::Call::computed).
