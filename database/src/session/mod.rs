@@ -22,7 +22,7 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::scalar::ScalarValue;
-use marginalia_base::{Code, Control, CopyOptions, Error, Purpose, Result, STACK_BYTES};
+use marginalia_base::{Code, Control, CopyOptions, Error, Purpose, Result, STACK_BYTES, abandonable};
 use marginalia_dialect as dialect;
 use marginalia_inference::{Answer, Rows, Snapshot};
 
@@ -37,6 +37,8 @@ use crate::{Database, Load, Loaded, Role};
 
 /// The reader is not trusted with the memory that parsing a long text takes.
 const MAX_READER_SQL_BYTES: usize = 1 << 20;
+/// The parser checks no control within one statement, which takes long only in a text of this length.
+const LONG_SQL_BYTES: usize = 64 << 10;
 
 /// Dropping it rolls back its transaction, without blocking.
 pub struct Session {
@@ -140,7 +142,12 @@ impl Session {
                 return Err(Code::PROGRAM_LIMIT_EXCEEDED.error(message));
             }
             let timed = Control::default().with_timeout(session.parameters.timeout("statement_timeout"));
-            let statements = dialect::parse_for_resolver(sql, &timed)?;
+            let statements = if timed.timeout().is_some() && sql.len() > LONG_SQL_BYTES {
+                let (sql, control) = (sql.to_owned(), timed.clone());
+                abandonable(&timed, move || dialect::parse_for_resolver(&sql, &control))
+            } else {
+                dialect::parse_for_resolver(sql, &timed)
+            }?;
             let is_one_query =
                 matches!(&statements[..], [only] if matches!(only.statement, dialect::Statement::Query(_)));
             let text = is_one_query.then(|| Arc::from(sql));

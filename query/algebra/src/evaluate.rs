@@ -12,6 +12,9 @@ use crate::{
     Chunk, JoinKind, Multiplicity, Node, Operator, Output, RowIndex, Stream, Weight, fingerprints, take_columns,
 };
 
+/// One list may have millions of elements, and each gets a copy of its row's weight.
+const UNNESTED_ROWS: usize = 1 << 14;
+
 /// What one statement's operators share.
 pub struct Context {
     pub(crate) control: Control,
@@ -194,19 +197,23 @@ pub(crate) fn linear<'a, W: Weight + 'a>(node: &'a Node, inputs: Vec<Stream<'a, 
             };
             Ok(Chunk { columns: outputs.iter().map(column).collect::<Result<_>>()?, weights: chunk.weights })
         }),
-        Operator::Unnest(list) => rows.map(move |chunk| {
+        Operator::Unnest(list) => rows.flat_map(move |chunk, sink| {
             let lists = chunk.columns[*list].as_list::<i32>();
             let elements = |row: usize| {
                 (lists.value_offsets()[row]..lists.value_offsets()[row + 1])
                     .map(move |element| (row as u32, element as u32))
             };
-            let (rows, elements): (Vec<u32>, Vec<u32>) =
-                (0..chunk.len()).filter(|&row| lists.is_valid(row)).flat_map(elements).unzip();
-            let weights = rows.iter().map(|&row| chunk.weights[row as usize].clone()).collect();
             let others = [&chunk.columns[..*list], &chunk.columns[list + 1..]].concat();
-            let mut columns = take_columns(&others, rows)?;
-            columns.insert(*list, take_columns(std::slice::from_ref(lists.values()), elements)?.remove(0));
-            Ok(Chunk { columns, weights })
+            let mut all = (0..chunk.len()).filter(|&row| lists.is_valid(row)).flat_map(elements).peekable();
+            while all.peek().is_some() {
+                Control::check_current()?;
+                let (rows, elements): (Vec<u32>, Vec<u32>) = all.by_ref().take(UNNESTED_ROWS).unzip();
+                let weights = rows.iter().map(|&row| chunk.weights[row as usize].clone()).collect();
+                let mut columns = take_columns(&others, rows)?;
+                columns.insert(*list, take_columns(std::slice::from_ref(lists.values()), elements)?.remove(0));
+                sink(Chunk { columns, weights })?;
+            }
+            Ok(())
         }),
         _ => rows,
     }

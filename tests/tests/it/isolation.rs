@@ -55,6 +55,15 @@ fn a_cancel_stops_a_function_within_one_batch() {
 }
 
 #[test]
+fn a_long_list_is_unnested_whole() {
+    let mut client = Client::in_memory();
+    client.run(&coins("t", 1));
+    let counts =
+        client.probabilities("SELECT count(DISTINCT n) FROM (SELECT generate_series(v, 40000) AS n FROM t WHERE x) s");
+    assert_eq!(counts.keys().collect_vec(), ["0", "40000"]);
+}
+
+#[test]
 fn a_hard_model_keeps_to_its_time_budget_and_holds_up_no_other_query() {
     let mut client = Client::in_memory();
     client.run(&format!("{}; {}", coins("hard", 20_000), coins("easy", 1)));
