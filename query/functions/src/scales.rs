@@ -34,9 +34,10 @@ fn fixed_scale(data_type: &DataType) -> Option<u8> {
 /// A cast to the type that a value shares with others.
 pub(crate) fn to_common(value: Typed, to: &DataType) -> Result<Typed> {
     let from = value.working_type();
-    let changes_scale =
-        fixed_scale(&from).is_some() && innermost(to).is_decimal() && fixed_scale(&from) != fixed_scale(to);
-    if changes_scale { Ok(marked(RESCALED, value, to)) } else { value.cast(to) }
+    let is_exact = fixed_scale(&from).is_some() && innermost(to).is_decimal() && from != *to;
+    // Any other cast would pass for one that gives each value the type's scale.
+    let is_uniform = fixed_scale(&from) == fixed_scale(to) && (value.literal().is_some() || from.is_integer());
+    if is_exact && !is_uniform { Ok(marked(RESCALED, value, to)) } else { value.cast(to) }
 }
 
 /// The cast, if it makes text of a numeric whose scale is in doubt.
@@ -91,7 +92,10 @@ impl Scales<'_> {
         match (expression, kernel::called(expression)) {
             _ if fixed_scale(&data_type).is_none() => false,
             (Expr::Column(column), _) => (self.is_uniform_column)(column),
-            (_, Some((RESCALED, _))) => false,
+            (_, Some((RESCALED, [operand]))) => {
+                let own_scale = self.typed(operand).and_then(|own| fixed_scale(&own.data_type));
+                own_scale == fixed_scale(&data_type) && self.is_uniform(operand)
+            }
             (Expr::Cast(_), _) | (_, Some(("round" | "trunc" | "ceil" | "floor" | "sign", _))) => true,
             (_, Some((cast, _))) if cast.starts_with("numeric(") => true,
             (Expr::AggregateFunction(call), _) => all(&call.params.args),
