@@ -20,8 +20,13 @@ use crate::Failure;
 use crate::calibration::trade::Postings;
 use crate::calibration::{Calibration, ModelError, Tilts};
 
-/// Tried in turn, until one explains the residuals.
-const UNIT_SPREADS: [f64; 7] = [0.0, 0.3, 0.6, 1.0, 1.5, 2.2, 3.0];
+/// Tried in turn, until one is too narrow for the residuals. At the first, trade has sorted a unit's worlds nearly as far
+/// as it can, so a wider one would only drown the shared tilt.
+const UNIT_SPREADS: [f64; 4] = [1.5, 0.9, 0.4, 0.0];
+/// Trade follows a wide tilt less than a narrow one, so below this response it is measured a second time.
+const WEAK_RESPONSE: f64 = 0.6;
+/// The least that each measurement may find.
+const LEAST_RESPONSES: [f64; 2] = [0.2, 0.5];
 /// Of the shared tilt of a value that has no bias.
 const UNFITTED_SPREAD: f64 = 1.0;
 /// A value counts fully once the model expects this much variance of it in the sample.
@@ -78,36 +83,43 @@ pub(super) fn fit(
         (total > 0.0).then(|| sum / total)
     };
     if let Some(unit) = calibration.groupings.iter().position(|grouping| grouping.is_unit) {
-        let mut narrower = None;
+        let mut wider = None;
         for spread in UNIT_SPREADS {
             calibration.groupings[unit].spread = spread;
             let traded = Traded::new(sample, worlds, moments, calibration)?;
-            let excess = mean(&|at| (residuals.covariance[(at, at)] / traded.unit_variances[at]).ln()).unwrap_or(0.0);
-            if excess <= 0.0 {
-                let between = |(less, lack): (f64, f64)| less + (spread - less) * lack / (lack - excess);
-                calibration.groupings[unit].spread = narrower.map_or(spread, between);
+            let lack = mean(&|at| (residuals.covariance[(at, at)] / traded.unit_variances[at]).ln()).unwrap_or(0.0);
+            if lack > 0.0 {
+                let between = |(more, excess): (f64, f64)| spread + (more - spread) * lack / (lack + excess);
+                calibration.groupings[unit].spread = wider.map_or(spread, between);
                 break;
             }
-            narrower = Some((spread, excess));
+            wider = Some((spread, -lack));
         }
     }
 
     calibration.loadings = loadings(moments, residuals, sample.design.sampled_share);
-    let traded = Traded::new(sample, worlds, moments, calibration)?;
     let mut tilts = Tilts::new(ModelError::On, sample.design.seed, 0);
     let of_loadings = Calibration { groupings: Vec::new(), ..calibration.clone() };
     let shared = moments.values.iter().map(|&value| tilts.shared(&of_loadings, value).map(f64::from)).collect_vec();
-    let response = |place: usize| {
-        let in_world =
-            |world: usize| shared.iter().zip(moments.covariance.row(place)).map(|(it, c)| it[world] * c).sum();
-        let predicted = centred((0..BATCH_WORLDS).map(in_world).collect());
-        dot(&traded.totals[place], &predicted) / dot(&predicted, &predicted)
+    let predict = |place: usize| {
+        let responses = moments.covariance.row(place);
+        centred(
+            (0..BATCH_WORLDS).map(|world| shared.iter().zip(responses).map(|(it, c)| it[world] * c).sum()).collect(),
+        )
     };
-    let response = mean(&response).unwrap_or(1.0).clamp(0.2, 5.0);
-    calibration.loadings.iter_mut().flatten().for_each(|(_, loading)| *loading /= response);
-    for grouping in calibration.groupings.iter_mut().filter(|grouping| !grouping.is_unit) {
-        let spreads = grouping.groups.values_mut().flat_map(|group| &mut group.spreads);
-        spreads.chain([&mut grouping.spread]).for_each(|spread| *spread /= response);
+    let predicted = (0..moments.values.len()).map(predict).collect_vec();
+    for least in LEAST_RESPONSES {
+        let traded = Traded::new(sample, worlds, moments, calibration)?;
+        let response = |at: usize| dot(&traded.totals[at], &predicted[at]) / dot(&predicted[at], &predicted[at]);
+        let response = mean(&response).unwrap_or(1.0).clamp(least, least.recip());
+        calibration.loadings.iter_mut().flatten().for_each(|(_, loading)| *loading /= response);
+        for grouping in calibration.groupings.iter_mut().filter(|grouping| !grouping.is_unit) {
+            let spreads = grouping.groups.values_mut().flat_map(|group| &mut group.spreads);
+            spreads.chain([&mut grouping.spread]).for_each(|spread| *spread /= response);
+        }
+        if response >= WEAK_RESPONSE {
+            break;
+        }
     }
     calibration.degrees_of_freedom = sample.design.units as f64 - 1.0;
     Ok(())
