@@ -154,7 +154,8 @@ impl<'a> Leaves<'a, Counts<'a>> for &'a Cells<'a> {
         })?;
         Ok(rows.map(|mut chunk| {
             let evidence = chunk.weights.iter_mut().filter(|weight| weight.is_certain());
-            evidence.for_each(|weight| *weight = Counts::Same { count: WORLDS, exact: true });
+            // Equal rows of evidence may have been merged into one count.
+            evidence.for_each(|weight| *weight = Counts::Same { count: weight.get(0) as i64 * WORLDS, exact: true });
             Ok(chunk)
         }))
     }

@@ -33,6 +33,8 @@ enum Pull {
     Averages,
     Raises,
     Lowers,
+    /// Any other expression with an extreme or an average in it.
+    Strays,
 }
 
 /// The least and the most.
@@ -134,7 +136,8 @@ impl Pull {
             ["min"] if is_bare => Some(Pull::Lowers),
             ["avg"] => Some(Pull::Averages),
             _ if is_total && output.exists(|part| Ok(is_ratio(part))).ok()? => Some(Pull::Averages),
-            _ => is_total.then_some(Pull::Adds),
+            _ if is_total => Some(Pull::Adds),
+            _ => names.iter().any(|name| ["max", "min", "avg"].contains(name)).then_some(Pull::Strays),
         }
     }
 
@@ -144,6 +147,7 @@ impl Pull {
             Pull::Averages => f64::max(most - most_seen, least_seen - least) / rows.max(1.0),
             Pull::Raises => most - most_seen,
             Pull::Lowers => least_seen - least,
+            Pull::Strays => f64::max(most - most_seen, least_seen - least),
         };
         reach.max(0.0)
     }
@@ -154,7 +158,7 @@ pub fn cover(a: Extent, b: Extent) -> Extent {
 }
 
 /// Through any `HAVING`.
-fn aggregate_below(plan: &LogicalPlan) -> Option<&Aggregate> {
+pub fn aggregate_below(plan: &LogicalPlan) -> Option<&Aggregate> {
     match plan {
         LogicalPlan::Aggregate(aggregate) => Some(aggregate),
         LogicalPlan::Filter(filter) => aggregate_below(&filter.input),

@@ -283,3 +283,21 @@ fn a_search_that_is_tried_again_leaves_no_worlds_behind() {
         Err(error) => assert!(error.message.contains("no world was found"), "{error:?}"),
     }
 }
+
+#[test]
+fn a_computed_mean_counts_each_row_of_evidence() {
+    let mut client = coins(100, "UPDATE coin SET heads = true WHERE id > 50");
+    assert_eq!(client.row("SELECT round(n) FROM (SELECT expected(count(*)) AS n FROM coin WHERE heads) a"), "75.0");
+    assert_eq!(client.row("SELECT round(n) FROM (SELECT expected(sum(2)) AS n FROM coin WHERE heads) a"), "150.0");
+}
+
+#[test]
+fn a_rare_amount_is_not_missed_within_an_expression_of_an_extreme() {
+    let mut client =
+        coins(60, "CREATE FACTOR rare AS SELECT -14.0 FROM coin WHERE id = 1 AND heads; SET worlds = 1024");
+    let largest = "max(CASE id WHEN 1 THEN 1e9::float8 ELSE 1 END)";
+    for statistic in [format!("coalesce({largest}, 0)"), format!("{largest} / 100"), format!("count(*) - {largest}")] {
+        let sql = format!("SELECT e > 1000 FROM (SELECT expected_error({statistic}) AS e FROM coin WHERE heads) a");
+        assert_eq!(client.row(&sql), "true", "{statistic}");
+    }
+}
