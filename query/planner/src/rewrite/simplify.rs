@@ -71,6 +71,7 @@ fn step(expression: &Expr, context: &SimplifyContext) -> Result<Option<Expr>> {
     if let Expr::ScalarFunction(ScalarFunction { func, args }) = expression
         && marginalia_functions::computes(expression).is_none()
         && let ExprSimplifyResult::Simplified(simpler) = func.simplify(args.clone(), context)?
+        && simpler != *expression
     {
         return Ok(Some(simplify(simpler, context)?.data));
     }
