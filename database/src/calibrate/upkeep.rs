@@ -41,6 +41,9 @@ pub fn maintain(execution: &Execution, catalog: &mut Catalog) -> Result<()> {
     for (_, table, column) in ColumnId::all(&catalog.clone()) {
         let (name, factors) = (&table.columns[column].name, factors(catalog, table));
         if factors.is_empty() && !self::factors(before, table).is_empty() {
+            if catalog.tables.contains_key(&Catalog::calibration_table(&table.name, name)) {
+                Outcome::Forgotten.tell(execution.control, name);
+            }
             continue;
         }
         let stored = Catalog::calibration_table(&table.name, name);

@@ -151,6 +151,9 @@ fn review_chooses_the_cells_that_the_answer_hangs_on() {
          CREATE FACTOR chance AS SELECT ln(odds) FROM deal WHERE won",
     );
     let reply = client.run("SELECT key, gain FROM review($$SELECT sum(amount) FROM deal WHERE won$$) LIMIT 2");
+    let by_key =
+        |key: &str| format!("SELECT * FROM review($$SELECT {key}, count(*) FROM deal WHERE won GROUP BY id$$)");
+    assert_eq!(client.rows(&by_key("id * 1000")), client.rows(&by_key("id")));
     // The variance of an amount that is there with the probability p is amount² p (1 - p).
     for (row, (key, variance)) in reply.rows.iter().zip_eq([("2", 1e6 * 10.0 / 121.0), ("3", 9e4 / 4.0)]) {
         assert!(row[0] == key && (row[1].parse::<f64>().unwrap() / variance - 1.0).abs() < 0.15, "{row:?}");
@@ -184,5 +187,20 @@ fn a_model_that_rules_out_the_truth_is_not_calibrated() {
         "CREATE TABLE t (id INT PRIMARY KEY, v BOOLEAN UNCERTAIN); INSERT INTO t SELECT generate_series(1, 300);
          CREATE FACTOR f AS SELECT 1e9 FROM t WHERE v",
     );
-    assert!(client.error("CALIBRATE t SET v = id % 4 > 0 WHERE id <= 100").message.contains("rules out"));
+    for truth in ["id % 4 > 0", "id > 1"] {
+        assert!(client.error(&format!("CALIBRATE t SET v = {truth} WHERE id <= 100")).message.contains("rules out"));
+    }
+}
+
+#[test]
+fn a_value_that_the_sample_lacks_may_still_be_there() {
+    let mut client = Client::in_memory();
+    client.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, v BOOLEAN UNCERTAIN); INSERT INTO t SELECT generate_series(1, 2000);
+         CREATE FACTOR f AS SELECT ln(1e-6) FROM t WHERE v; CALIBRATE t SET v = false WHERE id <= 200",
+    );
+    // Jeffreys' interval for none of 200 ends at 19 of 2,000.
+    let high: f64 = client.row("SELECT n_high FROM (SELECT estimate(count(*)) AS n FROM t WHERE v) a").parse().unwrap();
+    assert!((10.0..40.0).contains(&high), "{high}");
+    assert!(client.run("DROP FACTOR f").notices[0].contains("is dropped"));
 }

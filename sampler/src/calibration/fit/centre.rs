@@ -24,6 +24,12 @@ const MOST_STEPS: usize = 16;
 const LONGEST_STEPS: (f64, f64) = (1.5, 0.7);
 /// The fit ends when its next step is this small, squared, in standard errors. Sampling noise makes 1/128 for each.
 const CLOSE_ENOUGH: f64 = 0.02;
+/// In labels. The prior on a bias has heavy tails, since a model may be wrong by any factor about a rare value.
+const STRONGEST_PULL: f64 = 0.25;
+/// A value that the sample lacks may yet be as common as half a label (Jeffreys), once the prior has pulled.
+const UNSEEN_LABELS: f64 = 0.5 + STRONGEST_PULL;
+/// More values than this share what so many would get.
+const MOST_UNSEEN: f64 = 4.0;
 const SHARPNESSES: RangeInclusive<f64> = 0.01..=10.0;
 
 /// Of the sample's counts under the correction.
@@ -47,11 +53,13 @@ pub(super) fn fit(
     let mut worlds = sample.draw(calibration)?;
     let values = commonest(sample, &worlds, calibration.biases.len());
     let (last, mut damping, mut last_step) = (values.len(), 1.0, Vec::new());
+    let imagined = imagined_labels(sample, &values);
     for steps in 0.. {
         let moments = Moments::new(sample, &worlds, &values, calibration.biases.len(), fits_sharpness);
         let (mut gradient, mut curvature) = (moments.gradient.clone(), moments.covariance.clone());
         for (at, &value) in values.iter().enumerate() {
-            gradient[at] -= calibration.biases[value as usize] / PRIOR_SPREAD.powi(2);
+            let pull = calibration.biases[value as usize] / PRIOR_SPREAD.powi(2);
+            gradient[at] += imagined[at] - pull.clamp(-STRONGEST_PULL, STRONGEST_PULL);
             curvature[(at, at)] += PRIOR_SPREAD.powi(-2);
         }
         // The logarithm of the sharpness has a standard normal prior.
@@ -83,6 +91,15 @@ pub(super) fn fit(
         worlds = sample.draw(calibration)?;
     }
     unreachable!("the steps are counted")
+}
+
+/// What is added to the count of each of these values. The labelled ones give up what the others get.
+fn imagined_labels(sample: &Sample, values: &[u32]) -> Vec<f64> {
+    let counts = sample.labels().map(|label| label.value).counts();
+    let unseen = values.iter().filter(|value| !counts.contains_key(value)).count() as f64;
+    let labels = values.iter().filter_map(|value| counts.get(value)).sum::<usize>() as f64;
+    let each = UNSEEN_LABELS * MOST_UNSEEN / unseen.max(MOST_UNSEEN);
+    values.iter().map(|value| counts.get(value).map_or(each, |&count| -each * unseen * count as f64 / labels)).collect()
 }
 
 fn commonest(sample: &Sample, worlds: &[Worlds], values: usize) -> Vec<u32> {

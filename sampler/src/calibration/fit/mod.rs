@@ -68,8 +68,11 @@ pub fn fit(start: Calibration, components: &[Labelled], design: &Design, stop: S
     let (sample, mut calibration) = (Sample { components, design, stop }, start);
     let (mut worlds, moments) = centre::fit(&sample, &mut calibration, true)?;
     let residuals = spread::Residuals::new(&sample, &worlds, &moments);
-    // The prior on a bias leaves a residual of a few at most.
-    let is_missed = |&at: &usize| moments.gradient[at].powi(2) > residuals.covariance[(at, at)] + 16.0;
+    let is_missed = |&at: &usize| {
+        // The prior and the imagined labels leave a residual of a few at most.
+        let (residual, variance) = (moments.gradient[at], moments.covariance[(at, at)]);
+        residual.powi(2) > residuals.covariance[(at, at)] + 16.0 || residual > 0.9 && variance < 0.1
+    };
     if let Some(place) = (0..moments.values.len()).find(is_missed) {
         return Err(Misfit::OutOfReach(moments.values[place]));
     }

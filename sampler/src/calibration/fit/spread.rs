@@ -23,10 +23,6 @@ use crate::calibration::{Calibration, ModelError, Tilts};
 /// Tried in turn, until one is too narrow for the residuals. At the first, trade has sorted a unit's worlds nearly as far
 /// as it can, so a wider one would only drown the shared tilt.
 const UNIT_SPREADS: [f64; 4] = [1.5, 0.9, 0.4, 0.0];
-/// Trade follows a wide tilt less than a narrow one, so below this response it is measured a second time.
-const WEAK_RESPONSE: f64 = 0.6;
-/// The least that each measurement may find.
-const LEAST_RESPONSES: [f64; 2] = [0.2, 0.5];
 /// Of the shared tilt of a value that has no bias.
 const UNFITTED_SPREAD: f64 = 1.0;
 /// A value counts fully once the model expects this much variance of it in the sample.
@@ -107,19 +103,16 @@ pub(super) fn fit(
             (0..BATCH_WORLDS).map(|world| shared.iter().zip(responses).map(|(it, c)| it[world] * c).sum()).collect(),
         )
     };
-    let predicted = (0..moments.values.len()).map(predict).collect_vec();
-    for least in LEAST_RESPONSES {
-        let traded = Traded::new(sample, worlds, moments, calibration)?;
-        let response = |at: usize| dot(&traded.totals[at], &predicted[at]) / dot(&predicted[at], &predicted[at]);
-        let response = mean(&response).unwrap_or(1.0).clamp(least, least.recip());
-        calibration.loadings.iter_mut().flatten().for_each(|(_, loading)| *loading /= response);
-        for grouping in calibration.groupings.iter_mut().filter(|grouping| !grouping.is_unit) {
-            let spreads = grouping.groups.values_mut().flat_map(|group| &mut group.spreads);
-            spreads.chain([&mut grouping.spread]).for_each(|spread| *spread /= response);
-        }
-        if response >= WEAK_RESPONSE {
-            break;
-        }
+    let traded = Traded::new(sample, worlds, moments, calibration)?;
+    let response = |at: usize| {
+        let predicted = predict(at);
+        dot(&traded.totals[at], &predicted) / dot(&predicted, &predicted)
+    };
+    let response = mean(&response).unwrap_or(1.0).clamp(0.2, 5.0);
+    calibration.loadings.iter_mut().flatten().for_each(|(_, loading)| *loading /= response);
+    for grouping in calibration.groupings.iter_mut().filter(|grouping| !grouping.is_unit) {
+        let spreads = grouping.groups.values_mut().flat_map(|group| &mut group.spreads);
+        spreads.chain([&mut grouping.spread]).for_each(|spread| *spread /= response);
     }
     calibration.degrees_of_freedom = sample.design.units as f64 - 1.0;
     Ok(())

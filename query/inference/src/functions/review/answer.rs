@@ -1,6 +1,7 @@
 //! An answer as a vector of numbers in each world: each aggregate of each group, or else whether it holds each row.
 
 use datafusion::arrow::array::{Array, ArrayRef, Float64Array};
+use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 use marginalia_algebra::{
     Consolidated, Context, Counts, Function, Keys, Leaves, Multiplicity, Node, Operator, Stream, evaluate,
@@ -11,7 +12,8 @@ use marginalia_planner::{Bound, Input};
 use marginalia_worlds::Batch;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::means::is_linear;
+use crate::means::{calls, is_linear};
+use crate::outliers::aggregate_below;
 use crate::summation::floats;
 
 /// Longer vectors are folded to this length with random signs, which keeps their variance (Charikar et al., 2002).
@@ -37,7 +39,8 @@ impl<'a> Answer<'a> {
     pub fn new(summation: &Summation, bound: &'a Bound) -> Self {
         let root = &bound.root;
         let (keys, aggregates) = if summation.statistics.is_empty() {
-            let (aggregates, keys): (Vec<_>, _) = (0..summation.keys).partition(|&column| is_aggregate(root, column));
+            let (aggregates, keys): (Vec<_>, _) = (0..summation.keys)
+                .partition(|&column| is_aggregate(root, column) && !is_group(&summation.plan, column));
             (keys, aggregates.into_iter().map(|column| (column, None)).collect())
         } else {
             let arguments = (summation.keys..root.types.len()).step_by(2);
@@ -117,6 +120,12 @@ impl ByWorld {
         self.numbers.iter().zip(sums.iter().cycle()).map(|(number, sum)| (number - sum / worlds).powi(2)).sum::<f64>()
             / worlds
     }
+}
+
+/// Whether a column is computed from the keys of a grouping alone.
+fn is_group(plan: &LogicalPlan, column: usize) -> bool {
+    let LogicalPlan::Projection(projection) = plan else { return false };
+    aggregate_below(&projection.input).is_some_and(|aggregate| calls(&projection.expr[column], aggregate).is_empty())
 }
 
 /// Whether a column is a number that the node's last aggregation computes.
