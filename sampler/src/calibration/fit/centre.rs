@@ -64,7 +64,9 @@ pub(super) fn fit(
         }
         // The logarithm of the sharpness has a standard normal prior.
         let sharpness = calibration.sharpness;
-        gradient[last] -= if fits_sharpness { sharpness.ln() / sharpness } else { 0.0 };
+        if fits_sharpness {
+            gradient[last] += moments.log_weight_of(&imagined) - sharpness.ln() / sharpness;
+        }
         curvature[(last, last)] += sharpness.powi(-2);
 
         let step = curvature.cholesky().solve(&gradient);
@@ -111,6 +113,13 @@ fn commonest(sample: &Sample, worlds: &[Worlds], values: usize) -> Vec<u32> {
 }
 
 impl Moments {
+    /// What a world's log weight gains with these changes of its counts, by regression.
+    fn log_weight_of(&self, counts: &[f64]) -> f64 {
+        const RIDGE: f64 = 1e-3;
+        let ridged = |row, column| self.covariance[(row, column)] + RIDGE * f64::from(row == column);
+        dot(&Matrix::from_fn(counts.len(), ridged).cholesky().solve(counts), self.covariance.row(counts.len()))
+    }
+
     fn new(sample: &Sample, worlds: &[Worlds], values: &[u32], size: usize, with_weights: bool) -> Self {
         let mut places = vec![None; size];
         values.iter().enumerate().for_each(|(place, &value)| places[value as usize] = Some(place));
