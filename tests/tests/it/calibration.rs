@@ -101,18 +101,20 @@ fn intervals_from_a_sample_of_documents_hold_for_totals_and_for_each_document() 
 #[test]
 fn training_calibrates_by_itself() {
     let random = &mut Random::seed_from_u64(3);
-    let (mut client, mut totals) = (classified(2000, Some(1.0), random), Vec::new());
-    client.run(
-        "DROP MODEL m;
-         CREATE LEARNED FACTOR sharp TIMES x AS SELECT ln(p) AS x FROM item JOIN guess USING (id) WHERE class = value;
-         CREATE LEARNED FACTOR bias AS SELECT class FROM item",
-    );
-    for _ in 0..30 {
-        let sample = index::sample(random, 200, 25).iter().join(", ");
-        client.run(&format!("TRAIN item SET class = gold WHERE doc_id IN ({sample}) WITH (force = true)"));
-        totals.extend(held(&mut client, "id * 0"));
+    let mut totals = Vec::new();
+    for _ in 0..4 {
+        let mut client = classified(2000, Some(1.0), random);
+        client.run(
+            "DROP MODEL m; CREATE LEARNED FACTOR bias AS SELECT class FROM item;
+             CREATE LEARNED FACTOR sharp TIMES x AS SELECT ln(p) AS x FROM item JOIN guess USING (id) WHERE class = value",
+        );
+        for _ in 0..15 {
+            let sample = index::sample(random, 200, 25).iter().join(", ");
+            client.run(&format!("TRAIN item SET class = gold WHERE doc_id IN ({sample}) WITH (force = true)"));
+            totals.extend(held(&mut client, "id * 0"));
+        }
+        assert_eq!(client.run("SELECT class FROM item").calibration, Some("training"));
     }
-    assert_eq!(client.run("SELECT class FROM item").calibration, Some("training"));
     assert_share(&totals, 0.8..0.98);
 }
 

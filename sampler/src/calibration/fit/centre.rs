@@ -54,6 +54,7 @@ pub(super) fn fit(
     let values = commonest(sample, &worlds, calibration.biases.len());
     let (last, mut damping, mut last_step) = (values.len(), 1.0, Vec::new());
     let imagined = imagined_labels(sample, &values);
+    let mut nearest = None::<(f64, Calibration, _, _)>;
     for steps in 0.. {
         let moments = Moments::new(sample, &worlds, &values, calibration.biases.len(), fits_sharpness);
         let (mut gradient, mut curvature) = (moments.gradient.clone(), moments.covariance.clone());
@@ -70,11 +71,15 @@ pub(super) fn fit(
         curvature[(last, last)] += sharpness.powi(-2);
 
         let step = curvature.cholesky().solve(&gradient);
-        if dot(&step, &gradient) < CLOSE_ENOUGH * step.len() as f64 || steps == MOST_STEPS {
-            return Ok((worlds, moments));
+        let distance = dot(&step, &gradient);
+        if nearest.as_ref().is_none_or(|(least, ..)| distance < *least) {
+            nearest = Some((distance, calibration.clone(), worlds, moments));
+        }
+        if distance < CLOSE_ENOUGH * step.len() as f64 || steps == MOST_STEPS {
+            break;
         }
         // Unlabelled neighbours make the counts move further than their own covariance says.
-        damping *= if dot(&last_step, &gradient) < -0.5 * dot(&step, &gradient) { 0.7 } else { 1.0 };
+        damping *= if dot(&last_step, &gradient) < -0.5 * distance { 0.7 } else { 1.0 };
         let new_sharpness = (sharpness + step[last])
             .clamp(sharpness * (-LONGEST_STEPS.1).exp(), sharpness * LONGEST_STEPS.1.exp())
             .clamp(*SHARPNESSES.start(), *SHARPNESSES.end());
@@ -92,7 +97,10 @@ pub(super) fn fit(
         calibration.sharpness = new_sharpness;
         worlds = sample.draw(calibration)?;
     }
-    unreachable!("the steps are counted")
+    // Where a model has no doubt, its worlds show no curvature, and a step may overshoot.
+    let (_, nearest, worlds, moments) = nearest.expect("a step was tried");
+    *calibration = nearest;
+    Ok((worlds, moments))
 }
 
 /// What is added to the count of each of these values. The labelled ones give up what the others get.

@@ -70,20 +70,13 @@ pub(super) fn fit(
     residuals: &Residuals,
     calibration: &mut Calibration,
 ) -> Result<(), (usize, Failure)> {
-    let weights = (0..moments.values.len()).map(|at| moments.covariance[(at, at)].min(AMPLE_VARIANCE)).collect_vec();
-    let mean = |by_value: &dyn Fn(usize) -> f64| {
-        let known = weights.iter().enumerate().map(|(place, weight)| (by_value(place), weight));
-        let known = known.filter(|(value, _)| value.is_finite());
-        let (sum, total) =
-            known.fold((0.0, 0.0), |(sum, total), (value, weight)| (sum + value * weight, total + weight));
-        (total > 0.0).then(|| sum / total)
-    };
     if let Some(unit) = calibration.groupings.iter().position(|grouping| grouping.is_unit) {
         let mut wider = None;
         for spread in UNIT_SPREADS {
             calibration.groupings[unit].spread = spread;
             let traded = Traded::new(sample, worlds, moments, calibration)?;
-            let lack = mean(&|at| (residuals.covariance[(at, at)] / traded.unit_variances[at]).ln()).unwrap_or(0.0);
+            let lack =
+                mean(moments, |at| (residuals.covariance[(at, at)] / traded.unit_variances[at]).ln()).unwrap_or(0.0);
             if lack > 0.0 {
                 let between = |(more, excess): (f64, f64)| spread + (more - spread) * lack / (lack + excess);
                 calibration.groupings[unit].spread = wider.map_or(spread, between);
@@ -94,43 +87,86 @@ pub(super) fn fit(
     }
 
     calibration.loadings = loadings(moments, residuals, sample.design.sampled_share);
-    let mut tilts = Tilts::new(ModelError::On, sample.design.seed, 0);
-    let of_loadings = Calibration { groupings: Vec::new(), ..calibration.clone() };
-    let shared = moments.values.iter().map(|&value| tilts.shared(&of_loadings, value).map(f64::from)).collect_vec();
+    widen(sample, worlds, moments, calibration)?;
+    calibration.degrees_of_freedom = sample.design.units as f64 - 1.0;
+    Ok(())
+}
+
+/// Over the fitted values, of which the rare ones count less.
+fn mean(moments: &Moments, by_value: impl Fn(usize) -> f64) -> Option<f64> {
+    let weighted = (0..moments.values.len()).map(|at| (by_value(at), moments.covariance[(at, at)].min(AMPLE_VARIANCE)));
+    let known = weighted.filter(|(value, _)| value.is_finite());
+    let (sum, total) = known.fold((0.0, 0.0), |(sum, total), (value, weight)| (sum + value * weight, total + weight));
+    (total > 0.0).then(|| sum / total)
+}
+
+/// Until trade moves the counts as far as the tilts would, were they added to the weights.
+fn widen(
+    sample: &Sample,
+    worlds: &[Worlds],
+    moments: &Moments,
+    calibration: &mut Calibration,
+) -> Result<(), (usize, Failure)> {
+    let (size, shared) =
+        (moments.values.len(), shared_tilts(sample, moments, calibration, calibration.loadings.clone()));
     let predict = |place: usize| {
         let responses = moments.covariance.row(place);
         centred(
             (0..BATCH_WORLDS).map(|world| shared.iter().zip(responses).map(|(it, c)| it[world] * c).sum()).collect(),
         )
     };
+    let predicted = (0..size).map(predict).collect_vec();
     let traded = Traded::new(sample, worlds, moments, calibration)?;
-    let response = |at: usize| {
-        let predicted = predict(at);
-        dot(&traded.totals[at], &predicted) / dot(&predicted, &predicted)
-    };
-    let response = mean(&response).unwrap_or(1.0).clamp(0.2, 5.0);
+    let response = |at: usize| dot(&traded.totals[at], &predicted[at]) / dot(&predicted[at], &predicted[at]);
+    let response = mean(moments, response).unwrap_or(1.0).clamp(0.2, 5.0);
     calibration.loadings.iter_mut().flatten().for_each(|(_, loading)| *loading /= response);
     for grouping in calibration.groupings.iter_mut().filter(|grouping| !grouping.is_unit) {
         let spreads = grouping.groups.values_mut().flat_map(|group| &mut group.spreads);
         spreads.chain([&mut grouping.spread]).for_each(|spread| *spread /= response);
     }
-    calibration.degrees_of_freedom = sample.design.units as f64 - 1.0;
+
+    // Values differ in their response, so one step of Newton's method mends what each count still lacks.
+    let traded = Traded::new(sample, worlds, moments, calibration)?;
+    let mut identity = vec![Vec::new(); calibration.loadings.len()];
+    (0..).zip(&moments.values).for_each(|(number, &value)| identity[value as usize].push((number, 1.0)));
+    let bread = with_prior(&moments.covariance, size).cholesky();
+    for (number, deviates) in shared_tilts(sample, moments, calibration, identity).iter().enumerate() {
+        let lack =
+            |at: usize| (dot(&predicted[at], deviates) - dot(&traded.totals[at], deviates)) / BATCH_WORLDS as f64;
+        for (&value, step) in moments.values.iter().zip(bread.solve(&(0..size).map(lack).collect_vec())) {
+            calibration.loadings[value as usize][number].1 += step / response;
+        }
+    }
     Ok(())
+}
+
+/// Of each fitted value in each world, under these loadings.
+fn shared_tilts(
+    sample: &Sample,
+    moments: &Moments,
+    like: &Calibration,
+    loadings: Vec<Vec<(u32, f64)>>,
+) -> Vec<[f64; BATCH_WORLDS]> {
+    let calibration = Calibration { loadings, ..Calibration::neutral(like.stream, like.biases.len()) };
+    let mut tilts = Tilts::new(ModelError::On, sample.design.seed, 0);
+    moments.values.iter().map(|&value| tilts.shared(&calibration, value).map(f64::from)).collect()
+}
+
+/// The first `size` rows and columns.
+fn with_prior(matrix: &Matrix, size: usize) -> Matrix {
+    Matrix::from_fn(size, |row, column| matrix[(row, column)] + f64::from(row == column) / PRIOR_SPREAD.powi(2))
 }
 
 /// The columns of `C⁻¹ √V`, with the prior added to both.
 fn loadings(moments: &Moments, residuals: &Residuals, sampled_share: f64) -> Vec<Vec<(u32, f64)>> {
     let (size, model) = (moments.values.len(), &moments.covariance);
-    let with_prior = |matrix: &Matrix| {
-        Matrix::from_fn(size, |row, column| matrix[(row, column)] + f64::from(row == column) / PRIOR_SPREAD.powi(2))
-    };
     // A sample that shows few errors of a value may have missed them, so there the model's own variance counts.
-    let mut seen = with_prior(&residuals.covariance);
+    let mut seen = with_prior(&residuals.covariance, size);
     for at in 0..size {
         let missed = (model[(at, at)] - residuals.covariance[(at, at)]).max(0.0);
         seen[(at, at)] += missed / (1.0 + model[(at, at)] / 2.0);
     }
-    let (bread, root) = (with_prior(model).cholesky(), seen.cholesky());
+    let (bread, root) = (with_prior(model, size).cholesky(), seen.cholesky());
     // The sampled units leave no doubt. Their share shrinks as rows are added, so no more than half is taken off.
     let unsampled = (1.0 - sampled_share).max(0.5).sqrt();
     let unfitted = |(value, place): (u32, &Option<usize>)| {
