@@ -22,7 +22,10 @@ use crate::calibration::{Calibration, ModelError, Tilts};
 
 /// Tried in turn, until one is too narrow for the residuals. At the first, trade has sorted a unit's worlds nearly as far
 /// as it can, so a wider one would only drown the shared tilt.
-const UNIT_SPREADS: [f64; 4] = [1.5, 0.9, 0.4, 0.0];
+const UNIT_SPREADS: [f64; 5] = [2.2, 1.4, 0.8, 0.4, 0.0];
+/// What the units' tilts then lack of the residuals' variance goes to the shared tilt, up to this share. So an answer
+/// about as many units as the sample has is as wide as it should be.
+const MOST_HANDED_ON: f64 = 0.25;
 /// Of the shared tilt of a value that has no bias.
 const UNFITTED_SPREAD: f64 = 1.0;
 /// A value counts fully once the model expects this much variance of it in the sample.
@@ -70,6 +73,7 @@ pub(super) fn fit(
     residuals: &Residuals,
     calibration: &mut Calibration,
 ) -> Result<(), (usize, Failure)> {
+    let mut handed_on = 0.0;
     if let Some(unit) = calibration.groupings.iter().position(|grouping| grouping.is_unit) {
         let mut wider = None;
         for spread in UNIT_SPREADS {
@@ -80,13 +84,16 @@ pub(super) fn fit(
             if lack > 0.0 {
                 let between = |(more, excess): (f64, f64)| spread + (more - spread) * lack / (lack + excess);
                 calibration.groupings[unit].spread = wider.map_or(spread, between);
+                handed_on = if wider.is_none() { MOST_HANDED_ON.min(1.0 - (-lack).exp()) } else { 0.0 };
                 break;
             }
             wider = Some((spread, -lack));
         }
     }
 
-    calibration.loadings = loadings(moments, residuals, sample.design.sampled_share);
+    // The sampled units leave no doubt. Their share shrinks as rows are added, so no more than half is taken off.
+    let unsampled = (1.0 - sample.design.sampled_share).max(0.5);
+    calibration.loadings = loadings(moments, residuals, (unsampled + handed_on).sqrt());
     widen(sample, worlds, moments, calibration)?;
     calibration.degrees_of_freedom = sample.design.units as f64 - 1.0;
     Ok(())
@@ -118,7 +125,7 @@ fn widen(
     let predicted = (0..size).map(predict).collect_vec();
     let traded = Traded::new(sample, worlds, moments, calibration)?;
     let response = |at: usize| dot(&traded.totals[at], &predicted[at]) / dot(&predicted[at], &predicted[at]);
-    let response = mean(moments, response).unwrap_or(1.0).clamp(0.2, 5.0);
+    let response = mean(moments, response).unwrap_or(1.0).clamp(0.1, 5.0);
     calibration.loadings.iter_mut().flatten().for_each(|(_, loading)| *loading /= response);
     for grouping in calibration.groupings.iter_mut().filter(|grouping| !grouping.is_unit) {
         let spreads = grouping.groups.values_mut().flat_map(|group| &mut group.spreads);
@@ -157,8 +164,8 @@ fn with_prior(matrix: &Matrix, size: usize) -> Matrix {
     Matrix::from_fn(size, |row, column| matrix[(row, column)] + f64::from(row == column) / PRIOR_SPREAD.powi(2))
 }
 
-/// The columns of `C⁻¹ √V`, with the prior added to both.
-fn loadings(moments: &Moments, residuals: &Residuals, sampled_share: f64) -> Vec<Vec<(u32, f64)>> {
+/// The columns of `C⁻¹ √V`, with the prior added to both, times `scale`.
+fn loadings(moments: &Moments, residuals: &Residuals, scale: f64) -> Vec<Vec<(u32, f64)>> {
     let (size, model) = (moments.values.len(), &moments.covariance);
     // A sample that shows few errors of a value may have missed them, so there the model's own variance counts.
     let mut seen = with_prior(&residuals.covariance, size);
@@ -167,8 +174,6 @@ fn loadings(moments: &Moments, residuals: &Residuals, sampled_share: f64) -> Vec
         seen[(at, at)] += missed / (1.0 + model[(at, at)] / 2.0);
     }
     let (bread, root) = (with_prior(model, size).cholesky(), seen.cholesky());
-    // The sampled units leave no doubt. Their share shrinks as rows are added, so no more than half is taken off.
-    let unsampled = (1.0 - sampled_share).max(0.5).sqrt();
     let unfitted = |(value, place): (u32, &Option<usize>)| {
         Vec::from_iter(place.is_none().then_some((size as u32 + value, UNFITTED_SPREAD)))
     };
@@ -176,7 +181,7 @@ fn loadings(moments: &Moments, residuals: &Residuals, sampled_share: f64) -> Vec
     for number in 0..size {
         let column = bread.solve(&(0..size).map(|row| root[(row, number)]).collect_vec());
         for (&value, loading) in moments.values.iter().zip(column) {
-            loadings[value as usize].push((number as u32, loading * unsampled));
+            loadings[value as usize].push((number as u32, loading * scale));
         }
     }
     loadings
