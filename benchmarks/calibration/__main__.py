@@ -34,7 +34,7 @@ parser.add_argument(
     "--repeats", type=int, default=40, help="samples of documents; there are five times as many of rows"
 )
 parser.add_argument("--seed", type=int, default=1)
-parser.add_argument("--tagger", default="dslim/bert-base-NER")
+parser.add_argument("--tagger", default="dslim/distilbert-NER")
 parser.add_argument("--plot", type=Path, help="where to draw the classifiers' coverage")
 arguments = parser.parse_args()
 rng, repeats = random.Random(arguments.seed), arguments.repeats
