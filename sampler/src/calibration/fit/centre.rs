@@ -19,7 +19,7 @@ use crate::{Factor, Failure};
 const MOST_FITTED_VALUES: usize = 64;
 /// Of a batch, for the covariance.
 const WORLDS_READ: usize = 128;
-const MOST_STEPS: usize = 16;
+const MOST_STEPS: usize = 32;
 /// The longest step of a bias, and of the logarithm of the sharpness.
 const LONGEST_STEPS: (f64, f64) = (1.5, 0.7);
 /// The fit ends when its next step is this small, squared, in standard errors. Sampling noise makes 1/128 for each.
@@ -78,8 +78,13 @@ pub(super) fn fit(
         if distance < CLOSE_ENOUGH * step.len() as f64 || steps == MOST_STEPS {
             break;
         }
-        // Unlabelled neighbours make the counts move further than their own covariance says.
-        damping *= if dot(&last_step, &gradient) < -0.5 * distance { 0.7 } else { 1.0 };
+        // Unlabelled neighbours make the counts move further than their own covariance says. So steps shorten after one
+        // that went too far, and lengthen again after one that fell short.
+        damping = match dot(&last_step, &gradient) / distance {
+            ..-0.5 => damping * 0.7,
+            0.25.. => f64::min(damping / 0.7, 1.0),
+            _ => damping,
+        };
         let new_sharpness = (sharpness + step[last])
             .clamp(sharpness * (-LONGEST_STEPS.1).exp(), sharpness * LONGEST_STEPS.1.exp())
             .clamp(*SHARPNESSES.start(), *SHARPNESSES.end());
