@@ -43,6 +43,10 @@ pub fn literal(argument: Typed) -> Result<Typed> {
 
 /// A call that a user wrote.
 pub fn scalar(function: &Arc<ScalarUDF>, arguments: Vec<Typed>) -> Result<Typed> {
+    // Ours means the same, and can be stopped.
+    if function.name() == "levenshtein" {
+        return crate::call("levenshtein", arguments);
+    }
     // These have only rough forms for decimals.
     let takes_floats = ["log", "log10", "log2", "power", "sqrt", "exp"].contains(&function.name());
     let convert = |argument: Typed| {

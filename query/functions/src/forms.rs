@@ -15,7 +15,7 @@ use marginalia_values::{INTERVAL, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UTC, item_
 
 use crate::arithmetic::{Operation, negate};
 use crate::comparison::{self, compare};
-use crate::library::{self, fields, text};
+use crate::library::{self, fields, patterns, text};
 use crate::overload::{RowFunction, by_rows, invalid, shown};
 use crate::value::Value;
 use crate::{Typed, foreign, kernel, scales, unify};
@@ -268,13 +268,11 @@ fn like(name: &str, mut operands: Vec<Typed>) -> Result<Typed> {
     }
     let (text, pattern) = (operands.remove(0).cast(&TEXT)?, operands.remove(0).cast(&TEXT)?);
     let pattern = call("like_escape", vec![pattern, Typed::quoted("\\")])?;
-    Ok(Typed::boolean(Expr::Like(Like::new(
-        name.starts_with('!'),
-        text.expr.into(),
-        pattern.expr.into(),
-        None,
-        name.ends_with('*'),
-    ))))
+    if pattern.expr.any_column_refs() || pattern.expr.contains_outer() {
+        return Ok(patterns::like_each(name, text, pattern));
+    }
+    let (is_negated, ignores_case) = (name.starts_with('!'), name.ends_with('*'));
+    Ok(Typed::boolean(Expr::Like(Like::new(is_negated, text.expr.into(), pattern.expr.into(), None, ignores_case))))
 }
 
 fn extract(name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {

@@ -12,7 +12,7 @@ use crate::{Typed, common_type, kernel, scales};
 /// The most that one call may give for a batch of rows.
 const MOST_BYTES: usize = 256 << 20;
 /// A pattern can take milliseconds for one row.
-const ROWS_BETWEEN_CHECKS: usize = 32;
+pub const ROWS_BETWEEN_CHECKS: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {

@@ -39,10 +39,14 @@ fn a_timeout_stops_operators_that_give_no_row() {
 fn a_cancel_stops_a_function_within_one_batch() {
     let mut client = Client::in_memory();
     client.run(&coins("t", 8000));
-    for flag in ["(v > 0)", "x"] {
-        let sql = format!(
-            "SELECT max(length(regexp_replace(repeat(id::text, 2000), '.', left({flag}::text, 1), 'g'))) FROM t"
-        );
+    for call in [
+        "length(regexp_replace(repeat(id::text, 2000), '.', left((v > 0)::text, 1), 'g'))",
+        "length(regexp_replace(repeat(id::text, 2000), '.', left(x::text, 1), 'g'))",
+        "levenshtein(repeat('a', 500000), repeat(id::text, CASE id WHEN 1 THEN 500000 END))",
+        "datafusion.levenshtein(repeat('a', 3000), repeat(id::text, 1000))",
+        "(repeat('a', 3000) ILIKE id || repeat('_é%', 1000))::int",
+    ] {
+        let sql = format!("SELECT max({call}) FROM t");
         let (control, start) = (Control::default(), Instant::now());
         std::thread::scope(|scope| {
             let running = scope.spawn(|| client.session.execute_script(&sql, &[], &control).err());
@@ -52,6 +56,20 @@ fn a_cancel_stops_a_function_within_one_batch() {
         });
         assert!(start.elapsed() < Duration::from_secs(15), "{sql} took {:?}", start.elapsed());
     }
+}
+
+#[test]
+fn functions_that_can_be_stopped_give_postgresqls_values() {
+    let mut client = Client::in_memory();
+    let distances =
+        "levenshtein('kitten', 'sitting'), levenshtein('', 'né'), levenshtein('née', 'nee'), levenshtein('ab', '')";
+    assert_eq!(client.row(&format!("SELECT {distances}")), "3 | 2 | 1 | 2");
+    let count = |test: &str| format!("count(*) FILTER (WHERE {test})");
+    let tests = ["t LIKE p", "t NOT LIKE p", "t ILIKE p", "'a70' NOT ILIKE p"].map(count).join(", ");
+    let rows =
+        "SELECT 'a' || n AS t, CASE n % 4 WHEN 0 THEN '_' WHEN 1 THEN 'A' WHEN 2 THEN 'b' END || n / 10 || '%' AS p
+                FROM generate_series(10, 209) s (n)";
+    assert_eq!(client.row(&format!("SELECT {tests} FROM ({rows}) r")), "50 | 100 | 100 | 146");
 }
 
 #[test]

@@ -6,7 +6,7 @@ mod dates;
 pub mod fields;
 mod math;
 mod number_templates;
-mod patterns;
+pub mod patterns;
 mod regex;
 pub mod text;
 mod time_templates;

@@ -1,12 +1,20 @@
 //! `LIKE`, `SIMILAR TO`, and the functions of regular expressions.
 
-use marginalia_base::{Code, Result};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, BooleanBuilder, Datum, Scalar};
+use datafusion::arrow::compute::kernels::comparison;
+use datafusion::arrow::compute::partition;
+use datafusion::arrow::datatypes::DataType;
+use itertools::Itertools;
+use marginalia_base::{Code, Control, Result};
 use regex_automata::util::captures::Captures;
 
 use super::regex::Regex;
 use super::text::split;
-use crate::overload::{Kind, invalid, overloads, reserve};
+use crate::overload::{Kind, ROWS_BETWEEN_CHECKS, invalid, overloads, reserve};
 use crate::value::Value;
+use crate::{Typed, kernel};
 
 const GROUPS: Kind = Kind::AllShown;
 
@@ -45,6 +53,31 @@ overloads! {
         nth_match(text, pattern, from, nth, "")?.map(|at| &text[at]);
     "regexp_substr" (text: Text, pattern: Text, from: Integer, nth: Integer, flags: Text) -> Text =
         nth_match(text, pattern, from, nth, flags)?.map(|at| &text[at]);
+}
+
+/// `LIKE` or one of its kin, with a pattern for each row. Arrow compiles each new one, so it gets few at a time.
+pub fn like_each(operator: &str, text: Typed, pattern: Typed) -> Typed {
+    let compare = match operator {
+        "~~" => comparison::like,
+        "!~~" => comparison::nlike,
+        "~~*" => comparison::ilike,
+        _ => comparison::nilike,
+    };
+    kernel::call(operator, vec![text, pattern], DataType::Boolean, move |operands, rows| {
+        let (runs, mut results) = (partition(&operands[1..])?.ranges(), BooleanBuilder::with_capacity(rows));
+        let starts = runs.iter().step_by(ROWS_BETWEEN_CHECKS).map(|run| run.start);
+        for (start, end) in starts.chain([rows]).tuple_windows() {
+            Control::check_current()?;
+            let some = |operand: &ArrayRef| -> Box<dyn Datum> {
+                match operand.len() {
+                    1 => Box::new(Scalar::new(operand.clone())),
+                    _ => Box::new(operand.slice(start, end - start)),
+                }
+            };
+            results.append_array(&compare(&*some(&operands[0]), &*some(&operands[1]))?);
+        }
+        Ok(Arc::new(results.finish()))
+    })
 }
 
 /// Each character of a pattern, and whether it was escaped.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use itertools::Itertools;
-use marginalia_base::{Code, Result};
+use marginalia_base::{Code, Control, Result};
 use marginalia_dialect::{quote_identifier, quote_literal};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -60,6 +60,7 @@ overloads! {
         parts(text, separator, null)?;
     "array_to_string" (items: AllShown, separator: Text) -> Text = join(&items, separator, None)?;
     "array_to_string" (items: AllShown, separator: Text, null: Shown) -> Text = join(&items, separator, null.text())?;
+    "levenshtein" (first: Text, second: Text) -> Integer = levenshtein(first, second)?;
     "jaro_winkler" (first: Text, second: Text) -> Float = {
         reserve(first.len(), second.len())?;
         strsim::jaro_winkler(first, second)
@@ -193,4 +194,22 @@ pub fn format(template: &str, arguments: &[Value]) -> Result<String> {
         result += &padded(&shown, length as i64, " ", !width.starts_with('-'))?;
     }
     Ok(result + rest)
+}
+
+/// The fewest characters to insert, delete or replace. It takes quadratic time, and no library's can be stopped.
+fn levenshtein(first: &str, second: &str) -> Result<usize> {
+    const STEPS_BETWEEN_CHECKS: usize = 1 << 20;
+    let mut distances: Vec<u32> = (0..=second.chars().count() as u32).collect();
+    let rows_between_checks = STEPS_BETWEEN_CHECKS.div_ceil(distances.len());
+    for (row, own) in (1..).zip(first.chars()) {
+        if row % rows_between_checks == 0 {
+            Control::check_current()?;
+        }
+        let mut diagonal = std::mem::replace(&mut distances[0], row as u32);
+        for (column, other) in second.chars().enumerate() {
+            let best = u32::min(diagonal + u32::from(own != other), 1 + distances[column].min(distances[column + 1]));
+            diagonal = std::mem::replace(&mut distances[column + 1], best);
+        }
+    }
+    Ok(distances[distances.len() - 1] as usize)
 }
