@@ -33,7 +33,7 @@ const ENOUGH_EFFECTIVE_WORLDS: f32 = 640.0;
 /// Enough for a tolerance of 0.001. Later batches are seldom asked for twice.
 const MOST_KEPT_BATCHES: u32 = 256;
 /// Before it is drafted, the first batch may take this long whatever the time budget, and as much again for each of these many cells.
-const FIRST_BATCH_TIME: Duration = Duration::from_secs(5);
+const FIRST_BATCH_TIME: Duration = Duration::from_secs(1);
 const FIRST_BATCH_CELLS: f64 = 25_000.0;
 const SHARDS_PER_THREAD: usize = 32;
 /// After this much effort, a search for a first possible world is given up.
