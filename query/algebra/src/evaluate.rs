@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use marginalia_base::{Code, Control, Result};
@@ -35,6 +36,10 @@ impl Context {
     /// For weights that grow with each row that is added to them: joins may give no more rows than this in all.
     pub fn with_most_pairs(self, most_pairs: usize) -> Self {
         Context { most_pairs, ..self }
+    }
+
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Context { control: self.control.with_timeout(Some(timeout)), ..self }
     }
 
     pub(crate) fn joined(&self, pairs: usize) -> Result<()> {

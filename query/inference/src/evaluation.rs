@@ -14,13 +14,16 @@ use crate::context::QueryContext;
 use crate::convergence::{Estimator, converge};
 use crate::estimate::{Estimates, Frequencies};
 use crate::exact;
+use crate::fan_out::fan_out;
 use crate::incremental::{Instance, KeptResults, MOST_CHANGED, Maintained};
-use crate::outliers::Outliers;
+use crate::outliers::{Outliers, is_count};
 use crate::summation::partial_means;
 
 /// A generous guess at the memory of a row with its weights.
 const ROW_BYTES: usize = 256;
-/// An amount that so many worlds have not shown is not waited for.
+/// So many rows in one world of a batch move no count by the default tolerance.
+const FEW_ROWS: f64 = 16.0;
+/// An outlier that so many worlds have not shown is not waited for.
 const MOST_WORLDS_FOR_OUTLIERS: u64 = 1 << 17;
 
 /// What the operators of one plan share.
@@ -37,11 +40,16 @@ pub fn reads(bound: &Bound) -> Reads {
     bound.inputs.iter().filter_map(read).collect()
 }
 
+/// That any one scan reads.
+pub fn most_cells(bound: &Bound) -> usize {
+    reads(bound).iter().map(|(_, rows)| rows.len()).max().unwrap_or(0)
+}
+
 pub fn sum_out(
     query: &QueryContext,
     summation: &Summation,
     bound: Arc<Bound>,
-    outliers: Option<Outliers>,
+    sampled_means: &[usize],
     kept: Option<&KeptResults>,
 ) -> Result<Estimates> {
     let reads = reads(&bound);
@@ -51,12 +59,13 @@ pub fn sum_out(
     {
         return Ok(estimates);
     }
-    let cells_read = reads.iter().map(|(_, rows)| rows.len()).max().unwrap_or(0);
-    let mut frequencies = Frequencies::new(&bound.root.types);
-    frequencies.outliers = outliers.map(Arc::new);
+    let cells_read = most_cells(&bound);
+    let frequencies = Frequencies::new(&bound.root.types);
     let mut estimator = PlanEstimator {
         query,
         summation,
+        sampled_means,
+        start: None,
         bound,
         kept,
         cells_read,
@@ -72,6 +81,9 @@ pub fn sum_out(
 struct PlanEstimator<'a> {
     query: &'a QueryContext<'a>,
     summation: &'a Summation,
+    sampled_means: &'a [usize],
+    /// The first batch, until outliers have been looked for from it.
+    start: Option<Instance>,
     bound: Arc<Bound>,
     kept: Option<&'a KeptResults>,
     /// Evidence included.
@@ -82,6 +94,19 @@ struct PlanEstimator<'a> {
     previous: Option<Maintained>,
 }
 
+impl PlanEstimator<'_> {
+    /// Counts have none unless one cell can bring more rows than they have been seen to hold.
+    fn may_have_outliers(&mut self, start: &Instance, quality: &Quality) -> Result<bool> {
+        if !self.sampled_means.iter().all(|&statistic| is_count(self.summation, statistic)) {
+            return Ok(true);
+        }
+        let rows =
+            self.query.timed("looking for outliers", || fan_out(&start.bound.root, start, &context(self.query)))?;
+        Ok(rows > FEW_ROWS
+            && rows > self.frequencies.so_far(quality)?.least_scale(self.summation, self.sampled_means)?)
+    }
+}
+
 impl Estimator for PlanEstimator<'_> {
     fn add(&mut self, batch: Batch) -> Result<()> {
         let shows_error = |statistic: &Statistic| matches!(statistic, Statistic::ExpectedError { .. });
@@ -89,6 +114,9 @@ impl Estimator for PlanEstimator<'_> {
         let cache = &self.query.stored_worlds.store().memory.cache;
         let slot = self.kept.and_then(|kept| kept.of(&batch, cache));
         let mut kept = slot.as_ref().map(|slot| self.query.control().lock(slot)).transpose()?;
+        if batch.number == 0 && !self.sampled_means.is_empty() {
+            self.start = Some(Instance { bound: self.bound.clone(), batch: batch.clone() });
+        }
         let instance = Instance { bound: self.bound.clone(), batch };
         let is_calm = instance.batch.number > 0
             && (instance.batch.varying_cells() as f64) < MOST_CHANGED * self.cells_read as f64
@@ -114,6 +142,13 @@ impl Estimator for PlanEstimator<'_> {
     }
 
     fn largest_error(&mut self, quality: &Quality) -> Result<f64> {
+        if let Some(start) = self.start.take().filter(|_| quality.agree)
+            && self.may_have_outliers(&start, quality)?
+        {
+            let find = || Outliers::find(self.query, &start, self.summation.keys, self.sampled_means);
+            let Some(outliers) = self.query.timed("looking for outliers", find)? else { return Ok(f64::INFINITY) };
+            self.frequencies.outliers = Some(Arc::new(outliers));
+        }
         let of_rows = self.frequencies.estimates(quality).map(|estimate| estimate.error()).fold(0.0, f64::max);
         let partial = partial_means(&self.frequencies.columns()?, self.summation);
         if partial.is_empty() && self.frequencies.outliers.is_none() {

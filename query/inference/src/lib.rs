@@ -7,7 +7,8 @@
 //! 3. The plan runs once on the batch (`evaluation`), and `estimate` counts the worlds that hold each row.
 //! 4. Steps 2 and 3 repeat until the errors are within the tolerance.
 //!
-//! Some answers are computed in place of steps 2 to 4 (`exact`), and so are some `means`.
+//! Some answers are computed in place of steps 2 to 4 (`exact`), and so are some `means`. The others must allow for
+//! `outliers`.
 //!
 //! A materialized view takes the same steps, in the background (`sharpener`), and keeps what step 3 computed (`materialized`).
 
@@ -17,7 +18,9 @@ mod engine;
 mod estimate;
 mod evaluation;
 mod exact;
+mod excursion;
 mod explain;
+mod fan_out;
 mod functions;
 mod incremental;
 mod materialized;

@@ -7,6 +7,7 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, cast, lit, when};
+use itertools::Itertools;
 use marginalia_algebra::{JoinKind, Node, Operator};
 use marginalia_base::Result;
 use marginalia_planner::tables::{Statistic, Summation};
@@ -37,6 +38,12 @@ pub struct Contributions {
     pub rows: usize,
     /// For each of the summation's statistics, if it is computed.
     pub amounts: Vec<Option<Vec<f64>>>,
+}
+
+/// The places of the summation's means that worlds must tell.
+pub fn sampled_means(summation: &Summation, computed: Option<&Contributions>) -> Vec<usize> {
+    let is_computed = |place: usize| computed.and_then(|computed| computed.amounts.get(place)?.as_ref()).is_some();
+    summation.statistics.iter().positions(|it| it.is_mean()).filter(|&place| !is_computed(place)).collect()
 }
 
 impl Addends {
@@ -101,20 +108,20 @@ impl Addends {
 }
 
 /// The expression that the rows are grouped by, if an output is just that.
-pub fn as_group(output: &Expr, aggregate: &Aggregate) -> Option<Expr> {
+fn as_group(output: &Expr, aggregate: &Aggregate) -> Option<Expr> {
     let Expr::Column(column) = output.clone().unalias_nested().data else { return None };
     aggregate.group_expr.get(aggregate.schema.maybe_index_of_column(&column)?).cloned()
 }
 
 /// These columns of the rows that are aggregated.
-pub fn of_each_row(aggregate: &Aggregate, columns: Vec<Expr>) -> Result<LogicalPlan> {
+fn of_each_row(aggregate: &Aggregate, columns: Vec<Expr>) -> Result<LogicalPlan> {
     let columns = columns.into_iter().enumerate().map(|(at, column)| column.unalias().alias(format!("#{at}")));
     let plan = LogicalPlanBuilder::from(aggregate.input.clone()).project(columns).and_then(|plan| plan.build());
     plan.map_err(from_datafusion)
 }
 
 /// What an output would be if its group had only one row. A wide sum is made of several calls.
-pub fn of_one_row(total: &Expr, aggregate: &Aggregate) -> datafusion::common::Result<Option<Expr>> {
+fn of_one_row(total: &Expr, aggregate: &Aggregate) -> datafusion::common::Result<Option<Expr>> {
     let mut is_plain = true;
     let addend = total.clone().transform_up(|part| {
         let Expr::Column(column) = &part else { return Ok(Transformed::no(part)) };

@@ -13,8 +13,7 @@ use marginalia_planner::{Bound, Lowered, Parameters, Planner, collect_within, lo
 
 use crate::context::{QueryContext, ViewAnswer};
 use crate::incremental::Memory;
-use crate::means::Addends;
-use crate::outliers::Outliers;
+use crate::means::{Addends, sampled_means};
 use crate::rows::{Rows, Sampling, conform};
 use crate::{evaluation, functions};
 
@@ -116,11 +115,10 @@ impl<'a> RunningQuery<'a> {
             Some(addends) => addends.contributions(context, &bound, self.memory.is_some(), |plan| self.bind(plan))?,
             None => None,
         };
-        let outliers = context
-            .timed("evaluating worlds", || Outliers::of(context, summation, means.as_ref(), |plan| self.bind(plan)))?;
+        let sampled = sampled_means(summation, means.as_ref());
         let (number, cache) = (self.answers.borrow().len(), &context.stored_worlds.store().memory.cache);
         let memory = self.memory.filter(|_| !bound.is_volatile).map(|memory| memory.of_summation(number, cache));
-        let estimates = evaluation::sum_out(context, summation, Arc::new(bound), outliers, memory.as_deref())?;
+        let estimates = evaluation::sum_out(context, summation, Arc::new(bound), &sampled, memory.as_deref())?;
         let rows =
             context.timed("summing out", || estimates.into_answer(summation, means.as_ref(), &computed.schema))?;
         self.answers.borrow_mut().push((computed.clone(), rows.clone()));

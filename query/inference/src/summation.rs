@@ -13,7 +13,6 @@ use marginalia_values::keys::key;
 
 use crate::estimate::{Estimate, Estimates, STRETCH_WORLDS, STRETCHES};
 use crate::means::Contributions;
-use crate::outliers::cover;
 use crate::rows::conform;
 
 /// A group that no world held is listed if a computed mean of it is this large beside the largest.
@@ -111,15 +110,15 @@ impl<'a> Groups<'a> {
 struct Mean {
     value: f64,
     error: f64,
-    /// The least and the most of its values.
-    seen: [f64; 2],
+    /// From the least of its values to the most.
+    range: f64,
     /// The smallest tolerance that it meets.
     tolerance: f64,
 }
 
 impl Mean {
     fn exact(value: f64) -> Mean {
-        Mean { value, error: 0.0, seen: [value; 2], tolerance: 0.0 }
+        Mean { value, error: 0.0, range: 0.0, tolerance: 0.0 }
     }
 
     /// As a probability is a mean of 0 and 1, all is as for one, on the scale of the range of the values. So the error
@@ -142,10 +141,20 @@ impl Mean {
         Some(Mean {
             value,
             error: relative * range,
-            seen: [least, most],
+            range: most - least,
             tolerance: f64::max(relative * share, 1.0 / effective),
         })
     }
+}
+
+fn values(means: &[Option<Mean>]) -> Vec<Option<f64>> {
+    means.iter().map(|mean| mean.map(|mean| mean.value)).collect()
+}
+
+/// The widest range or the largest mean. Means that were always zero have the scale of a probability.
+fn scale(means: &[Option<Mean>]) -> f64 {
+    let largest = means.iter().flatten().map(|mean| mean.value.abs().max(mean.range)).fold(0.0, f64::max);
+    if largest > 0.0 { largest } else { 1.0 }
 }
 
 pub fn floats(values: &ArrayRef) -> Result<Float64Array> {
@@ -192,22 +201,24 @@ impl Estimates {
         Ok(worst)
     }
 
-    /// The smallest tolerance that the means would meet if one more world held the largest amount that any can. It is a
-    /// share of the widest range or the largest mean, so that small groups need not wait for amounts that are common.
+    /// The smallest tolerance that the means would meet if one more world held the farthest outlier. It is a share of
+    /// the [`scale`] of all groups, so that small ones need not wait for amounts that are common.
     pub fn tolerance_of_outliers(&self, summation: &Summation) -> Result<f64> {
         let Some(outliers) = &self.outliers else { return Ok(0.0) };
-        let (groups, mut worst) = (Groups::new(self, summation)?, 0.0);
-        for statistic in outliers.statistics() {
-            let means = groups.means(statistic)?.into_iter().flatten();
-            let scale = |mean: Mean| mean.value.abs().max(mean.seen[1] - mean.seen[0]);
-            let (scale, seen) = (means.clone().map(scale).fold(0.0, f64::max), means.map(|it| it.seen).reduce(cover));
-            // A mean that was always zero has the scale of a probability.
-            let scale = if scale > 0.0 { scale } else { 1.0 };
-            if let Some(seen) = seen {
-                worst = f64::max(worst, outliers.longest_reach(statistic, seen) / scale * self.one_world());
-            }
+        let (mut groups, mut worst) = (Groups::new(self, summation)?, 0.0);
+        let keys = groups.members.columns()?;
+        for &statistic in &outliers.statistics {
+            let means = groups.means(statistic)?;
+            let reaches = outliers.reaches(statistic, &keys, &values(&means))?;
+            let reach = reaches.into_iter().fold(outliers.longest_step(statistic), f64::max);
+            worst = f64::max(worst, reach / scale(&means) * self.one_world());
         }
         Ok(worst)
+    }
+
+    pub fn least_scale(&self, summation: &Summation, statistics: &[usize]) -> Result<f64> {
+        let groups = Groups::new(self, summation)?;
+        statistics.iter().try_fold(f64::INFINITY, |least, &statistic| Ok(least.min(scale(&groups.means(statistic)?))))
     }
 
     /// The share of one effective world.
@@ -218,10 +229,10 @@ impl Estimates {
     /// The error allows for one more world at each end of the range. This moves an end to where an outlier would put it.
     fn allow_for_outliers(&self, statistic: usize, keys: &[ArrayRef], means: &mut [Option<Mean>]) -> Result<()> {
         let Some(outliers) = &self.outliers else { return Ok(()) };
-        let seen: Vec<_> = means.iter().map(|mean| mean.map_or([0.0; 2], |mean| mean.seen)).collect();
-        for (mean, reach) in means.iter_mut().zip(outliers.reaches(statistic, keys, &seen)?) {
-            let Some(Mean { error, seen: [least, most], .. }) = mean else { continue };
-            *error = error.hypot((reach - (*most - *least)).max(0.0) * self.one_world());
+        let reaches = outliers.reaches(statistic, keys, &values(means))?;
+        for (mean, reach) in means.iter_mut().zip(reaches) {
+            let Some(Mean { error, range, .. }) = mean else { continue };
+            *error = error.hypot((reach - *range).max(0.0) * self.one_world());
         }
         Ok(())
     }
@@ -265,7 +276,7 @@ impl Estimates {
                     Some(Some(sums)) => sums.iter().map(exact).collect(),
                     _ => groups.means(at)?,
                 };
-                self.allow_for_outliers(at, &columns, &mut means)?;
+                self.allow_for_outliers(at, &columns[..summation.keys], &mut means)?;
                 Ok(Arc::new(Float64Array::from_iter(means.into_iter().map(|mean| mean.map(part)))))
             };
             columns.push(match statistic {

@@ -22,6 +22,7 @@ type Part = (Arc<Shard>, Arc<Draws>);
 /// Offsets in a segment, a value for each, and the worlds in which the cell takes it.
 type Found<'a> = (Vec<u32>, Vec<u32>, Vec<Counts<'a>>);
 
+#[derive(Clone)]
 pub struct Batch {
     pub number: u32,
     parts: Vec<Part>,
@@ -108,6 +109,12 @@ impl Batch {
             let first = ranges.next()?;
             Some(first.rows.start..ranges.next_back().unwrap_or(first).rows.end)
         })
+    }
+
+    /// For each component of one part, the rows of its cells in a column.
+    pub fn components(&self, part: usize, column: ColumnId) -> impl Iterator<Item = Vec<u32>> {
+        let components = self.parts[part].0.components.iter();
+        components.map(move |it| it.cells().filter(|cell| cell.0 == column).map(|(_, row)| row).collect())
     }
 
     pub fn varying_cells(&self) -> usize {

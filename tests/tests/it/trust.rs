@@ -207,6 +207,86 @@ fn a_sampled_mean_owns_up_to_amounts_that_no_world_held() {
     assert!(mean > 1e6 && (mean - 1e8).abs() < 4.0 * error, "{mean} ± {error}");
 }
 
+/// The truth must lie within the error of an answer that says it has not converged.
+#[track_caller]
+fn assert_owns_up(client: &mut Client, aggregate: &str, rest: &str, truth: f64) {
+    let query = format!("SELECT expected({aggregate}), expected_error({aggregate}) FROM {rest}");
+    let reply = client.run(&query);
+    let [mean, error] = [0, 1].map(|column| reply.rows[0][column].parse::<f64>().unwrap());
+    assert!(reply.converged == Some(false) && (mean - truth).abs() < error, "{query}: {reply:?}");
+}
+
+#[test]
+fn a_rare_amount_counts_whatever_the_plan_does_with_it() {
+    let mut client = Client::in_memory();
+    client.run(CLAIMS);
+    client.run("INSERT INTO claim VALUES (0, 1e12, 1e-8, NULL); SET worlds = 1024");
+    let due = "claim WHERE is_due";
+    let by_ten = "(SELECT sum(amount) AS s FROM claim WHERE is_due GROUP BY id / 10) tens";
+    let ranked = "(SELECT amount, rank() OVER (ORDER BY amount DESC, id) AS place FROM claim WHERE is_due) r";
+    // With the amount there are about eleven rows, and their deviation is 1e12 / √11.
+    for (aggregate, rest, truth) in [
+        ("max(amount) - min(amount)", due, 1e4),
+        ("stddev(amount)", due, 3e3),
+        ("sum(amount) * count(*)", due, 1.2e5),
+        ("sum(s)", by_ten, 11_000.0),
+        ("max(s)", by_ten, 10_260.0),
+        ("sum(amount)", &format!("{ranked} WHERE place = 1"), 10_100.0),
+        ("max((SELECT sum(amount) FROM claim WHERE is_due))", "claim WHERE id = 1", 11_000.0),
+    ] {
+        assert_owns_up(&mut client, aggregate, rest, truth);
+    }
+    client.run("DELETE FROM claim WHERE id = 0; UPDATE claim SET amount = id");
+    for (aggregate, rest) in [("max(amount) - min(amount)", due), ("stddev(amount)", due), ("max(s)", by_ten)] {
+        assert_eq!(client.run(&format!("SELECT expected({aggregate}) FROM {rest}")).converged, Some(true));
+    }
+}
+
+#[test]
+fn a_rare_cell_counts_with_all_the_rows_that_it_brings() {
+    let mut client = coins(
+        20,
+        "CREATE FACTOR rare AS SELECT ln(2e-5) FROM coin WHERE id = 1 AND heads; SET worlds = 1024;
+         CREATE TABLE bet AS SELECT CASE WHEN n <= 20 THEN n ELSE 1 END AS coin, n % 3 AS stake FROM generate_series(1, 50019) s (n)",
+    );
+    let won = "bet JOIN coin a ON a.id = bet.coin JOIN coin b ON b.id = 20 WHERE a.heads AND b.heads";
+    let all_or_none = "bet WHERE coin > 1 OR (SELECT heads FROM coin WHERE id = 1)";
+    assert_owns_up(&mut client, "count(*)", won, 5.5);
+    assert_owns_up(&mut client, "sum(stake)", won, 6.0);
+    assert_owns_up(&mut client, "count(*)", all_or_none, 20.0);
+    client.run("DROP FACTOR rare");
+    assert_eq!(client.run(&format!("SELECT expected(count(*)) FROM {won}")).converged, Some(true));
+}
+
+#[test]
+fn a_rare_amount_counts_among_many_cells_values_or_members() {
+    let mut client = coins(
+        20_000,
+        "CREATE FACTOR rare AS SELECT CASE WHEN id % 10 = 0 THEN -25 ELSE -3 END FROM coin WHERE heads;
+         CREATE TABLE die (id BIGINT PRIMARY KEY, face BIGINT UNCERTAIN (SELECT * FROM generate_series(1, 1500)));
+         INSERT INTO die VALUES (1, NULL); CREATE FACTOR worn AS SELECT -10 FROM die WHERE face = 1400;
+         CREATE TABLE m (id BIGINT PRIMARY KEY, revenue BIGINT, entity BIGINT UNCERTAIN CLUSTER);
+         INSERT INTO m (id, revenue) VALUES (1, 1), (2, 1), (3, 1e9);
+         CREATE FACTOR apart AS SELECT -15 FROM m a, m b WHERE a.id = 1 AND b.id = 3 AND a.entity = b.entity;
+         SET worlds = 1024",
+    );
+    assert_owns_up(&mut client, "max(CASE id % 10 WHEN 0 THEN 1e12 ELSE 1 END)", "coin WHERE heads", 27_777.0);
+    assert_owns_up(&mut client, "max(CASE face WHEN 1400 THEN 1e12 ELSE 1 END)", "die", 30_288.0);
+    assert_owns_up(&mut client, "sum(b.revenue)", "m a JOIN m b USING (entity) WHERE a.id = 1", 205.0);
+
+    // Many small amounts that are each unlikely are no outlier.
+    let [error] = numbers(&mut client, "SELECT expected_error(sum(2) + 0) FROM coin WHERE heads");
+    let truth = 2.0 * (18_000.0 * 0.0474 * 0.9526 / 1024f64).sqrt();
+    assert!((error / truth - 1.0).abs() < 0.1, "{error} for {truth}");
+}
+
+#[test]
+fn a_mean_that_fails_in_an_unlikely_world_has_not_converged() {
+    let mut client = coins(1, "CREATE FACTOR sure AS SELECT 30 FROM coin WHERE heads");
+    let reply = client.run("SELECT expected(max(1 / heads::int)) FROM coin");
+    assert_eq!((&*reply.rows[0][0], reply.converged), ("1.0", Some(false)));
+}
+
 #[test]
 fn a_mean_over_few_worlds_has_not_converged() {
     let mut client = Client::in_memory();
