@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBatch, UInt32Array, make_comparator};
 use datafusion::arrow::compute::{SortOptions, cast, concat, take};
 use datafusion::arrow::datatypes::{DataType, Float64Type, SchemaRef};
+use itertools::Itertools;
 use marginalia_algebra::{Consolidated, take_columns};
 use marginalia_base::Result;
 use marginalia_planner::tables::{Statistic, Summation};
@@ -17,6 +18,8 @@ use crate::rows::conform;
 
 /// A group that no world held is listed if a computed mean of it is this large beside the largest.
 const NOTABLE: f64 = 0.01;
+/// The values of this share of the worlds, at each end, are not usual.
+const SELDOM: f64 = 0.01;
 
 /// A group has at most one row in a world, so its rows' probabilities add up to that of the group.
 struct Groups<'a> {
@@ -67,6 +70,22 @@ impl<'a> Groups<'a> {
         };
         let groups = self.distributions(&values).zip(self.members.values.iter().map(inflation));
         Ok(groups.map(|(distribution, inflation)| Mean::new(&values, &distribution, inflation)).collect())
+    }
+
+    /// What an outlier is measured against: the largest mean, or the widest range of a group's usual values. A value
+    /// that few worlds held would otherwise excuse itself. Rare values up to 1 have the scale of a probability.
+    fn scale(&self, statistic: usize, means: &[Option<Mean>]) -> Result<f64> {
+        let values = floats(&self.values(statistic)?)?;
+        let mut scale =
+            means.iter().flatten().map(|mean| mean.value.abs().max(mean.range.min(1.0))).fold(0.0, f64::max);
+        for (distribution, mean) in self.distributions(&values).zip(means) {
+            if mean.is_some_and(|mean| mean.range > scale) {
+                let sorted = distribution.into_iter().sorted_by(|a, b| values.value(a.0).total_cmp(&values.value(b.0)));
+                let end = |level| quantile(sorted.as_slice(), level).map_or(0.0, |row| values.value(row));
+                scale = scale.max(end(1.0 - SELDOM) - end(SELDOM));
+            }
+        }
+        Ok(if scale > 0.0 { scale } else { 1.0 })
     }
 
     /// A mean's `τ` by batch means: the variance of the sums of stretches, over that of as many single worlds.
@@ -151,32 +170,30 @@ fn values(means: &[Option<Mean>]) -> Vec<Option<f64>> {
     means.iter().map(|mean| mean.map(|mean| mean.value)).collect()
 }
 
-/// The widest range or the largest mean. Means that were always zero have the scale of a probability.
-fn scale(means: &[Option<Mean>]) -> f64 {
-    let largest = means.iter().flatten().map(|mean| mean.value.abs().max(mean.range)).fold(0.0, f64::max);
-    if largest > 0.0 { largest } else { 1.0 }
-}
-
 pub fn floats(values: &ArrayRef) -> Result<Float64Array> {
     Ok(cast(values, &DataType::Float64)?.as_primitive::<Float64Type>().clone())
 }
 
-fn total(distribution: &Distribution) -> f64 {
+fn total(distribution: &[(usize, u64)]) -> f64 {
     distribution.iter().map(|(_, worlds)| *worlds as f64).sum()
 }
 
-/// The smallest value that at least a share `level` of the worlds do not exceed.
+/// The row of the smallest value that at least a share `level` of the worlds do not exceed.
+fn quantile(sorted: &[(usize, u64)], level: f64) -> Option<usize> {
+    let mut missing = level * total(sorted);
+    let reaches = |(_, worlds): &&(usize, u64)| {
+        missing -= *worlds as f64;
+        missing <= 0.0
+    };
+    sorted.iter().find(reaches).map(|&(row, _)| row)
+}
+
 fn quantiles(values: &ArrayRef, distributions: impl Iterator<Item = Distribution>, level: f64) -> Result<ArrayRef> {
     let keys = key(values)?;
     let compare = make_comparator(&keys, &keys, SortOptions::default())?;
     let quantile = |mut distribution: Distribution| {
         distribution.sort_by(|a, b| compare(a.0, b.0));
-        let mut missing = level * total(&distribution);
-        let reaches = |(_, worlds): &(usize, u64)| {
-            missing -= *worlds as f64;
-            missing <= 0.0
-        };
-        distribution.into_iter().find(reaches).map(|(row, _)| row as u32)
+        quantile(&distribution, level).map(|row| row as u32)
     };
     Ok(take(values, &UInt32Array::from_iter(distributions.map(quantile)), None)?)
 }
@@ -202,7 +219,7 @@ impl Estimates {
     }
 
     /// The smallest tolerance that the means would meet if one more world held the farthest outlier. It is a share of
-    /// the [`scale`] of all groups, so that small ones need not wait for amounts that are common.
+    /// the scale of all groups, so that small ones need not wait for amounts that are common.
     pub fn tolerance_of_outliers(&self, summation: &Summation) -> Result<f64> {
         let Some(outliers) = &self.outliers else { return Ok(0.0) };
         let (mut groups, mut worst) = (Groups::new(self, summation)?, 0.0);
@@ -210,15 +227,17 @@ impl Estimates {
         for &statistic in &outliers.statistics {
             let means = groups.means(statistic)?;
             let reaches = outliers.reaches(statistic, &keys, &values(&means))?;
-            let reach = reaches.into_iter().fold(outliers.longest_step(statistic), f64::max);
-            worst = f64::max(worst, reach / scale(&means) * self.one_world());
+            let ranges = means.iter().flatten().map(|mean| mean.range);
+            let reach = reaches.into_iter().chain(ranges).fold(outliers.longest_step(statistic), f64::max);
+            worst = f64::max(worst, reach / groups.scale(statistic, &means)? * self.one_world());
         }
         Ok(worst)
     }
 
     pub fn least_scale(&self, summation: &Summation, statistics: &[usize]) -> Result<f64> {
         let groups = Groups::new(self, summation)?;
-        statistics.iter().try_fold(f64::INFINITY, |least, &statistic| Ok(least.min(scale(&groups.means(statistic)?))))
+        let scale = |statistic| groups.scale(statistic, &groups.means(statistic)?);
+        statistics.iter().try_fold(f64::INFINITY, |least, &statistic| Ok(least.min(scale(statistic)?)))
     }
 
     /// The share of one effective world.

@@ -236,7 +236,16 @@ fn a_rare_amount_counts_whatever_the_plan_does_with_it() {
     ] {
         assert_owns_up(&mut client, aggregate, rest, truth);
     }
-    client.run("DELETE FROM claim WHERE id = 0; UPDATE claim SET amount = id");
+    // A few worlds that hold it tell little more than none.
+    client.run("UPDATE claim SET p = 2e-3 WHERE id = 0; SET worlds = 4096");
+    let spread = "SELECT expected(max(amount) - min(amount)) FROM claim WHERE is_due";
+    let seldom = client.run(spread);
+    assert!(seldom.rows[0][0] != "0.0" && seldom.converged == Some(false), "{seldom:?}");
+    client.run("RESET worlds");
+    let [mean] = numbers(&mut client, spread);
+    assert!((mean / 2e9 - 1.0).abs() < 0.4 && client.run(spread).converged == Some(true), "{mean}");
+
+    client.run("DELETE FROM claim WHERE id = 0; UPDATE claim SET amount = id; SET worlds = 1024");
     for (aggregate, rest) in [("max(amount) - min(amount)", due), ("stddev(amount)", due), ("max(s)", by_ten)] {
         assert_eq!(client.run(&format!("SELECT expected({aggregate}) FROM {rest}")).converged, Some(true));
     }
