@@ -12,8 +12,9 @@ from .corpus import Corpus
 Marginals = dict[tuple[int, str], float]
 
 # Naming a number of chains asks for worlds even where the probabilities could be computed.
+# A fixed thinning keeps Gibbs from drawing a poor batch again, which would count against it.
 SAMPLERS: dict[str, dict[str, float | str]] = {
-    "Single-site Gibbs": {"proposal": "gibbs", "worlds": 1024, "time_budget": 0},
+    "Single-site Gibbs": {"proposal": "gibbs", "worlds": 1024, "thinning": 256, "time_budget": 600},
     "Ours": {"chains": 16, "worlds": 4096, "time_budget": 600},
 }
 
