@@ -17,7 +17,7 @@ use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
@@ -52,6 +52,8 @@ pub struct Session {
     /// By `PREPARE`.
     prepared: HashMap<String, Arc<Prepared>>,
     transaction: Option<Transaction>,
+    /// What the last text took to parse. It counts towards the timeout of the next statement.
+    parsing: Duration,
 }
 
 /// A parsed statement, cheap to clone. It never goes stale: all but a lookup by key is planned anew each time.
@@ -141,6 +143,7 @@ impl Session {
                 let message = format!("the SQL text is longer than the reader's limit of {limit} MiB");
                 return Err(Code::PROGRAM_LIMIT_EXCEEDED.error(message));
             }
+            let start = Instant::now();
             let timed = Control::default().with_timeout(session.parameters.timeout("statement_timeout"));
             let statements = if timed.timeout().is_some() && sql.len() > LONG_SQL_BYTES {
                 let (sql, control) = (sql.to_owned(), timed.clone());
@@ -148,6 +151,7 @@ impl Session {
             } else {
                 dialect::parse_for_resolver(sql, &timed)
             }?;
+            session.parsing = start.elapsed();
             let is_one_query =
                 matches!(&statements[..], [only] if matches!(only.statement, dialect::Statement::Query(_)));
             let text = is_one_query.then(|| Arc::from(sql));
@@ -214,7 +218,9 @@ impl Session {
         purpose: Purpose,
         call: impl FnOnce(&mut Self, &Control) -> Result<T>,
     ) -> Result<T> {
-        let timed = control.with_timeout(self.parameters.timeout("statement_timeout"));
+        let (timeout, parsing) = (self.parameters.timeout("statement_timeout"), std::mem::take(&mut self.parsing));
+        // The whole timeout comes last, as views that a write changes get that much for themselves.
+        let timed = control.with_timeout(timeout.map(|timeout| timeout.saturating_sub(parsing))).with_timeout(timeout);
         let watched = self.database.engine().memory().watch(&timed, purpose);
         watched.govern(|| self.guarded(|session| call(session, &watched)))
     }
@@ -239,8 +245,18 @@ impl Session {
     pub(crate) fn new(database: Database, role: Role) -> Self {
         static SESSIONS: AtomicI32 = AtomicI32::new(1);
         let id = SESSIONS.fetch_add(1, Ordering::Relaxed) & i32::MAX;
-        let (parameters, temporary, prepared) = Default::default();
-        Session { database, role, id, parameters, temporary, sees_temporary: false, prepared, transaction: None }
+        let (parameters, temporary, prepared, parsing) = Default::default();
+        Session {
+            database,
+            role,
+            id,
+            parameters,
+            temporary,
+            sees_temporary: false,
+            prepared,
+            transaction: None,
+            parsing,
+        }
     }
 
     /// Whether the statement is a lookup by key, and the description that had this schema still holds.

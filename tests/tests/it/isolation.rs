@@ -34,6 +34,17 @@ fn a_timeout_stops_operators_that_give_no_row() {
     }
 }
 
+#[test]
+fn parsing_counts_towards_a_timeout() {
+    let mut client = Client::in_memory();
+    let long = format!("SELECT 1; SELECT 1 IN ({})", (0..100_000).format(","));
+    let statements = client.session.parse(&long).unwrap();
+    // The first statement has a timeout that it would meet, but for the time that its text took.
+    client.session.set("statement_timeout", "20").unwrap();
+    let mut run = || client.session.execute(&statements[0], &[], &Control::default()).err().map(|error| error.code);
+    assert_eq!(run(), Some(Code::QUERY_CANCELED));
+}
+
 /// With no timeout, no statement is abandoned: it must stop by itself.
 #[test]
 fn a_cancel_stops_a_function_within_one_batch() {
