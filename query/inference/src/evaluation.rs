@@ -145,7 +145,8 @@ impl Estimator for PlanEstimator<'_> {
         if let Some(start) = self.start.take().filter(|_| quality.agree)
             && self.may_have_outliers(&start, quality)?
         {
-            let find = || Outliers::find(self.query, &start, self.summation.keys, self.sampled_means);
+            let keys = &self.frequencies.columns()?[..self.summation.keys];
+            let find = || Outliers::find(self.query, &start, keys, self.sampled_means);
             let Some(outliers) = self.query.timed("looking for outliers", find)? else { return Ok(f64::INFINITY) };
             self.frequencies.outliers = Some(Arc::new(outliers));
         }

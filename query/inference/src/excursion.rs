@@ -25,6 +25,8 @@ const MOST_VALUES: usize = BATCH_WORLDS / 2;
 /// Shorter stays at a value make more combinations, but change more cells in each step. Few cells can afford them.
 const CELLS_IN_STEP: usize = 256;
 const LONGEST_STAY: usize = 8;
+/// With this many groups each has few cells, which may as well change together. That makes fewer results.
+const MANY_GROUPS: usize = 64;
 const SCHEDULES: usize = 1024;
 /// The members of a component move among at most so many clusters, so that any two meet.
 const CLUSTERS: usize = 16;
@@ -43,6 +45,8 @@ struct Tour {
     values: Vec<u32>,
     /// The worlds for which a cell keeps a value.
     stay: usize,
+    /// Cells set out only at multiples of this.
+    grain: usize,
     /// Cells share them, so that none needs masks of its own.
     schedules: Vec<OnceLock<Schedule>>,
 }
@@ -55,7 +59,7 @@ struct Schedule {
 
 impl<'a> Excursion<'a> {
     /// One excursion, or more if a column has too many values for one.
-    pub fn from(start: &'a Instance) -> impl Iterator<Item = Excursion<'a>> {
+    pub fn from(start: &'a Instance, groups: usize) -> impl Iterator<Item = Excursion<'a>> {
         let values = values_told_apart(&start.bound.inputs);
         let cells = evaluation::most_cells(&start.bound);
         let stay = cells.div_ceil(CELLS_IN_STEP).clamp(1, LONGEST_STAY);
@@ -64,7 +68,9 @@ impl<'a> Excursion<'a> {
             let tour = |(seed, (&column, values)): (u64, (&ColumnId, &Vec<u32>))| {
                 let values = values.chunks(MOST_VALUES).cycle().nth(excursion).expect("a column has values").to_vec();
                 let stay = stay.min(MOST_VALUES / values.len());
-                (column, Tour { seed, values, stay, schedules: (0..SCHEDULES).map(|_| OnceLock::new()).collect() })
+                let grain = if groups < MANY_GROUPS { 1 } else { stay };
+                let schedules = (0..SCHEDULES).map(|_| OnceLock::new()).collect();
+                (column, Tour { seed, values, stay, grain, schedules })
             };
             Excursion { start, tours: (0..).zip(&values).map(tour).collect() }
         })
@@ -152,14 +158,13 @@ impl Tour {
     fn of(&self, row: u32) -> (&Mask, impl Iterator<Item = &Mask>) {
         let random = hash(row as usize, self.seed);
         let (number, first) = (random % SCHEDULES, random / SCHEDULES % self.values.len());
-        let schedule = self.schedules[number].get_or_init(|| Schedule::new(number, self.values.len(), self.stay));
+        let schedule = self.schedules[number].get_or_init(|| self.schedule(number));
         (&schedule.waiting, schedule.stops[first..].iter().chain(&schedule.stops[..first]))
     }
-}
 
-impl Schedule {
-    fn new(number: usize, stops: usize, stay: usize) -> Self {
-        let departure = 1 + number % MOST_VALUES;
+    fn schedule(&self, number: usize) -> Schedule {
+        let (stops, stay) = (self.values.len(), self.stay);
+        let departure = self.grain * (1 + number % (MOST_VALUES / self.grain));
         let mut schedule = Schedule { waiting: Mask::NONE, stops: vec![Mask::NONE; stops] };
         (0..departure).for_each(|world| schedule.waiting.insert(world));
         let mut order = Vec::from_iter(0..stops);

@@ -1,6 +1,9 @@
 //! How many rows one cell can bring or take away.
 
-use marginalia_algebra::{Consolidated, Context, JoinKind, Multiplicity, Node, Operator, evaluate};
+use datafusion::arrow::array::BooleanArray;
+use marginalia_algebra::{
+    Consolidated, Context, Counts, JoinKind, Keys, Leaves, Multiplicity, Node, Operator, Stream, evaluate,
+};
 use marginalia_base::Result;
 use marginalia_planner::Input;
 
@@ -29,10 +32,22 @@ pub fn fan_out(node: &Node, instance: &Instance, context: &Context) -> Result<f6
 
 /// The most rows that agree on some columns, and at least one.
 fn most_alike(node: &Node, keys: &[usize], instance: &Instance, context: &Context) -> Result<f64> {
-    let rows = evaluate(node, &instance, Multiplicity::Bag, context)?;
+    let rows = evaluate(node, &FirstWorld(instance), Multiplicity::Bag, context)?;
     let (columns, types): (Vec<_>, Vec<_>) =
         keys.iter().map(|&key| (rows.columns[key].clone(), node.types[key].clone())).unzip();
     let (mut groups, counts) = (Consolidated::new(&types), rows.weights.iter().map(|weight| weight.get(0) as f64));
     groups.merge(&columns, counts, |first| first, |sum, more| *sum += more)?;
     Ok(groups.values.into_iter().fold(1.0, f64::max))
+}
+
+/// It leaves out the many rows that only other worlds hold.
+struct FirstWorld<'a>(&'a Instance);
+
+impl<'a> Leaves<'a, Counts<'a>> for FirstWorld<'a> {
+    fn scan(&self, leaf: usize, keys: &[Keys]) -> Result<Stream<'a, Counts<'a>>> {
+        Ok(self.0.scan(leaf, keys)?.map(|rows| {
+            let is_held = BooleanArray::from_iter(rows.weights.iter().map(|weight| weight.get(0) > 0));
+            rows.filter(&is_held)
+        }))
+    }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::logical_expr::{Aggregate, LogicalPlan};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use marginalia_algebra::{Chunk, Counts, Fingerprint, Multiplicity, evaluate, fingerprints};
 use marginalia_base::{BATCH_WORLDS, Result};
@@ -21,8 +21,9 @@ use crate::incremental::Instance;
 use crate::means::calls;
 use crate::summation::floats;
 
-/// Excursions may take this long even if the time budget is spent.
+/// Excursions may take this long whatever the time budget, and as much again for each of these many cells.
 const LEAST_TIME: Duration = Duration::from_secs(1);
+const LEAST_TIME_CELLS: f64 = 250_000.0;
 
 pub struct Outliers {
     /// Their places among the summation's.
@@ -39,14 +40,22 @@ struct Steps {
 }
 
 impl Outliers {
+    /// `keys` are those of the sampled rows.
     /// `None` if there is no telling: on an excursion the plan fails, or needs too much time or memory.
-    pub fn find(query: &QueryContext, start: &Instance, keys: usize, statistics: &[usize]) -> Result<Option<Outliers>> {
-        let time = query.budget.deadline.saturating_duration_since(Instant::now()).max(LEAST_TIME);
+    pub fn find(
+        query: &QueryContext,
+        start: &Instance,
+        keys: &[ArrayRef],
+        statistics: &[usize],
+    ) -> Result<Option<Outliers>> {
+        let least_time = LEAST_TIME.mul_f64(1.0 + evaluation::most_cells(&start.bound) as f64 / LEAST_TIME_CELLS);
+        let time = query.budget.deadline.saturating_duration_since(Instant::now()).max(least_time);
         let context = evaluation::context(query).with_timeout(time);
         let mut outliers = Outliers { statistics: statistics.to_vec(), steps: HashMap::default() };
-        for excursion in Excursion::from(start) {
+        let groups: HashSet<_> = fingerprints(keys, keys.first().map_or(0, |key| key.len()))?.into_iter().collect();
+        for excursion in Excursion::from(start, groups.len()) {
             match evaluate(&start.bound.root, &&excursion, Multiplicity::Set, &context) {
-                Ok(rows) => outliers.follow(&rows, keys)?,
+                Ok(rows) => outliers.follow(&rows, keys.len())?,
                 Err(_) => return query.control().check().map(|()| None),
             };
         }
@@ -60,7 +69,10 @@ impl Outliers {
             Ok((present?, absent?))
         };
         let arguments = self.statistics.iter().map(arguments).collect::<Result<Vec<_>>>()?;
-        let groups = fingerprints(&rows.columns[..keys], rows.len())?.into_iter().zip(0u32..).into_group_map();
+        let mut groups: HashMap<Fingerprint, Vec<u32>> = HashMap::default();
+        for (row, group) in (0..).zip(fingerprints(&rows.columns[..keys], rows.len())?) {
+            groups.entry(group).or_default().push(row);
+        }
         for (group, members) in groups {
             let mut in_each_world = [None; BATCH_WORLDS];
             for &row in &members {

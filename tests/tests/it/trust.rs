@@ -283,6 +283,13 @@ fn a_rare_amount_counts_among_many_cells_values_or_members() {
     assert_owns_up(&mut client, "max(CASE face WHEN 1400 THEN 1e12 ELSE 1 END)", "die", 30_288.0);
     assert_owns_up(&mut client, "sum(b.revenue)", "m a JOIN m b USING (entity) WHERE a.id = 1", 205.0);
 
+    let by_group =
+        "SELECT id / 100, expected_error(max(CASE id WHEN 5000 THEN 1e12 ELSE 1 END)) AS e FROM coin WHERE heads
+                    GROUP BY 1 ORDER BY e DESC LIMIT 2";
+    let worst = client.run(by_group).rows;
+    let errors = [0, 1].map(|row| worst[row][1].parse::<f64>().unwrap());
+    assert!(worst[0][0] == "50" && errors[0] > 1e8 && errors[1] < 0.01, "{worst:?}");
+
     // Many small amounts that are each unlikely are no outlier.
     let [error] = numbers(&mut client, "SELECT expected_error(sum(2) + 0) FROM coin WHERE heads");
     let truth = 2.0 * (18_000.0 * 0.0474 * 0.9526 / 1024f64).sqrt();
