@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psycopg
+from expressions import WORDS
 from psycopg import pq
 from queries import statement
 from tables import setup
@@ -46,7 +47,7 @@ class Outcome(NamedTuple):
 
 @contextmanager
 def postgres(folder: Path) -> Iterator[psycopg.Connection]:
-    programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
+    programs = Path(os.environ.get("POSTGRES_BIN") or max(Path("/usr/lib/postgresql").glob("*/bin")))
     # It refuses to run as root.
     user = "postgres" if os.geteuid() == 0 else None
     folder.mkdir()
@@ -140,6 +141,9 @@ def compare(cases: int, seed: int) -> bool:
         marginalia(Path(folder, "ours")) as us,
         postgres(Path(folder, "theirs")) as them,
     ):
+        # Before version 16, a whole power of a numeric has 16 places, however small it is.
+        if them.info.server_version >= 160000:
+            WORDS["exponent"] += ["2", "3", "-1"]
         for case in range(cases):
             if case % CASES_PER_TABLE == 0:
                 tables = f"DROP TABLE IF EXISTS t, u; {setup(choices.getrandbits(32))}".encode()

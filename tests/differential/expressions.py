@@ -19,6 +19,7 @@ WORDS = {
     "order": ["=", "<>", "<", "<=", ">", ">="],
     "not": ["", "NOT"],
     "small": ["-2", "-1", "0", "1", "1", "2", "2", "3", "5"],
+    "exponent": ["0.5", "1.5", "-0.25"],
     "field": ["year", "month", "day", "dow", "isodow", "doy", "week", "quarter", "isoyear", "century", "epoch"],
     "clock": ["hour", "minute", "second", "milliseconds", "microseconds", "epoch"],
     "unit": ["second", "minute", "hour", "day", "week", "month", "quarter", "year", "decade", "century"],
@@ -40,6 +41,9 @@ WORDS = {
         "[^a]{2}",
         ",",
         "a.*?",
+        "(a|ab)(c|bca)?(.*)",
+        "(?:(a)|(.))*",
+        "(.*?)([b,])",
     ],
     "similar": ["a%", "%(b|p)%", "[a-z]+", "_", "a.b", "(abc){2}"],
     "template": [
@@ -92,8 +96,8 @@ FORMS = {
         - {numeric} ; {number}::numeric(8,2) ; round({numeric}) ; round({exact}, {small}) ; trunc({numeric}, {small})
         floor({numeric}) ; ceil({numeric}) ; abs({numeric}) ; sign({numeric}) ; div({exact}, {exact}) ; sqrt({numeric})
         coalesce({exact}, {numeric}) ; extract({field} from {moment}) ; extract({clock} from {timestamp})
-        extract({clock} from {time}) ; power({numeric}, 2) ; extract({clock} from {interval})
-        extract({field} from {interval})
+        extract({clock} from {time}) ; power({numeric}, {exponent}) ; extract({clock} from {interval})
+        extract({field} from {interval}) ; greatest({exact}, {numeric}) ; round({numeric}, 10)
     """,
     "real": """
         {real} {arithmetic} {real} ; {number}::real ; abs({real}) ; coalesce({whole}, {real})

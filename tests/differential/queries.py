@@ -43,6 +43,7 @@ PARTS = WORDS | {
         "round(regr_r2({t:smallint}, k)::numeric, 9)",
         "percentile_disc(ARRAY[0.25, NULL, 1]) WITHIN GROUP (ORDER BY {t:whole})",
         "variance({t:int})",
+        "stddev(DISTINCT {t:smallint})",
         "round(stddev_pop({t:smallint}), 4)",
         "percentile_cont(0.3) WITHIN GROUP (ORDER BY {t:exact})",
         "percentile_disc(0.5) WITHIN GROUP (ORDER BY {t:text} {direction})",
@@ -111,6 +112,8 @@ WITH x AS (SELECT id, {t:T} AS v FROM t) SELECT a.id, b.id FROM x a JOIN x b ON 
 WITH RECURSIVE r (n, v) AS (SELECT id, k * 1.0 FROM t WHERE {t:boolean} UNION SELECT n + 9, v * 1.5 FROM r WHERE n < 20)
   SELECT * FROM r
 UPDATE t SET i = {t:number}, s = {t:moment}, ts = {t:moment} WHERE id <= {count} RETURNING id, i, s, ts
+UPDATE t SET s = {t:numeric} WHERE id <= {count} RETURNING id, s
+INSERT INTO u (id, s) SELECT id + 100, {t:any} FROM t WHERE id <= {count} RETURNING id, s
 UPDATE t SET n = {t:number}, sm = {t:exact}, d = {t:moment} WHERE id = {count} RETURNING n, sm, d
 DELETE FROM t WHERE {t:boolean} OR id IN (SELECT id FROM u a JOIN u b USING (id) WHERE a.k = {count}) RETURNING id
 """

@@ -92,7 +92,7 @@ fn set_type(execution: &Execution, table: &mut Table, to: &Column, using: Option
     tables::check_default(execution, &column)?;
     let values = match using {
         None => table.gather(position, &table.live_rows().collect::<Vec<_>>())?,
-        Some(expression) => write::for_each_row(&execution.with_tables([table.clone()]), table, expression)?,
+        Some(expression) => write::for_each_row(&execution.with_tables([table.clone()]), table, expression, &column)?,
     };
     table.put_column(position, column, &values)
 }

@@ -1,8 +1,9 @@
 //! `CREATE TABLE`, `CREATE INDEX` and `TRUNCATE`.
 
 use datafusion::arrow::datatypes::{DataType, Schema};
+use itertools::Itertools;
 use marginalia_base::{Code, Result};
-use marginalia_dialect::ast::{self, Expr};
+use marginalia_dialect::ast::{self, Expr, SelectItem};
 use marginalia_dialect::tree::column_path;
 use marginalia_dialect::walk::{contains, contains_anywhere};
 use marginalia_dialect::{
@@ -73,8 +74,11 @@ fn from_query(execution: &Execution, name: &str, names: &[String], query: &Query
         false
     });
     // The digits of a computed numeric, such as those of `0.5`, must not round what is stored later.
-    for column in columns.iter_mut().filter(|column| !declared.contains(&column.data_type)) {
-        column.data_type = unconstrained(&column.data_type);
+    let computed = computed_outputs(&query.body, columns.len());
+    for (position, column) in columns.iter_mut().enumerate() {
+        if computed.contains(&position) || !declared.contains(&column.data_type) {
+            column.data_type = unconstrained(&column.data_type);
+        }
     }
     if names.len() > columns.len() {
         return Err(Code::SYNTAX_ERROR.error("CREATE TABLE AS names more columns than its query has"));
@@ -86,6 +90,21 @@ fn from_query(execution: &Execution, name: &str, names: &[String], query: &Query
         table.insert(batches.collect(), execution.control)?;
     }
     Ok(table)
+}
+
+/// The positions of the outputs that are neither a column nor a cast.
+fn computed_outputs(query: &ast::Query, width: usize) -> Vec<usize> {
+    let is_computed = |item: &SelectItem| match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
+            Some(column_path(expr).is_none() && !matches!(expr, Expr::Cast { .. }))
+        }
+        _ => None,
+    };
+    let items = query.body.as_select().map_or(&[][..], |select| &select.projection);
+    // Those after a `*` are counted from the end.
+    let leading = items.iter().map_while(is_computed).zip(0..width).collect_vec();
+    let trailing = items[leading.len()..].iter().rev().map_while(is_computed).zip((0..width).rev());
+    leading.into_iter().chain(trailing).filter_map(|(is_computed, position)| is_computed.then_some(position)).collect()
 }
 
 /// Columns that can store the rows of a query or a file.

@@ -90,5 +90,5 @@ pub fn query(write: &Write, table: &Table, on_conflict: &OnConflict) -> Result<Q
          ON stored_row({alias}.{column}) = stored_row(excluded.{column})"
     );
     let filter = Filter { from: Vec::new(), condition: on_conflict.condition.clone() };
-    update::query_from(&from, write, table, &on_conflict.assignments, &filter)
+    update::query_from(&from, write, table, &update::computed(table, &on_conflict.assignments)?, &filter)
 }

@@ -1,12 +1,15 @@
 //! `INSERT`.
 
 use datafusion::arrow::array::ArrayRef;
+use itertools::Itertools;
 use marginalia_base::{Code, Result};
-use marginalia_dialect::{Insert, InsertSource, Query, Value, Write, ast};
+use marginalia_dialect::{Insert, InsertSource, Query, Value, Write, ast, tree};
+use marginalia_inference::Description;
 use marginalia_schema::{Column, Table};
 
 use super::{conflict, values};
 use crate::execution::Execution;
+use crate::select::Select;
 
 /// Some rows, as one array for each of some columns.
 pub struct NewRows {
@@ -43,6 +46,7 @@ pub fn execute(execution: &Execution, write: &Write, insert: &Insert, table: &mu
                 if described.uncertain { error.with_hint(APPENDED) } else { error }
             })?;
             targets.iter().try_for_each(|&target| allow(&table.columns[target]))?;
+            let query = with_texts(query, &described, targets.iter().map(|&target| &table.columns[target]))?;
             (targets, execution.query_to_store(&query)?.batches.iter().map(NewRows::from).collect())
         }
     };
@@ -51,6 +55,34 @@ pub fn execute(execution: &Execution, write: &Write, insert: &Insert, table: &mu
         Some(on_conflict) => conflict::execute(execution, write, on_conflict, table, &batches),
         None => Ok(table.insert(batches, execution.control)?.collect()),
     }
+}
+
+/// The query, with each numeric that goes to a text column [`values::assigned`] to it.
+fn with_texts<'a>(
+    mut query: Query,
+    described: &Description,
+    columns: impl Iterator<Item = &'a Column>,
+) -> Result<Query> {
+    let sources = described.schema.fields().iter().map(|field| field.data_type().is_decimal());
+    let targets = sources.zip(columns).map(|(is_numeric, column)| is_numeric.then_some(column)).collect_vec();
+    if !targets.iter().flatten().any(|column| column.data_type.is_string()) {
+        return Ok(query);
+    }
+    if described.uncertain {
+        // Worlds are still summed out at the user's own outermost `SELECT`.
+        let appended = Select::parse("SELECT probability(), std_error()")?.clauses().projection.clone();
+        tree::as_select(&mut query.body, || "#rows".to_owned()).0.projection.extend(appended);
+    }
+    let names = (0..targets.len()).map(|at| tree::quoted(at.to_string())).collect_vec();
+    let value = |(name, target): (&ast::Ident, &Option<&Column>)| {
+        let value = ast::Expr::Identifier(name.clone());
+        target.map_or(value.clone(), |column| values::assigned(&value, column))
+    };
+    let mut outer = Select::empty(&format!("FROM (SELECT 1) AS source ({})", names.iter().join(", ")))?;
+    if let ast::TableFactor::Derived { subquery, .. } = &mut outer.clauses().from[0].relation {
+        *subquery = query.body;
+    }
+    Ok(Query { given: query.given, ..outer.columns(&names.iter().zip(&targets).map(value).collect_vec()).query(None) })
 }
 
 /// The columns that take a row of `width` values.

@@ -23,7 +23,7 @@ pub use self::update::{for_each_row, for_rows};
 use crate::execution::Execution;
 use crate::{Description, Output};
 
-/// The catalog is `None` if no row changed. `last_read` is what the client's transaction saw last.
+/// The catalog is `None` if nothing changed. `last_read` is what the client's transaction saw last.
 pub fn execute(execution: &Execution, write: &Write, last_read: Option<&Catalog>) -> Result<(Option<Catalog>, Output)> {
     let before = execution.catalog().table(&write.table)?;
     let mut table = Table::clone(before);
@@ -50,7 +50,9 @@ pub fn execute(execution: &Execution, write: &Write, last_read: Option<&Catalog>
         let returned = returning::table(source, &rows, execution.control)?;
         Output::Rows { tag, rows: execution.with_tables([returned]).query(&returning::query(write)?)?.into_rows() }
     };
-    let catalog = (!rows.is_empty()).then(|| {
+    // A row that `ON CONFLICT` turned away has drawn its numbers too.
+    let has_drawn = std::iter::zip(&before.columns, &table.columns).any(|(old, new)| old.identity != new.identity);
+    let catalog = (!rows.is_empty() || has_drawn).then(|| {
         let mut catalog = execution.catalog().clone();
         catalog.put_table(table);
         catalog
@@ -70,7 +72,8 @@ pub fn describe(snapshot: &Arc<Snapshot>, write: &Write, mut description: Descri
                 InsertSource::Values(rows) => {
                     let targets = insert::targets(table, insert, rows[0].len())?;
                     stored.extend(rows.iter().flat_map(|row| targets.iter().copied().zip(row)));
-                    queries.extend(values::queries(rows.iter().flatten(), write.with.as_ref())?);
+                    let values = stored.iter().map(|&(column, value)| (value, &table.columns[column]));
+                    queries.extend(values::queries(values, write.with.as_ref())?);
                 }
                 InsertSource::Query(query) => {
                     let items = query.body.body.as_select().map_or(&[][..], |select| &select.projection);

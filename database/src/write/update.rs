@@ -9,7 +9,7 @@ use marginalia_dialect::ast::{self, Expr};
 use marginalia_dialect::tree::column_path;
 use marginalia_dialect::walk::{contains_anywhere, replace};
 use marginalia_dialect::{Action, Assignment, Filter, Query, Value, Write, normalize, quote_identifier, quote_table};
-use marginalia_schema::Table;
+use marginalia_schema::{Column, Table};
 
 use super::values;
 use crate::execution::Execution;
@@ -17,20 +17,25 @@ use crate::select::{Select, observed_argument};
 
 /// The query for [`Matches`] in `table`.
 pub fn query(write: &Write, table: &Table, assignments: &[Assignment], filter: &Filter) -> Result<Query> {
-    let from = format!("{} AS {}", quote_table(&table.name), quote_identifier(&write.alias));
-    query_from(&from, write, table, assignments, filter)
+    query_from(&aliased(write, table), write, table, &computed(table, assignments)?, filter)
 }
 
-/// The same, where `from` gives the write's alias to a table with the columns of `table`.
-pub fn query_from(
-    from: &str,
-    write: &Write,
-    table: &Table,
-    assignments: &[Assignment],
-    filter: &Filter,
-) -> Result<Query> {
+fn aliased(write: &Write, table: &Table) -> String {
+    format!("{} AS {}", quote_table(&table.name), quote_identifier(&write.alias))
+}
+
+/// Those of the assigned values that are expressions.
+pub fn computed(table: &Table, assignments: &[Assignment]) -> Result<Vec<Expr>> {
+    let columns = table.positions(assignments.iter().map(|it| &it.column))?.into_iter().map(|at| &table.columns[at]);
+    Ok(columns
+        .zip(assignments)
+        .filter_map(|(column, it)| Some(values::assigned(it.value.expression()?, column)))
+        .collect())
+}
+
+/// The query for [`Matches`], where `from` gives the write's alias to a table with the columns of `table`.
+pub fn query_from(from: &str, write: &Write, table: &Table, computed: &[Expr], filter: &Filter) -> Result<Query> {
     let row = format!("stored_row({}.{})", quote_identifier(&write.alias), quote_identifier(&table.columns[0].name));
-    let computed = assignments.iter().filter_map(|assignment| assignment.value.expression());
     let mut select = Select::parse(&format!("SELECT {row} AS \"#row\" FROM {from}"))?.columns(computed);
     select.clauses().from.extend(filter.from.iter().cloned());
     select.clauses().selection = filter.condition.clone();
@@ -151,9 +156,9 @@ impl Matches {
     }
 }
 
-/// An expression's value in each live row of a table, in order.
-pub fn for_each_row(execution: &Execution, table: &Table, expression: &Expr) -> Result<ArrayRef> {
-    Ok(for_rows(execution, table, [expression], None)?.1.remove(0))
+/// What an expression would assign to a column in each live row of a table, in order.
+pub fn for_each_row(execution: &Execution, table: &Table, expression: &Expr, column: &Column) -> Result<ArrayRef> {
+    Ok(for_rows(execution, table, [&values::assigned(expression, column)], None)?.1.remove(0))
 }
 
 /// The rows that meet a condition, in order, and the values of some expressions in them.
@@ -166,9 +171,8 @@ pub fn for_rows<'a>(
     let (name, filter) = (&table.name, Filter { condition: condition.cloned(), ..Filter::default() });
     let action = Action::Delete { filter: filter.clone() };
     let write = Write { with: None, table: name.clone(), alias: name.clone(), action, returning: Vec::new() };
-    let assignment =
-        |value: &Expr| Assignment { column: String::new(), value: Value::Expression(Box::new(value.clone())) };
-    let assignments = expressions.into_iter().map(assignment).collect_vec();
-    let Matches { rows, computed } = Matches::find(execution, &query(&write, table, &assignments, &filter)?)?;
+    let query =
+        query_from(&aliased(&write, table), &write, table, &expressions.into_iter().cloned().collect_vec(), &filter)?;
+    let Matches { rows, computed } = Matches::find(execution, &query)?;
     Ok((rows, computed))
 }

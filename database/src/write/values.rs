@@ -7,6 +7,7 @@ use datafusion::arrow::compute::{interleave, take};
 use datafusion::arrow::datatypes::DataType;
 use itertools::Itertools;
 use marginalia_base::{Code, Result};
+use marginalia_dialect::tree::fill;
 use marginalia_dialect::{Query, Value, ast, parse_value};
 use marginalia_schema::Column;
 use marginalia_values::{numeric, type_name};
@@ -17,10 +18,18 @@ use crate::select::Select;
 /// Planning time grows faster than the number of columns.
 const EXPRESSIONS_PER_QUERY: usize = 200;
 
+/// An expression whose value goes to a column. It becomes text within its query, which knows a numeric's scale.
+pub fn assigned(value: &ast::Expr, column: &Column) -> ast::Expr {
+    if column.data_type.is_string() { fill("CAST($1 AS text)", [value]) } else { value.clone() }
+}
+
 /// Queries of one row, whose columns are the expressions among the values, in order.
-pub fn queries<'a>(values: impl Iterator<Item = &'a Value>, with: Option<&ast::With>) -> Result<Vec<Query>> {
-    let chunks = values.filter_map(Value::expression).chunks(EXPRESSIONS_PER_QUERY);
-    chunks.into_iter().map(|chunk| Ok(Select::empty("")?.columns(chunk).query(with))).collect()
+pub fn queries<'a>(
+    values: impl Iterator<Item = (&'a Value, &'a Column)>,
+    with: Option<&ast::With>,
+) -> Result<Vec<Query>> {
+    let expressions = values.filter_map(|(value, column)| Some(assigned(value.expression()?, column))).collect_vec();
+    expressions.chunks(EXPRESSIONS_PER_QUERY).map(|chunk| Ok(Select::empty("")?.columns(chunk).query(with))).collect()
 }
 
 /// The arrays of a `VALUES` list. `columns[i]` takes the `i`th value of each row; defaults advance its identity.
@@ -32,7 +41,8 @@ pub fn evaluate(
 ) -> Result<Vec<ArrayRef>> {
     let down = |position: usize| rows.iter().map(move |row| &row[position]);
     let mut computed = Vec::new();
-    for query in queries((0..columns.len()).flat_map(down), with)? {
+    let values = columns.iter().enumerate().flat_map(|(position, column)| down(position).map(move |it| (it, column)));
+    for query in queries(values, with)? {
         let result = certain(execution, &query)?;
         computed.extend((0..result.schema.fields().len()).map(|position| result.column(position)));
     }
@@ -95,14 +105,14 @@ fn append_literal(literals: &mut StringViewBuilder, literal: &Value, column: &Co
     match literal {
         Value::Text(text) => literals.append_value(text),
         Value::Boolean(truth) if *to == DataType::Boolean || to.is_string() => literals.append_value(truth.to_string()),
-        Value::Number(digits) if to.is_integer() && digits.contains(['.', 'e', 'E']) => {
-            literals.append_value(rounded(digits));
-        }
+        // It is a numeric, which has no minus zero.
         Value::Number(digits)
-            if to.is_string()
+            if (to.is_string()
+                || (to.is_integer() && digits.contains(['.', 'e', 'E']))
+                || (to.is_floating() && !digits.contains(|digit| ('1'..='9').contains(&digit))))
                 && let Some(number) = numeric::parse(digits) =>
         {
-            literals.append_value(number.to_plain_string())
+            literals.append_value(if to.is_integer() { numeric::round(&number, 0) } else { number }.to_plain_string())
         }
         Value::Number(digits) if to.is_numeric() || to.is_string() => literals.append_value(digits),
         Value::Boolean(_) | Value::Number(_) => {
@@ -115,22 +125,13 @@ fn append_literal(literals: &mut StringViewBuilder, literal: &Value, column: &Co
     Ok(())
 }
 
-/// To the nearest integer, halves away from zero. A float would lose the last digits of a large one.
-fn rounded(digits: &str) -> String {
-    let exact = digits.split_once('.').filter(|_| !digits.contains(['e', 'E'])).and_then(|(whole, fraction)| {
-        let away = if whole.starts_with('-') { -1 } else { 1 };
-        whole.parse::<i128>().ok()?.checked_add(if fraction >= "5" { away } else { 0 })
-    });
-    exact.unwrap_or_else(|| digits.parse::<f64>().map_or(i128::MAX, |number| number.round() as i128)).to_string()
-}
-
 /// A value for each of `count` rows, evaluated for each anew.
 pub fn repeat(execution: &Execution, column: &mut Column, value: &Value, count: usize) -> Result<ArrayRef> {
     match value {
         Value::Default => defaults(execution, column, count),
         Value::Expression(expression) => {
             let rows = Select::empty(&format!("FROM generate_series(1, {count})"))?;
-            column.convert(&certain(execution, &rows.columns([&**expression]).query(None))?.column(0)?)
+            column.convert(&certain(execution, &rows.columns([&assigned(expression, column)]).query(None))?.column(0)?)
         }
         constant => {
             let one = assemble(execution, column, std::iter::once(constant), &mut std::iter::empty())?;

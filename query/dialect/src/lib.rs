@@ -30,13 +30,14 @@ mod writes;
 use marginalia_base::{Code, Control, Result};
 use marginalia_schema::Catalog;
 pub use sqlparser::ast;
+pub use sqlparser::tokenizer::Span;
 
 pub use self::names::{Resolver, with_table_renamed};
 use self::parser::Parser;
 pub use self::parser::normalize;
 use self::source::SqlText;
 pub use self::statement::*;
-pub use self::types::{TYPES, arrow_type};
+pub use self::types::{arrow_type, type_hint};
 pub use self::upgrade::upgrade;
 
 /// The most SQL text that one request may hold.
@@ -73,11 +74,15 @@ pub fn parse_value(sql: &str) -> Result<Value> {
     Parser::new(&source, source.tokens()?)?.value()
 }
 
+/// Whether a name needs no quotes, unless it is a keyword.
+pub fn is_plain_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
+}
+
 /// A name as SQL text, in quotes unless it is plain.
 pub fn quote_identifier(name: &str) -> String {
-    let plain = name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
-        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
-        && !parser::is_reserved(name);
+    let plain = is_plain_name(name) && !parser::is_reserved(name);
     if plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }
 

@@ -4,15 +4,12 @@ use arrow_schema::{DataType, IntervalUnit, TimeUnit};
 use marginalia_base::Result;
 use marginalia_schema::{Column, Identity};
 use marginalia_values::UTC;
-use marginalia_values::numeric::PLAIN;
+use marginalia_values::numeric::WIDE;
 use sqlparser::dialect::PostgreSqlDialect;
 
 use crate::ast::{self, CharacterLength, ExactNumberInfo, TimezoneInfo};
 use crate::parser::Parser;
 use crate::tree::last_name;
-
-pub const TYPES: &str = "The types are smallint, integer, bigint, real, double precision, numeric(p, s) up to 38 digits, \
-                         text, varchar(n), boolean, date, time, timestamp, timestamptz, interval and bytea.";
 
 const SERIALS: [(&str, DataType); 6] = [
     ("smallserial", DataType::Int16),
@@ -37,9 +34,20 @@ impl Parser<'_> {
         let declared = self.delegate(|parser| parser.parse_data_type())?;
         let Some((data_type, max_characters)) = arrow_type(&declared) else {
             self.seek(start);
-            return Err(self.unsupported(&format!("type {declared}")).with_hint(TYPES));
+            return Err(self.unsupported(&format!("type {declared}")).with_hint(type_hint(&declared)));
         };
         Ok(Column { max_characters, ..Column::new(name, data_type) })
+    }
+}
+
+/// What to write for a type that there is not.
+pub fn type_hint(declared: &ast::DataType) -> &'static str {
+    match declared {
+        ast::DataType::Char(_) | ast::DataType::Character(_) => "Write varchar(n), which is not padded with spaces.",
+        _ => {
+            "The types are smallint, integer, bigint, real, double precision, numeric(p, s) up to 38 digits, text, \
+             varchar(n), boolean, date, time, timestamp, timestamptz, interval and bytea."
+        }
     }
 }
 
@@ -54,7 +62,7 @@ pub fn arrow_type(declared: &ast::DataType) -> Option<(DataType, Option<u32>)> {
         Sql::DoublePrecision | Sql::Float8 | Sql::Double(ExactNumberInfo::None) => DataType::Float64,
         Sql::Float(ExactNumberInfo::None | ExactNumberInfo::Precision(25..=53)) => DataType::Float64,
         Sql::Numeric(digits) | Sql::Decimal(digits) | Sql::Dec(digits) => match *digits {
-            ExactNumberInfo::None => PLAIN,
+            ExactNumberInfo::None => WIDE,
             ExactNumberInfo::Precision(precision @ 1..=38) => DataType::Decimal128(precision as u8, 0),
             ExactNumberInfo::PrecisionAndScale(precision @ 1..=38, scale)
                 if (0..=precision as i64).contains(&scale) =>
@@ -64,11 +72,7 @@ pub fn arrow_type(declared: &ast::DataType) -> Option<(DataType, Option<u32>)> {
             _ => return None,
         },
         Sql::Text | Sql::Varchar(None) | Sql::CharacterVarying(None) => DataType::Utf8View,
-        Sql::Char(None) | Sql::Character(None) => return Some((DataType::Utf8View, Some(1))),
-        Sql::Varchar(Some(length))
-        | Sql::CharacterVarying(Some(length))
-        | Sql::Char(Some(length))
-        | Sql::Character(Some(length)) => {
+        Sql::Varchar(Some(length)) | Sql::CharacterVarying(Some(length)) => {
             let CharacterLength::IntegerLength { length: length @ 1.., unit: None } = length else { return None };
             return Some((DataType::Utf8View, Some(u32::try_from(*length).ok()?)));
         }

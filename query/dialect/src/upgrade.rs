@@ -13,9 +13,9 @@ use crate::spellings::is_word;
 const FUNCTIONS: &str = "\
     age array_append array_cat array_dims array_length array_ndims array_position array_positions array_prepend \
     array_remove array_replace array_to_string ascii btrim cardinality chr concat concat_ws date_bin date_part \
-    date_trunc decode encode factorial exp gcd generate_series initcap lcm log log10 lpad ltrim make_date make_time \
-    md5 pow power regexp_count regexp_instr regexp_like regexp_match regexp_replace round rpad rtrim sha224 sha256 \
-    sha384 sha512 sqrt string_to_array to_hex trunc";
+    date_trunc decode encode factorial exp gcd generate_series initcap lcm log log10 lower lpad ltrim make_date \
+    make_time md5 pow power regexp_count regexp_instr regexp_like regexp_match regexp_replace round rpad rtrim sha224 \
+    sha256 sha384 sha512 sqrt string_to_array to_hex trunc upper";
 /// These gave no useful answer with a template of PostgreSQL's, so such a call takes its meaning.
 const WITH_TEMPLATE: [&str; 3] = ["to_char", "to_date", "to_timestamp"];
 
@@ -63,8 +63,12 @@ impl Tokens<'_> {
             _ if is(0, "extract") && is(3, "from") => Some(("datafusion.date_part", None)),
             Token::Word(_) if is(-2, "extract") && is(1, "from") => Some(("'", Some("'"))),
             _ if is(-3, "extract") && is(0, "from") => Some((",", None)),
-            Token::Word(_) if *self.near(at, 1) != Token::LParen => None,
-            Token::Word(_) if is_type => (is(0, "char") || is(0, "character")).then_some(("varchar", None)),
+            _ if is_type && (is(0, "char") || is(0, "character")) && !is(1, "varying") => {
+                // After `AS` it may be a name instead.
+                let is_cast = !is(-1, "as") || matches!(self.near(at, 1), Token::LParen | Token::RParen);
+                is_cast.then_some(("varchar", None))
+            }
+            Token::Word(_) if is_type || *self.near(at, 1) != Token::LParen => None,
             Token::Word(_) => self.calls_other_function(at).then_some(("datafusion.", Some(""))),
             Token::Number(digits, _) if digits.contains(['.', 'e', 'E']) => {
                 let is_divided = [-1, 1].iter().any(|&side| *self.near(at, side) == Token::Div);

@@ -43,23 +43,34 @@ pub fn each_query(tree: &impl Visit, mut visit: impl FnMut(&Query)) {
 
 /// Replaces expressions outside the tree's subqueries, from the top down. What is put in is not looked at again.
 pub fn replace(tree: &mut impl VisitMut, mut replacement: impl FnMut(&Expr) -> Result<Option<Expr>>) -> Result<()> {
-    let mut visitor = Replace { replacement: &mut replacement, enters_queries: false, names_outputs: false, depth: 0 };
+    let mut visitor =
+        Replace { replacement: &mut replacement, enters_queries: false, of_select: &mut |_| {}, depth: 0 };
     tree.visit(&mut visitor).break_value().map_or(Ok(()), Err)
 }
 
 /// The same, and inside them too.
 pub fn replace_anywhere(tree: &mut impl VisitMut, mut replacement: impl FnMut(&Expr) -> Option<Expr>) {
     let replacement = &mut |expression: &Expr| Ok(replacement(expression));
-    let _ = tree.visit(&mut Replace { replacement, enters_queries: true, names_outputs: false, depth: 0 });
+    let _ = tree.visit(&mut Replace { replacement, enters_queries: true, of_select: &mut |_| {}, depth: 0 });
+}
+
+/// Changes the tree's `SELECT`s, at any depth.
+pub fn each_select(tree: &mut impl VisitMut, of_select: &mut dyn FnMut(&mut Select)) {
+    let _ = tree.visit(&mut Replace { replacement: &mut |_| Ok(None), enters_queries: true, of_select, depth: 0 });
 }
 
 /// Writes out the name of each output that has it from a call or a cast, so that it outlasts a replacement.
 pub fn name_outputs(tree: &mut impl VisitMut) {
-    let _ = tree.visit(&mut Replace {
-        replacement: &mut |_| Ok(None),
-        enters_queries: true,
-        names_outputs: true,
-        depth: 0,
+    each_select(tree, &mut |select| {
+        for item in &mut select.projection {
+            if let SelectItem::UnnamedExpr(expr) = item
+                && let name = default_name(expr)
+                && name != UNNAMED
+                && column_path(expr).is_none()
+            {
+                *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: quoted(name) };
+            }
+        }
     });
 }
 
@@ -110,7 +121,7 @@ impl Visitor for Search<'_> {
 struct Replace<'a> {
     replacement: &'a mut dyn FnMut(&Expr) -> Result<Option<Expr>>,
     enters_queries: bool,
-    names_outputs: bool,
+    of_select: &'a mut dyn FnMut(&mut Select),
     /// How deep the walk is inside what it leaves alone: a replacement, or a query that it does not enter.
     depth: usize,
 }
@@ -129,15 +140,7 @@ impl VisitorMut for Replace<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        for item in select.projection.iter_mut().filter(|_| self.names_outputs) {
-            if let SelectItem::UnnamedExpr(expr) = item
-                && let name = default_name(expr)
-                && name != UNNAMED
-                && column_path(expr).is_none()
-            {
-                *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: quoted(name) };
-            }
-        }
+        (self.of_select)(select);
         ControlFlow::Continue(())
     }
 

@@ -16,7 +16,7 @@ use marginalia_values::{INTERVAL, TEXT};
 use crate::comparison::{canonical, from_ordinal, key, ordinal};
 use crate::forms::undefined;
 use crate::overload::present;
-use crate::{Typed, call, case, kernel};
+use crate::{Typed, call, case, kernel, scales};
 
 /// A sum of 10¹⁰ numbers of so many digits still fits 38.
 const LIMB_DIGITS: u8 = MOST_DIGITS - 10;
@@ -107,8 +107,7 @@ pub fn aggregate(name: &str, arguments: Vec<Typed>, rows: &mut dyn Rows) -> Resu
             call(&format!("{name} of"), arguments)
         }
         (_, [given]) if given.is_numeric() && (name.starts_with("var") || name.starts_with("stddev")) => {
-            let variance = variance(value()?, name.ends_with("pop"), rows)?;
-            if name.starts_with("var") { Ok(variance) } else { call("sqrt", vec![variance]) }
+            variance(value()?, name.ends_with("pop"), name.starts_with("stddev"), rows)
         }
         ("regr_r2", [_, _]) if given.iter().all(|it| it.is_numeric() || it.is_null()) => {
             determination(&arguments, rows)
@@ -157,7 +156,9 @@ fn sum(value: Typed, rows: &mut dyn Rows) -> Result<Typed> {
                 ["interval months", "interval days", "interval micros"].map(part).into_iter().collect::<Result<_>>()?,
             )
         }
-        data_type if is_distinct => plain(value.cast(&WIDE)?)?.cast(&sum_type(&data_type)),
+        data_type if is_distinct => {
+            Ok(scales::marked(scales::RESCALED, plain(value.cast(&WIDE)?)?, &sum_type(&data_type)))
+        }
         data_type => {
             let (limbs, scale) = if let Decimal128(_, scale) = data_type { (2, scale) } else { (3, WIDE_SCALE) };
             let sums = (0..limbs).map(|place| plain(limb(value.clone(), place))).collect::<Result<_>>()?;
@@ -205,18 +206,34 @@ fn total(limbs: &[ArrayRef], rows: usize, scale: i8, to: &DataType) -> Result<Ar
 }
 
 /// Of exact numbers it is `(n Σx² - (Σx)²) / (n (n - 1))`, which rounds only once.
-fn variance(value: Typed, of_population: bool, rows: &mut dyn Rows) -> Result<Typed> {
-    if value.data_type.is_floating() || rows.is_distinct() {
+fn variance(value: Typed, of_population: bool, takes_root: bool, rows: &mut dyn Rows) -> Result<Typed> {
+    if value.data_type.is_floating() {
         let function =
             if of_population { library::variance::var_pop_udaf() } else { library::variance::var_samp_udaf() };
-        return of_floats(function, value, rows);
+        let variance = of_floats(function, value, rows)?;
+        return if takes_root { call("sqrt", vec![variance]) } else { Ok(variance) };
     }
     let times = |left: &Typed, right: &Typed| call("*", vec![left.clone(), right.clone()]);
     let value = value.coerce(&WIDE)?;
     let (count, total) = (count(value.clone(), rows)?.coerce(&WIDE)?, sum(value.clone(), rows)?.cast(&WIDE)?);
-    let squares = sum(times(&value, &value)?, rows)?.cast(&WIDE)?;
+    let is_distinct = rows.is_distinct();
+    let mut sum_squares = |value: Typed| sum(times(&value, &value)?, rows)?.cast(&WIDE);
+    let squares = if is_distinct {
+        // Distinct values have distinct squares only on one side of zero.
+        let mut side = |operator| {
+            let is_on_side = call(operator, vec![value.clone(), Typed::constant(0)])?.expr;
+            let squares = sum_squares(case(vec![(is_on_side, value.clone())], Typed::null())?)?;
+            call("coalesce", vec![squares, Typed::constant(0)])
+        };
+        call("+", vec![side(">=")?, side("<")?])?
+    } else {
+        sum_squares(value)?
+    };
     let spread = call("-", vec![times(&count, &squares)?, times(&total, &total)?])?;
     let pairs = times(&count, &call("-", vec![count.clone(), Typed::constant(i32::from(!of_population))])?)?;
     let has_pairs = call(">", vec![pairs.clone(), Typed::constant(0)])?;
-    case(vec![(has_pairs.expr, call("/", vec![spread, pairs])?)], Typed::null())
+    case(
+        vec![(has_pairs.expr, call(if takes_root { "root of quotient" } else { "/" }, vec![spread, pairs])?)],
+        Typed::null(),
+    )
 }

@@ -15,7 +15,7 @@ use marginalia_values::numeric::{self, MOST_DIGITS, PLAIN, WIDE};
 use marginalia_values::{cast, type_name};
 
 use crate::typed::resolve;
-use crate::{Typed, kernel, overload};
+use crate::{Typed, kernel, overload, scales};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Operation {
@@ -176,6 +176,7 @@ pub fn in_floats(expression: &Expr, input: &DFSchema) -> Option<Expr> {
         return None;
     };
     let (name, operands) = kernel::called(number).filter(|_| number.get_type(input).is_ok_and(|it| it == WIDE))?;
+    let (name, operands) = scales::without_scale(name, operands);
     let (_, symbol) =
         [("multiply", "*"), ("divide", "/"), ("power", "^"), ("sqrt", "|/")].into_iter().find(|it| it.0 == name)?;
     let float = |operand: &Expr| {

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use datafusion::arrow::array::{ArrayRef, TimestampMicrosecondArray};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::functions::{core, datetime, math, string, unicode};
+use datafusion::functions::{core, datetime, math, unicode};
 use datafusion::logical_expr::expr::Like;
 use datafusion::logical_expr::{Case, Expr, Operator, ScalarUDF};
 use itertools::Itertools;
@@ -50,8 +50,6 @@ const FORMS: &[(&[&str], usize, usize, Form)] = &[
 /// Of texts alone. DataFusion's mean the same, and work on whole arrays.
 fn of_texts(name: &str, arity: usize) -> Option<Arc<ScalarUDF>> {
     Some(match (name, arity) {
-        ("lower", 1) => string::lower(),
-        ("upper", 1) => string::upper(),
         ("length" | "char_length" | "character_length", 1) => unicode::character_length(),
         ("reverse", 1) => unicode::reverse(),
         _ => return None,
@@ -60,7 +58,7 @@ fn of_texts(name: &str, arity: usize) -> Option<Arc<ScalarUDF>> {
 
 pub fn names() -> impl Iterator<Item = &'static str> {
     let forms = FORMS.iter().flat_map(|form| form.0).copied();
-    let others = ["lower", "upper", "char_length", "character_length", "reverse", "mod"];
+    let others = ["char_length", "character_length", "reverse", "mod"];
     forms.chain(others).chain(library::overloads().flat_map(|overload| overload.names).copied())
 }
 
@@ -268,11 +266,12 @@ fn like(name: &str, mut operands: Vec<Typed>) -> Result<Typed> {
     }
     let (text, pattern) = (operands.remove(0).cast(&TEXT)?, operands.remove(0).cast(&TEXT)?);
     let pattern = call("like_escape", vec![pattern, Typed::quoted("\\")])?;
+    let folded = |text: Typed| if name.ends_with('*') { call("lower", vec![text]) } else { Ok(text) };
+    let (text, pattern, is_negated) = (folded(text)?, folded(pattern)?, name.starts_with('!'));
     if pattern.expr.any_column_refs() || pattern.expr.contains_outer() {
-        return Ok(patterns::like_each(name, text, pattern));
+        return Ok(patterns::like_each(is_negated, text, pattern));
     }
-    let (is_negated, ignores_case) = (name.starts_with('!'), name.ends_with('*'));
-    Ok(Typed::boolean(Expr::Like(Like::new(is_negated, text.expr.into(), pattern.expr.into(), None, ignores_case))))
+    Ok(Typed::boolean(Expr::Like(Like::new(is_negated, text.expr.into(), pattern.expr.into(), None, false))))
 }
 
 fn extract(name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {

@@ -167,7 +167,8 @@ impl PartialEq for Kernel {
 impl Eq for Kernel {}
 
 impl Hash for Kernel {
+    /// DataFusion takes two calls for one if their names and their hashes agree.
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name.hash(state);
+        (&self.name, &self.returns).hash(state);
     }
 }

@@ -3,6 +3,7 @@
 //! There each value has a scale of its own, and here each type. A numeric is *uniform* if PostgreSQL would give all its
 //! values the scale of their type. For any other, the scale is worked out row by row from the operands, or the text is
 //! refused. That takes the plan behind each column, so a cast to text is only marked, and [`Scales`] settles it later.
+//! It also tells a quotient, a root or a power the scale of its operands, by which that is rounded.
 
 use std::cell::Cell;
 
@@ -11,7 +12,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use marginalia_base::Result;
-use marginalia_values::numeric::{fixed_digits, is_unscaled, unknown_scale};
+use marginalia_values::numeric::{PLAIN, fixed_digits, is_unscaled, unknown_scale};
 use marginalia_values::{cast, item_type};
 
 use crate::{Typed, call, case, kernel};
@@ -19,6 +20,15 @@ use crate::{Typed, call, case, kernel};
 /// Marks a cast that was not asked for, after which a value keeps its own scale in PostgreSQL.
 pub(crate) const RESCALED: &str = "rescaled";
 const UNSETTLED: &str = "numeric text";
+/// The functions whose digits depend on their operands' scale, each with the one that gives its own, if one does.
+const INEXACT: [(&str, Option<&str>); 4] = [
+    ("divide", Some("quotient scale")),
+    ("sqrt", Some("root scale")),
+    ("root of quotient", Some("quotient scale")),
+    ("power", None),
+];
+/// Ends the name of such a function that takes the scale as its last argument.
+const AT_SCALE: &str = " at";
 
 /// The type itself, or that of an array's items.
 fn innermost(data_type: &DataType) -> &DataType {
@@ -48,15 +58,22 @@ pub(crate) fn unsettled(value: &Typed, to: &DataType) -> Option<Typed> {
 }
 
 /// A cast under a name, by which its scale is known even if the value is a constant.
-pub(crate) fn marked(name: &str, value: Typed, to: &DataType) -> Typed {
+pub fn marked(name: &str, value: Typed, to: &DataType) -> Typed {
     let target = to.clone();
     kernel::mark(name, value, to.clone(), move |values, _| cast(&values[0], &target))
+}
+
+/// A call as it was before it was told its operands' scale.
+pub(crate) fn without_scale<'a>(name: &'a str, arguments: &'a [Expr]) -> (&'a str, &'a [Expr]) {
+    name.strip_suffix(AT_SCALE).map_or((name, arguments), |name| (name, &arguments[..arguments.len() - 1]))
 }
 
 /// The scales of expressions over one schema.
 pub struct Scales<'a> {
     pub schema: &'a DFSchema,
     pub is_uniform_column: &'a dyn Fn(&Column) -> bool,
+    /// The scale in each row of a column that is not uniform.
+    pub of_column: &'a dyn Fn(&Column) -> Option<Expr>,
     /// How many more expressions may be looked at. One column may stand for many, each of which does too.
     pub steps: &'a Cell<usize>,
 }
@@ -64,6 +81,30 @@ pub struct Scales<'a> {
 impl Scales<'_> {
     pub fn is_unsettled(expression: &Expr) -> bool {
         kernel::called(expression).is_some_and(|(name, _)| name == UNSETTLED)
+    }
+
+    pub fn is_inexact(expression: &Expr) -> bool {
+        kernel::called(expression).is_some_and(|(name, _)| INEXACT.iter().any(|(inexact, _)| *inexact == name))
+    }
+
+    /// What takes the place of a call that [`Scales::is_inexact`], if its operands have scales that their types do not show.
+    pub fn with_scale(&self, expression: &Expr) -> Option<Expr> {
+        let (name, operands) = kernel::called(expression)?;
+        // Integers and floats count as uniform.
+        if operands.iter().all(|operand| self.is_uniform(operand)) || expression.is_volatile() {
+            return None;
+        }
+        Some(self.at_scale(&format!("{name}{AT_SCALE}"), operands)?.expr)
+    }
+
+    /// A function of the operands and the largest of their scales.
+    fn at_scale(&self, function: &str, operands: &[Expr]) -> Option<Typed> {
+        let arguments = operands.iter().map(|operand| self.typed(operand)).chain([self.of_all("greatest", operands)]);
+        call(function, arguments.collect::<Option<_>>()?).ok()
+    }
+
+    fn of_all(&self, function: &str, operands: &[Expr]) -> Option<Typed> {
+        call(function, operands.iter().map(|operand| self.of(operand)).collect::<Option<_>>()?).ok()
     }
 
     /// What takes the place of a marked cast to text.
@@ -109,16 +150,19 @@ impl Scales<'_> {
     }
 
     /// The scale of an exact number in each row, by PostgreSQL's rules.
-    fn of(&self, expression: &Expr) -> Option<Typed> {
+    pub fn of(&self, expression: &Expr) -> Option<Typed> {
         let number = self.typed(expression)?;
         if self.is_uniform(expression) {
             return fixed_scale(&number.data_type).map(|scale| Typed::constant(i32::from(scale)));
         }
-        let of_all = |function, operands: &[Expr]| {
-            call(function, operands.iter().map(|operand| self.of(operand)).collect::<Option<_>>()?).ok()
+        let first_that = |holds: &dyn Fn(Expr) -> Expr, values: &[Expr]| {
+            let branches = values.iter().map(|value| Some((holds(value.clone()), self.of(value)?)));
+            case(branches.collect::<Option<_>>()?, Typed::null()).ok()
         };
         let is_float = |operand: &Expr| self.typed(operand).is_some_and(|it| it.data_type.is_floating());
-        match (expression, kernel::called(expression)) {
+        match (expression, kernel::called(expression).map(|(name, arguments)| without_scale(name, arguments))) {
+            (Expr::Alias(alias), _) => self.of(&alias.expr),
+            (Expr::Column(column), _) => Some(Typed::new((self.of_column)(column)?, DataType::Int32)),
             (Expr::Literal(value, _), _) if value.is_null() => Some(Typed::constant(0)),
             (Expr::Case(choice), _) if choice.expr.is_none() => {
                 let branches =
@@ -127,18 +171,27 @@ impl Scales<'_> {
                 case(branches.collect::<Option<_>>()?, otherwise).ok()
             }
             (Expr::ScalarFunction(first), _) if first.name() == "coalesce" => {
-                let branches = first.args.iter().map(|value| Some((value.clone().is_not_null(), self.of(value)?)));
-                case(branches.collect::<Option<_>>()?, Typed::null()).ok()
+                first_that(&Expr::is_not_null, &first.args)
+            }
+            (Expr::ScalarFunction(extreme), _) if ["greatest", "least"].contains(&extreme.name()) => {
+                first_that(&|value| value.eq(expression.clone()), &extreme.args)
+            }
+            // These have the places that were asked for, even if their type does not tell.
+            (_, Some(("round" | "trunc", [_, places]))) => {
+                call("greatest", vec![self.typed(places)?, Typed::constant(0)]).ok()
+            }
+            (Expr::Cast(_), _) | (_, Some(("numeric(38,10)", _))) if number.data_type == PLAIN => {
+                fixed_digits(&PLAIN).map(|(_, scale)| Typed::constant(i32::from(scale)))
             }
             (_, Some(("trim_scale", _))) => call("min_scale", vec![number]).ok(),
             (_, Some(("numeric", [operand]))) if is_float(operand) => call("min_scale", vec![number]).ok(),
-            (_, Some((RESCALED | "numeric" | "negate" | "abs", [operand]))) => self.of(operand),
-            (_, Some(("add" | "subtract" | "remainder", operands))) => of_all("greatest", operands),
-            (_, Some(("multiply", operands))) => of_all("+", operands),
+            (_, Some((RESCALED | "numeric" | "negate" | "abs" | "limb 0", [operand]))) => self.of(operand),
+            (_, Some(("total", [limb, ..]))) if !self.is_uniform(limb) => self.of(limb),
+            (_, Some(("add" | "subtract" | "remainder", operands))) => self.of_all("greatest", operands),
+            (_, Some(("multiply", operands))) => self.of_all("+", operands),
             (_, Some(("div", _))) => Some(Typed::constant(0)),
-            (_, Some(("divide", operands))) => {
-                let with_scales = operands.iter().map(|it| Some([self.typed(it)?, self.of(it)?]));
-                call("quotient scale", with_scales.collect::<Option<Vec<_>>>()?.concat()).ok()
+            (_, Some((name, operands))) => {
+                self.at_scale(INEXACT.iter().find(|(inexact, _)| *inexact == name)?.1?, operands)
             }
             _ => None,
         }

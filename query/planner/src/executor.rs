@@ -246,7 +246,7 @@ pub(crate) fn physical_expression(expression: &Expr, input: &DFSchema) -> Result
 
 /// An expression whose types were coerced, over columns in the order of `input`.
 pub fn compile(expression: &Expr, input: &DFSchema) -> Result<Expression> {
-    let physical = physical_expression(expression, input)?;
+    let physical = physical_expression(&conditions::lazily(expression.clone()), input)?;
     let data_type = expression.get_type(input).map_err(from_datafusion)?;
     let schema = nullable(input.as_arrow());
     Ok(Arc::new(move |columns, rows| {

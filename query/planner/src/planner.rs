@@ -184,7 +184,16 @@ impl<'a> Planner<'a> {
 
     pub(crate) fn note_type(&self, written: &ast::Expr, value: &Typed) {
         if let Some(types) = self.types.as_ref().filter(|_| self.open_views.borrow().is_empty()) {
-            types.borrow_mut().insert(written, value.working_type());
+            types.borrow_mut().of_expressions.insert(written, value.working_type());
+        }
+    }
+
+    /// Of the keys by which a table is joined, the one at a position is text on one side only.
+    pub(crate) fn note_mixed_key(&self, table: &ast::TableFactor, keys: &[ast::ObjectName], position: usize) {
+        if let Some(types) = self.types.as_ref().filter(|_| self.open_views.borrow().is_empty()) {
+            let mut keys = keys.to_vec();
+            keys[position].0.insert(0, ast::ObjectNamePart::Identifier("datafusion".into()));
+            types.borrow_mut().mixed_join = Some((ast::Spanned::span(table), keys));
         }
     }
 

@@ -40,7 +40,7 @@ pub fn check_expression(expression: &Expr) -> Result<()> {
     Err(Code::STATEMENT_TOO_COMPLEX.error(message).with_hint("Compute a part of it in a subquery."))
 }
 
-fn parts(expression: &Expr) -> usize {
+pub fn parts(expression: &Expr) -> usize {
     // A `coalesce` becomes a `CASE` that tests all but its last argument, and then gives it.
     let repeated = match expression {
         Expr::ScalarFunction(call) if call.name() == "coalesce" => call.args.len() - 1,

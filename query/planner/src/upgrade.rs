@@ -9,8 +9,8 @@ use std::collections::HashMap;
 use datafusion::arrow::datatypes::DataType;
 use marginalia_dialect::ast::{self, BinaryOperator, ExactNumberInfo, Expr, SelectItem, SetExpr, Spanned, Visit};
 use marginalia_dialect::tree::{self, fill};
-use marginalia_dialect::walk::{contains_anywhere, each_query, name_outputs, replace_anywhere};
-use marginalia_dialect::{arrow_type, parse_query};
+use marginalia_dialect::walk::{contains_anywhere, each_query, each_select, name_outputs, replace_anywhere};
+use marginalia_dialect::{Span, arrow_type, parse_query};
 use marginalia_functions::comparison;
 use marginalia_schema::Catalog;
 use marginalia_values::{TEXT, type_name};
@@ -50,13 +50,19 @@ fn with_conversions(sql: &str, gives_keys: bool, planner: Planner) -> Option<Str
         let _ = planner.bind(&tree::standalone(select, &[]));
     }
 
-    let mut conversions = Conversions { types: planner.types?.into_inner(), gives_keys, found: ByPlace::default() };
+    let Types { of_expressions: types, mixed_join } = planner.types?.into_inner();
+    let mut conversions = Conversions { types, gives_keys, found: ByPlace::default() };
     conversions.find(&before.body);
     conversions.find(&before.given);
-    if conversions.found.0.is_empty() {
+    if conversions.found.0.is_empty() && mixed_join.is_none() {
         return None;
     }
     let mut query = before.clone();
+    if let Some((place, keys)) = mixed_join {
+        let mut convert = |select: &mut ast::Select| select.from.iter_mut().for_each(|it| join_by(it, place, &keys));
+        each_select(&mut query.body, &mut convert);
+        each_select(&mut query.given, &mut convert);
+    }
     name_outputs(&mut query.body);
     if let (false, SetExpr::Select(select)) = (prefix.is_empty(), &mut *query.body.body)
         && let [SelectItem::ExprWithAlias { expr, .. }] = &select.projection[..]
@@ -70,10 +76,33 @@ fn with_conversions(sql: &str, gives_keys: bool, planner: Planner) -> Option<Str
     is_faithful.then(|| printed[prefix.len()..].to_owned())
 }
 
+/// Has the table at a place joined `USING` these keys.
+fn join_by(tables: &mut ast::TableWithJoins, place: Span, keys: &[ast::ObjectName]) {
+    use ast::JoinOperator::*;
+    for join in tables.joins.iter_mut().filter(|join| join.relation.span() == place) {
+        if let Join(by) | Inner(by) | Left(by) | LeftOuter(by) | Right(by) | RightOuter(by) | FullOuter(by) | Semi(by)
+        | LeftSemi(by) | Anti(by) | LeftAnti(by) = &mut join.join_operator
+        {
+            *by = ast::JoinConstraint::Using(keys.to_vec());
+        }
+    }
+    for table in tables.joins.iter_mut().map(|join| &mut join.relation).chain([&mut tables.relation]) {
+        if let ast::TableFactor::NestedJoin { table_with_joins, .. } = table {
+            join_by(table_with_joins, place, keys);
+        }
+    }
+}
+
 /// Something about each of a statement's expressions. Two that read alike differ in where they stand.
 pub struct ByPlace<T>(HashMap<((u64, u64), Expr), T>);
 
-pub type Types = ByPlace<DataType>;
+/// What binding a statement has told.
+#[derive(Default)]
+pub struct Types {
+    pub of_expressions: ByPlace<DataType>,
+    /// Where a table stands that is joined by text and a number, and what its `USING` is to list.
+    pub mixed_join: Option<(Span, Vec<ast::ObjectName>)>,
+}
 
 impl<T> Default for ByPlace<T> {
     fn default() -> Self {
@@ -97,7 +126,7 @@ impl<T> ByPlace<T> {
 }
 
 struct Conversions {
-    types: Types,
+    types: ByPlace<DataType>,
     /// The rows are the keys of learned weights, which must stay as they were even where PostgreSQL's would differ.
     gives_keys: bool,
     /// What is to take each expression's place.

@@ -19,7 +19,7 @@ use crate::array_text;
 use crate::calendar::{self, DAY};
 use crate::interval::Interval as Span;
 use crate::keys::{floats, one_nan};
-use crate::numeric::{self, MOST_DIGITS, PLAIN};
+use crate::numeric::{self, MOST_DIGITS};
 use crate::text::{printer, show_value};
 use crate::timestamp_text::Written;
 use crate::types::{TEXT, type_name, working_type};
@@ -53,14 +53,13 @@ pub fn assign(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if to.is_floating() {
         return Ok(convert(&floats(&converted, one_nan)?, to)?);
     }
-    if *to == PLAIN && from != PLAIN && !from.is_integer() {
+    // Its user did not ask for rounding, which must leave six good digits.
+    if numeric::is_unscaled(to) && from != *to && !from.is_integer() {
         let (before, after) = (cast(values, &Float64)?, numeric::to_floats(&converted));
         let is_spoilt =
             |pair| matches!(pair, (Some(before), Some(after)) if f64::abs(after - before) > 1e-6 * f64::abs(before));
         if let Some(row) = before.as_primitive::<Float64Type>().iter().zip(&after).position(is_spoilt) {
-            return Err(
-                out_of_range(values, row, to).with_hint("Declare the column as double precision, or with more places.")
-            );
+            return Err(out_of_range(values, row, to).with_hint("Declare the column as double precision."));
         }
     }
     Ok(converted)

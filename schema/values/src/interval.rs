@@ -143,6 +143,16 @@ fn amount_and_word<'a>(rest: &mut &'a str) -> (&'a str, &'a str) {
     (amount, take(|_, next| next.is_ascii_alphabetic()))
 }
 
+/// The fields of a time with colons, if each is in its range. Only seconds have a fraction, and may be a leap second.
+fn clock<'a>(fields: &[(&'a str, Unit)]) -> Option<Vec<(&'a str, Unit)>> {
+    let is_in_range = |&(digits, unit): &(&str, Unit)| match unit {
+        Unit::Micros(SECOND) => digits.parse().is_ok_and(|seconds: f64| seconds < 61.0),
+        Unit::Micros(MINUTE) => digits.parse().is_ok_and(|minutes: u8| minutes < 60),
+        _ => digits.parse::<u64>().is_ok(),
+    };
+    fields.iter().all(is_in_range).then(|| fields.to_vec())
+}
+
 fn parse_words(text: &str) -> Option<Interval> {
     let (mut rest, sign) = text.trim_end().strip_suffix("ago").map_or((text, 1), |rest| (rest, -1));
     let (mut total, mut seen) = (Interval::default(), Vec::new());
@@ -155,16 +165,19 @@ fn parse_words(text: &str) -> Option<Interval> {
             (&[amount], "") if rest.trim().is_empty() => vec![(amount, seconds)],
             (&[amount], "") if rest.split_whitespace().next()?.contains(':') => vec![(amount, Unit::Days(1))],
             (&[amount], word) => vec![(amount, unit(word)?)],
-            (&[first, second], "") if second.contains('.') => vec![(first, minutes), (second, seconds)],
-            (&[first, second], "") => vec![(first, hours), (second, minutes)],
-            (&[first, second, third], "") => vec![(first, hours), (second, minutes), (third, seconds)],
+            (&[first, second], "") if second.contains('.') => clock(&[(first, minutes), (second, seconds)])?,
+            (&[first, second], "") => clock(&[(first, hours), (second, minutes)])?,
+            (&[first, second, third], "") => clock(&[(first, hours), (second, minutes), (third, seconds)])?,
             _ => return None,
         };
+        // A time with colons stands for all the units below a day, even those that it leaves out.
+        let of_clock = [hours, minutes, seconds, Unit::Micros(1000), Unit::Micros(1)];
+        let units = if let [(_, unit)] = parts[..] { &[unit][..] } else { &of_clock };
+        if units.iter().any(|unit| seen.contains(unit)) {
+            return None;
+        }
+        seen.extend_from_slice(units);
         for (amount, unit) in parts {
-            if seen.contains(&unit) {
-                return None;
-            }
-            seen.push(unit);
             total = total.add_amount(&format!("{minus}{amount}"), unit)?;
         }
     }
@@ -174,9 +187,9 @@ fn parse_words(text: &str) -> Option<Interval> {
 fn parse_iso(text: &str) -> Option<Interval> {
     let (date, time) = text.split_once('t').unwrap_or((text, ""));
     let mut total = Interval::default();
-    for (mut rest, month_or_minute) in [(date, "mon"), (time, "min")] {
+    for (mut rest, letters, month_or_minute) in [(date, "ymwd", "mon"), (time, "hms", "min")] {
         while !rest.is_empty() {
-            let (amount, letter) = amount_and_word(&mut rest);
+            let (amount, letter) = Some(amount_and_word(&mut rest)).filter(|(_, letter)| letters.contains(letter))?;
             total = total.add_amount(amount, unit(if letter == "m" { month_or_minute } else { letter })?)?;
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! PostgreSQL gives each value a scale of its own, and Arrow each column. So a numeric has one of two forms. A *fixed*
 //! one has up to 38 digits and a scale that its type states, which is the scale that PostgreSQL would give each value.
-//! Where that would vary, as in a quotient, it is [`WIDE`], and is shown without trailing zeros.
+//! Where that would vary, as in a quotient or a column of plain `numeric`, it is [`WIDE`], and is shown without trailing zeros.
 
 use std::sync::Arc;
 
@@ -16,11 +16,10 @@ use marginalia_base::{Code, Error, Result};
 pub const MOST_DIGITS: u8 = DECIMAL128_MAX_PRECISION;
 pub const WIDE_SCALE: i8 = 32;
 pub const WIDE: DataType = DataType::Decimal256(MOST_DIGITS + WIDE_SCALE as u8, WIDE_SCALE);
-/// A column of `numeric` without a scale. Its user did not ask for rounding, so it refuses a value of which rounding
-/// would leave fewer than six good digits.
+/// `numeric(38, 10)`, which is also what formats 1 and 2 made of a column of `numeric` without a scale.
 pub const PLAIN: DataType = DataType::Decimal128(MOST_DIGITS, 10);
 /// A quotient has at least this many significant digits, as in PostgreSQL.
-const LEAST_DIGITS: i64 = 16;
+pub const LEAST_DIGITS: i64 = 16;
 
 /// The digits before the point and after it, if they are the same for every value of this integer or numeric type.
 pub fn fixed_digits(data_type: &DataType) -> Option<(u8, u8)> {
@@ -40,9 +39,8 @@ pub fn is_unscaled(data_type: &DataType) -> bool {
 
 /// For a numeric type, one with no scale of its own that holds its values. Any other type stays.
 pub fn unconstrained(data_type: &DataType) -> DataType {
-    match fixed_digits(data_type).filter(|_| data_type.is_decimal()) {
-        Some((..=28, ..=10)) => PLAIN,
-        Some((_, scale)) if scale <= WIDE_SCALE as u8 => WIDE,
+    match *data_type {
+        DataType::Decimal128(_, ..=WIDE_SCALE) => WIDE,
         _ => data_type.clone(),
     }
 }
@@ -94,7 +92,7 @@ pub fn get(array: &dyn Array, row: usize) -> Numeric {
         }
         _ => {
             let array = array.as_primitive::<Decimal256Type>();
-            Numeric::new(BigInt::from_signed_bytes_le(&array.value(row).to_le_bytes()), array.scale().into())
+            wide(array.value(row), array.scale())
         }
     };
     if !is_unscaled(array.data_type()) {
@@ -102,6 +100,10 @@ pub fn get(array: &dyn Array, row: usize) -> Numeric {
     }
     let trimmed = number.normalized();
     trimmed.with_scale(trimmed.fractional_digit_count().max(0))
+}
+
+fn wide(digits: i256, scale: i8) -> Numeric {
+    Numeric::new(BigInt::from_signed_bytes_le(&digits.to_le_bytes()), scale.into())
 }
 
 /// An array of a numeric type. Each value is rounded to its scale, and must then fit.
@@ -176,9 +178,13 @@ pub fn truncated_quotient(dividend: &Numeric, divisor: &Numeric, scale: i64) -> 
     Numeric::new(top / bottom, scale)
 }
 
+/// The one that PostgreSQL chooses for a square root.
+pub fn root_scale(number: &Numeric) -> i64 {
+    (LEAST_DIGITS - 1 - 2 * leading_group(number).0).max(number.fractional_digit_count()).max(0)
+}
+
 /// The number is not negative.
-pub fn square_root(number: &Numeric) -> Numeric {
-    let scale = (LEAST_DIGITS - 1 - 2 * leading_group(number).0).max(number.fractional_digit_count()).max(0);
+pub fn square_root(number: &Numeric, scale: i64) -> Numeric {
     let digits = number.with_scale(2 * (scale + 1)).into_bigint_and_exponent().0;
     round(&Numeric::new(digits.sqrt(), scale + 1), scale)
 }
@@ -208,6 +214,18 @@ pub fn to_floats(array: &dyn Array) -> arrow::array::Float64Array {
                 match digits.unsigned_abs() < 1 << f64::MANTISSA_DIGITS {
                     true => digits as i64 as f64 / unit,
                     false => to_float(&Numeric::new(digits.into(), scale.into())),
+                }
+            })
+        }
+        DataType::Decimal256(_, WIDE_SCALE) => {
+            // So is this one, for the usual value of a few places.
+            const PLACES: i8 = 6;
+            let unit = i256::from_i128(10i128.pow((WIDE_SCALE - PLACES) as u32));
+            array.as_primitive::<Decimal256Type>().unary(|digits| {
+                let short = digits / unit;
+                match short.to_i128().filter(|it| it.unsigned_abs() < 1 << f64::MANTISSA_DIGITS) {
+                    Some(exact) if short * unit == digits => exact as i64 as f64 / 10f64.powi(PLACES.into()),
+                    _ => to_float(&wide(digits, WIDE_SCALE)),
                 }
             })
         }

@@ -125,7 +125,10 @@ pub fn show_value(array: &dyn Array, row: usize) -> String {
     if array.is_null(row) {
         return "NULL".to_owned();
     }
-    let mut text = array_value_to_string(array, row).unwrap_or_default();
+    let mut text = match numeric::is_unscaled(array.data_type()) {
+        true => numeric::get(array, row).to_plain_string(),
+        false => array_value_to_string(array, row).unwrap_or_default(),
+    };
     if let Some((end, _)) = text.char_indices().nth(MAX_CHARACTERS) {
         text.replace_range(end.., "...");
     }

@@ -98,9 +98,10 @@ fn relabel(folder: &Path, format: u64, texts: &[(&str, &str)]) {
 fn conversions_of_version_2_are_written_out() {
     let folder = tempfile::tempdir().unwrap();
     open(folder.path()).unwrap().run(
-        "CREATE TABLE shop (id INT PRIMARY KEY, zip TEXT, since TEXT, f FLOAT8, at TIMESTAMP, rent NUMERIC, big BOOLEAN UNCERTAIN);
+        "CREATE TABLE shop (id INT PRIMARY KEY, zip TEXT, since TEXT, f FLOAT8, at TIMESTAMP, rent NUMERIC(38, 10), big BOOLEAN UNCERTAIN);
          INSERT INTO shop VALUES (1, '010', '2024-03-01', 2.7, '2024-01-31 10:00', 1.5, NULL), (2, '9', '2020-01-01', 1, NULL, 2, NULL);
          CREATE VIEW compared AS SELECT 1; CREATE VIEW merged AS SELECT 1; CREATE VIEW above AS SELECT 1;
+         CREATE VIEW joined AS SELECT 1; CREATE VIEW spelt AS SELECT 1;
          CREATE VIEW sizes AS SELECT id, 0 AS f FROM shop;
          CREATE FACTOR far AS SELECT 0 FROM shop WHERE big;
          CREATE ASSERTION coded CHECK (NOT EXISTS (SELECT FROM shop WHERE big AND id < 0));
@@ -120,6 +121,12 @@ fn conversions_of_version_2_are_written_out() {
             "merged",
             "SELECT CASE WHEN id = 1 THEN id ELSE 'many' END AS n, rent::text FROM shop UNION ALL SELECT 7, zip FROM shop WHERE id = 2",
         ),
+        (
+            "joined",
+            "SELECT zip, n, m FROM (shop JOIN (VALUES (10, 'ten')) a (zip, n) USING (zip))
+                                   NATURAL LEFT JOIN (VALUES ('01', 'one')) b (id, m)",
+        ),
+        ("spelt", "SELECT upper('ß'), CAST(zip AS CHAR), zip::character varying FROM shop WHERE id = 1"),
         ("sizes", "SELECT id, f::int FROM shop"),
         ("far", "SELECT 0.25 FROM shop WHERE big AND zip > 9"),
         ("coded", "NOT EXISTS (SELECT 1 FROM shop WHERE big AND zip < 0)"),
@@ -131,6 +138,8 @@ fn conversions_of_version_2_are_written_out() {
         let compared = ["1 | 010 | true | true | true | NULL", "2 | 9 | false | false | true | 3"];
         assert_eq!(client.rows("SELECT * FROM compared ORDER BY id"), compared);
         assert_eq!(client.row("SELECT * FROM above"), "1");
+        assert_eq!(client.row("SELECT * FROM joined"), "010 | ten | one");
+        assert_eq!(client.row("SELECT * FROM spelt"), "SS | 010 | 010");
         let merged = ["1 | 1.5000000000", "7 | 9", "many | 2.0000000000"];
         assert_eq!(client.rows("SELECT n, rent FROM merged ORDER BY n"), merged);
         let big = client.probabilities("SELECT id FROM shop WHERE big");

@@ -94,7 +94,7 @@ overloads! {
         let time = i128::from(60 * hours + mins) * i128::from(MINUTE) + i128::from(micros(secs)?);
         Interval::new(12 * years + months, 7 * weeks + days, time)?
     };
-    "to_timestamp" (seconds: Float) -> Timestamptz = checked(Some(micros(seconds)?))?;
+    "to_timestamp" (seconds: Float) -> Timestamptz = from_epoch(seconds)?;
     "to_timestamp" (text: Text, template: Text) -> Timestamptz = time_templates::parse(text, template)?;
     "to_date" (text: Text, template: Text) -> Date = date_of(time_templates::parse(text, template)?);
     "to_char" (instant: Timestamptz, template: Text) -> Text = time_templates::format(instant, "UTC", template)?;
@@ -184,6 +184,12 @@ fn time(hour: i64, minute: i64, second: f64) -> Result<i64> {
 
 fn micros(seconds: f64) -> Result<i64> {
     (seconds * SECOND as f64).round_ties_even().to_i64().ok_or_else(out_of_range)
+}
+
+/// The float is rounded as PostgreSQL rounds it, counted from the year 2000.
+fn from_epoch(seconds: f64) -> Result<i64> {
+    const SECONDS_TO_2000: i64 = 946_684_800;
+    checked(micros(seconds - SECONDS_TO_2000 as f64)?.checked_add(SECONDS_TO_2000 * SECOND))
 }
 
 fn whole(number: &Numeric) -> Result<i128> {

@@ -31,11 +31,6 @@ overloads! {
     "trunc" (x: Inexact, places: Integer) -> Float = at_places(x, places, f64::trunc);
     "nearest float" (x: Numeric) -> Float = numeric::to_float(&x);
     "min_scale" (x: Numeric) -> Integer = x.normalized().fractional_digit_count().max(0);
-    "quotient scale" (x: Numeric, x_scale: Integer, y: Numeric, y_scale: Integer) -> Integer = {
-        // The quotient has been rounded by the scales that the operands have here.
-        let scale = numeric::quotient_scale(&x.with_scale(x_scale), &y.with_scale(y_scale));
-        Some(scale).filter(|&scale| scale == numeric::quotient_scale(&x, &y)).ok_or_else(numeric::unknown_scale)?
-    };
     "text at scale" (x: Numeric, scale: Integer) -> Text = {
         let is_whole = scale <= numeric::WIDE_SCALE.into();
         is_whole.then(|| x.with_scale(scale).to_plain_string()).ok_or_else(numeric::unknown_scale)?
@@ -56,12 +51,7 @@ overloads! {
     "to_char" (x: Float, template: Text) -> Text = number_templates::format_float(x, f64::DIGITS, template)?;
 
     "power" | "pow" | "^" (x: Float, y: Float) -> Float = power(x, y)?;
-    "power" | "pow" | "^" (x: Numeric, y: Numeric) -> Numeric = numeric_power(&x, &y)?;
     "sqrt" | "|/" (x: Float) -> Float = not_negative(x, "square root")?.sqrt();
-    "sqrt" | "|/" (x: Numeric) -> Numeric = {
-        not_negative(if x.is_negative() { -1.0 } else { 0.0 }, "square root")?;
-        numeric::square_root(&x)
-    };
     "cbrt" | "||/" (x: Float) -> Float = x.cbrt();
     "exp" (x: Float) -> Float = finite(x.exp(), x)?;
     // Unlike PostgreSQL's, that of zero is minus infinity: the weight that forbids a world.
@@ -158,7 +148,7 @@ fn float_bucket(x: f64, low: f64, high: f64, count: i64) -> Result<i64> {
     Ok(if before < 0.0 { 0 } else { (before as i64).min(count) + 1 })
 }
 
-fn power(x: f64, y: f64) -> Result<f64> {
+pub fn power(x: f64, y: f64) -> Result<f64> {
     if x == 0.0 && y < 0.0 {
         return Err(invalid("zero raised to a negative power is undefined"));
     }
@@ -166,19 +156,6 @@ fn power(x: f64, y: f64) -> Result<f64> {
         return Err(invalid("a negative number raised to a non-integer power yields a complex result"));
     }
     finite(x.powf(y), x + y)
-}
-
-fn numeric_power(x: &Numeric, y: &Numeric) -> Result<Numeric> {
-    /// The exact power has this many times the digits of its base.
-    const LARGEST_EXACT: i64 = 400;
-    let estimate = power(numeric::to_float(x), numeric::to_float(y))?;
-    let Some(whole) = y.to_i64().filter(|whole| y.is_integer() && (-LARGEST_EXACT..=LARGEST_EXACT).contains(whole))
-    else {
-        return exact(estimate);
-    };
-    let (digits, scale) = x.as_bigint_and_exponent();
-    let product = Numeric::new(digits.pow(whole.unsigned_abs() as u32), scale * whole.abs());
-    if whole < 0 { numeric::divide(&1.into(), &product) } else { Ok(product) }
 }
 
 /// Rounded to a float's good digits, so that that of 1000 to base 10 is 3.
@@ -190,7 +167,7 @@ fn logarithm(base: f64, x: f64) -> Result<f64> {
     Ok(exact(quotient).map_or(quotient, |rounded| numeric::to_float(&rounded)))
 }
 
-fn not_negative(x: f64, function: &str) -> Result<f64> {
+pub fn not_negative(x: f64, function: &str) -> Result<f64> {
     if x < 0.0 { Err(invalid(format!("cannot take {function} of a negative number"))) } else { Ok(x) }
 }
 

@@ -2,8 +2,10 @@
 
 mod arrays;
 mod bytes;
+mod captures;
 mod dates;
 pub mod fields;
+mod inexact;
 mod math;
 mod number_templates;
 pub mod patterns;
@@ -14,7 +16,15 @@ mod time_templates;
 use crate::overload::Overload;
 
 pub fn overloads() -> impl Iterator<Item = &'static Overload> {
-    [math::OVERLOADS, text::OVERLOADS, bytes::OVERLOADS, patterns::OVERLOADS, dates::OVERLOADS, arrays::OVERLOADS]
-        .into_iter()
-        .flatten()
+    [
+        math::OVERLOADS,
+        inexact::OVERLOADS,
+        text::OVERLOADS,
+        bytes::OVERLOADS,
+        patterns::OVERLOADS,
+        dates::OVERLOADS,
+        arrays::OVERLOADS,
+    ]
+    .into_iter()
+    .flatten()
 }

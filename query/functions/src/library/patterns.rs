@@ -1,5 +1,6 @@
 //! `LIKE`, `SIMILAR TO`, and the functions of regular expressions.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, BooleanBuilder, Datum, Scalar};
@@ -8,7 +9,6 @@ use datafusion::arrow::compute::partition;
 use datafusion::arrow::datatypes::DataType;
 use itertools::Itertools;
 use marginalia_base::{Code, Control, Result};
-use regex_automata::util::captures::Captures;
 
 use super::regex::Regex;
 use super::text::split;
@@ -55,29 +55,29 @@ overloads! {
         nth_match(text, pattern, from, nth, flags)?.map(|at| &text[at]);
 }
 
-/// `LIKE` or one of its kin, with a pattern for each row. Arrow compiles each new one, so it gets few at a time.
-pub fn like_each(operator: &str, text: Typed, pattern: Typed) -> Typed {
-    let compare = match operator {
-        "~~" => comparison::like,
-        "!~~" => comparison::nlike,
-        "~~*" => comparison::ilike,
-        _ => comparison::nilike,
-    };
-    kernel::call(operator, vec![text, pattern], DataType::Boolean, move |operands, rows| {
-        let (runs, mut results) = (partition(&operands[1..])?.ranges(), BooleanBuilder::with_capacity(rows));
-        let starts = runs.iter().step_by(ROWS_BETWEEN_CHECKS).map(|run| run.start);
-        for (start, end) in starts.chain([rows]).tuple_windows() {
-            Control::check_current()?;
-            let some = |operand: &ArrayRef| -> Box<dyn Datum> {
-                match operand.len() {
-                    1 => Box::new(Scalar::new(operand.clone())),
-                    _ => Box::new(operand.slice(start, end - start)),
-                }
-            };
-            results.append_array(&compare(&*some(&operands[0]), &*some(&operands[1]))?);
-        }
-        Ok(Arc::new(results.finish()))
-    })
+/// `LIKE` or `NOT LIKE`, with a pattern for each row. Arrow compiles each new one, so it gets few at a time.
+pub fn like_each(is_negated: bool, text: Typed, pattern: Typed) -> Typed {
+    let compare = if is_negated { comparison::nlike } else { comparison::like };
+    kernel::call(
+        if is_negated { "!~~" } else { "~~" },
+        vec![text, pattern],
+        DataType::Boolean,
+        move |operands, rows| {
+            let (runs, mut results) = (partition(&operands[1..])?.ranges(), BooleanBuilder::with_capacity(rows));
+            let starts = runs.iter().step_by(ROWS_BETWEEN_CHECKS).map(|run| run.start);
+            for (start, end) in starts.chain([rows]).tuple_windows() {
+                Control::check_current()?;
+                let some = |operand: &ArrayRef| -> Box<dyn Datum> {
+                    match operand.len() {
+                        1 => Box::new(Scalar::new(operand.clone())),
+                        _ => Box::new(operand.slice(start, end - start)),
+                    }
+                };
+                results.append_array(&compare(&*some(&operands[0]), &*some(&operands[1]))?);
+            }
+            Ok(Arc::new(results.finish()))
+        },
+    )
 }
 
 /// Each character of a pattern, and whether it was escaped.
@@ -134,20 +134,26 @@ fn once(flags: &str) -> Result<&str> {
 }
 
 /// The first match, or with the flag `g` each.
-fn each_match(text: &str, pattern: &str, flags: &str, mut visit: impl FnMut(Captures) -> Result<()>) -> Result<()> {
-    Regex::new(pattern, flags)?
-        .matches(text, 0)?
-        .take(if flags.contains('g') { usize::MAX } else { 1 })
-        .try_for_each(&mut visit)
+fn each_match(
+    text: &str,
+    pattern: &str,
+    flags: &str,
+    mut visit: impl FnMut(&Regex, Range<usize>) -> Result<()>,
+) -> Result<()> {
+    let regex = Regex::new(pattern, flags)?;
+    let most = if flags.contains('g') { usize::MAX } else { 1 };
+    regex.matches(text, 0)?.take(most).try_for_each(|whole| visit(&regex, whole))
 }
 
 /// For each match, an array of its groups, or of the whole if the pattern has none.
 fn groups<'a>(text: &'a str, pattern: &str, flags: &str) -> Result<Vec<Value<'a>>> {
     let mut arrays = Vec::new();
-    each_match(text, pattern, flags, |found| {
-        let groups = found.iter().skip(usize::from(found.group_len() > 1));
-        arrays.push(Value::Array(groups.map(|group| group.map(|group| &text[group]).into()).collect()));
-        reserve(arrays.len(), (1 + found.group_len()) * size_of::<Value>())
+    each_match(text, pattern, flags, |regex, whole| {
+        let groups = Some(regex.groups(text, whole.clone())?).filter(|groups| !groups.is_empty());
+        let groups = groups.unwrap_or(vec![Some(whole)]);
+        reserve(arrays.len() + 1, (1 + groups.len()) * size_of::<Value>())?;
+        arrays.push(Value::Array(groups.into_iter().map(|group| group.map(|group| &text[group]).into()).collect()));
+        Ok(())
     })?;
     Ok(arrays)
 }
@@ -158,16 +164,19 @@ fn first_item(array: Value) -> Option<Value> {
 
 fn replace(text: &str, pattern: &str, new: &str, flags: &str) -> Result<String> {
     let (mut result, mut copied) = (String::new(), 0);
-    each_match(text, pattern, flags, |found| {
-        let whole = found.get_group(0).expect("it matched");
+    let reads_groups = new.as_bytes().windows(2).any(|pair| matches!(pair, [b'\\', b'1'..=b'9']));
+    each_match(text, pattern, flags, |regex, whole| {
+        let groups = if reads_groups { regex.groups(text, whole.clone())? } else { Vec::new() };
         result += &text[copied..whole.start];
         copied = whole.end;
         let mut characters = new.chars().peekable();
         while let Some(next) = characters.next() {
             match characters.next_if(|&after| next == '\\' && matches!(after, '1'..='9' | '&' | '\\')) {
                 None | Some('\\') => result.push(next),
-                Some(group) => {
-                    result += found.get_group(group.to_digit(10).unwrap_or(0) as usize).map_or("", |group| &text[group])
+                Some('&') => result += &text[whole.clone()],
+                Some(digit) => {
+                    let group = groups.get(digit as usize - '1' as usize).cloned().flatten();
+                    result += group.map_or("", |group| &text[group])
                 }
             }
             reserve(1, result.len())?;
@@ -178,17 +187,14 @@ fn replace(text: &str, pattern: &str, new: &str, flags: &str) -> Result<String> 
 }
 
 /// The bytes of each match from a position on.
-fn found(text: &str, pattern: &str, from: i64, flags: &str) -> Result<Vec<std::ops::Range<usize>>> {
+fn found(text: &str, pattern: &str, from: i64, flags: &str) -> Result<Vec<Range<usize>>> {
     let skipped = usize::try_from(from - 1).map_err(|_| invalid("a search starts at position 1 or later"))?;
     let start = if skipped > text.chars().count() { text.len() + 1 } else { split(text, skipped).0.len() };
     reserve(text.len(), size_of::<Value>())?;
-    Ok(Regex::new(pattern, once(flags)?)?
-        .matches(text, start)?
-        .filter_map(|found| Some(found.get_match()?.range()))
-        .collect())
+    Ok(Regex::new(pattern, once(flags)?)?.matches(text, start)?.collect())
 }
 
-fn nth_match(text: &str, pattern: &str, from: i64, nth: i64, flags: &str) -> Result<Option<std::ops::Range<usize>>> {
+fn nth_match(text: &str, pattern: &str, from: i64, nth: i64, flags: &str) -> Result<Option<Range<usize>>> {
     let earlier = usize::try_from(nth - 1).map_err(|_| invalid("matches are counted from 1"))?;
     Ok(found(text, pattern, from, flags)?.into_iter().nth(earlier))
 }

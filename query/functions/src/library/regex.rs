@@ -1,15 +1,15 @@
 //! PostgreSQL's regular expressions on an engine that takes linear time, and so has no back references or lookaround.
 
-use std::cell::RefCell;
-use std::cmp::Reverse;
+use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
 use std::rc::Rc;
 
 use itertools::Itertools;
 use marginalia_base::{Code, Error, Result};
-use regex_automata::util::captures::Captures;
 use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input, MatchKind, meta};
 
+use super::captures::Structure;
 use crate::overload::invalid;
 
 /// A statement seldom has more patterns.
@@ -22,9 +22,14 @@ thread_local! {
 pub struct Regex {
     pattern: String,
     flags: String,
+    translated: String,
+    options: syntax::Config,
+    /// It finds where a match starts.
     first: meta::Regex,
-    /// PostgreSQL takes the longest match where the engine takes the first alternative that matches.
-    longest: Option<meta::Regex>,
+    /// PostgreSQL takes the longest match or the shortest, where the engine takes the first alternative that matches.
+    ends: Ends,
+    structure: OnceCell<Structure>,
+    is_lazy: bool,
     /// PostgreSQL has rules of its own for the extent of such a match.
     mixes_greed: bool,
 }
@@ -43,7 +48,11 @@ impl Regex {
 
     fn compile(pattern: &str, flags: &str) -> Result<Regex> {
         let mut options = syntax::Config::new().dot_matches_new_line(true);
-        for flag in flags.chars() {
+        // A pattern may start with flags of its own, as in `(?i)`.
+        let embedded = pattern.strip_prefix("(?").and_then(|rest| rest.split_once(')'));
+        let embedded = embedded.filter(|(letters, _)| letters.chars().all(|it| it.is_ascii_lowercase()));
+        let (own_flags, body) = embedded.filter(|(letters, _)| !letters.is_empty()).unwrap_or(("", pattern));
+        for flag in flags.chars().chain(own_flags.chars()) {
             options = match flag {
                 'g' => options,
                 'i' | 'c' => options.case_insensitive(flag == 'i'),
@@ -53,22 +62,16 @@ impl Regex {
                 _ => return Err(invalid(format!("invalid regular expression option: \"{flag}\""))),
             };
         }
-        let Translation { text, is_lazy, is_greedy } = translate(pattern)?;
-        let build = |kind| {
-            let built =
-                meta::Builder::new().syntax(options).configure(meta::Config::new().match_kind(kind)).build(&text);
-            built.map_err(|error| {
-                let cause = error.syntax_error().map_or("it is too large".to_owned(), ToString::to_string);
-                malformed(cause.rsplit("error: ").next().unwrap_or_default())
-            })
-        };
-        let longest = if is_lazy { None } else { Some(build(MatchKind::All)?) };
-        let (pattern, flags) = (pattern.to_owned(), flags.to_owned());
+        let Translation { text, is_lazy, is_greedy } = translate(body, options)?;
         Ok(Regex {
-            pattern,
-            flags,
-            first: build(MatchKind::LeftmostFirst)?,
-            longest,
+            pattern: pattern.to_owned(),
+            flags: flags.to_owned(),
+            first: build(&text, options, MatchKind::LeftmostFirst)?,
+            ends: Ends::new(&text, options)?,
+            translated: text,
+            options,
+            structure: OnceCell::new(),
+            is_lazy,
             mixes_greed: is_lazy && is_greedy,
         })
     }
@@ -78,7 +81,7 @@ impl Regex {
     }
 
     /// The matches from a byte on. After an empty one, the search goes on from the next character.
-    pub fn matches<'a>(&'a self, text: &'a str, mut from: usize) -> Result<impl Iterator<Item = Captures> + 'a> {
+    pub fn matches<'a>(&'a self, text: &'a str, mut from: usize) -> Result<impl Iterator<Item = Range<usize>> + 'a> {
         if self.mixes_greed {
             let error = Code::FEATURE_NOT_SUPPORTED
                 .error("a pattern cannot mix non-greedy quantifiers with greedy ones or with |");
@@ -87,17 +90,57 @@ impl Regex {
         Ok(std::iter::from_fn(move || {
             text.get(from..)?;
             let start = self.first.find(Input::new(text).range(from..))?.start();
-            let engine = self.longest.as_ref().unwrap_or(&self.first);
-            let mut found = engine.create_captures();
-            engine.search_captures(&Input::new(text).range(start..).anchored(Anchored::Yes), &mut found);
-            let end = found.get_match()?.end();
+            let end = self.ends.find(text, start..text.len(), self.is_lazy)?;
             from = if end > start { end } else { end + text[end..].chars().next().map_or(1, char::len_utf8) };
-            Some(found)
+            Some(start..end)
         }))
+    }
+
+    /// What each group holds in a match.
+    pub fn groups(&self, text: &str, whole: Range<usize>) -> Result<Vec<Option<Range<usize>>>> {
+        let mut groups = vec![None; self.first.captures_len() - 1];
+        if !groups.is_empty() {
+            let structure = match self.structure.get() {
+                Some(known) => known,
+                None => {
+                    let made = Structure::new(&self.translated, self.options, self.is_lazy)?;
+                    self.structure.get_or_init(|| made)
+                }
+            };
+            structure.capture(text, whole, &mut groups)?;
+        }
+        Ok(groups)
     }
 }
 
-fn malformed(cause: &str) -> Error {
+/// Finds where the matches from a given start end.
+pub struct Ends(meta::Regex);
+
+impl Ends {
+    pub fn new(translated: &str, options: syntax::Config) -> Result<Self> {
+        build(translated, options, MatchKind::All).map(Ends)
+    }
+
+    /// The end of the longest match that starts the span and lies within it, or of the shortest.
+    pub fn find(&self, text: &str, span: Range<usize>, shortest: bool) -> Option<usize> {
+        let input = Input::new(text).range(span).anchored(Anchored::Yes).earliest(shortest);
+        self.0.search_half(&input).map(|end| end.offset())
+    }
+
+    pub fn fills(&self, text: &str, span: Range<usize>) -> bool {
+        self.find(text, span.clone(), false) == Some(span.end)
+    }
+}
+
+fn build(translated: &str, options: syntax::Config, kind: MatchKind) -> Result<meta::Regex> {
+    let built = meta::Builder::new().syntax(options).configure(meta::Config::new().match_kind(kind)).build(translated);
+    built.map_err(|error| {
+        let cause = error.syntax_error().map_or("it is too large".to_owned(), ToString::to_string);
+        malformed(cause.rsplit("error: ").next().unwrap_or_default())
+    })
+}
+
+pub fn malformed(cause: &str) -> Error {
     Code::INVALID_REGULAR_EXPRESSION.error(format!("invalid regular expression: {cause}"))
 }
 
@@ -109,12 +152,10 @@ struct Translation {
 }
 
 /// To the engine's syntax.
-fn translate(pattern: &str) -> Result<Translation> {
+fn translate(pattern: &str, options: syntax::Config) -> Result<Translation> {
     let (mut out, mut characters) = (Translation::default(), pattern.chars().peekable());
     // In a bracket expression, how many characters it has had.
     let mut class: Option<usize> = None;
-    // For each open group, where its alternatives start.
-    let mut groups: Vec<Vec<usize>> = Vec::new();
     while let Some(next) = characters.next() {
         match (next, class) {
             ('\\', _) => match characters.next().ok_or_else(|| malformed("it ends with a backslash"))? {
@@ -128,6 +169,10 @@ fn translate(pattern: &str) -> Result<Translation> {
                 'b' => out.text += r"\x08",
                 'B' => out.text += r"\\",
                 'e' => out.text += r"\x1b",
+                'x' => {
+                    let digits: String = characters.peeking_take_while(char::is_ascii_hexdigit).collect();
+                    out.text += &format!(r"\x{{{digits}}}");
+                }
                 // Unicode's properties, which PostgreSQL lacks.
                 property @ ('p' | 'P') if characters.peek() == Some(&'{') => {
                     out.text.extend(
@@ -141,7 +186,12 @@ fn translate(pattern: &str) -> Result<Translation> {
                 other => out.text += &format!(r"\x{{{:x}}}", u32::from(other)),
             },
             ('[', None) => {
-                out.text.extend(Some('[').into_iter().chain(characters.next_if_eq(&'^')));
+                out.text += match characters.next_if_eq(&'^') {
+                    None => "[",
+                    Some(_) if options.get_dot_matches_new_line() => "[^",
+                    // What comes next must not make a range of the line break.
+                    Some(_) => r"[^[\n]",
+                };
                 class = Some(0);
                 continue;
             }
@@ -154,30 +204,30 @@ fn translate(pattern: &str) -> Result<Translation> {
                     "upper" => r"\p{Uppercase}",
                     "lower" => r"\p{Lowercase}",
                     "space" => r"\s",
+                    "print" => r"[^\p{Cc}\p{Cn}\p{Zl}\p{Zp}]",
+                    "graph" => r"[^\p{Cc}\p{Cn}\s]",
+                    "punct" => r"[^\p{Cc}\p{Cn}\s\p{Alphabetic}\p{Nd}]",
+                    "cntrl" => r"\p{Cc}",
                     "word" => r"\w",
                     "<" | ">" => return Err(malformed(r"write \m or \M for the start or the end of a word")),
                     _ => &ascii,
                 };
             }
+            ('[', Some(_)) if matches!(characters.peek(), Some('=' | '.')) => {
+                return Err(malformed("write the character itself, not [=a=] or [.a.]"));
+            }
             (']', Some(1..)) => {
                 out.text.push(']');
                 class = None;
             }
-            ('[' | ']' | '&' | '~' | '^', Some(_)) => out.text.extend(['\\', next]),
-            ('(', None) => {
-                let options = characters.next_if_eq(&'?');
-                out.text.extend(
-                    Some('(').into_iter().chain(options).chain(options.and_then(|_| characters.next_if_eq(&':'))),
-                );
-                groups.push(vec![out.text.len()]);
-            }
+            ('[' | ']' | '&' | '~' | '^' | ' ' | '#', Some(_)) => out.text.extend(['\\', next]),
+            ('(', None) if characters.next_if_eq(&'?').is_some() => match characters.next() {
+                Some(':') => out.text += "(?:",
+                Some('=' | '!' | '<') => return Err(malformed("look-around is not supported")),
+                _ => return Err(malformed("flags such as (?i) can only start it")),
+            },
             ('|', None) => {
                 out.is_greedy = true;
-                out.text.push(next);
-                groups.last_mut().into_iter().for_each(|starts| starts.push(out.text.len()));
-            }
-            (')', None) => {
-                groups.pop().into_iter().for_each(|starts| longest_first(&mut out.text, &starts));
                 out.text.push(next);
             }
             ('{', None) if !characters.peek().is_some_and(char::is_ascii_digit) => out.text += r"\{",
@@ -198,16 +248,4 @@ fn translate(pattern: &str) -> Result<Translation> {
         class = class.map(|count| count + 1);
     }
     Ok(out)
-}
-
-/// Sorts the alternatives that end the text. PostgreSQL gives a group the longest that lets the rest match, and the
-/// engine the first. Those with groups of their own stay, as groups are known by their order.
-fn longest_first(text: &mut String, starts: &[usize]) {
-    if starts.len() == 1 || text[starts[0]..].contains('(') {
-        return;
-    }
-    let ends = starts[1..].iter().map(|start| start - 1).chain([text.len()]);
-    let alternatives = starts.iter().zip(ends).map(|(&start, end)| &text[start..end]);
-    let sorted = alternatives.sorted_by_key(|alternative| Reverse(alternative.len())).join("|");
-    text.replace_range(starts[0].., &sorted);
 }

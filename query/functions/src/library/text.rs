@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 use marginalia_base::{Code, Control, Result};
-use marginalia_dialect::{quote_identifier, quote_literal};
+use marginalia_dialect::{is_plain_name, quote_literal};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::overload::{Kind, invalid, overloads, reserve};
@@ -43,6 +43,10 @@ overloads! {
     };
     "overlay" (text: Text, new: Text, from: Integer) -> Text = overlay(text, new, from, new.chars().count() as i64)?;
     "overlay" (text: Text, new: Text, from: Integer, count: Integer) -> Text = overlay(text, new, from, count)?;
+    "lower" (text: Text) -> Text =
+        if text.is_ascii() { text.to_ascii_lowercase() } else { text.chars().map(small).collect() };
+    "upper" (text: Text) -> Text =
+        if text.is_ascii() { text.to_ascii_uppercase() } else { text.chars().map(capital).collect() };
     "initcap" (text: Text) -> Text = initcap(text);
     "ascii" (text: Text) -> Integer = text.chars().next().map_or(0, u32::from);
     "chr" (code: Integer) -> Text = {
@@ -51,7 +55,7 @@ overloads! {
     };
     "to_hex" (number: Integer) -> Text = format!("{:x}", number as i32);
     "to_hex" (number: Bigint) -> Text = format!("{number:x}");
-    "quote_ident" (name: Text) -> Text = quote_identifier(name);
+    "quote_ident" (name: Text) -> Text = identifier(name);
     "quote_literal" (text: Text) -> Text = literal(text);
     "split_part" (text: Text, separator: Text, place: Integer) -> Text = split_part(text, separator, place)?;
     "string_to_array" | "string_to_table" (text: Text, separator: Shown) -> Many(&Kind::Text) =
@@ -109,17 +113,46 @@ fn overlay(text: &str, new: &str, from: i64, count: i64) -> Result<String> {
     Ok([slice(text, span(1, Some(from - 1))?), new, slice(text, span(from + count, None)?)].concat())
 }
 
+/// PostgreSQL changes each letter alone, into one letter: Unicode's simple mapping, where Rust has the full one.
+fn small(letter: char) -> char {
+    letter.to_lowercase().next().unwrap_or(letter)
+}
+
+fn capital(letter: char) -> char {
+    // A Greek letter with an iota below has a capital of its own, some places on.
+    let step = match letter {
+        '\u{1f80}'..='\u{1f87}' | '\u{1f90}'..='\u{1f97}' | '\u{1fa0}'..='\u{1fa7}' => 8,
+        '\u{1fb3}' | '\u{1fc3}' | '\u{1ff3}' => 9,
+        _ => return letter.to_uppercase().exactly_one().unwrap_or(letter),
+    };
+    char::from_u32(u32::from(letter) + step).unwrap_or(letter)
+}
+
 fn initcap(text: &str) -> String {
-    let (mut result, mut in_word) = (String::new(), false);
-    for next in text.chars() {
-        if in_word {
-            result.extend(next.to_lowercase())
-        } else {
-            result.extend(next.to_uppercase())
-        }
-        in_word = next.is_alphanumeric();
-    }
-    result
+    let mut in_word = false;
+    let cased = |next: char| match std::mem::replace(&mut in_word, next.is_alphanumeric()) {
+        true => small(next),
+        false => capital(next),
+    };
+    text.chars().map(cased).collect()
+}
+
+/// In quotes, unless it is plain and no keyword that PostgreSQL restricts.
+fn identifier(name: &str) -> String {
+    const KEYWORDS: &str = "\
+        all analyse analyze and any array as asc asymmetric authorization between bigint binary bit boolean both \
+        case cast char character check coalesce collate collation column concurrently constraint create cross \
+        current_catalog current_date current_role current_schema current_time current_timestamp current_user dec \
+        decimal default deferrable desc distinct do else end except exists extract false fetch float for foreign \
+        freeze from full grant greatest group grouping having ilike in initially inner inout int integer intersect \
+        interval into is isnull join lateral leading least left like limit localtime localtimestamp national natural \
+        nchar none normalize not notnull null nullif numeric offset on only or order out outer overlaps overlay \
+        placing position precision primary real references returning right row select session_user setof similar \
+        smallint some substring symmetric table tablesample then time timestamp to trailing treat trim true union \
+        unique user using values varchar variadic verbose when where window with xmlattributes xmlconcat xmlelement \
+        xmlexists xmlforest xmlnamespaces xmlparse xmlpi xmlroot xmlserialize xmltable";
+    let is_bare = is_plain_name(name) && !KEYWORDS.split(' ').contains(name);
+    if is_bare { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }
 
 fn literal(text: &str) -> String {
@@ -183,9 +216,7 @@ pub fn format(template: &str, arguments: &[Value]) -> Result<String> {
             arguments.get(next.wrapping_sub(1)).ok_or_else(|| invalid("too few arguments for format()"))?.text();
         let shown = match kind {
             "s" => argument.unwrap_or_default().to_owned(),
-            "I" => quote_identifier(
-                argument.ok_or_else(|| invalid("null values cannot be formatted as an SQL identifier"))?,
-            ),
+            "I" => identifier(argument.ok_or_else(|| invalid("null values cannot be formatted as an SQL identifier"))?),
             "L" => argument.map_or("NULL".to_owned(), literal),
             _ => return Err(malformed()),
         };

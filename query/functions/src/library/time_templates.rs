@@ -97,7 +97,8 @@ fn parts(template: &str) -> Vec<Piece<'_>> {
         if let Some((name, chrono, written)) = found {
             rest = &start[name.len()..];
             let ordinal = rest.get(..2).filter(|suffix| ["TH", "th"].contains(suffix));
-            rest = &rest[ordinal.map_or(0, str::len)..];
+            // `SP` asks for the number in words, and PostgreSQL ignores it.
+            rest = rest.strip_prefix(ordinal.unwrap_or("SP")).unwrap_or(rest);
             let is_bare = body.is_some() && (!is_translated || ["MONTH", "DAY"].contains(&name));
             parts.push(Piece::Pattern(Pattern { name, chrono, written, is_bare, ordinal }));
             continue;

@@ -24,7 +24,13 @@ pub fn from(planner: &Planner, items: &[ast::TableWithJoins], outer: &Scope) -> 
     let Some((first, rest)) = items.split_first() else { return Ok(Relation::unit()) };
     rest.iter().try_fold(joined(planner, first, outer, outer)?, |left, item| {
         let right = joined(planner, item, outer, &outer.inner(&left.attributes))?;
-        joins::combine(planner, left, &ast::JoinOperator::CrossJoin(ast::JoinConstraint::None), right, outer)
+        joins::combine(
+            planner,
+            left,
+            &ast::JoinOperator::CrossJoin(ast::JoinConstraint::None),
+            (right, &item.relation),
+            outer,
+        )
     })
 }
 
@@ -32,7 +38,7 @@ pub fn from(planner: &Planner, items: &[ast::TableWithJoins], outer: &Scope) -> 
 fn joined(planner: &Planner, item: &ast::TableWithJoins, outer: &Scope, lateral: &Scope) -> Result<Relation> {
     item.joins.iter().try_fold(table(planner, &item.relation, outer, lateral)?, |left, join| {
         let right = table(planner, &join.relation, outer, &lateral.inner(&left.attributes))?;
-        joins::combine(planner, left, &join.join_operator, right, outer)
+        joins::combine(planner, left, &join.join_operator, (right, &join.relation), outer)
     })
 }
 

@@ -1,15 +1,18 @@
 //! Joins, and the columns that `USING` merges.
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::NullEquality;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Join, JoinConstraint, JoinType, LogicalPlan, Operator, lit};
 use itertools::Itertools;
 use marginalia_base::{Code, Control, Result};
 use marginalia_dialect::ast::{self, JoinOperator};
-use marginalia_dialect::tree::last_name;
+use marginalia_dialect::tree::{last_name, quoted};
 use marginalia_functions::comparison::compare;
 use marginalia_functions::{Typed, call, unify};
+use marginalia_values::TEXT;
 
+use super::calls::is_foreign;
 use super::expression::Binder;
 use super::{Attribute, Relation, Scope, subqueries, unsupported};
 use crate::{FreshNames, Planner, from_datafusion};
@@ -18,7 +21,7 @@ pub fn combine(
     planner: &Planner,
     mut left: Relation,
     operator: &JoinOperator,
-    mut right: Relation,
+    (mut right, place): (Relation, &ast::TableFactor),
     outer: &Scope,
 ) -> Result<Relation> {
     let (kind, constraint) = match operator {
@@ -43,11 +46,12 @@ pub fn combine(
     }
     let (mut conditions, mut merged) = (Vec::new(), Vec::new());
     let shared = match constraint {
-        ast::JoinConstraint::Using(names) => names.iter().map(last_name).collect(),
+        ast::JoinConstraint::Using(names) => names.clone(),
         ast::JoinConstraint::Natural => {
             let names =
                 left.attributes.iter().filter(|it| !it.is_merged).map(|it| FreshNames::stem(&it.name).to_owned());
-            names.filter(|name| right.attributes.iter().any(|other| other.is_called(None, name))).collect()
+            let shared = names.filter(|name| right.attributes.iter().any(|other| other.is_called(None, name)));
+            shared.map(|name| vec![quoted(name)].into()).collect()
         }
         ast::JoinConstraint::On(condition) => {
             let both = [&left.attributes[..], &right.attributes].concat();
@@ -56,10 +60,23 @@ pub fn combine(
         }
         ast::JoinConstraint::None => Vec::new(),
     };
-    for name in shared {
-        let (first, second) = (merge(&mut left, &name, "left")?, merge(&mut right, &name, "right")?);
-        conditions.push(compare(first.clone(), Operator::Eq, second.clone())?.expr);
-        let mut pair = unify(vec![first, second], "JOIN/USING")?;
+    for (position, written) in shared.iter().enumerate() {
+        let name = last_name(written);
+        let mut pair = vec![merge(&mut left, &name, "left")?, merge(&mut right, &name, "right")?];
+        let compared = match as_datafusion_compares(&pair) {
+            Some(converted) if is_foreign(written) => converted?,
+            Some(_) => {
+                planner.note_mixed_key(place, &shared, position);
+                pair.clone()
+            }
+            None => pair.clone(),
+        };
+        conditions.push(compare(compared[0].clone(), Operator::Eq, compared[1].clone())?.expr);
+        pair = match (compared == pair, kind) {
+            (true, _) => unify(pair, "JOIN/USING")?,
+            (false, JoinType::Full) => compared,
+            (false, _) => pair,
+        };
         let value = if kind == JoinType::Full {
             call("coalesce", pair)?
         } else {
@@ -82,6 +99,14 @@ pub fn combine(
     merged.extend(left.attributes);
     merged.extend(right.attributes.into_iter().filter(|_| !matches!(kind, JoinType::LeftSemi | JoinType::LeftAnti)));
     Relation::new(join(left.plan, kind, right_plan, conditions)?, merged).computed(&planner.names)
+}
+
+/// `USING (datafusion.name)` reads text as the number or the date beside it. `None` for any other pair.
+fn as_datafusion_compares(pair: &[Typed]) -> Option<Result<Vec<Typed>>> {
+    pair.iter().find(|key| key.working_type() == TEXT)?;
+    let other = pair.iter().map(Typed::working_type).find(|other| other.is_numeric() || other.is_temporal())?;
+    let common = if other.is_integer() { DataType::Int64 } else { other };
+    Some(pair.iter().map(|key| key.clone().cast(&common)).collect())
 }
 
 /// The one column of that name, which from here on needs its table's name.

@@ -3,12 +3,13 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::{cast, try_cast};
 use marginalia_base::Result;
-use marginalia_dialect::ast::{self, ArrayElemTypeDef, CastKind, ExactNumberInfo, Value};
+use marginalia_dialect::ast::{self, ArrayElemTypeDef, CastKind, Value};
 use marginalia_dialect::tree::last_name;
-use marginalia_dialect::{TYPES, arrow_type};
+use marginalia_dialect::{arrow_type, type_hint};
+use marginalia_functions::scales::marked;
 use marginalia_functions::{Typed, call};
-use marginalia_values::numeric::WIDE;
-use marginalia_values::{INTERVAL, TEXT};
+use marginalia_values::numeric::{PLAIN, WIDE};
+use marginalia_values::{INTERVAL, TEXT, type_name};
 
 use super::expression::Binder;
 use super::unsupported;
@@ -62,8 +63,14 @@ impl Binder<'_> {
             let exact = self.cast(value, &ast::DataType::Timestamp(None, *zone))?;
             return call("rounded moment", vec![exact, Typed::constant(*places as i32)]);
         }
+        // Tools compare the catalog's codes with `'f'::char`.
+        if self.planner.system.is_some() && matches!(to, ast::DataType::Char(None) | ast::DataType::Character(None)) {
+            return call("left", vec![value.cast(&TEXT)?, Typed::constant(1)]);
+        }
         match cast_type(to)? {
             (WIDE, _) => value.coerce(&WIDE),
+            // This type does not tell that a constant has its places.
+            (PLAIN, _) if value.literal().is_some() => Ok(marked(&type_name(&PLAIN), value.cast(&PLAIN)?, &PLAIN)),
             // The type is as it was, but from here on PostgreSQL too gives each value its scale.
             (to, None) if to.is_decimal() && value.data_type == to && value.literal().is_none() => {
                 Ok(Typed::new(cast(value.expr, to.clone()), to))
@@ -72,10 +79,7 @@ impl Binder<'_> {
             (DataType::Float64, _) if value.data_type == WIDE => call("nearest float", vec![value]),
             (to, None) => value.cast(&to),
             (text, Some(length)) => {
-                let start =
-                    call("left", vec![value.cast(&text)?, Typed::constant(length.min(i32::MAX as u32) as i32)])?;
-                let is_padded = matches!(to, ast::DataType::Char(_) | ast::DataType::Character(_));
-                if is_padded { call("rtrim", vec![start]) } else { Ok(start) }
+                call("left", vec![value.cast(&text)?, Typed::constant(length.min(i32::MAX as u32) as i32)])
             }
         }
     }
@@ -85,18 +89,13 @@ impl Binder<'_> {
 fn cast_type(written: &ast::DataType) -> Result<(DataType, Option<u32>)> {
     use ast::DataType::*;
     let known = match written {
-        Numeric(ExactNumberInfo::None) | Decimal(ExactNumberInfo::None) | Dec(ExactNumberInfo::None) => {
-            Some((WIDE, None))
-        }
         Array(ArrayElemTypeDef::SquareBracket(item, _)) => {
             let (item, length) = cast_type(item)?;
             (length.is_none() && !item.is_nested()).then(|| (DataType::new_list(item, true), None))
         }
-        // Such a value would be padded with spaces that only some operators see.
-        Char(Some(_)) | Character(Some(_)) => arrow_type(written).filter(|(_, length)| *length == Some(1)),
         String(None) => Some((TEXT, None)),
         Custom(name, _) if last_name(name) == "name" => Some((TEXT, None)),
         _ => arrow_type(written),
     };
-    known.ok_or_else(|| unsupported(format!("type {written}")).with_hint(TYPES))
+    known.ok_or_else(|| unsupported(format!("type {written}")).with_hint(type_hint(written)))
 }

@@ -35,9 +35,9 @@ impl<'a> Scope<'a> {
         self.levels().find_map(|scope| scope.tables.iter().find(|table| table.name == name))
     }
 
-    /// Whether the innermost level has such a column.
+    /// Whether any level has such a column.
     pub(super) fn has(&self, name: &str) -> bool {
-        self.attributes.iter().any(|attribute| attribute.is_called(None, name))
+        self.levels().flat_map(|scope| scope.attributes).any(|attribute| attribute.is_called(None, name))
     }
 
     /// The nearest level that has the name decides. If it has two, that is an error and no reason to look further.

@@ -1,12 +1,16 @@
-//! Rewrites of a condition of which it matters only whether it is true.
+//! Rewrites of conditions.
 
 use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, LogicalPlan, Operator, lit};
 use marginalia_functions::needs_guard;
 
+use super::replace_in_place;
+use crate::size::parts;
+
 /// `i <> 0 AND 10 / i > 1`: DataFusion would work out both sides for all rows, and this only where the left allows.
+/// It is true where the condition is, and may be NULL where that is false.
 pub fn guarded(condition: Expr) -> Expr {
     let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) = condition else {
         return condition;
@@ -20,18 +24,39 @@ pub fn guarded(condition: Expr) -> Expr {
     }
 }
 
-pub fn guard(plan: LogicalPlan) -> datafusion::common::Result<Transformed<LogicalPlan>> {
-    Ok(match plan {
-        LogicalPlan::Filter(mut filter) if needs_guard(&filter.predicate) => {
-            filter.predicate = guarded(filter.predicate);
-            Transformed::yes(LogicalPlan::Filter(filter))
-        }
-        LogicalPlan::Join(mut join) if join.filter.as_ref().is_some_and(needs_guard) => {
-            join.filter = join.filter.map(guarded);
-            Transformed::yes(LogicalPlan::Join(join))
-        }
-        plan => Transformed::no(plan),
-    })
+/// As [`guarded`] for one `AND` or `OR`, with the same value in all three cases. One side has to be written twice. That
+/// is the smaller, so that a nest of them does not double at each level.
+fn lazy(expression: &Expr) -> Option<Expr> {
+    let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) = expression else {
+        return None;
+    };
+    if !needs_guard(right) {
+        return None;
+    }
+    let decisive = Box::new(lit(*op == Operator::Or));
+    let (mut branches, mut undecided) = (vec![(decisive.clone(), decisive)], left.clone());
+    if parts(right) < parts(left) || left.is_volatile() {
+        branches.push((lit(*op == Operator::And).into(), right.clone()));
+        *undecided = lit(ScalarValue::Boolean(None));
+    }
+    let otherwise = Expr::BinaryExpr(BinaryExpr { left: undecided, op: *op, right: right.clone() });
+    Some(Expr::Case(Case::new(Some(left.clone()), branches, Some(otherwise.into()))))
+}
+
+/// With each `AND` and `OR` in it [`lazy`].
+pub fn lazily(expression: Expr) -> Expr {
+    let each = |part| Ok(lazy(&part).map_or(Transformed::no(part), Transformed::yes));
+    expression.transform_up(each).expect("it does not fail").data
+}
+
+pub fn guard(mut plan: LogicalPlan) -> datafusion::common::Result<Transformed<LogicalPlan>> {
+    match &mut plan {
+        LogicalPlan::Filter(filter) => filter.predicate = guarded(std::mem::take(&mut filter.predicate)),
+        LogicalPlan::Join(join) => join.filter = join.filter.take().map(guarded),
+        LogicalPlan::TableScan(_) => return Ok(Transformed::no(plan)),
+        _ => {}
+    }
+    Ok(Transformed::yes(replace_in_place(plan, lazy)?.data))
 }
 
 /// `a OR (NULL AND b)` is true only where `a` is.
