@@ -3,8 +3,12 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use marginalia_base::{Code, Result};
 use marginalia_grounding as grounding;
 use marginalia_sampler::calibration::Calibrated;
+
+/// The sampler holds at least two floats for each value of each cell.
+const VALUE_BYTES: usize = 16;
 
 pub struct Component {
     pub ground: Arc<grounding::Component>,
@@ -18,6 +22,21 @@ impl Component {
     pub fn new(ground: Arc<grounding::Component>, calibrated: Vec<Calibrated>, calibrated_hash: u128) -> Self {
         let (hash, version) = (ground.hash ^ calibrated_hash, ground.version ^ calibrated_hash);
         Component { ground, calibrated: calibrated.into(), hash, version }
+    }
+
+    /// Of all its cells.
+    pub fn values(&self) -> usize {
+        self.ranges.iter().map(|range| range.rows.len() * range.kind.size() as usize).sum()
+    }
+
+    /// The sampler takes its first memory in a few large steps, too quickly for the watch on memory to stop it.
+    pub fn check_fits(&self, memory_bytes: usize) -> Result<()> {
+        let (cells, values) = (self.len(), self.values());
+        if values <= memory_bytes / VALUE_BYTES {
+            return Ok(());
+        }
+        let message = format!("{cells} connected cells with {values} values need more than the limit on query memory");
+        Err(Code::OUT_OF_MEMORY.error(message).with_hint("Give the column fewer values, or raise the server's limit."))
     }
 }
 

@@ -288,10 +288,12 @@ impl Round<'_> {
         let draw = if deadline.is_some() { marginalia_sampler::draw } else { marginalia_sampler::draft };
         let mut tilts = numbers.iter().map(|&batch| Tilts::new(source.model_error, seed, batch)).collect_vec();
         for component in components {
-            if deadline.is_none() && !self.is_read(component) {
+            let fits = component.check_fits(store.executor.memory_bytes());
+            if (deadline.is_none() || fits.is_err()) && !self.is_read(component) {
                 builders.iter_mut().for_each(|builder| builder.add_missing(component));
                 continue;
             }
+            fits?;
             let effort = effort(component);
             let mut request = Request { options: source.options, seed, effort, batches: &numbers, stop: &stop };
             while let Err(failure) = Builder::draw(&mut builders, component, draw, &request, &mut tilts) {

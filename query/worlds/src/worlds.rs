@@ -141,8 +141,7 @@ impl Worlds {
     ) -> Result<Option<Vec<Marginal>>> {
         let graph = self.graph_of([column], budget.control)?;
         let components = graph.components(&vec![(column, rows.clone())])?;
-        let ranges = components.iter().flat_map(|component| &component.ranges);
-        let values: usize = ranges.map(|range| range.rows.len() * range.kind.size() as usize).sum();
+        let values: usize = components.iter().map(|component| component.values()).sum();
         if !graph.in_doubt.is_empty() || values > most_values {
             return Ok(None);
         }
@@ -163,7 +162,8 @@ impl Worlds {
     pub fn likeliest(&self, reads: &Reads, control: &Control, set: &mut dyn FnMut(ColumnId, u32, u32)) -> Result<()> {
         let graph = self.graph(reads, control)?;
         let components = graph.components(reads)?;
-        let search = || components.par_iter().map(|component| component.likeliest(&self.catalog, control)).collect();
+        let search =
+            || components.par_iter().map(|component| self.likeliest_of(component, &self.catalog, control)).collect();
         let worlds: Result<Vec<_>> = in_parallel(search);
         for (component, values) in components.iter().zip(worlds?) {
             let kept = component.kept_values();
@@ -184,7 +184,7 @@ impl Worlds {
         let components = graph.components(&vec![(column, Arc::new(RowSet::from_iter([row])))])?;
         let component = components.first().expect("a free cell is in a component");
         let variable = component.cells().position(|cell| cell == (column, row)).expect("it was found there");
-        let (mut world, ground) = (component.likeliest(&catalog, control)?.to_vec(), component.graph());
+        let (mut world, ground) = (self.likeliest_of(component, &catalog, control)?.to_vec(), component.graph());
         let mut weights: BTreeMap<(&str, u32), f64> = BTreeMap::new();
         let named = ground.factors.iter().zip(component.factor_names());
         for (factor, name) in named.filter(|(factor, _)| factor.variables().contains(&(variable as u32))) {
@@ -220,6 +220,11 @@ impl Worlds {
             ));
         }
         Ok(hard)
+    }
+
+    fn likeliest_of<'a>(&self, component: &'a Component, catalog: &Catalog, control: &Control) -> Result<&'a [u32]> {
+        component.check_fits(self.store.executor.memory_bytes())?;
+        component.likeliest(catalog, control)
     }
 
     fn graph(&self, reads: &Reads, control: &Control) -> Result<Arc<Graph>> {

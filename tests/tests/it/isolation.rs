@@ -110,6 +110,21 @@ fn a_hard_model_keeps_to_its_time_budget_and_holds_up_no_other_query() {
 }
 
 #[test]
+fn a_component_too_large_for_memory_is_refused_at_once_and_only_to_its_readers() {
+    let mut client = with_limits(Limits { query_memory_bytes: 1 << 30, ..Limits::default() });
+    client.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, v INT UNCERTAIN (SELECT * FROM generate_series(1, 10000)));
+         INSERT INTO t (id) SELECT generate_series(0, 8000);
+         CREATE FACTOR few AS SELECT 0.1 * (count(*) % 2) FROM t WHERE id > 0 AND v = 1",
+    );
+    for sql in ["SELECT v FROM t WHERE id = 1", "SELECT v FROM likeliest_world('t') WHERE id = 1"] {
+        let error = client.error(sql);
+        assert!(error.code == Code::OUT_OF_MEMORY && error.message.contains("8000 connected cells"), "{error:?}");
+    }
+    assert_eq!(client.run("SELECT v > 0 FROM t WHERE id = 0").converged, Some(true));
+}
+
+#[test]
 fn a_draft_is_not_kept() {
     let mut client = Client::in_memory();
     client.run(&format!("{}; SET proposal = gibbs; SET burn_in = 1000000000; SET time_budget = 0", coins("t", 3)));
