@@ -10,6 +10,7 @@ use datafusion::scalar::ScalarValue;
 use marginalia_base::{Code, Control, Result};
 use marginalia_dialect::Query;
 use marginalia_inference::{Description, Rows, Sampling, Settings, Snapshot};
+use marginalia_planner::Executor;
 use marginalia_schema::{Catalog, Table};
 
 use crate::model::Library;
@@ -25,6 +26,7 @@ pub struct Execution<'a> {
     /// When the transaction began.
     pub now: SystemTime,
     pub models: &'a Library,
+    pub executor: &'a Executor,
 }
 
 impl Execution<'_> {

@@ -1,14 +1,12 @@
 //! `CREATE TABLE`, `CREATE INDEX` and `TRUNCATE`.
 
 use datafusion::arrow::datatypes::{DataType, Schema};
-use itertools::Itertools;
 use marginalia_base::{Code, Result};
-use marginalia_dialect::ast::{self, Expr, SelectItem};
+use marginalia_dialect::ast::{self, Expr};
 use marginalia_dialect::tree::column_path;
-use marginalia_dialect::walk::{contains, contains_anywhere};
-use marginalia_dialect::{
-    ColumnDefinition, Domain, KeyDefinition, Like, Query, TableContents, Value, arrow_type, parse_value,
-};
+use marginalia_dialect::walk::contains;
+use marginalia_dialect::{ColumnDefinition, Domain, KeyDefinition, Like, Query, TableContents, Value, parse_value};
+use marginalia_planner::{Parameters, Planner, is_declared};
 use marginalia_schema::{Catalog, Column, Identity, KeyKind, Table};
 use marginalia_values::numeric::unconstrained;
 use marginalia_values::{storable_type, type_name};
@@ -62,21 +60,12 @@ fn copy_declaration(execution: &Execution, like: &Like) -> Result<(Vec<Column>, 
 }
 
 fn from_query(execution: &Execution, name: &str, names: &[String], query: &Query, with_data: bool) -> Result<Table> {
-    let description = execution.describe(query)?;
-    let mut columns = columns_of(&description.schema)?;
-    let tables = description.reads.iter().filter_map(|name| execution.catalog().tables.get(name));
-    let mut declared: Vec<DataType> =
-        tables.flat_map(|table| &table.columns).map(|column| column.data_type.clone()).collect();
-    contains_anywhere(&query.body, |part| {
-        if let ast::Expr::Cast { data_type, .. } = part {
-            declared.extend(arrow_type(data_type).map(|(data_type, _)| data_type));
-        }
-        false
-    });
-    // The digits of a computed numeric, such as those of `0.5`, must not round what is stored later.
-    let computed = computed_outputs(&query.body, columns.len());
-    for (position, column) in columns.iter_mut().enumerate() {
-        if computed.contains(&position) || !declared.contains(&column.data_type) {
+    let mut columns = columns_of(&execution.describe(query)?.schema)?;
+    if columns.iter().any(|column| column.data_type.is_decimal()) {
+        let planner = Planner::new(execution.executor, execution.catalog(), Parameters::Values(execution.parameters));
+        let (plan, _) = planner.answer(&query.body)?;
+        // The digits of a computed numeric, such as those of `0.5`, must not round what is stored later.
+        for (_, column) in columns.iter_mut().enumerate().filter(|&(at, _)| !is_declared(&plan, at)) {
             column.data_type = unconstrained(&column.data_type);
         }
     }
@@ -90,21 +79,6 @@ fn from_query(execution: &Execution, name: &str, names: &[String], query: &Query
         table.insert(batches.collect(), execution.control)?;
     }
     Ok(table)
-}
-
-/// The positions of the outputs that are neither a column nor a cast.
-fn computed_outputs(query: &ast::Query, width: usize) -> Vec<usize> {
-    let is_computed = |item: &SelectItem| match item {
-        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
-            Some(column_path(expr).is_none() && !matches!(expr, Expr::Cast { .. }))
-        }
-        _ => None,
-    };
-    let items = query.body.as_select().map_or(&[][..], |select| &select.projection);
-    // Those after a `*` are counted from the end.
-    let leading = items.iter().map_while(is_computed).zip(0..width).collect_vec();
-    let trailing = items[leading.len()..].iter().rev().map_while(is_computed).zip((0..width).rev());
-    leading.into_iter().chain(trailing).filter_map(|(is_computed, position)| is_computed.then_some(position)).collect()
 }
 
 /// Columns that can store the rows of a query or a file.

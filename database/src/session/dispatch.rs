@@ -200,7 +200,8 @@ impl Session {
     ) -> Execution<'a> {
         let (settings, result_bytes) = (self.parameters.sampler(), self.database.shared.result_bytes);
         let now = self.transaction.as_ref().map_or_else(SystemTime::now, |transaction| transaction.began);
-        Execution { snapshot, parameters, settings, control, result_bytes, now, models: &self.database.shared.models }
+        let (models, executor) = (&self.database.shared.models, &self.database.engine().executor);
+        Execution { snapshot, parameters, settings, control, result_bytes, now, models, executor }
     }
 
     /// Keeps to a timeout even where the work is slow to notice it. The work changes nothing, so it can be abandoned.
@@ -217,8 +218,8 @@ impl Session {
         let owned = (self.database.clone(), syntax.clone(), parameters.to_vec(), settings.clone(), control.clone());
         abandonable(control, move || {
             let (database, syntax, parameters, settings, control) = &owned;
-            let models = &database.shared.models;
-            work(&Execution { snapshot, parameters, settings, control, result_bytes, now, models }, syntax)
+            let (models, executor) = (&database.shared.models, &database.engine().executor);
+            work(&Execution { snapshot, parameters, settings, control, result_bytes, now, models, executor }, syntax)
         })
     }
 

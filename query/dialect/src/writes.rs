@@ -5,7 +5,7 @@ use marginalia_schema::Catalog;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Token};
 
-use crate::parser::{Parser, located};
+use crate::parser::{Parser, is_reserved, located};
 use crate::{
     Action, Assignment, ConflictTarget, Filter, Insert, InsertSource, OnConflict, Statement, Value, Write, ast,
 };
@@ -45,7 +45,10 @@ impl Parser<'_> {
 
     fn alias(&mut self) -> Result<Option<String>> {
         let clauses = ["SET", "USING", "WHERE", "RETURNING", "OVERRIDING", "DEFAULT"];
-        let bare = matches!(self.peek(0), Token::Word(_)) && !self.at_query() && !clauses.iter().any(|it| self.at(it));
+        // A stray keyword, as in `DELETE FROM t LIMIT`, must not pass for a name.
+        let is_name =
+            matches!(self.peek(0), Token::Word(word) if word.quote_style.is_some() || !is_reserved(&word.value));
+        let bare = is_name && !self.at_query() && !clauses.iter().any(|it| self.at(it));
         (self.eat("AS") || bare).then(|| self.name()).transpose()
     }
 

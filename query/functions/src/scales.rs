@@ -12,13 +12,15 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use marginalia_base::Result;
-use marginalia_values::numeric::{PLAIN, fixed_digits, is_unscaled, unknown_scale};
-use marginalia_values::{cast, item_type};
+use marginalia_values::numeric::{WIDE, fixed_digits, is_unscaled, unknown_scale};
+use marginalia_values::{cast, item_type, type_name};
 
 use crate::{Typed, call, case, kernel};
 
 /// Marks a cast that was not asked for, after which a value keeps its own scale in PostgreSQL.
 pub(crate) const RESCALED: &str = "rescaled";
+/// Starts the name of a cast to `numeric(p, s)` that was asked for.
+const DECLARED: &str = "as ";
 const UNSETTLED: &str = "numeric text";
 /// The functions whose digits depend on their operands' scale, each with the one that gives its own, if one does.
 const INEXACT: [(&str, Option<&str>); 4] = [
@@ -57,8 +59,26 @@ pub(crate) fn unsettled(value: &Typed, to: &DataType) -> Option<Typed> {
     is_in_doubt.then(|| marked(UNSETTLED, value.clone(), to))
 }
 
+/// A cast to `numeric(p, s)`, after which PostgreSQL too gives each value that scale.
+pub fn declared(value: Typed, to: &DataType) -> Result<Typed> {
+    let number = if value.data_type.is_numeric() { value } else { value.cast(to)? };
+    Ok(marked(&format!("{DECLARED}{}", type_name(to)), number, to))
+}
+
+pub fn is_declared(expression: &Expr) -> bool {
+    kernel::called(expression).is_some_and(|(name, _)| name.starts_with(DECLARED))
+}
+
+/// A cast to plain `numeric`. Each value keeps its scale, but a table that is made of them has none.
+pub fn undeclared(value: Typed) -> Result<Typed> {
+    let is_fixed =
+        value.data_type.is_decimal() && fixed_digits(&value.data_type).is_some() && value.literal().is_none();
+    let own = value.data_type.clone();
+    if is_fixed { Ok(marked(RESCALED, value, &own)) } else { value.coerce(&WIDE) }
+}
+
 /// A cast under a name, by which its scale is known even if the value is a constant.
-pub fn marked(name: &str, value: Typed, to: &DataType) -> Typed {
+pub(crate) fn marked(name: &str, value: Typed, to: &DataType) -> Typed {
     let target = to.clone();
     kernel::mark(name, value, to.clone(), move |values, _| cast(&values[0], &target))
 }
@@ -138,7 +158,7 @@ impl Scales<'_> {
                 own_scale == fixed_scale(&data_type) && self.is_uniform(operand)
             }
             (Expr::Cast(_), _) | (_, Some(("round" | "trunc" | "ceil" | "floor" | "sign", _))) => true,
-            (_, Some((cast, _))) if cast.starts_with("numeric(") => true,
+            (_, Some((cast, _))) if cast.starts_with("numeric(") || cast.starts_with(DECLARED) => true,
             (Expr::AggregateFunction(call), _) => all(&call.params.args),
             (Expr::WindowFunction(call), _) => all(&call.params.args),
             _ => {
@@ -180,9 +200,7 @@ impl Scales<'_> {
             (_, Some(("round" | "trunc", [_, places]))) => {
                 call("greatest", vec![self.typed(places)?, Typed::constant(0)]).ok()
             }
-            (Expr::Cast(_), _) | (_, Some(("numeric(38,10)", _))) if number.data_type == PLAIN => {
-                fixed_digits(&PLAIN).map(|(_, scale)| Typed::constant(i32::from(scale)))
-            }
+            _ if is_declared(expression) => fixed_digits(&number.data_type).map(|it| Typed::constant(i32::from(it.1))),
             (_, Some(("trim_scale", _))) => call("min_scale", vec![number]).ok(),
             (_, Some(("numeric", [operand]))) if is_float(operand) => call("min_scale", vec![number]).ok(),
             (_, Some((RESCALED | "numeric" | "negate" | "abs" | "limb 0", [operand]))) => self.of(operand),

@@ -25,6 +25,6 @@ pub use lower::{Bound, Evaluation, Input, Leaf, Lowered, Scan, lower};
 pub use marginalia_functions::{from_datafusion, to_datafusion};
 pub use planner::{Parameters, Planner, System};
 pub use rewrite::null_safe_joins::same;
-pub use rewrite::{FreshNames, is_cluster, project};
+pub use rewrite::{FreshNames, is_cluster, is_declared, project};
 pub use table_function::{Call, Relation, TableFunction};
 pub use upgrade::upgrade;

@@ -99,7 +99,9 @@ pub fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             };
             Arc::new(values.as_primitive::<Float64Type>().unary_opt::<_, Float32Type>(narrow))
         }
-        _ if from.is_decimal() && to.is_floating() => convert(&numeric::to_floats(values), to)?,
+        // By way of a double it would be rounded twice.
+        (_, Float32) if from.is_decimal() => parse(&print(values)?, to)?,
+        (_, Float64) if from.is_decimal() => Arc::new(numeric::to_floats(values)),
         _ if from.is_decimal() && to.is_integer() => convert(&cast(values, &Decimal128(MOST_DIGITS, 0))?, to)?,
         (Date32, Timestamp(..)) => {
             let midnights =

@@ -87,14 +87,15 @@ impl Interval {
         amount.parse::<f64>().ok()?;
         let whole: i64 = if whole.trim_start_matches(['+', '-']).is_empty() { 0 } else { whole.parse().ok()? };
         let fraction = sign * format!("0.{fraction}").parse::<f64>().ok()?;
+        // PostgreSQL drops half a microsecond.
+        let rounded = |micros: f64| (micros.trunc() + micros.fract().round_ties_even()) as i128;
         let of_days = |months: i64, days: i64, more_days: f64| {
-            let micros = (more_days.fract() * DAY as f64).round() as i128;
+            let micros = rounded(more_days.fract() * DAY as f64);
             Interval::new(months, days.checked_add(more_days as i64)?, micros).ok()
         };
         let added = match unit {
             Unit::Micros(size) => {
-                Interval::new(0, 0, i128::from(whole) * i128::from(size) + (fraction * size as f64).round() as i128)
-                    .ok()
+                Interval::new(0, 0, i128::from(whole) * i128::from(size) + rounded(fraction * size as f64)).ok()
             }
             Unit::Days(size) => of_days(0, whole.checked_mul(size)?, fraction * size as f64),
             Unit::Months(1) => of_days(whole, 0, fraction * MONTH_DAYS as f64),

@@ -101,7 +101,7 @@ impl<'a> Binder<'a> {
         let negate = |negated: bool, holds: Typed| if negated { Typed::boolean(!holds.expr) } else { holds };
         match written {
             Identifier(name)
-                if !self.scope.has(&marginalia_dialect::normalize(name))
+                if !self.scope.sees(&marginalia_dialect::normalize(name))
                     && let Some(output) = self.output(written, self.aliases)? =>
             {
                 Ok(output)

@@ -1,15 +1,14 @@
 //! Literals, parameters and casts.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::logical_expr::{cast, try_cast};
+use datafusion::logical_expr::try_cast;
 use marginalia_base::Result;
 use marginalia_dialect::ast::{self, ArrayElemTypeDef, CastKind, Value};
 use marginalia_dialect::tree::last_name;
 use marginalia_dialect::{arrow_type, type_hint};
-use marginalia_functions::scales::marked;
-use marginalia_functions::{Typed, call};
-use marginalia_values::numeric::{PLAIN, WIDE};
-use marginalia_values::{INTERVAL, TEXT, type_name};
+use marginalia_functions::{Typed, call, scales};
+use marginalia_values::numeric::WIDE;
+use marginalia_values::{INTERVAL, TEXT};
 
 use super::expression::Binder;
 use super::unsupported;
@@ -68,13 +67,8 @@ impl Binder<'_> {
             return call("left", vec![value.cast(&TEXT)?, Typed::constant(1)]);
         }
         match cast_type(to)? {
-            (WIDE, _) => value.coerce(&WIDE),
-            // This type does not tell that a constant has its places.
-            (PLAIN, _) if value.literal().is_some() => Ok(marked(&type_name(&PLAIN), value.cast(&PLAIN)?, &PLAIN)),
-            // The type is as it was, but from here on PostgreSQL too gives each value its scale.
-            (to, None) if to.is_decimal() && value.data_type == to && value.literal().is_none() => {
-                Ok(Typed::new(cast(value.expr, to.clone()), to))
-            }
+            (WIDE, _) => scales::undeclared(value),
+            (to, _) if to.is_decimal() => scales::declared(value, &to),
             // Under an ordinary cast, a quotient would be computed in floats.
             (DataType::Float64, _) if value.data_type == WIDE => call("nearest float", vec![value]),
             (to, None) => value.cast(&to),

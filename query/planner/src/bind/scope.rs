@@ -35,9 +35,14 @@ impl<'a> Scope<'a> {
         self.levels().find_map(|scope| scope.tables.iter().find(|table| table.name == name))
     }
 
-    /// Whether any level has such a column.
+    /// Whether the innermost level has such a column.
     pub(super) fn has(&self, name: &str) -> bool {
-        self.levels().flat_map(|scope| scope.attributes).any(|attribute| attribute.is_called(None, name))
+        self.attributes.iter().any(|attribute| attribute.is_called(None, name))
+    }
+
+    /// Whether any level has.
+    pub(super) fn sees(&self, name: &str) -> bool {
+        self.levels().any(|scope| scope.has(name))
     }
 
     /// The nearest level that has the name decides. If it has two, that is an error and no reason to look further.

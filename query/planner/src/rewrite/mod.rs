@@ -19,7 +19,7 @@ use datafusion::common::{Column, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
-pub use origin::{is_cluster, origin};
+pub use origin::{is_cluster, is_declared, origin};
 
 use crate::{size, to_datafusion};
 
