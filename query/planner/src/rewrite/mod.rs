@@ -38,7 +38,7 @@ pub fn normalize(plan: LogicalPlan, names: &FreshNames) -> Result<LogicalPlan> {
         }
         Ok(unnested)
     };
-    plan?.data.transform_up_with_subqueries(unnest)?.data.transform_up(|plan| numeric_text::settle(plan, names)).data()
+    plan?.data.transform_up_with_subqueries(unnest)?.data.transform_up(numeric_text::settle).data()
 }
 
 /// Names that clash with no other.

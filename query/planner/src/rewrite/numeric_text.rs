@@ -12,7 +12,7 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Union, Window, ident, when};
 use marginalia_functions::scales::Scales;
 
-use super::{FreshNames, project, replace_expressions, with_inputs};
+use super::{project, replace_expressions, with_inputs};
 use crate::size::parts;
 use crate::tables::{Computation, Computed, provider};
 use crate::to_datafusion;
@@ -22,7 +22,7 @@ const MOST_STEPS: usize = 100_000;
 /// The scale of a quotient repeats its operands, so each one within another would double the whole.
 const MOST_PARTS: usize = 200;
 
-pub fn settle(plan: LogicalPlan, names: &FreshNames) -> Result<Transformed<LogicalPlan>> {
+pub fn settle(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let is_open = |part: &Expr| Ok(Scales::is_unsettled(part) || Scales::is_inexact(part));
     if !plan.expressions().iter().any(|it| it.exists(is_open).unwrap_or(true)) {
         return Ok(Transformed::no(plan));
@@ -30,12 +30,12 @@ pub fn settle(plan: LogicalPlan, names: &FreshNames) -> Result<Transformed<Logic
     replace_expressions(plan, |part, inputs| {
         let steps = &Cell::new(MOST_STEPS);
         if Scales::is_unsettled(part) {
-            return extending(inputs, steps, names, |scales| scales.settle(part)).map_err(to_datafusion);
+            return extending(inputs, steps, |scales| scales.settle(part)).map_err(to_datafusion);
         }
         if !Scales::is_inexact(part) || parts(part) > MOST_PARTS {
             return Ok(None);
         }
-        Ok(extending(inputs, steps, names, |scales| scales.with_scale(part)))
+        Ok(extending(inputs, steps, |scales| scales.with_scale(part)))
     })
 }
 
@@ -50,37 +50,29 @@ fn over<T>(
 }
 
 /// The same, and the inputs gain the columns of scales that the answer reads.
-fn extending<T>(
-    inputs: &mut [LogicalPlan],
-    steps: &Cell<usize>,
-    names: &FreshNames,
-    ask: impl FnOnce(&Scales) -> T,
-) -> T {
+fn extending<T>(inputs: &mut [LogicalPlan], steps: &Cell<usize>, ask: impl FnOnce(&Scales) -> T) -> T {
     let (before, inputs) = (inputs.to_vec(), RefCell::new(inputs));
-    let of_column = |column: &Column| add_scale(&mut inputs.borrow_mut(), column, steps, names);
+    let of_column = |column: &Column| add_scale(&mut inputs.borrow_mut(), column, steps);
     over(&before.iter().collect::<Vec<_>>(), steps, &of_column, ask)
 }
 
 /// Gives the input that has a column another, of its scale.
-fn add_scale(inputs: &mut [LogicalPlan], column: &Column, steps: &Cell<usize>, names: &FreshNames) -> Option<Expr> {
+fn add_scale(inputs: &mut [LogicalPlan], column: &Column, steps: &Cell<usize>) -> Option<Expr> {
     let input = inputs.iter_mut().find(|input| input.schema().has_column(column))?;
-    let name = names.next("scale");
-    *input = with_scale(input, input.schema().maybe_index_of_column(column)?, &name, steps, names)?;
+    let name = format!("scale of {}", column.flat_name());
+    // Making it anew for each use would double the plan at each subquery.
+    if !input.schema().has_column_with_unqualified_name(&name) {
+        *input = with_scale(input, input.schema().maybe_index_of_column(column)?, &name, steps)?;
+    }
     Some(ident(name))
 }
 
 /// The plan with one more column, of this name, which has the scale of the one at a position.
-fn with_scale(
-    plan: &LogicalPlan,
-    at: usize,
-    name: &str,
-    steps: &Cell<usize>,
-    names: &FreshNames,
-) -> Option<LogicalPlan> {
+fn with_scale(plan: &LogicalPlan, at: usize, name: &str, steps: &Cell<usize>) -> Option<LogicalPlan> {
     steps.set(steps.get().checked_sub(plan.schema().fields().len())?);
     let mut inputs: Vec<LogicalPlan> = plan.inputs().into_iter().cloned().collect();
     let mut scale_of = |value: &Expr| {
-        let scale = extending(&mut inputs, steps, names, |scales| scales.of(value))?.expr;
+        let scale = extending(&mut inputs, steps, |scales| scales.of(value))?.expr;
         (!scale.is_volatile()).then_some(scale)
     };
     // A sum has the largest scale of what it adds. Of equal values, it is not known which is the extreme or
@@ -124,12 +116,12 @@ fn with_scale(
         LogicalPlan::Union(_) => {
             let arms = inputs.iter().map(|arm| {
                 let own = arm.schema().columns().into_iter().map(Expr::from);
-                project(with_scale(arm, at, name, steps, names)?, own.chain([ident(name)])).ok().map(Into::into)
+                project(with_scale(arm, at, name, steps)?, own.chain([ident(name)])).ok().map(Into::into)
             });
             Union::try_new_with_loose_types(arms.collect::<Option<_>>()?).map(LogicalPlan::Union)
         }
         LogicalPlan::SubqueryAlias(alias) => {
-            with_inputs(plan.clone(), vec![with_scale(&alias.input, at, name, steps, names)?])
+            with_inputs(plan.clone(), vec![with_scale(&alias.input, at, name, steps)?])
         }
         LogicalPlan::Filter(_)
         | LogicalPlan::Sort(_)
