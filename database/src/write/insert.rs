@@ -57,14 +57,15 @@ pub fn execute(execution: &Execution, write: &Write, insert: &Insert, table: &mu
     }
 }
 
-/// The query, with each numeric that goes to a text column [`values::assigned`] to it.
+/// The query, with each numeric or `bytea` that goes to a text column [`values::assigned`] to it.
 fn with_texts<'a>(
     mut query: Query,
     described: &Description,
     columns: impl Iterator<Item = &'a Column>,
 ) -> Result<Query> {
-    let sources = described.schema.fields().iter().map(|field| field.data_type().is_decimal());
-    let targets = sources.zip(columns).map(|(is_numeric, column)| is_numeric.then_some(column)).collect_vec();
+    let sources =
+        described.schema.fields().iter().map(|field| field.data_type().is_decimal() || field.data_type().is_binary());
+    let targets = sources.zip(columns).map(|(needs_cast, column)| needs_cast.then_some(column)).collect_vec();
     if !targets.iter().flatten().any(|column| column.data_type.is_string()) {
         return Ok(query);
     }

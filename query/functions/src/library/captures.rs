@@ -10,10 +10,9 @@ use std::ops::Range;
 use itertools::Either;
 use marginalia_base::{Code, Control, Result};
 use regex_automata::util::syntax;
-use regex_syntax::ast::parse::ParserBuilder;
 use regex_syntax::ast::{Ast, Repetition, RepetitionKind, RepetitionRange};
 
-use super::regex::{Ends, malformed};
+use super::regex::{Ends, parse};
 
 /// Each is compiled by itself, so their size grows with the square of their number.
 const MOST_PARTS: usize = 500;
@@ -44,8 +43,7 @@ enum Shape {
 
 impl Structure {
     pub fn new(translated: &str, options: syntax::Config, is_lazy: bool) -> Result<Self> {
-        let tree = ParserBuilder::new().ignore_whitespace(options.get_ignore_whitespace()).build().parse(translated);
-        let tree = tree.map_err(|error| malformed(&error.kind().to_string()))?;
+        let tree = parse(translated, options)?;
         Ok(Structure { whole: Builder { translated, options, parts: 0 }.of(&tree)?, is_lazy })
     }
 

@@ -6,6 +6,7 @@ mod captures;
 mod dates;
 pub mod fields;
 mod inexact;
+mod letter_case;
 mod math;
 mod number_templates;
 pub mod patterns;

@@ -8,8 +8,11 @@ use itertools::Itertools;
 use marginalia_base::{Code, Error, Result};
 use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input, MatchKind, meta};
+use regex_syntax::ast::Ast;
+use regex_syntax::ast::parse::ParserBuilder;
 
 use super::captures::Structure;
+use super::letter_case::in_either_case;
 use crate::overload::invalid;
 
 /// A statement seldom has more patterns.
@@ -62,7 +65,10 @@ impl Regex {
                 _ => return Err(invalid(format!("invalid regular expression option: \"{flag}\""))),
             };
         }
-        let Translation { text, is_lazy, is_greedy } = translate(body, options)?;
+        let Translation { mut text, is_lazy, is_greedy } = translate(body, options)?;
+        if options.get_case_insensitive() {
+            (text, options) = (in_either_case(&text, &parse(&text, options)?), options.case_insensitive(false));
+        }
         Ok(Regex {
             pattern: pattern.to_owned(),
             flags: flags.to_owned(),
@@ -140,7 +146,12 @@ fn build(translated: &str, options: syntax::Config, kind: MatchKind) -> Result<m
     })
 }
 
-pub fn malformed(cause: &str) -> Error {
+pub fn parse(translated: &str, options: syntax::Config) -> Result<Ast> {
+    let tree = ParserBuilder::new().ignore_whitespace(options.get_ignore_whitespace()).build().parse(translated);
+    tree.map_err(|error| malformed(&error.kind().to_string()))
+}
+
+fn malformed(cause: &str) -> Error {
     Code::INVALID_REGULAR_EXPRESSION.error(format!("invalid regular expression: {cause}"))
 }
 
@@ -201,6 +212,7 @@ fn translate(pattern: &str, options: syntax::Config) -> Result<Translation> {
                 out.text += match name.trim_matches(':') {
                     "alpha" => r"\p{Alphabetic}",
                     "alnum" => r"\p{Alphabetic}0-9",
+                    "upper" | "lower" if options.get_case_insensitive() => r"\p{Alphabetic}",
                     "upper" => r"\p{Uppercase}",
                     "lower" => r"\p{Lowercase}",
                     "space" => r"\s",

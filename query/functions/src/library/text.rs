@@ -7,6 +7,7 @@ use marginalia_base::{Code, Control, Result};
 use marginalia_dialect::{is_plain_name, quote_literal};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::letter_case::{capital, small};
 use crate::overload::{Kind, invalid, overloads, reserve};
 use crate::value::Value;
 
@@ -111,21 +112,6 @@ fn replace<'a>(text: &'a str, old: &str, new: &str) -> Result<Value<'a>> {
 
 fn overlay(text: &str, new: &str, from: i64, count: i64) -> Result<String> {
     Ok([slice(text, span(1, Some(from - 1))?), new, slice(text, span(from + count, None)?)].concat())
-}
-
-/// PostgreSQL changes each letter alone, into one letter: Unicode's simple mapping, where Rust has the full one.
-fn small(letter: char) -> char {
-    letter.to_lowercase().next().unwrap_or(letter)
-}
-
-fn capital(letter: char) -> char {
-    // A Greek letter with an iota below has a capital of its own, some places on.
-    let step = match letter {
-        '\u{1f80}'..='\u{1f87}' | '\u{1f90}'..='\u{1f97}' | '\u{1fa0}'..='\u{1fa7}' => 8,
-        '\u{1fb3}' | '\u{1fc3}' | '\u{1ff3}' => 9,
-        _ => return letter.to_uppercase().exactly_one().unwrap_or(letter),
-    };
-    char::from_u32(u32::from(letter) + step).unwrap_or(letter)
 }
 
 fn initcap(text: &str) -> String {
