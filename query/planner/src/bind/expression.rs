@@ -124,12 +124,7 @@ impl<'a> Binder<'a> {
             }
 
             UnaryOp { op: UnaryOperator::Not, expr } => Ok(Typed::boolean(!self.truth(expr, "NOT")?)),
-            UnaryOp { op: UnaryOperator::Minus, expr }
-                if let Value(value) = &**expr
-                    && let ast::Value::Number(digits, _) = &value.value =>
-            {
-                Typed::number(&format!("-{digits}"))
-            }
+            UnaryOp { .. } if let Some(digits) = signed_number(written) => Typed::number(&digits),
             UnaryOp { op, expr } => self.call(&op.to_string(), [expr]),
             BinaryOp { left, op: BinaryOperator::And, right } => {
                 Ok(Typed::boolean(self.truth(left, "AND")?.and(self.truth(right, "AND")?)))
@@ -333,6 +328,19 @@ pub fn row(written: &ast::Expr) -> Option<Vec<&ast::Expr>> {
         ast::Expr::Nested(inner) => row(inner),
         ast::Expr::Tuple(fields) => Some(fields.iter().collect()),
         _ => tree::called(written).filter(|(name, _)| name == "row").map(|(_, call)| tree::arguments(call)),
+    }
+}
+
+/// A minus belongs to the number after it, even through brackets, so it has a say in its type.
+fn signed_number(written: &ast::Expr) -> Option<String> {
+    match written {
+        ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. }) => Some(digits.clone()),
+        ast::Expr::Nested(inner) => signed_number(inner),
+        ast::Expr::UnaryOp { op: UnaryOperator::Minus, expr } => {
+            let digits = signed_number(expr)?;
+            Some(digits.strip_prefix('-').map_or_else(|| format!("-{digits}"), str::to_owned))
+        }
+        _ => None,
     }
 }
 
