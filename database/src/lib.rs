@@ -36,7 +36,7 @@ mod writer;
 
 pub use datafusion::scalar::ScalarValue;
 pub use marginalia_base::STACK_BYTES;
-pub use marginalia_inference::{Answer, Engine, Limits, Rows, Sampling, Settings, Snapshot, Statistics};
+pub use marginalia_inference::{Answer, Basis, Engine, Limits, Rows, Sampling, Settings, Snapshot, Statistics};
 
 pub use crate::access::Role;
 pub use crate::database::{Database, Options};

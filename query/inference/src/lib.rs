@@ -36,6 +36,7 @@ mod summation;
 mod view_state;
 
 pub use engine::{Engine, Limits, Statistics};
+pub use marginalia_worlds::calibration::Basis;
 pub use rows::{Answer, Rows, Sampling, conform};
 pub use settings::Settings;
 pub use snapshot::{Description, Snapshot};

@@ -7,7 +7,7 @@
 use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::{Array, ArrayRef};
-use datafusion::logical_expr::{Aggregate, LogicalPlan};
+use datafusion::logical_expr::LogicalPlan;
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use marginalia_algebra::{Chunk, Counts, Fingerprint, Multiplicity, evaluate, fingerprints};
@@ -116,13 +116,4 @@ pub fn is_count(summation: &Summation, statistic: usize) -> bool {
     let LogicalPlan::Aggregate(aggregate) = &*projection.input else { return false };
     summation.statistics[statistic].is_additive()
         && calls(&projection.expr[summation.keys + 2 * statistic], aggregate).iter().all(|it| it.func.name() == "count")
-}
-
-/// Through any `HAVING`.
-pub fn aggregate_below(plan: &LogicalPlan) -> Option<&Aggregate> {
-    match plan {
-        LogicalPlan::Aggregate(aggregate) => Some(aggregate),
-        LogicalPlan::Filter(filter) => aggregate_below(&filter.input),
-        _ => None,
-    }
 }

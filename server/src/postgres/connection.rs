@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use marginalia_base::{Code, Control, Error, Progress, Result};
-use marginalia_database::{Output, Sampling, Session, Status};
+use marginalia_database::{Basis, Output, Sampling, Session, Status};
 use parking_lot::Mutex;
 use pgwire::messages::PgWireFrontendMessage as Frontend;
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
@@ -57,13 +57,15 @@ pub struct Connection<'a> {
     started: Instant,
     /// What the client was last told of each of [`FOLLOWED`].
     told: [Option<String>; 2],
+    /// Whether it has been told of an answer that rests on an assumed error.
+    knows_assumed: bool,
     key: CancelKey,
     cancellable: Arc<Mutex<Control>>,
 }
 
 impl<'a> Connection<'a> {
     pub fn new(door: &'a Door, socket: &'a mut Socket, session: Session, key: CancelKey) -> Self {
-        let (statements, portals, lookups, sql, told, cancellable) = Default::default();
+        let (statements, portals, lookups, sql, told, knows_assumed, cancellable) = Default::default();
         door.statements.lock().insert(key.clone(), Arc::clone(&cancellable));
         let session = Arc::new(Mutex::new(session));
         let (running, started) = (Running::start(), Instant::now());
@@ -78,6 +80,7 @@ impl<'a> Connection<'a> {
             sql,
             started,
             told,
+            knows_assumed,
             key,
             cancellable,
         }
@@ -221,6 +224,12 @@ impl<'a> Connection<'a> {
         self.door.app.metrics.answered(metrics::POSTGRES, self.started, sampling.as_ref());
         if let Some(warning) = Notice::of(sampling.as_ref()) {
             self.socket.notice(warning);
+        }
+        if sampling.is_some_and(|sampling| sampling.calibration == Some(Basis::Assumed)) && !self.knows_assumed {
+            let message = "this model's error is assumed, not measured, so intervals may miss the truth; \
+                           label a sample from audit(), and CALIBRATE";
+            self.socket.notice(Notice { is_warning: false, message: message.into() });
+            self.knows_assumed = true;
         }
     }
 

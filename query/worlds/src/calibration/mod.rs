@@ -27,7 +27,7 @@ use self::units::default_unit;
 use crate::component::Component;
 
 /// Of the tilts of a ready-made model that has seen no label: the one that all rows share, and a document's own.
-const ASSUMED_SPREAD: f64 = 1.0;
+const ASSUMED_SPREAD: f64 = 2.0;
 const ASSUMED_UNIT_SPREAD: f64 = 1.0;
 
 /// What a calibration rests on, the weakest first.

@@ -1,7 +1,8 @@
 //! An answer as a vector of numbers in each world: each aggregate of each group, or else whether it holds each row.
 
 use datafusion::arrow::array::{Array, ArrayRef, Float64Array};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 use itertools::Itertools;
 use marginalia_algebra::{
     Consolidated, Context, Counts, Function, Keys, Leaves, Multiplicity, Node, Operator, Stream, evaluate,
@@ -9,11 +10,11 @@ use marginalia_algebra::{
 use marginalia_base::{BATCH_WORLDS, Result};
 use marginalia_planner::tables::{RowSet, Summation};
 use marginalia_planner::{Bound, Input};
+use marginalia_values::type_name;
 use marginalia_worlds::Batch;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::means::{calls, is_linear};
-use crate::outliers::aggregate_below;
 use crate::summation::floats;
 
 /// Longer vectors are folded to this length with random signs, which keeps their variance (Charikar et al., 2002).
@@ -45,7 +46,7 @@ impl<'a> Answer<'a> {
         } else {
             let arguments = (summation.keys..root.types.len()).step_by(2);
             let expressions = summation.plan.expressions();
-            let distinct = arguments.unique_by(|&at| expressions.get(at).map(|it| it.clone().unalias()).ok_or(at));
+            let distinct = arguments.unique_by(|&at| expressions.get(at).map(uncast).ok_or(at));
             let numeric = distinct.filter(|&at| root.types[at].is_numeric());
             ((0..summation.keys).collect(), numeric.map(|at| (at, Some(at + 1))).collect())
         };
@@ -119,6 +120,23 @@ impl ByWorld {
         let (worlds, sums) = (self.worlds() as f64, self.sums());
         self.numbers.iter().zip(sums.iter().cycle()).map(|(number, sum)| (number - sum / worlds).powi(2)).sum::<f64>()
             / worlds
+    }
+}
+
+/// A mean reads its aggregate as a float, and a quantile reads it as it is.
+fn uncast(expression: &Expr) -> Expr {
+    match expression.clone().unalias() {
+        Expr::ScalarFunction(call) if call.name() == type_name(&DataType::Float64) => call.args[0].clone(),
+        other => other,
+    }
+}
+
+/// Through any `HAVING`.
+fn aggregate_below(plan: &LogicalPlan) -> Option<&Aggregate> {
+    match plan {
+        LogicalPlan::Aggregate(aggregate) => Some(aggregate),
+        LogicalPlan::Filter(filter) => aggregate_below(&filter.input),
+        _ => None,
     }
 }
 
