@@ -16,7 +16,7 @@ pub const PAIRS: Part = Part("pairs");
 /// The factor that weighs each pair of a cluster.
 pub const LIKENESS: Part = Part("likeness");
 /// The table of the pairs that people have judged.
-const VERDICTS: Part = Part("verdicts");
+pub const VERDICTS: Part = Part("verdicts");
 /// The assertion of those verdicts.
 const OBEYED: Part = Part("obeyed");
 

@@ -13,7 +13,7 @@ use marginalia_linkage::{Level, Pattern, Weights};
 use marginalia_schema::{Catalog, Derivation};
 
 use crate::candidates;
-use crate::clusters::{Clusters, LIKENESS, PAIRS};
+use crate::clusters::{Clusters, LIKENESS, PAIRS, VERDICTS};
 use crate::part::Part;
 use crate::request::{Holds, Request, certain};
 
@@ -86,21 +86,18 @@ fn train(name: &str, options: &OptionList, context: &Context) -> Result<Trained>
     if records.count < 2 {
         return Err(Code::DATA_EXCEPTION.error("there is nothing to train on: the table has no two rows"));
     }
-    let (columns, mut patterns) = (levels.iter().map(|level| quote_identifier(level)).join(", "), Vec::new());
-    let grouped = format!("GROUP BY rarity, {columns} ORDER BY rarity, {columns}");
-    for batch in
-        context.query(&format!("SELECT count(*), rarity, {columns} FROM {} {grouped}", quote_identifier(&pairs)))?
-    {
-        let batch = batch?;
-        let mut columns =
-            batch.columns()[1..].iter().map(|column| column.as_primitive::<Int16Type>().iter()).collect_vec();
-        for &count in batch.column(0).as_primitive::<Int64Type>().values() {
-            let mut row = columns.iter_mut().map(|column| column.next().flatten());
-            let rarity = row.next().flatten().unwrap_or(0);
-            patterns.push((Pattern { rarity, levels: row.map(|level| Some(level? as Level)).collect() }, count as f64));
-        }
-    }
-    let weights = Weights::fit(&records, &patterns);
+    let columns = ["rarity"].into_iter().chain(levels.iter().map(String::as_str)).map(quote_identifier).join(", ");
+    let [pairs, verdicts] = [PAIRS, VERDICTS].map(|part| quote_identifier(&part.of(name)));
+    let counted = format!("SELECT count(*), {columns} FROM {pairs} GROUP BY {columns} ORDER BY {columns}");
+    let counted = patterns(context.query(&counted)?)?.into_iter().map(|(pattern, count)| (pattern, count as f64));
+    let mut weights = Weights::fit(&records, &counted.collect_vec());
+    let judged = format!(
+        "SELECT same::int::bigint, {columns}
+         FROM {pairs} JOIN (SELECT a, b, same FROM {verdicts} UNION SELECT b, a, same FROM {verdicts}) v USING (a, b)
+         ORDER BY a, b"
+    );
+    let judged = patterns(context.query(&judged)?)?.into_iter().map(|(pattern, same)| (pattern, same == 1));
+    weights.heed(&judged.collect_vec());
     let of_levels = levels.iter().zip(&weights.levels);
     let of_levels =
         of_levels.flat_map(|(name, weights)| (0..).zip(*weights).map(|(level, it)| (name.as_str(), Some(level), it)));
@@ -113,6 +110,22 @@ fn train(name: &str, options: &OptionList, context: &Context) -> Result<Trained>
     ])?;
     let table = (Catalog::weights_table(&LIKENESS.of(name)), Rows::new(batch.schema(), vec![batch]));
     Ok(Trained { examples: records.count, tables: vec![table] })
+}
+
+/// Each row has a number, a rarity and levels.
+fn patterns(rows: Rows) -> Result<Vec<(Pattern, i64)>> {
+    let mut patterns = Vec::new();
+    for batch in rows {
+        let batch = batch?;
+        let mut columns =
+            batch.columns()[1..].iter().map(|column| column.as_primitive::<Int16Type>().iter()).collect_vec();
+        for &number in batch.column(0).as_primitive::<Int64Type>().values() {
+            let mut row = columns.iter_mut().map(|column| column.next().flatten());
+            let rarity = row.next().flatten().unwrap_or(0);
+            patterns.push((Pattern { rarity, levels: row.map(|level| Some(level? as Level)).collect() }, number));
+        }
+    }
+    Ok(patterns)
 }
 
 fn level(column: &str) -> String {

@@ -8,6 +8,8 @@ use rayon::prelude::*;
 pub type Level = u8;
 
 pub const EQUAL: Level = 7;
+/// Below this, values differ by more than a slip or a short form.
+pub(crate) const ALIKE: Level = 4;
 pub(crate) const LEVELS: usize = EQUAL as usize + 1;
 /// On average, names have no more words than this, or no more letters than that.
 const NAME_WORDS: f64 = 2.5;
@@ -82,12 +84,31 @@ fn of_names<'a>([a, b]: [u128; 2], texts: impl Fn() -> [&'a String; 2]) -> Level
     }
     let [a, b] = texts();
     let dice = 2.0 * shared / (sizes[0] + sizes[1]);
+    // Another number is seldom a slip: it is the next house, or another model.
+    let digits = |text: &'a str| text.chars().filter(|it| it.is_numeric());
+    let is_renumbered = digits(a).count() == digits(b).count() && !digits(a).eq(digits(b));
+    let most = if is_renumbered { ALIKE - 1 } else { EQUAL };
     if a.len().abs_diff(b.len()) <= 2 && a.len().min(b.len()) > 1 && edits(a, b) == 1 {
-        return 6;
+        return most.min(6);
     }
     let winkler = if a.len().max(b.len()) <= MOST_EDITED_BYTES { strsim::jaro_winkler(a, b) } else { 0.0 };
     let level = [0.4, 0.55, 0.7, 0.8, 0.88].iter().filter(|least| dice.max(2.0 * winkler - 1.0) >= **least).count();
-    (level as Level).max(if a.starts_with(b) || b.starts_with(a) { 4 } else { 0 })
+    most.min(match (a.contains(' ') && b.contains(' ')).then(|| have_same_words(a, b)) {
+        Some(false) => (level as Level).min(ALIKE - 1),
+        Some(true) => (level as Level).max(ALIKE),
+        None => (level as Level).max(if a.starts_with(b) || b.starts_with(a) { ALIKE } else { 0 }),
+    })
+}
+
+/// Whether each word of one is in the other, in full or short, or but for a slip. Two of one family are not so.
+fn have_same_words(a: &str, b: &str) -> bool {
+    let are_alike = |a: &str, b: &str| {
+        a.starts_with(b)
+            || b.starts_with(a)
+            || a.len().min(b.len()) > 3 && a.len().abs_diff(b.len()) < 2 && edits(a, b) < 2
+    };
+    let is_within = |a: &str, b: &str| a.split(' ').all(|word| b.split(' ').any(|other| are_alike(word, other)));
+    is_within(a, b) || is_within(b, a)
 }
 
 /// A swap of neighbours is one.

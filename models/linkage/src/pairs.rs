@@ -1,12 +1,16 @@
 //! The pairs of records that could match, and how alike each pair is.
 
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
 use itertools::Itertools;
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
 use crate::candidates::Index;
-use crate::likeness::{EQUAL, LEVELS};
-use crate::{Field, Level, Pattern, Weights};
+use crate::likeness::{ALIKE, EQUAL, LEVELS};
+use crate::related::Related;
+use crate::{Field, Level, Pattern, Weights, stand_ins};
 
 /// Under the weights that training starts from, a pair with lower log odds than this is no candidate.
 const HOPELESS: f64 = -8.0;
@@ -44,8 +48,10 @@ pub struct Pair {
 
 impl Records {
     /// There is at least one field.
-    pub fn new(fields: Vec<Field>, sources: Option<Vec<Option<u32>>>) -> Records {
-        let count = fields[0].codes.len();
+    pub fn new(mut fields: Vec<Field>, sources: Option<Vec<Option<u32>>>) -> Records {
+        stand_ins::remove(&mut fields);
+        let (count, weights) = (fields[0].codes.len(), weights_of_records(&fields));
+        fields.par_iter_mut().for_each(|field| field.count(&weights));
         let mut records = Records { fields, sources, count, by_chance: Vec::new() };
         let spread = |draw: usize| (draw as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32) as usize;
         let random = (0..RANDOM_PAIRS.min(count * count / 2)).map(|draw| [spread(draw), spread(spread(draw))]);
@@ -80,9 +86,11 @@ impl Records {
         let candidates = self.each_record(stop, |a| index.nearest(a, |b| self.may_match(a, b)).collect())?;
         drop(index);
         let compared = candidates.into_par_iter().map(|pair| (pair, self.pattern(pair)));
-        let compared: Vec<_> = compared.filter(|(_, pattern)| weights.log_odds(pattern) > HOPELESS).collect();
-        let patterns = compared.iter().map(|(_, pattern)| pattern).sorted_unstable().dedup_with_count();
-        let fitted = Weights::fit(self, &patterns.map(|(count, it)| (it.clone(), count as f64)).collect_vec());
+        let mut compared: Vec<_> = compared.filter(|(_, pattern)| weights.log_odds(pattern) > HOPELESS).collect();
+        let related = Related::fit(self, counted(&compared));
+        let discount = |pattern: &mut Pattern| pattern.rarity -= related.commonness(pattern).round() as i16;
+        compared.par_iter_mut().for_each(|(_, pattern)| discount(pattern));
+        let fitted = Weights::fit(self, &counted(&compared));
         let is_candidate = |pattern: &Pattern| {
             let odds = weights.log_odds(pattern);
             odds > PLAUSIBLE || odds > HOPELESS && fitted.log_odds(pattern) > REFUTED
@@ -103,7 +111,8 @@ impl Records {
         let pair = |records: [u32; 2]| {
             let witnesses = records.map(|record| f64::from(matches[record as usize].max(1)));
             let share = 0.5f64.powf(((witnesses[0] * witnesses[1]).log2() / 2.0).round() / 2.0);
-            let pattern = self.pattern(records);
+            let mut pattern = self.pattern(records);
+            discount(&mut pattern);
             let share = if weights.log_odds(&pattern) < UNLIKELY { share / 2.0 } else { share };
             Pair { records, is_candidate: is_candidate(&pattern), pattern, share }
         };
@@ -132,16 +141,40 @@ impl Records {
     /// A name that was typed in another column, as a first name for a surname, is fairly alike.
     fn compare(&self, field: &Field, [a, b]: [u32; 2]) -> Option<Level> {
         let level = field.compare(a, b)?;
+        let others = self.fields.iter().filter(|other| !std::ptr::eq(*other, field));
         let is_misplaced =
-            |[a, b]: [u32; 2]| field.name(a).is_some() && self.fields.iter().any(|it| it.name(b) == field.name(a));
+            |[a, b]: [u32; 2]| field.name(a).is_some() && others.clone().any(|it| it.name(b) == field.name(a));
         Some(if level < MISPLACED && (is_misplaced([a, b]) || is_misplaced([b, a])) { MISPLACED } else { level })
     }
 
     fn pattern(&self, [a, b]: [u32; 2]) -> Pattern {
         let levels: SmallVec<_> = self.fields.iter().map(|field| self.compare(field, [a, b])).collect();
-        let equal = self.fields.iter().zip(&levels).filter(|(_, level)| **level == Some(EQUAL));
+        let alike = self.fields.iter().zip(&levels).filter(|(_, level)| **level >= Some(ALIKE));
+        // A name that is part of a longer value, as of an e-mail address, counts once, in that.
+        let is_repeated =
+            |field: &Field| alike.clone().any(|(other, _)| other.repeats(field, a) && other.repeats(field, b));
+        let rarity = |(field, level): (&Field, &Option<Level>)| match level {
+            _ if field.is_name() && is_repeated(field) => field.collision.ln(),
+            Some(EQUAL) => field.rarity(a),
+            _ => 0.0,
+        };
         // Whole numbers let many pairs share a pattern, and leave it as it was when other records come.
-        let rarity = equal.map(|(field, _)| field.rarity(a)).sum::<f64>().round() as i16;
+        let rarity = alike.clone().map(rarity).sum::<f64>().round() as i16;
         Pattern { levels, rarity }
     }
+}
+
+/// The distinct patterns, each with its number of pairs.
+fn counted(compared: &[([u32; 2], Pattern)]) -> Vec<(Pattern, f64)> {
+    let patterns = compared.iter().map(|(_, pattern)| pattern).sorted_unstable().dedup_with_count();
+    patterns.map(|(count, pattern)| (pattern.clone(), count as f64)).collect()
+}
+
+/// What each counts for in how common a value is. Copies say little of that, so `n` equal records count as `√n`.
+fn weights_of_records(fields: &[Field]) -> Vec<f64> {
+    let hash =
+        |record: usize| fields.iter().fold(0, |hash, it| FixedState::default().hash_one((hash, it.codes[record])));
+    let hashes: Vec<u64> = (0..fields[0].codes.len()).into_par_iter().map(hash).collect();
+    let copies = hashes.iter().counts_with_hasher(FixedState::default());
+    hashes.iter().map(|hash| (copies[hash] as f64).sqrt().recip()).collect()
 }

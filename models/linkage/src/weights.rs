@@ -1,21 +1,24 @@
 //! What a pair's likeness says of a match (Fellegi and Sunter, 1969), and how to learn that without labels.
 
+use itertools::iproduct;
 use smallvec::SmallVec;
 
-use crate::likeness::LEVELS;
+use crate::likeness::{ALIKE, LEVELS};
 use crate::{Level, Records};
 
 /// A guess at the share of matches at each level.
 const USUAL: [f64; LEVELS] = [0.06, 0.02, 0.02, 0.03, 0.05, 0.07, 0.15, 0.6];
 /// The guess counts as this many matches, and this share of those found, so that no one column gets a veto.
 const GUESS: (f64, f64) = (10.0, 0.05);
-const ITERATIONS: usize = 25;
+/// Before any verdict, the variance of a fitted weight: at an unlike level, which is little more than a guess, and at another.
+const VARIANCES: (f64, f64) = (4.0, 0.05);
+pub(crate) const ITERATIONS: usize = 25;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pattern {
     /// For each field. `None` if a value is missing, which says nothing.
     pub levels: SmallVec<[Option<Level>; 8]>,
-    /// What the equal values weigh beyond their levels, for being rare or common.
+    /// What it weighs beyond its levels, for being rare or common among different things.
     pub rarity: i16,
 }
 
@@ -26,9 +29,34 @@ pub struct Weights {
     pub levels: Vec<[f64; LEVELS]>,
 }
 
+/// How many pairs a class has, and how many of them are at each level of each field.
+#[derive(Clone)]
+pub(crate) struct Tally {
+    pub pairs: f64,
+    pub levels: Vec<[f64; LEVELS]>,
+}
+
+impl Tally {
+    pub fn new(records: &Records) -> Tally {
+        Tally { pairs: 0.0, levels: vec![[0.0; LEVELS]; records.fields.len()] }
+    }
+
+    pub fn add(&mut self, pattern: &Pattern, pairs: f64) {
+        self.pairs += pairs;
+        for (counts, level) in self.levels.iter_mut().zip(&pattern.levels) {
+            level.iter().for_each(|&level| counts[usize::from(level)] += pairs);
+        }
+    }
+
+    pub fn unlike_share(&self, field: usize) -> f64 {
+        let counts = &self.levels[field];
+        counts[..ALIKE.into()].iter().sum::<f64>() / counts.iter().sum::<f64>().max(1.0)
+    }
+}
+
 impl Weights {
     pub(crate) fn untrained(records: &Records) -> Weights {
-        Weights::new(records, records.count as f64 / 2.0, vec![[0.0; LEVELS]; records.fields.len()])
+        Weights::of_matches(records, &Tally { pairs: records.count as f64 / 2.0, ..Tally::new(records) })
     }
 
     /// Expectation-maximisation over the patterns of the candidates, each with its number of pairs. All other pairs
@@ -38,27 +66,43 @@ impl Weights {
     pub fn fit(records: &Records, patterns: &[(Pattern, f64)]) -> Weights {
         let has_witnesses = records.fields.iter().filter(|field| !field.values.is_empty()).count() > 1;
         (0..if has_witnesses { ITERATIONS } else { 0 }).fold(Weights::untrained(records), |weights, _| {
-            let (mut matches, mut counts) = (0.0, vec![[0.0; LEVELS]; records.fields.len()]);
+            let mut matches = Tally::new(records);
             for (pattern, pairs) in patterns {
-                let expected = pairs / (1.0 + (-weights.log_odds(pattern)).exp());
-                matches += expected;
-                for (counts, level) in counts.iter_mut().zip(&pattern.levels) {
-                    level.iter().for_each(|&level| counts[usize::from(level)] += expected);
-                }
+                matches.add(pattern, pairs * weights.probability(pattern));
             }
-            Weights::new(records, matches, counts)
+            Weights::of_matches(records, &matches)
         })
     }
 
-    /// From the number of matches, and how many of them are at each level of each field.
-    fn new(records: &Records, matches: f64, counts: Vec<[f64; LEVELS]>) -> Weights {
-        let weigh = |(counts, by_chance): ([f64; LEVELS], &[f64; LEVELS])| {
+    /// Logistic regression on the pairs that people have judged, under a normal prior about the present weights. It
+    /// models no choice of pairs, so they need not be a random sample.
+    pub fn heed(&mut self, verdicts: &[(Pattern, bool)]) {
+        let before = self.levels.clone();
+        for (_, field, level) in iproduct!(0..ITERATIONS, 0..before.len(), 0..LEVELS) {
+            let variance = if level < ALIKE.into() { VARIANCES.0 } else { VARIANCES.1 };
+            let mut gradient = (before[field][level] - self.levels[field][level]) / variance;
+            let mut curvature = variance.recip();
+            for (pattern, is_same) in verdicts.iter().filter(|(it, _)| it.levels[field] == Some(level as Level)) {
+                let probability = self.probability(pattern);
+                gradient += f64::from(*is_same) - probability;
+                curvature += probability * (1.0 - probability);
+            }
+            self.levels[field][level] += (gradient / curvature).clamp(-1.0, 1.0);
+        }
+    }
+
+    pub(crate) fn of_matches(records: &Records, matches: &Tally) -> Weights {
+        let weigh = |(counts, by_chance): (&[f64; LEVELS], &[f64; LEVELS])| {
             let total: f64 = counts.iter().sum();
             let guessed = GUESS.0 + GUESS.1 * total;
             rising(std::array::from_fn(|level| (counts[level] + guessed * USUAL[level]) / (total + guessed)), by_chance)
         };
-        let prior = (matches.max(0.5) / (records.pair_count() - matches).max(0.5)).ln();
-        Weights { prior, levels: counts.into_iter().zip(&records.by_chance).map(weigh).collect() }
+        let prior = (matches.pairs.max(0.5) / (records.pair_count() - matches.pairs).max(0.5)).ln();
+        Weights { prior, levels: matches.levels.iter().zip(&records.by_chance).map(weigh).collect() }
+    }
+
+    fn probability(&self, pattern: &Pattern) -> f64 {
+        1.0 / (1.0 + (-self.log_odds(pattern)).exp())
     }
 
     pub(crate) fn log_odds(&self, pattern: &Pattern) -> f64 {

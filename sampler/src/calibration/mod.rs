@@ -36,6 +36,8 @@ use crate::{Diagnosis, Draw, Factor, Failure, Graph, Method, Request};
 const MOST_TRADED_IN_RESIDUE: usize = 64;
 
 /// How the variables of one column err. Biases and spreads are in log weights, and listed by value.
+///
+/// The members of a partition have no biases. For their tilts, the value 1 is to be the first of a cluster.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Calibration {
     /// Columns that differ in it err independently.
@@ -104,6 +106,11 @@ impl Calibration {
             groupings: Vec::new(),
         }
     }
+
+    /// It tilts the members of a partition towards more clusters, or fewer.
+    pub fn of_members(stream: u64, spread: f64) -> Self {
+        Calibration { loadings: vec![Vec::new(), vec![(0, spread)]], ..Calibration::neutral(stream, 0) }
+    }
 }
 
 /// As `draw` does, with the tilts of each of the request's batches.
@@ -122,7 +129,7 @@ pub fn draw(
     let mut batches: Vec<Postings> = tilts.iter().map(|_| Postings::new(graph.sizes.len())).collect();
     let diagnoses = if error == ModelError::Corrected {
         return Corrected::new(graph, calibrated, &mut |_, _| 0.0).draw(draw, request, sink);
-    } else if is_too_wide(graph) {
+    } else if is_too_wide(graph, calibrated) {
         let each = batches.iter_mut().zip(tilts).zip(request.batches.chunks(1));
         let of_batch = |((postings, tilts), batches)| {
             draw_tilted(draw, graph, calibrated, &Request { batches, ..*request }, tilts, postings)
@@ -147,13 +154,14 @@ pub fn marginals(graph: &Graph, calibrated: &[Calibrated], most_worlds: usize, s
     if calibrated.is_empty() {
         return crate::marginals(graph, most_worlds, stop);
     }
-    let corrected = (!is_too_wide(graph)).then(|| Corrected::new(graph, calibrated, &mut |_, _| 0.0))?;
+    let corrected = (!is_too_wide(graph, calibrated)).then(|| Corrected::new(graph, calibrated, &mut |_, _| 0.0))?;
     crate::marginals(&corrected.graph(), most_worlds, stop)
 }
 
-fn is_too_wide(graph: &Graph) -> bool {
-    let mut factors = graph.factors.iter();
-    factors.any(|it| matches!(it, Factor::Residue { variables, .. } if variables.len() > MOST_TRADED_IN_RESIDUE))
+fn is_too_wide(graph: &Graph, calibrated: &[Calibrated]) -> bool {
+    let is_wide =
+        |it: &Factor| matches!(it, Factor::Residue { variables, .. } if variables.len() > MOST_TRADED_IN_RESIDUE);
+    graph.factors.iter().any(is_wide) && calibrated.iter().any(|cells| !cells.calibration.biases.is_empty())
 }
 
 /// One batch, each stretch of which comes from the graph with one tilt added to its weights.

@@ -64,6 +64,31 @@ fn each_factor_sees_the_same_combinations_after_trade() {
 }
 
 #[test]
+fn a_partition_keeps_its_distribution_under_any_tilt() {
+    let together = crate::Table::new(vec![2], vec![0.0, 0.7]);
+    let factors = vec![
+        Factor::Partition { variables: &[0, 1, 2], links: None },
+        Factor::Pair { variables: &[0, 2], table: &together },
+    ];
+    let (graph, batches) = (Graph { sizes: vec![1; 3], factors }, (0..16).collect_vec());
+    let calibration = Calibration::of_members(3, 6.0).into();
+    let calibrated = [Calibrated { variables: 0..3, calibration, groups: SmallVec::new() }];
+    let request = Request { options: Options::default(), seed: 7, effort: 0, batches: &batches, stop: &|| false };
+    let mut tilts = batches.iter().map(|&batch| Tilts::new(ModelError::On, 11, batch)).collect_vec();
+    let mut worlds = vec![vec![0; 3]; batches.len() * BATCH_WORLDS];
+    draw(crate::draw, &graph, &calibrated, &request, &mut tilts, &mut |batch, variable, value, mask| {
+        mask.for_each(|world| worlds[batch * BATCH_WORLDS + world][variable as usize] = value)
+    })
+    .unwrap();
+    let (counts, total) = (worlds.iter().counts(), 3.0 + 2.0 * 0.7f64.exp());
+    assert_eq!(counts.len(), 5);
+    for (world, count) in counts {
+        let (share, exact) = (count as f64 / worlds.len() as f64, graph.log_weight(world).exp() / total);
+        assert!((share - exact).abs() < 0.012, "{world:?}: {share}");
+    }
+}
+
+#[test]
 fn a_correction_is_a_power_and_a_bias() {
     let (sharpness, bias) = (0.5, 0.8);
     let weight = |link: u32, values: &[u32]| f64::from((link + 2 * values[0] + values[1] * values[0]) % 4) - 1.5;

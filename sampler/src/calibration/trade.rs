@@ -21,12 +21,14 @@ use crate::lanes::{LANES, each, vectorized};
 use crate::ragged::Ragged;
 use crate::random::{Random, Stream};
 use crate::request::{Stop, poll};
-use crate::{Failure, Graph};
+use crate::{Factor, Failure, Graph};
 
 pub(super) const STRETCH_WORLDS: usize = 2 * LANES;
 pub(super) const STRETCHES: usize = BATCH_WORLDS / STRETCH_WORLDS;
 /// Of the upper half, in each round. After these, a value may have come from any world of the stretch (Knödel, 1975).
 const ROTATIONS: [u32; 5] = [0, 1, 3, 7, 15];
+/// All the doubtful pairs of a table may be one way, and a world must meet many others to gather them.
+const PASSES_OF_PARTITIONS: usize = 3;
 const NODES_BETWEEN_POLLS: usize = 1 << 10;
 
 /// A bit for each lane of each stretch: a set of pairs of worlds, or of one half of the worlds.
@@ -80,17 +82,27 @@ impl Postings {
         seed: u64,
         stop: Stop,
     ) -> Result<(), Failure> {
+        let mut positions = vec![None; self.0.len()];
+        for members in graph.factors.iter().filter(|it| matches!(it, Factor::Partition { .. })).map(Factor::variables) {
+            (0..).zip(members).for_each(|(position, &member)| positions[member as usize] = Some(position));
+        }
         for cells in calibrated {
-            let variables = &mut self.0[cells.variables.start as usize..cells.variables.end as usize];
-            let varying = variables.iter_mut().filter(|postings| postings.len() > 1);
-            varying.flatten().for_each(|posting| posting.tilt = Some(tilts.of(cells, posting.value)));
+            let variables = cells.variables.start as usize..cells.variables.end as usize;
+            for (postings, position) in self.0[variables.clone()].iter_mut().zip(&positions[variables]) {
+                let is_varying = postings.len() > 1;
+                for posting in postings.iter_mut().filter(|_| is_varying) {
+                    let value = position.map_or(posting.value, |position| u32::from(posting.value == position));
+                    posting.tilt = Some(tilts.of(cells, value));
+                }
+            }
         }
         let (neighbours, mut random) = (self.later_neighbours(graph), Random::new(seed ^ tilts.seed, Stream::Search));
         let mut patches = Patches::new(neighbours.len() as usize);
+        let passes = if graph.has_partitions() { PASSES_OF_PARTITIONS } else { 1 };
         vectorized(
             #[inline(always)]
             || {
-                for rotation in ROTATIONS {
+                for rotation in ROTATIONS.repeat(passes) {
                     patches.decide(&self.0, &neighbours, rotation, &mut random, stop)?;
                     for (postings, swapped) in self.0.iter_mut().zip(&patches.swapped).filter(|it| !is_empty(it.1)) {
                         postings.iter_mut().for_each(|posting| posting.swap(swapped, rotation));

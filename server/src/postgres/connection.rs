@@ -226,8 +226,7 @@ impl<'a> Connection<'a> {
             self.socket.notice(warning);
         }
         if sampling.is_some_and(|sampling| sampling.calibration == Some(Basis::Assumed)) && !self.knows_assumed {
-            let message = "this model's error is assumed, not measured, so intervals may miss the truth; \
-                           label a sample from audit(), and CALIBRATE";
+            let message = "this model's error is assumed, not measured on labels, so intervals may miss the truth";
             self.socket.notice(Notice { is_warning: false, message: message.into() });
             self.knows_assumed = true;
         }

@@ -156,7 +156,8 @@ fn review_chooses_the_cells_that_the_answer_hangs_on() {
     let by_key =
         |key: &str| format!("SELECT * FROM review($$SELECT {key}, count(*) FROM deal WHERE won GROUP BY id$$)");
     assert_eq!(client.rows(&by_key("id * 1000")), client.rows(&by_key("id")));
-    let of_average = |statistic: &str| format!("SELECT * FROM review($$SELECT {statistic}(avg(amount)) FROM deal WHERE won$$)");
+    let of_average =
+        |statistic: &str| format!("SELECT * FROM review($$SELECT {statistic}(avg(amount)) FROM deal WHERE won$$)");
     assert_eq!(client.rows(&of_average("estimate")), client.rows(&of_average("expected")));
     // The variance of an amount that is there with the probability p is amount² p (1 - p).
     for (row, (key, variance)) in reply.rows.iter().zip_eq([("2", 1e6 * 10.0 / 121.0), ("3", 9e4 / 4.0)]) {

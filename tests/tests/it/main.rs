@@ -8,6 +8,7 @@ mod enumeration;
 mod examples;
 mod isolation;
 mod loads;
+mod look_alikes;
 mod lookups;
 mod maintenance;
 mod models;

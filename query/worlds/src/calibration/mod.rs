@@ -29,6 +29,8 @@ use crate::component::Component;
 /// Of the tilts of a ready-made model that has seen no label: the one that all rows share, and a document's own.
 const ASSUMED_SPREAD: f64 = 2.0;
 const ASSUMED_UNIT_SPREAD: f64 = 1.0;
+/// Of the log weight of one more cluster, under a ready-made model.
+const ASSUMED_CLUSTER_SPREAD: f64 = 6.0;
 
 /// What a calibration rests on, the weakest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,12 +59,17 @@ pub struct ColumnCalibration {
 impl ColumnCalibration {
     /// The stored one. Without that, the assumed one if the column has a ready-made model or was trained.
     pub fn of(catalog: &Catalog, table: &Table, column: usize) -> Result<Option<Self>> {
-        let Some(values) = table.columns[column].domain().map(|domain| domain.len()) else { return Ok(None) };
         let name = &table.columns[column].name;
+        let mut models = catalog.models.values().filter(|model| (&model.on.0, &model.on.1) == (&table.name, name));
+        let has_model = models.any(|model| !model.factors.is_empty());
+        let assumed = |scheme, calibration| ColumnCalibration { basis: Basis::Assumed, scheme, calibration };
+        let Some(values) = table.columns[column].domain().map(|domain| domain.len()) else {
+            let calibration = Calibration::of_members(stream(table, column), ASSUMED_CLUSTER_SPREAD);
+            return Ok(has_model.then(|| assumed(Scheme::default(), calibration.into())));
+        };
         if let Some(stored) = catalog.tables.get(&Catalog::calibration_table(&table.name, name)) {
             return stored::read(stored, table, column).map(Some);
         }
-        let has_model = catalog.models.values().any(|model| (&model.on.0, &model.on.1) == (&table.name, name));
         if !has_model && !catalog.tables.contains_key(&Catalog::trained_table(&table.name, name)) {
             return Ok(None);
         }
@@ -70,18 +77,21 @@ impl ColumnCalibration {
         let mut calibration = scheme.neutral(table, column);
         calibration.loadings = (0..values as u32).map(|value| vec![(value, ASSUMED_SPREAD)]).collect();
         calibration.groupings.iter_mut().for_each(|unit| unit.spread = ASSUMED_UNIT_SPREAD);
-        Ok(Some(ColumnCalibration { basis: Basis::Assumed, scheme, calibration: calibration.into() }))
+        Ok(Some(assumed(scheme, calibration.into())))
     }
 }
 
 impl Scheme {
     fn neutral(&self, table: &Table, column: usize) -> Calibration {
         let values = table.columns[column].domain().map_or(0, |domain| domain.len());
-        let stream = xxh3_64(Catalog::calibration_table(&table.name, &table.columns[column].name).as_bytes());
         let unit = self.unit.iter().map(|_| Grouping { is_unit: true, ..Grouping::default() });
         let groupings = unit.chain(self.by.iter().map(|_| Grouping::default())).collect();
-        Calibration { groupings, ..Calibration::neutral(stream, values) }
+        Calibration { groupings, ..Calibration::neutral(stream(table, column), values) }
     }
+}
+
+fn stream(table: &Table, column: usize) -> u64 {
+    xxh3_64(Catalog::calibration_table(&table.name, &table.columns[column].name).as_bytes())
 }
 
 /// One column's calibration, ready to be given to its cells.

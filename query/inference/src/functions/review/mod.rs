@@ -13,7 +13,7 @@ use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch, Str
 use datafusion::arrow::compute::{SortOptions, concat_batches, sort_to_indices, take_record_batch};
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
-use marginalia_base::{BATCH_WORLDS, Code, Result, in_parallel};
+use marginalia_base::{BATCH_WORLDS, Result, in_parallel};
 use marginalia_grounding::ColumnId;
 use marginalia_planner::tables::{Computation, RowSet, Summation};
 use marginalia_planner::{Call, Relation, TableFunction};
@@ -63,11 +63,7 @@ fn review(query: &QueryContext, summation: &Summation, schema: &SchemaRef) -> Re
     let bound = RunningQuery::new(query.nested(), None).bind(&summation.plan)?;
     let (answer, reads, worlds) = (Answer::new(summation, &bound), evaluation::reads(&bound), query.worlds()?);
     let columns = ColumnId::all(worlds.catalog()).filter(|(id, ..)| reads.iter().any(|(read, _)| read == id));
-    let (clusters, columns): (Vec<_>, Vec<_>) = columns.partition(|(_, table, at)| table.columns[*at].is_cluster());
-    if columns.is_empty() && !clusters.is_empty() {
-        let error = Code::FEATURE_NOT_SUPPORTED.error("review chooses among cells of values, not of clusters");
-        return Err(error.with_hint("Ask for the pairs of rows whose probability of being together is near one half."));
-    }
+    let columns = columns.collect_vec();
     query.ground(&reads)?;
     let batches = draw(query, &reads, &answer)?;
     let (context, control) = (evaluation::context(query), query.control());

@@ -1,0 +1,160 @@
+//! `duplicates` with no labels, on invented tables in which different things have much in common.
+
+use itertools::Itertools;
+use marginalia_tests::Client;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus as Random;
+
+type Record = Vec<String>;
+
+fn word(random: &mut Random) -> String {
+    let letter = |random: &mut Random, letters: &str| char::from(*letters.as_bytes().choose(random).unwrap());
+    (0..4).flat_map(|_| [letter(random, "bdfgklmnprstvz"), letter(random, "aeiou")]).collect()
+}
+
+fn date(random: &mut Random) -> String {
+    format!("19{}-0{}-{}", random.random_range(30..99), random.random_range(1..10), random.random_range(10..29))
+}
+
+/// Each person's first name, surname, date of birth, street and telephone.
+fn households(sizes: impl Iterator<Item = usize>, random: &mut Random) -> Vec<Record> {
+    let household = |size: usize| {
+        let (last, street) = (word(random), format!("{} {} Road", random.random_range(1..99), word(random)));
+        let phone = random.random_range(1_000_000..9_999_999).to_string();
+        (0..size).map(|_| vec![word(random), last.clone(), date(random), street.clone(), phone.clone()]).collect_vec()
+    };
+    sizes.flat_map(household).collect()
+}
+
+/// Every fourth record gets a copy, with a slip in its first or second column.
+fn with_copies(things: Vec<Record>) -> Vec<(usize, Record)> {
+    let mut rows = things.into_iter().enumerate().collect_vec();
+    for (thing, mut copy) in rows.clone().into_iter().step_by(4) {
+        copy[thing / 4 % 2].remove(3);
+        rows.push((thing, copy));
+    }
+    rows
+}
+
+fn trained(rows: &[(usize, Record)]) -> Client {
+    let columns = (0..rows[0].1.len()).map(|column| format!("c{column}")).collect_vec();
+    let values = rows.iter().enumerate().map(|(id, (truth, row))| format!("({id}, {truth}, '{}')", row.join("', '")));
+    let mut client = Client::in_memory();
+    client.run(&format!(
+        "CREATE TABLE r (id INT PRIMARY KEY, truth INT, {} TEXT); INSERT INTO r VALUES {};
+         CREATE MODEL m ON r (entity) USING duplicates WITH (compare = '{}'); TRAIN MODEL m",
+        columns.join(" TEXT, "),
+        values.format(", "),
+        columns.join(", ")
+    ));
+    client
+}
+
+/// How far the estimate of the number of things is from the truth: its mean, and the ends of its 99% interval.
+fn errors(client: &mut Client) -> [f64; 3] {
+    let row = client.row(
+        "SELECT n - things, n_low - things, n_high - things
+         FROM (SELECT estimate(count(DISTINCT entity), 0.99) AS n FROM r) a, (SELECT count(DISTINCT truth) AS things FROM r) b",
+    );
+    row.split(" | ").map(|number| number.parse().unwrap()).collect_array().unwrap()
+}
+
+#[track_caller]
+fn assert_counted(rows: &[(usize, Record)]) {
+    let mut client = trained(rows);
+    let [mean, low, high] = errors(&mut client);
+    assert!(low <= 0.0 && 0.0 <= high, "{mean} [{low}, {high}]");
+    let is_best_right = "SELECT abs(count(DISTINCT entity) - count(DISTINCT truth)) < 3 FROM likeliest_world('r')";
+    assert_eq!(client.row(is_best_right), "true");
+}
+
+#[test]
+fn the_people_of_a_household_stay_apart() {
+    let random = &mut Random::seed_from_u64(1);
+    let families = households((0..120).map(|home| 1 + home % 4), random);
+    assert_counted(&families.iter().cloned().enumerate().collect_vec());
+    let full_name = |row: &Record| vec![format!("{} {}", row[0], row[1]), row[3].clone(), row[4].clone()];
+    assert_counted(&with_copies(families.iter().map(full_name).collect()));
+    assert_counted(&with_copies(families));
+    assert_counted(&with_copies(households((0..300).map(|home| 1 + usize::from(home % 10 == 0)), random)));
+}
+
+#[test]
+fn someone_who_has_moved_is_still_one_person() {
+    let random = &mut Random::seed_from_u64(2);
+    let people = households([1; 300].into_iter(), random);
+    let mut rows = with_copies(people.into_iter().map(|row| [row, vec![word(random)]].concat()).collect());
+    for (_, copy) in rows[300..].iter_mut().step_by(3) {
+        let home = households([1].into_iter(), random).remove(0);
+        copy.splice(3.., [home[3].clone(), home[4].clone(), word(random)]);
+    }
+    assert_counted(&rows);
+}
+
+#[test]
+fn a_stand_in_for_a_missing_value_says_nothing() {
+    let mut rows = with_copies(households([1; 300].into_iter(), &mut Random::seed_from_u64(3)));
+    for (_, stranger) in rows[1..120].iter_mut().step_by(4) {
+        stranger.splice(2.., ["1900-01-01", "NA", "0000000"].map(String::from));
+    }
+    assert_counted(&rows);
+}
+
+#[test]
+fn a_name_counts_once_where_an_address_is_made_from_it() {
+    let random = &mut Random::seed_from_u64(4);
+    let [firsts, lasts] = [30, 100].map(|count| (0..count).map(|_| word(random)).collect_vec());
+    let contact = |_| {
+        let (first, last) = (firsts.choose(random).unwrap(), lasts.choose(random).unwrap());
+        let phone = random.random_range(1_000_000..9_999_999).to_string();
+        vec![format!("{first} {last}"), phone, format!("{first}.{last}@example.org")]
+    };
+    assert_counted(&with_copies((0..300).map(contact).collect()));
+}
+
+#[test]
+fn the_models_of_one_product_stay_apart() {
+    let random = &mut Random::seed_from_u64(5);
+    let range = |size: usize| {
+        let (name, price) = (format!("{} {}", word(random), word(random)), random.random_range(20..400));
+        (0..size).map(move |model| vec![format!("{name} X2{model}0"), format!("{}.99", price + 5 * model)])
+    };
+    let mut client = trained(&with_copies((0..100).map(|it| 1 + it % 4).flat_map(range).collect()));
+    // One name and a price that is nearly the same leave a copy in doubt, so the likeliest world misses some.
+    assert_eq!(client.row("SELECT \"precision\" > 0.9 FROM evaluate('r', 'entity', 'truth')"), "true");
+    let [_, low, high] = errors(&mut client);
+    assert!(low <= 0.0 && 0.0 <= high, "[{low}, {high}]");
+}
+
+#[test]
+fn many_copies_of_one_record_do_not_make_its_values_common() {
+    let mut rows = with_copies(households([1; 100].into_iter(), &mut Random::seed_from_u64(6)));
+    rows.extend(vec![rows[1].clone(); 200]);
+    assert_eq!(trained(&rows).row("SELECT count(*) FROM likeliest_world('r') WHERE entity = 1"), "201");
+}
+
+/// The same rows may be twins, or people who have taken another name.
+#[test]
+fn what_the_rows_cannot_settle_is_doubt_until_verdicts_do() {
+    for are_twins in [true, false] {
+        let random = &mut Random::seed_from_u64(7);
+        let mut rows = with_copies(households([1; 400].into_iter(), random));
+        for (thing, mut row) in rows[1..120].iter().step_by(4).cloned().collect_vec() {
+            row[0] = word(random);
+            rows.push((if are_twins { 1000 + thing } else { thing }, row));
+        }
+        let mut client = trained(&rows);
+        let [_, low, high] = errors(&mut client);
+        // The two readings differ by 30 things, and the interval spans nine tenths of that.
+        assert!(low <= 3.0 && -3.0 <= high && high - low >= 27.0, "{are_twins}: [{low}, {high}]");
+
+        client.run(
+            "INSERT INTO m_verdicts SELECT a, b, x.truth = y.truth FROM m_pairs JOIN r x ON x.id = a JOIN r y ON y.id = b
+             WHERE b IN (SELECT key FROM review($$SELECT count(DISTINCT entity) FROM r$$) LIMIT 15);
+             TRAIN MODEL m",
+        );
+        let [mean, ..] = errors(&mut client);
+        assert!(mean.abs() < 2.5, "{are_twins}: {mean}");
+    }
+}
