@@ -4,7 +4,7 @@ use arrow_schema::{DataType, IntervalUnit, TimeUnit};
 use marginalia_base::Result;
 use marginalia_schema::{Column, Identity};
 use marginalia_values::UTC;
-use marginalia_values::numeric::WIDE;
+use marginalia_values::numeric::{PLAIN, WIDE};
 use sqlparser::dialect::PostgreSqlDialect;
 
 use crate::ast::{self, CharacterLength, ExactNumberInfo, TimezoneInfo};
@@ -32,11 +32,22 @@ impl Parser<'_> {
         }
         let start = self.inner.index();
         let declared = self.delegate(|parser| parser.parse_data_type())?;
-        let Some((data_type, max_characters)) = arrow_type(&declared) else {
+        let Some((data_type, max_characters)) = column_type(&declared) else {
             self.seek(start);
             return Err(self.unsupported(&format!("type {declared}")).with_hint(type_hint(&declared)));
         };
         Ok(Column { max_characters, ..Column::new(name, data_type) })
+    }
+}
+
+/// A column of plain `numeric` has a fixed scale, which is many times as fast to sum, and one of `char(n)` is not padded.
+fn column_type(declared: &ast::DataType) -> Option<(DataType, Option<u32>)> {
+    match declared {
+        ast::DataType::Char(length) | ast::DataType::Character(length) => {
+            let one = CharacterLength::IntegerLength { length: 1, unit: None };
+            arrow_type(&ast::DataType::Varchar(length.or(Some(one))))
+        }
+        _ => arrow_type(declared).map(|(own, length)| (if own == WIDE { PLAIN } else { own }, length)),
     }
 }
 

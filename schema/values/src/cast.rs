@@ -59,7 +59,9 @@ pub fn assign(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         let is_spoilt =
             |pair| matches!(pair, (Some(before), Some(after)) if f64::abs(after - before) > 1e-6 * f64::abs(before));
         if let Some(row) = before.as_primitive::<Float64Type>().iter().zip(&after).position(is_spoilt) {
-            return Err(out_of_range(values, row, to).with_hint("Declare the column as double precision."));
+            return Err(
+                out_of_range(values, row, to).with_hint("Declare the column as double precision, or with more places.")
+            );
         }
     }
     Ok(converted)

@@ -2,7 +2,7 @@
 //!
 //! PostgreSQL gives each value a scale of its own, and Arrow each column. So a numeric has one of two forms. A *fixed*
 //! one has up to 38 digits and a scale that its type states, which is the scale that PostgreSQL would give each value.
-//! Where that would vary, as in a quotient or a column of plain `numeric`, it is [`WIDE`], and is shown without trailing zeros.
+//! Where that would vary, as in a quotient, it is [`WIDE`], and is shown without trailing zeros.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use marginalia_base::{Code, Error, Result};
 pub const MOST_DIGITS: u8 = DECIMAL128_MAX_PRECISION;
 pub const WIDE_SCALE: i8 = 32;
 pub const WIDE: DataType = DataType::Decimal256(MOST_DIGITS + WIDE_SCALE as u8, WIDE_SCALE);
-/// `numeric(38, 10)`, which is also what formats 1 and 2 made of a column of `numeric` without a scale.
+/// A column of `numeric` without a scale.
 pub const PLAIN: DataType = DataType::Decimal128(MOST_DIGITS, 10);
 /// A quotient has at least this many significant digits, as in PostgreSQL.
 pub const LEAST_DIGITS: i64 = 16;
@@ -39,8 +39,9 @@ pub fn is_unscaled(data_type: &DataType) -> bool {
 
 /// For a numeric type, one with no scale of its own that holds its values. Any other type stays.
 pub fn unconstrained(data_type: &DataType) -> DataType {
-    match *data_type {
-        DataType::Decimal128(_, ..=WIDE_SCALE) => WIDE,
+    match fixed_digits(data_type).filter(|_| data_type.is_decimal()) {
+        Some((..=28, ..=10)) => PLAIN,
+        Some((_, scale)) if scale <= WIDE_SCALE as u8 => WIDE,
         _ => data_type.clone(),
     }
 }
