@@ -13,13 +13,21 @@ const UNSEEN_RECORDS: f64 = 200.0;
 /// A field in which two records agree more often than this holds kinds of thing.
 const MOST_COLLISION: f64 = 0.04;
 
+/// What most records have in a field.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Holds {
+    Words,
+    Dates,
+    /// Addresses, numbers, codes, or nothing.
+    Details,
+}
+
 pub struct Field {
     /// For each record, the number of its value. One without a letter or a digit is missing.
     pub(crate) codes: Vec<Option<u32>>,
     pub(crate) values: Vec<String>,
     pub(crate) likeness: Likeness,
-    /// Whether most records have a value that could name them.
-    is_worded: bool,
+    pub(crate) holds: Holds,
     /// For each value, the chance that a record has it.
     frequencies: Vec<f64>,
     /// The chance that two records with values have the same.
@@ -41,9 +49,11 @@ impl Field {
             })
         };
         let codes = tidied.iter().map(|value| (!value.is_empty()).then(|| code(value))).collect_vec();
-        let is_worded = texts.par_iter().flatten().filter(|text| could_name(text)).count() > texts.len() / 2;
+        let is_usual =
+            |kind: &Holds| texts.par_iter().flatten().filter(|text| Holds::of(text) == *kind).count() > texts.len() / 2;
+        let holds = [Holds::Words, Holds::Dates].into_iter().find(is_usual).unwrap_or(Holds::Details);
         let likeness = Likeness::of(&values);
-        Field { codes, values, likeness, is_worded, frequencies: Vec::new(), collision: 1.0, novelty: 0.0 }
+        Field { codes, values, likeness, holds, frequencies: Vec::new(), collision: 1.0, novelty: 0.0 }
     }
 
     /// Each record counts by its weight.
@@ -61,7 +71,7 @@ impl Field {
 
     /// Whether it says which thing a record is, as a name or a date of birth does. An address or a number may change.
     pub(crate) fn is_name(&self) -> bool {
-        self.is_worded && self.is_telling() && !matches!(self.likeness, Likeness::Prose(_))
+        self.holds != Holds::Details && self.is_telling() && !matches!(self.likeness, Likeness::Prose(_))
     }
 
     pub(crate) fn is_telling(&self) -> bool {
@@ -96,12 +106,16 @@ impl Field {
     }
 }
 
-/// It is words or a date, and no address, number or code. A product's name may hold a number, after its first word.
-fn could_name(text: &str) -> bool {
-    let is_phrase = || text.starts_with(char::is_alphabetic) && text.split_whitespace().count() > 2;
-    match text.contains(char::is_numeric) {
-        true => is_date(text) || is_phrase(),
-        false => text.contains(char::is_alphabetic) && !text.contains('@'),
+impl Holds {
+    /// A product's name may hold a number, after its first word.
+    fn of(text: &str) -> Holds {
+        let is_phrase = || text.starts_with(char::is_alphabetic) && text.split_whitespace().count() > 2;
+        match text.contains(char::is_numeric) {
+            true if is_date(text) => Holds::Dates,
+            true if is_phrase() => Holds::Words,
+            false if text.contains(char::is_alphabetic) && !text.contains('@') => Holds::Words,
+            _ => Holds::Details,
+        }
     }
 }
 

@@ -87,9 +87,8 @@ impl Records {
         drop(index);
         let compared = candidates.into_par_iter().map(|pair| (pair, self.pattern(pair)));
         let mut compared: Vec<_> = compared.filter(|(_, pattern)| weights.log_odds(pattern) > HOPELESS).collect();
-        let related = Related::fit(self, counted(&compared));
-        let discount = |pattern: &mut Pattern| pattern.rarity -= related.commonness(pattern).round() as i16;
-        compared.par_iter_mut().for_each(|(_, pattern)| discount(pattern));
+        let related = Related::fit(self, &counted(&compared));
+        compared.par_iter_mut().for_each(|(_, pattern)| related.discount(pattern));
         let fitted = Weights::fit(self, &counted(&compared));
         let is_candidate = |pattern: &Pattern| {
             let odds = weights.log_odds(pattern);
@@ -112,7 +111,7 @@ impl Records {
             let witnesses = records.map(|record| f64::from(matches[record as usize].max(1)));
             let share = 0.5f64.powf(((witnesses[0] * witnesses[1]).log2() / 2.0).round() / 2.0);
             let mut pattern = self.pattern(records);
-            discount(&mut pattern);
+            related.discount(&mut pattern);
             let share = if weights.log_odds(&pattern) < UNLIKELY { share / 2.0 } else { share };
             Pair { records, is_candidate: is_candidate(&pattern), pattern, share }
         };

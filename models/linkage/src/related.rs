@@ -6,9 +6,10 @@
 
 use itertools::Itertools;
 
+use crate::field::Holds;
 use crate::likeness::{ALIKE, EQUAL, LEVELS};
 use crate::weights::{ITERATIONS, Tally};
-use crate::{Field, Pattern, Records, Weights};
+use crate::{Field, Level, Pattern, Records, Weights};
 
 /// The levels of random pairs count as this many of a class.
 const GUESS: f64 = 2.0;
@@ -16,6 +17,7 @@ const GUESS: f64 = 2.0;
 const SELDOM: f64 = 0.04;
 /// Names tell related things apart, so they are equal only this share as often as by chance.
 const NAMESAKES: f64 = 0.1;
+const FAIR_CHANCE: f64 = 0.3;
 /// More than two names that agree, where half of the other fields have changed, are a move.
 const MOVED: f64 = 1.2;
 /// Copies may differ in one field this many times as often as in the others.
@@ -32,21 +34,45 @@ struct Class {
 
 impl Related {
     /// By expectation-maximisation, over patterns with their numbers of pairs.
-    pub fn fit(records: &Records, mut patterns: Vec<(Pattern, f64)>) -> Related {
+    pub fn fit(records: &Records, patterns: &[(Pattern, f64)]) -> Related {
         let mut naming = records.fields.iter().positions(Field::is_name).collect_vec();
         // Pairs with all their names stand for the rest. A gap would pass for whatever a class makes of that field.
         let has_names = |record: &usize| naming.iter().all(|&field| records.fields[field].codes[*record].is_some());
         let named_share = (0..records.count).filter(has_names).count() as f64 / records.count as f64;
-        patterns.retain(|(pattern, _)| naming.iter().all(|&field| pattern.levels[field].is_some()));
-        patterns.iter_mut().for_each(|(_, pairs)| *pairs /= named_share.powi(2));
-        loop {
-            let (related, tallies) = Related::with_classes(records, &patterns, &naming);
+        let named = patterns.iter().filter(|(pattern, _)| naming.iter().all(|&field| pattern.levels[field].is_some()));
+        let named = named.map(|(pattern, pairs)| (pattern.clone(), pairs / named_share.powi(2))).collect_vec();
+        let (mut related, tallies) = loop {
+            let (related, tallies) = Related::with_classes(records, &named, &naming);
             let of_copies =
                 |(&field, tally): (&usize, &Tally)| are_copies(records, field, tally, &tallies[naming.len()]);
             match naming.iter().zip(&tallies).position(of_copies) {
                 Some(at) => naming.remove(at),
-                None => return related,
+                None => break (related, tallies),
             };
+        };
+        for class in naming.iter().zip(&tallies).positions(|(&field, tally)| may_be_renamed(records, field, tally)) {
+            related.leave_in_doubt(class, records, patterns);
+        }
+        related
+    }
+
+    /// Shrinks a class until the weights that training will find give its pairs a fair chance of being copies.
+    fn leave_in_doubt(&mut self, class: usize, records: &Records, patterns: &[(Pattern, f64)]) {
+        let Class { field, weights } = &self.0[class];
+        let is_own = |pattern: &Pattern| {
+            let is_unlike = |level: &Option<Level>| level.is_some_and(|level| level < ALIKE);
+            pattern.levels.iter().positions(is_unlike).eq([*field]) && weights.log_odds(pattern) > 0.0
+        };
+        let own = patterns.iter().positions(|(pattern, _)| is_own(pattern)).collect_vec();
+        for _ in 0..ITERATIONS {
+            let mut patterns = patterns.to_vec();
+            patterns.iter_mut().for_each(|(pattern, _)| self.discount(pattern));
+            let weights = Weights::fit(records, &patterns);
+            let excess = |&at: &usize| patterns[at].1 * (weights.probability(&patterns[at].0) - FAIR_CHANCE);
+            if own.iter().map(excess).sum::<f64>() >= 0.0 {
+                return;
+            }
+            self.0[class].weights.prior -= 0.25;
         }
     }
 
@@ -79,9 +105,9 @@ impl Related {
         (related, tallies)
     }
 
-    /// The logarithm of how much commoner a pattern is among all different things than among strangers.
-    pub fn commonness(&self, pattern: &Pattern) -> f64 {
-        log_one_plus(self.0.iter().map(|class| class.weights.log_odds(pattern)))
+    /// Takes off the logarithm of how much commoner a pattern is among all different things than among strangers.
+    pub fn discount(&self, pattern: &mut Pattern) {
+        pattern.rarity -= log_one_plus(self.0.iter().map(|class| class.weights.log_odds(pattern))).round() as i16;
     }
 }
 
@@ -111,7 +137,20 @@ fn are_copies(records: &Records, field: usize, class: &Tally, matches: &Tally) -
 
     // Or the copies in this table differ wholly about as often in any field.
     let usual_share = (NOISIEST * noise(records, field, matches)).min(1.0).powf(1.0 + unlike_names);
-    has_moved || class.pairs < usual_share * matches.pairs
+
+    // Or nothing differs but a date, which may be that of the record.
+    let is_redated = records.fields[field].holds == Holds::Dates && is_only_difference(records, field, class);
+    has_moved || class.pairs < usual_share * matches.pairs || is_redated
+}
+
+/// Whether the pairs share a date and all but one name, as twins do, and as someone does who has taken another name.
+fn may_be_renamed(records: &Records, field: usize, class: &Tally) -> bool {
+    others(records, field).any(|other| records.fields[other].holds == Holds::Dates)
+        && is_only_difference(records, field, class)
+}
+
+fn is_only_difference(records: &Records, field: usize, class: &Tally) -> bool {
+    others(records, field).all(|other| class.unlike_share(other) < 0.25)
 }
 
 /// How often copies are unlike in one of the other fields.

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use crate::Field;
+use crate::field::Holds;
 
 /// A field has no more stand-ins than this. The rarest is so many times as common as any true value.
 const MOST: usize = 3;
@@ -33,10 +34,15 @@ fn of(field: &Field, fields: &[Field]) -> Vec<u32> {
     if commonest.get(suspects.len()).is_some_and(|&next| count(next) > GAP + other_records / RARE) {
         return Vec::new();
     }
+    // One customer may have many addresses, so words judge where there are any.
+    let others = fields.iter().filter(|other| !std::ptr::eq(*other, field));
+    let has_words = others.clone().any(|other| other.holds == Holds::Words);
+    let judges = others.filter(|other| !has_words || other.holds == Holds::Words).collect_vec();
     let is_shared_by_strangers = |&code: &u32| {
         let records = field.codes.iter().positions(|&own| own == Some(code)).collect_vec();
-        let distinct = |other: &Field| records.iter().filter_map(|&record| other.codes[record]).unique().count();
-        fields.iter().any(|other| distinct(other) > records.len() / 2)
+        let commonest = |judge: &Field| records.iter().map(|&it| judge.codes[it]).counts().into_values().max();
+        let varying = judges.iter().filter(|judge| commonest(judge) < Some(records.len() / 2));
+        varying.count() > judges.len() / 2
     };
     suspects.iter().copied().filter(is_shared_by_strangers).collect()
 }

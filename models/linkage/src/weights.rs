@@ -101,7 +101,7 @@ impl Weights {
         Weights { prior, levels: matches.levels.iter().zip(&records.by_chance).map(weigh).collect() }
     }
 
-    fn probability(&self, pattern: &Pattern) -> f64 {
+    pub(crate) fn probability(&self, pattern: &Pattern) -> f64 {
         1.0 / (1.0 + (-self.log_odds(pattern)).exp())
     }
 

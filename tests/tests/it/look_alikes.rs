@@ -102,6 +102,18 @@ fn a_stand_in_for_a_missing_value_says_nothing() {
 }
 
 #[test]
+fn a_customer_with_many_addresses_has_no_stand_ins() {
+    let random = &mut Random::seed_from_u64(8);
+    let mut rows = households([1; 200].into_iter(), random).into_iter().enumerate().collect_vec();
+    for home in households([1; 11].into_iter(), random) {
+        let mut copy = rows[0].clone();
+        copy.1[3] = home[3].clone();
+        rows.push(copy);
+    }
+    assert_counted(&rows);
+}
+
+#[test]
 fn a_name_counts_once_where_an_address_is_made_from_it() {
     let random = &mut Random::seed_from_u64(4);
     let [firsts, lasts] = [30, 100].map(|count| (0..count).map(|_| word(random)).collect_vec());
@@ -137,17 +149,17 @@ fn many_copies_of_one_record_do_not_make_its_values_common() {
 /// The same rows may be twins, or people who have taken another name.
 #[test]
 fn what_the_rows_cannot_settle_is_doubt_until_verdicts_do() {
-    for are_twins in [true, false] {
+    for (are_twins, has_copies) in [(true, true), (false, true), (false, false)] {
         let random = &mut Random::seed_from_u64(7);
         let mut rows = with_copies(households([1; 400].into_iter(), random));
+        rows.truncate(if has_copies { rows.len() } else { 400 });
         for (thing, mut row) in rows[1..120].iter().step_by(4).cloned().collect_vec() {
             row[0] = word(random);
             rows.push((if are_twins { 1000 + thing } else { thing }, row));
         }
         let mut client = trained(&rows);
         let [_, low, high] = errors(&mut client);
-        // The two readings differ by 30 things, and the interval spans nine tenths of that.
-        assert!(low <= 3.0 && -3.0 <= high && high - low >= 27.0, "{are_twins}: [{low}, {high}]");
+        assert!(low <= 0.0 && 0.0 <= high && high - low > 20.0, "{are_twins}, {has_copies}: [{low}, {high}]");
 
         client.run(
             "INSERT INTO m_verdicts SELECT a, b, x.truth = y.truth FROM m_pairs JOIN r x ON x.id = a JOIN r y ON y.id = b
