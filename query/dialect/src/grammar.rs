@@ -1,4 +1,4 @@
-//! `sqlparser`'s grammar of PostgreSQL, except that only an identifier can name an argument.
+//! `sqlparser`'s grammar of PostgreSQL, except that only an identifier can name an argument, and `ON` is no bare alias.
 //!
 //! Where any expression can, each argument is parsed twice, so thirty calls within each other take a billion steps.
 
@@ -60,5 +60,10 @@ impl Dialect for Grammar {
         supports_comma_separated_trim() -> bool;
         supports_xml_expressions() -> bool;
         supports_comment_optimizer_hint() -> bool;
+    }
+
+    /// `SELECT 1 ON CONFLICT` ends before `ON`.
+    fn is_column_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+        *keyword != Keyword::ON && PostgreSqlDialect {}.is_column_alias(keyword, parser)
     }
 }

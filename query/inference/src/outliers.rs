@@ -56,7 +56,15 @@ impl Outliers {
         for excursion in Excursion::from(start, groups.len()) {
             match evaluate(&start.bound.root, &&excursion, Multiplicity::Set, &context) {
                 Ok(rows) => outliers.follow(&rows, keys.len())?,
-                Err(_) => return query.control().check().map(|()| None),
+                Err(error) => {
+                    query.control().check()?;
+                    // Its own message may quote a value that the reader of a view may not see.
+                    let cause = if error.is_interruption() { "takes too long" } else { "fails, as by a zero divisor," };
+                    query
+                        .control()
+                        .notice(format!("the query {cause} in some unlikely worlds, so a mean may miss them"));
+                    return Ok(None);
+                }
             };
         }
         Ok(Some(outliers))

@@ -31,6 +31,7 @@ pub struct Regex {
     first: meta::Regex,
     /// PostgreSQL takes the longest match or the shortest, where the engine takes the first alternative that matches.
     ends: Ends,
+    group_count: usize,
     structure: OnceCell<Structure>,
     is_lazy: bool,
     /// PostgreSQL has rules of its own for the extent of such a match.
@@ -74,6 +75,7 @@ impl Regex {
             flags: flags.to_owned(),
             first: build(&text, options, MatchKind::LeftmostFirst)?,
             ends: Ends::new(&text, options)?,
+            group_count: last_group(&parse(&text, options)?) as usize,
             translated: text,
             options,
             structure: OnceCell::new(),
@@ -104,7 +106,7 @@ impl Regex {
 
     /// What each group holds in a match.
     pub fn groups(&self, text: &str, whole: Range<usize>) -> Result<Vec<Option<Range<usize>>>> {
-        let mut groups = vec![None; self.first.captures_len() - 1];
+        let mut groups = vec![None; self.group_count];
         if !groups.is_empty() {
             let structure = match self.structure.get() {
                 Some(known) => known,
@@ -149,6 +151,17 @@ fn build(translated: &str, options: syntax::Config, kind: MatchKind) -> Result<m
 pub fn parse(translated: &str, options: syntax::Config) -> Result<Ast> {
     let tree = ParserBuilder::new().ignore_whitespace(options.get_ignore_whitespace()).build().parse(translated);
     tree.map_err(|error| malformed(&error.kind().to_string()))
+}
+
+/// The engine forgets a group that is repeated no times, which PostgreSQL still counts.
+fn last_group(tree: &Ast) -> u32 {
+    match tree {
+        Ast::Group(group) => last_group(&group.ast).max(group.capture_index().unwrap_or(0)),
+        Ast::Repetition(repetition) => last_group(&repetition.ast),
+        Ast::Alternation(parts) => parts.asts.iter().map(last_group).max().unwrap_or(0),
+        Ast::Concat(parts) => parts.asts.iter().map(last_group).max().unwrap_or(0),
+        _ => 0,
+    }
 }
 
 fn malformed(cause: &str) -> Error {
