@@ -62,6 +62,8 @@ impl FromStr for Format {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
+        // One reader takes both lines of objects and an array of them.
+        let name = if name.eq_ignore_ascii_case("json") { "jsonl" } else { name };
         let formats = [Format::Csv, Format::Tsv, Format::JsonLines, Format::Parquet, Format::Conll, Format::Text];
         let names = formats.each_ref().map(Format::name).join(", ");
         formats.into_iter().find(|format| format.name().eq_ignore_ascii_case(name)).ok_or_else(|| {

@@ -83,12 +83,12 @@ export const spreadsheet = async (sql, watch) =>
 
 /**
  * Loads all of the files or none, into a table that is made if it is missing.
- * @type {(table: string, files: File[], format: string, watch: Watch) => Promise<{rows: number, evidence: number}>}
+ * @type {(table: string, files: File[], choices: object, watch: Watch) => Promise<{rows: number, evidence: number, notices: string[]}>}
  */
-export async function upload(table, files, format, watch) {
+export async function upload(table, files, choices, watch) {
   const body = new FormData();
   files.forEach((file) => body.append("file", file));
-  const parameters = new URLSearchParams({ create: true, ...(format && { format }) });
+  const parameters = new URLSearchParams(Object.entries({ create: true, ...choices }).filter(([, value]) => value));
   return (await post(`tables/${encodeURIComponent(table)}/rows?${parameters}`, { body }, watch)).json();
 }
 

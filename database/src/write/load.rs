@@ -5,9 +5,11 @@ use std::io::Read;
 use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::compute::{cast, max};
 use datafusion::arrow::datatypes::{DataType, Int64Type};
+use itertools::Itertools;
 use marginalia_base::{Code, Control, Error, Format, Result};
-use marginalia_formats::{self as formats, Inferred, Target};
+use marginalia_formats::{self as formats, Inferred, Options, Target};
 use marginalia_schema::{Catalog, Column, KeyKind, Table};
+use marginalia_values::type_name;
 
 use super::insert::{NewRows, complete};
 use crate::define;
@@ -24,6 +26,11 @@ pub struct Load {
     pub file: Option<String>,
     /// Whether to create a missing table, with the columns of the file.
     pub create: bool,
+    /// The primary key of a table that is created.
+    pub key: Vec<String>,
+    /// Whether the table's rows are deleted first.
+    pub replace: bool,
+    pub options: Options,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,7 +50,16 @@ pub enum Received {
 
 impl Load {
     pub fn new(table: impl Into<String>, format: Format) -> Self {
-        Load { table: table.into(), format, columns: Vec::new(), file: None, create: false }
+        Load {
+            table: table.into(),
+            format,
+            columns: Vec::new(),
+            file: None,
+            create: false,
+            key: Vec::new(),
+            replace: false,
+            options: Options::default(),
+        }
     }
 
     pub(crate) fn target_columns(&self, table: &Table) -> Result<Vec<Column>> {
@@ -81,12 +97,14 @@ impl Load {
 
     fn read(&self, table: Option<&Table>, source: impl Read + Send, control: &Control) -> Result<Received> {
         let Some(table) = table else {
-            return formats::infer(&self.format, source, self.file.as_deref(), control).map(Received::NewTable);
+            return formats::infer(&self.format, source, self.file.as_deref(), &self.options, control)
+                .map(Received::NewTable);
         };
-        let next = |name| if self.format.is_tokens() { next_number(table, name) } else { Ok(0) };
+        let next = |name| if self.format.is_tokens() && !self.replace { next_number(table, name) } else { Ok(0) };
         let target = Target {
             columns: self.target_columns(table)?,
             file: self.file.clone(),
+            options: self.options.clone(),
             next_tok_id: next("tok_id")?,
             next_doc_id: next("doc_id")?,
             next_sent_id: next("sent_id")?,
@@ -104,12 +122,18 @@ impl Load {
             (Received::NewTable(inferred), Some(table)) => (table.clone(), inferred.batches),
             (Received::NewTable(inferred), None) => {
                 let mut table = Table::new(&self.table, define::columns_of(&inferred.schema)?)?;
-                if !inferred.primary_key.is_empty() {
-                    table.add_key(None, KeyKind::Primary, inferred.primary_key)?;
+                let key = if self.key.is_empty() { inferred.primary_key } else { table.positions(&self.key)? };
+                if !key.is_empty() {
+                    table.add_key(None, KeyKind::Primary, key)?;
                 }
+                let declared = |column: &Column| format!("{} {}", column.name, type_name(&column.data_type));
+                execution.control.notice(format!("columns: {}", table.columns.iter().map(declared).join(", ")));
                 (table, inferred.batches)
             }
         };
+        if self.replace {
+            table.truncate();
+        }
         let fields = batches.first().map(|batch| batch.schema_ref().fields().clone()).unwrap_or_default();
         let targets = table.positions(fields.iter().map(|field| field.name()))?;
         let mut loaded = Loaded { created: existing.is_none(), ..Loaded::default() };

@@ -1,9 +1,11 @@
-//! JSON Lines: one object a line, whose keys name the columns.
+//! JSON Lines: one object a line, whose keys name the columns. An array of objects is read as such lines.
 
 use std::borrow::Cow;
 
+use arrow::array::{AsArray, RecordBatch};
 use foldhash::HashMap;
-use marginalia_base::Result;
+use itertools::Itertools;
+use marginalia_base::{Code, Control, Result};
 use marginalia_schema::Column;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
@@ -11,13 +13,65 @@ use serde_json::value::RawValue;
 use crate::Sheet;
 use crate::names::{Columns, check_width, shown};
 use crate::parts::{Part, assemble};
-use crate::portions::{Portion, Portions, line_end, lines};
+use crate::portions::{Portion, Portions, RowLines, line_end, lines};
 use crate::values::{Cell, ColumnReader};
 
-pub fn read(portions: Portions, columns: Columns) -> Result<Sheet> {
-    let (parts, strings): (Vec<Part>, Vec<Vec<String>>) =
-        portions.parse(line_end, |portion| parse(portion, columns))?.into_iter().unzip();
-    Ok(Sheet { batches: assemble(&parts)?, semicolons: false, strings: strings.concat() })
+pub fn read(mut portions: Portions, columns: Columns, control: &Control) -> Result<Sheet> {
+    if portions.peek(LEADING_LINES, line_end)?.text()?.trim_start().starts_with('[') {
+        let lines = std::io::Cursor::new(array_as_lines(&portions.into_text()?)?);
+        control.notice("the file is one array: a line in a message counts its items");
+        return read_lines(Portions::new(Box::new(lines), control), columns);
+    }
+    read_lines(portions, columns)
+}
+
+const LEADING_LINES: usize = 10;
+
+fn read_lines(portions: Portions, columns: Columns) -> Result<Sheet> {
+    let (parts, strings, lines): (Vec<Part>, Vec<Vec<String>>, Vec<RowLines>) =
+        portions.parse(line_end, |portion| parse(portion, columns))?.into_iter().multiunzip();
+    let batches = assemble(&parts)?;
+    if let Columns::Open = columns {
+        check_is_records(&batches)?;
+    }
+    Ok(Sheet { batches, lines, strings: strings.concat(), ..Sheet::default() })
+}
+
+fn array_as_lines(text: &str) -> Result<String> {
+    let text = without_nan(text);
+    let items: Vec<&RawValue> = serde_json::from_str(&text)
+        .map_err(|error| Code::BAD_COPY_FILE_FORMAT.error(format!("the file is not one JSON array: {error}")))?;
+    // JSON has line ends only between its tokens.
+    Ok(items.iter().map(|item| item.get().replace(['\n', '\r'], " ")).join("\n"))
+}
+
+/// Python writes a missing number as `NaN`, which JSON lacks.
+fn without_nan(text: &str) -> Cow<'_, str> {
+    if !text.contains("NaN") {
+        return text.into();
+    }
+    let (mut mended, mut copied, mut is_quoted, mut is_escaped) = (String::new(), 0, false, false);
+    for (at, byte) in text.bytes().enumerate() {
+        if byte == b'N' && !is_quoted && at >= copied && text[at..].starts_with("NaN") {
+            mended.extend([&text[copied..at], "null"]);
+            copied = at + "NaN".len();
+        }
+        is_quoted ^= byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+    }
+    (mended + &text[copied..]).into()
+}
+
+/// Refuses a whole table in one object, such as pandas writes by default.
+fn check_is_records(batches: &[RecordBatch]) -> Result<()> {
+    let [batch] = batches else { return Ok(()) };
+    let is_nested = |array: &arrow::array::ArrayRef| array.as_string_view().value(0).starts_with(['{', '[']);
+    if batch.num_rows() != 1 || batch.num_columns() == 0 || !batch.columns().iter().all(is_nested) {
+        return Ok(());
+    }
+    let error =
+        Code::BAD_COPY_FILE_FORMAT.error("the file is one object of objects or arrays, and not one object a row");
+    Err(error.with_hint("In pandas, use to_json(orient='records'). To load it as one row, create the table first."))
 }
 
 struct Gathered<'a> {
@@ -27,15 +81,17 @@ struct Gathered<'a> {
 }
 
 /// The portion's rows, and the columns in which it has strings.
-fn parse(portion: &Portion, columns: Columns) -> Result<(Part, Vec<String>)> {
-    let (mut gathered, mut by_key) = (Vec::<Gathered>::new(), HashMap::<Cow<str>, usize>::default());
+fn parse(portion: &Portion, columns: Columns) -> Result<(Part, Vec<String>, RowLines)> {
     let mut starts = Vec::new();
-    for (start, line) in lines(portion.text()?).filter(|(_, line)| !line.trim().is_empty()) {
+    let filled = lines(portion.text()?).filter(|(_, line)| !line.trim().is_empty());
+    let mended = filled.map(|(start, line)| (start, without_nan(line))).collect_vec();
+    let (mut gathered, mut by_key) = (Vec::<Gathered>::new(), HashMap::<Cow<str>, usize>::default());
+    for (start, line) in mended.iter().map(|(start, line)| (*start, &**line)) {
         let not_json = |error: serde_json::Error| {
             let rest = &line[line.floor_char_boundary(error.column().saturating_sub(1))..];
             let reason = error.to_string();
             let cause = format!("{}, at {}", reason.split(" at line ").next().unwrap_or_default(), shown(rest));
-            let hint = "Write one JSON object a line. For an array, jq -c '.[]' does so.";
+            let hint = "Write one JSON object a line, or one array of objects.";
             portion.malformed(start, cause).with_hint(hint)
         };
         for (Text(key), value) in entries(line).map_err(not_json)? {
@@ -73,10 +129,10 @@ fn parse(portion: &Portion, columns: Columns) -> Result<(Part, Vec<String>)> {
     let mut part = Part { rows: starts.len(), columns: Vec::new() };
     for Gathered { column, mut cells, .. } in gathered {
         cells.resize(starts.len(), None);
-        let readings = ColumnReader { column: &column, semicolons: false, place }.read(&cells)?;
+        let readings = ColumnReader { column: &column, decimal: Default::default(), place }.read(&cells)?;
         part.columns.push((column, readings));
     }
-    Ok((part, strings))
+    Ok((part, strings, portion.row_lines(&starts)))
 }
 
 /// A string that is copied only if it has escapes.

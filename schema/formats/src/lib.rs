@@ -9,6 +9,7 @@ mod delimited;
 mod inference;
 mod json_lines;
 mod names;
+mod options;
 mod parquet;
 mod parts;
 mod portions;
@@ -25,6 +26,8 @@ use marginalia_schema::Column;
 pub use self::binary::{BINARY_HEADER, BINARY_TRAILER};
 pub use self::inference::Inferred;
 use self::names::Columns;
+pub use self::options::{Decimal, HeaderLine, Options};
+use self::portions::{Portions, RowLines};
 
 /// The table that a file is read for.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +35,7 @@ pub struct Target {
     /// For `COPY`, the listed columns in their order.
     pub columns: Vec<Column>,
     pub file: Option<String>,
+    pub options: Options,
     pub next_tok_id: i64,
     pub next_doc_id: i64,
     pub next_sent_id: i64,
@@ -48,13 +52,24 @@ pub fn read(format: &Format, source: impl Read + Send, target: &Target, control:
 }
 
 /// Reads a whole file for a table that does not exist yet, and declares that table.
-pub fn infer(format: &Format, source: impl Read + Send, file: Option<&str>, control: &Control) -> Result<Inferred> {
-    let target = Target { columns: tokens::table(), file: file.map(str::to_owned), ..Target::default() };
+pub fn infer(
+    format: &Format,
+    source: impl Read + Send,
+    file: Option<&str>,
+    options: &Options,
+    control: &Control,
+) -> Result<Inferred> {
+    let target = Target {
+        columns: tokens::table(),
+        file: file.map(str::to_owned),
+        options: options.clone(),
+        ..Target::default()
+    };
     let inferred = read_sheet(format, Box::new(source), Columns::Open, &target, control).and_then(|sheet| match format
         .is_tokens()
     {
         true => Ok(Inferred::declared(&target.columns, vec![0], sheet.batches)),
-        false => inference::narrow(sheet, control),
+        false => inference::narrow(sheet, options, control),
     });
     inferred.map_err(|error| in_file(error, file))
 }
@@ -63,8 +78,9 @@ pub fn infer(format: &Format, source: impl Read + Send, file: Option<&str>, cont
 #[derive(Default)]
 struct Sheet {
     batches: Vec<RecordBatch>,
-    /// Semicolons separate the fields, as they do where a comma is the decimal mark.
-    semicolons: bool,
+    decimal: Decimal,
+    /// For each batch, if the format has lines.
+    lines: Vec<RowLines>,
     /// The columns that the format itself declares to be text.
     strings: Vec<String>,
 }
@@ -77,17 +93,22 @@ fn read_sheet(
     control: &Control,
 ) -> Result<Sheet> {
     let bytes = source::inflated(source)?;
-    let portions = |bytes| portions::Portions::new(source::decoded(bytes), control);
+    let portions =
+        |bytes| source::decoded(bytes, target.options.encoding.as_deref()).map(|it| Portions::new(it, control));
     let sheet = |batches| Sheet { batches, ..Sheet::default() };
     match format {
-        Format::Csv => delimited::read(portions(bytes), b',', columns),
-        Format::Tsv => delimited::read(portions(bytes), b'\t', columns),
-        Format::Copy(options) => delimited::copy(portions(bytes), options, columns).map(sheet),
+        Format::Csv => delimited::read(portions(bytes)?, b',', columns, &target.options, control),
+        Format::Tsv => delimited::read(portions(bytes)?, b'\t', columns, &target.options, control),
+        Format::Copy(options) => delimited::copy(portions(bytes)?, options, columns).map(sheet),
         Format::Binary => binary::read(bytes, columns, control).map(sheet),
-        Format::JsonLines => json_lines::read(portions(bytes), columns),
+        Format::JsonLines => json_lines::read(portions(bytes)?, columns, control),
         Format::Parquet => parquet::read(bytes, columns, control),
-        Format::Conll => tokens::conll::read(&portions(bytes).into_text()?, target, control).map(sheet),
-        Format::Text => tokens::prose::read(&portions(bytes).into_text()?, target, control).map(sheet),
+        Format::Conll => tokens::conll::read(&portions(bytes)?.into_text()?, target, control).map(sheet),
+        Format::Text => {
+            let text = portions(bytes)?.into_text()?;
+            tokens::conll::check_is_prose(&text)?;
+            tokens::prose::read(&text, target, control).map(sheet)
+        }
     }
 }
 

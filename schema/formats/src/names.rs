@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 use itertools::Itertools;
-use marginalia_base::{Code, Result};
+use marginalia_base::{Code, Control, Result};
 use marginalia_schema::{Column, MAX_COLUMNS};
 
 #[derive(Clone, Copy)]
@@ -40,6 +40,24 @@ pub fn check_distinct<'a>(columns: impl Iterator<Item = &'a Column> + Clone, pla
     match columns.map(|column| &column.name).duplicates().next() {
         Some(name) => Err(Code::DUPLICATE_COLUMN.error(format!("{place}: column {} is named twice", shown(name)))),
         None => Ok(()),
+    }
+}
+
+/// Tells apart the columns of a new table whose names fold alike: the second `margin` becomes `margin_2`.
+pub fn number_repeats(mut columns: Vec<&mut Column>, control: &Control) {
+    let mut taken: foldhash::HashSet<String> = columns.iter().map(|column| column.name.clone()).collect();
+    for index in 0..columns.len() {
+        let name = columns[index].name.clone();
+        if columns[..index].iter().any(|earlier| earlier.name == name) {
+            let free = (2..).map(|number| format!("{name}_{number}")).find(|it| taken.insert(it.clone()));
+            columns[index].name = free.expect("the numbers do not end");
+            control.notice(format!(
+                "field {} is named {}, since {} is taken",
+                index + 1,
+                shown(&columns[index].name),
+                shown(&name)
+            ));
+        }
     }
 }
 

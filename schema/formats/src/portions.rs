@@ -37,6 +37,17 @@ pub struct Portion {
     first_line: u64,
 }
 
+/// The line of each row of a portion. Rows past the last that is listed follow it line by line.
+#[derive(Default)]
+pub struct RowLines(Vec<u64>);
+
+impl RowLines {
+    pub fn of(&self, row: usize) -> u64 {
+        let listed = row.min(self.0.len().saturating_sub(1));
+        self.0.get(listed).unwrap_or(&1) + (row - listed) as u64
+    }
+}
+
 /// Where the first line of `bytes` ends, if it does.
 pub fn line_end(bytes: &[u8]) -> Option<usize> {
     memchr2(b'\n', b'\r', bytes)
@@ -157,7 +168,7 @@ impl Portion {
     pub fn text(&self) -> Result<&str> {
         let refuse = |offset: usize| {
             let message = format!("line {}: byte 0x{:02x} is not UTF-8 text", self.line(offset), self.bytes[offset]);
-            let hint = "Save the file as UTF-8 (in a spreadsheet, as \"CSV UTF-8\"), or name its format.";
+            let hint = "Name the file's encoding, such as --encoding windows-1252 for Excel's CSV, or its format.";
             Code::CHARACTER_NOT_IN_REPERTOIRE.error(message).with_hint(hint)
         };
         let text = std::str::from_utf8(&self.bytes).map_err(|error| refuse(error.valid_up_to()))?;
@@ -167,6 +178,20 @@ impl Portion {
 
     pub fn line(&self, offset: usize) -> u64 {
         self.first_line + count_line_ends(&self.bytes[..offset])
+    }
+
+    /// The lines of the rows that start at these offsets.
+    pub fn row_lines(&self, starts: &[usize]) -> RowLines {
+        if starts.first() == Some(&0)
+            && self.line(starts[starts.len() - 1]) + 1 == self.first_line + starts.len() as u64
+        {
+            return RowLines(vec![self.first_line]);
+        }
+        let step = |(from, line): &mut (usize, u64), &start: &usize| {
+            *line += count_line_ends(&self.bytes[std::mem::replace(from, start)..start]);
+            Some(*line)
+        };
+        RowLines(starts.iter().scan((0, self.first_line), step).collect())
     }
 
     pub fn malformed(&self, offset: usize, cause: impl std::fmt::Display) -> Error {

@@ -2,9 +2,12 @@
 
 use std::io::{self, Cursor, Read};
 
+use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use marginalia_base::{Code, Error, Result};
+
+use crate::names::shown;
 
 pub type Input<'a> = Box<dyn Read + 'a>;
 
@@ -22,9 +25,17 @@ pub fn inflated(mut source: Input) -> Result<Input> {
     Ok(Box::new(Gzip { decoder: MultiGzDecoder::new(source.take(u64::MAX)), inflated_bytes: 0 }))
 }
 
-/// Drops a byte-order mark, and turns the UTF-16 that it may announce into UTF-8. Other bytes pass unchecked.
-pub fn decoded(source: Input) -> Input {
-    Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source))
+/// Turns the named encoding, or that of a byte-order mark, into UTF-8. UTF-8 itself passes unchecked.
+pub fn decoded<'a>(source: Input<'a>, label: Option<&str>) -> Result<Input<'a>> {
+    let named = |label: &str| {
+        Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
+            let error = Code::INVALID_PARAMETER_VALUE.error(format!("unknown encoding {}", shown(label)));
+            error.with_hint("Give a WHATWG label, such as windows-1252 or shift_jis.")
+        })
+    };
+    let encoding = label.map(named).transpose()?.filter(|&encoding| encoding != UTF_8);
+    let mut builder = DecodeReaderBytesBuilder::new();
+    Ok(Box::new(builder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true).build(source)))
 }
 
 /// Refuses a compressed file that grows far more than real data does, since a small one could otherwise fill memory.

@@ -9,8 +9,17 @@ import { deadDuring, taskIn } from "../parts/task.js";
 import { trainingCard } from "../parts/training.js";
 
 const BY_EXTENSION = "by extension";
-const FORMATS = [BY_EXTENSION, "csv", "tsv", "jsonl", "parquet", "conll", "text"];
+const FORMATS = [BY_EXTENSION, "csv", "tsv", "jsonl", "json", "parquet", "conll", "text"];
 const LOAD = "load";
+/** Each option of an upload that is typed, with its label and its placeholder. */
+const TYPED = [
+  ["encoding", "Encoding", "utf-8"],
+  ["null", "NULL marker", ""],
+  ["header", "Header", "a line, or false"],
+  ["decimal", "Decimal mark", "comma or point"],
+  ["text", "Keep as text", "columns"],
+  ["key", "Key", "columns"],
+];
 
 /** @param {import("../main.js").Context} context */
 export function loadPage({ catalog, signal }) {
@@ -28,6 +37,8 @@ export function loadPage({ catalog, signal }) {
     oninput: showEffect,
   });
   const format = select(FORMATS);
+  const typed = TYPED.map(([name, , placeholder]) => element("input", { name, placeholder, autocomplete: "off" }));
+  const [replace, dryRun] = [element("input", { type: "checkbox" }), element("input", { type: "checkbox" })];
 
   function showFiles() {
     const names = Array.from(files.files, ({ name }) => name);
@@ -54,7 +65,12 @@ export function loadPage({ catalog, signal }) {
   function onsubmit(event) {
     event.preventDefault();
     const [name, sent] = [table.value.trim(), [...files.files]];
-    const chosenFormat = format.value === BY_EXTENSION ? "" : format.value;
+    const choices = {
+      ...Object.fromEntries(typed.map((input) => [input.name, input.value.trim()])),
+      format: format.value === BY_EXTENSION ? "" : format.value,
+      replace: replace.checked,
+      dry_run: dryRun.checked,
+    };
     let wasWarned = false;
     async function work(watch) {
       const changed = await firstChanged(sent);
@@ -62,21 +78,24 @@ export function loadPage({ catalog, signal }) {
         forgetFiles();
         throw refusal(`${changed.name} has changed or moved since you chose it. Choose it again.`);
       }
-      const repeated = !wasWarned && (await firstRepeated(name, sent, watch));
+      const repeated = !wasWarned && !choices.replace && !choices.dry_run && (await firstRepeated(name, sent, watch));
       if (repeated) {
         wasWarned = true;
         const message = `${repeated.name} was loaded into ${name} before, and its rows would be there twice.`;
-        const hint = "To replace the table's rows, first TRUNCATE it on the Query page.";
+        const hint = "To replace the table's rows, tick Replace under Options.";
         throw Object.assign(refusal(message, "Add them anyway"), { hint });
       }
-      const { rows, evidence } = await upload(name, sent, chosenFormat, watch);
+      const { rows, evidence, notices } = await upload(name, sent, choices, watch);
+      const decisions = [...new Set(notices)].map((notice) => element("p", {}, element("small", {}, notice)));
+      if (choices.dry_run) return element("div", {}, note(`Would load ${counted(rows, "row")} into ${name}.`), decisions);
       sent.forEach((file) => localStorage.setItem(loadKey(name, file), ""));
       if (files.files[0] === sent[0]) forgetFiles();
       readCatalog(signal).then(showCatalog, () => {});
-      return note(
+      const loaded = note(
         `Loaded ${counted(rows, "row")} into ${name}.`,
         evidence > 0 && ` ${counted(evidence, "cell")} became evidence.`,
       );
+      return element("div", {}, loaded, decisions);
     }
     task.write({ id: LOAD, label: `Loading into ${name}`, work });
   }
@@ -94,6 +113,18 @@ export function loadPage({ catalog, signal }) {
       field("Table", table),
       field("Format", format),
       deadDuring(LOAD, writeButton("Load", undefined, { class: "primary" }), signal),
+    ),
+    element(
+      "details",
+      {},
+      element("summary", {}, "Options"),
+      element(
+        "div",
+        { class: "toolbar" },
+        typed.map((input, index) => field(TYPED[index][1], input)),
+        field("Replace", replace),
+        field("Dry run", dryRun),
+      ),
     ),
     effect,
     tableNames,

@@ -22,9 +22,33 @@ pub struct LoadOptions {
     /// Files, which may be gzipped; folders; or - for standard input
     #[arg(required = true, value_name = "FILE")]
     paths: Vec<PathBuf>,
-    /// csv, tsv, jsonl, parquet, conll or text [default: by each file's extension]
+    /// csv, tsv, jsonl, json, parquet, conll or text [default: by each file's extension]
     #[arg(long)]
     format: Option<Format>,
+    /// A WHATWG label, such as windows-1252 [default: UTF-8]
+    #[arg(long)]
+    encoding: Option<String>,
+    /// A field of CSV or TSV that is NULL in every column
+    #[arg(long, value_name = "MARKER", allow_hyphen_values = true)]
+    null: Option<String>,
+    /// false, true, or the header's line [default: found from the file]
+    #[arg(long)]
+    header: Option<String>,
+    /// comma or point [default: found from each column]
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<String>,
+    /// The columns of a new table that stay text
+    #[arg(long, value_name = "COLUMN,...")]
+    text: Option<String>,
+    /// The primary key of a new table
+    #[arg(long, value_name = "COLUMN,...")]
+    key: Option<String>,
+    /// Delete the table's rows first
+    #[arg(long)]
+    replace: bool,
+    /// Say what would be loaded, and store nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     client: ClientOptions,
 }
@@ -37,10 +61,21 @@ pub fn run(options: LoadOptions) -> Result<(), Failure> {
 
     let boundary = format!("{:032x}", rand::random::<u128>());
     let path = format!("/tables/{}/rows", utf8_percent_encode(&options.table, NON_ALPHANUMERIC));
+    let choices = [
+        ("encoding", options.encoding.as_deref()),
+        ("null", options.null.as_deref()),
+        ("header", options.header.as_deref()),
+        ("decimal", options.decimal.as_deref()),
+        ("text", options.text.as_deref()),
+        ("key", options.key.as_deref()),
+        ("replace", options.replace.then_some("true")),
+        ("dry_run", options.dry_run.then_some("true")),
+    ];
     let request = client
         .request("POST", &path)
         .query("create", "true")
         .query_pairs(options.format.iter().map(|format| ("format", format.name())))
+        .query_pairs(choices.into_iter().filter_map(|(name, value)| Some((name, value?))))
         .set("Content-Type", &format!("multipart/form-data; boundary={boundary}"));
     let (body, pipe) = io::pipe().map_err(|error| Status::Failed.because(error))?;
     let response = std::thread::scope(|scope| {
@@ -51,12 +86,14 @@ pub fn run(options: LoadOptions) -> Result<(), Failure> {
     })?;
 
     let loaded: LoadedBody = response.into_json().map_err(cut_short)?;
+    loaded.notices.iter().for_each(|notice| eprintln!("{}", printable(notice)));
     let evidence = match loaded.evidence {
         0 => String::new(),
         cells => format!("; {} became evidence", counted(cells, "cell")),
     };
     println!(
-        "Loaded {} from {} into {} in {:.1} s{evidence}",
+        "{} {} from {} into {} in {:.1} s{evidence}",
+        if options.dry_run { "Would load" } else { "Loaded" },
         counted(loaded.rows, "row"),
         counted(files.len() as u64, "file"),
         printable(&options.table),

@@ -11,6 +11,7 @@ use axum::{Extension, Json};
 use futures::{Stream, StreamExt, TryStreamExt};
 use marginalia_base::{Code, Control, Error, Format, Result};
 use marginalia_database::{Load, Role, Session};
+use marginalia_formats::Options;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use utoipa::{IntoParams, ToSchema};
@@ -25,12 +26,44 @@ use crate::{metrics, upload};
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Choices {
-    /// `csv`, `tsv`, `jsonl`, `parquet`, `conll` or `text`. Without it, a file's name tells.
+    /// `csv`, `tsv`, `jsonl`, `json`, `parquet`, `conll` or `text`. Without it, a file's name tells.
     format: Option<String>,
     /// The file's name, for messages and for a token table's `file` column.
     file: Option<String>,
     /// Creates the table if it is missing.
     create: Option<bool>,
+    /// A WHATWG label, such as `windows-1252`. UTF-8 by default.
+    encoding: Option<String>,
+    /// A field of CSV or TSV that is NULL in every column.
+    null: Option<String>,
+    /// `false`, `true`, or the header's line.
+    header: Option<String>,
+    /// `comma` or `point`.
+    decimal: Option<String>,
+    /// The columns of a new table that stay text, with commas between them.
+    text: Option<String>,
+    /// The primary key of a new table, with commas between its columns.
+    key: Option<String>,
+    /// Deletes the table's rows first.
+    replace: Option<bool>,
+    /// Says what would be loaded, and stores nothing.
+    dry_run: Option<bool>,
+}
+
+impl Choices {
+    fn load(&self, table: &str, format: Format, file: Option<String>) -> Result<Load> {
+        let names =
+            |list: &Option<String>| list.iter().flat_map(|it| it.split(',')).map(|it| it.trim().to_owned()).collect();
+        let options = Options {
+            encoding: self.encoding.clone(),
+            null: self.null.clone(),
+            header: self.header.as_deref().map(str::parse).transpose()?,
+            decimal: self.decimal.as_deref().map(str::parse).transpose()?,
+            text: names(&self.text),
+        };
+        let (create, replace) = (self.create == Some(true), self.replace == Some(true));
+        Ok(Load { file, create, replace, key: names(&self.key), options, ..Load::new(table, format) })
+    }
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -40,6 +73,7 @@ pub struct LoadedBody {
     pub evidence: u64,
     /// Whether the table was created.
     pub created: bool,
+    /// What the load decided, file by file.
     pub notices: Vec<String>,
     pub elapsed_ms: f64,
 }
@@ -73,7 +107,8 @@ pub async fn append(
 
     let (files, queue) = mpsc::channel(1);
     let (session, control) = (app.database.session(role), watched.running.control.clone());
-    let loading = blocking(move || load(session, queue, &control));
+    let is_dry = choices.dry_run == Some(true);
+    let loading = blocking(move || load(session, queue, is_dry, &control));
     let receiver = Receiver { table: catalog_name(&app, table), choices, files };
     let received = match multer::parse_boundary(text(CONTENT_TYPE)) {
         Ok(boundary) => receiver.form(multer::Multipart::new(&mut body, boundary)).await,
@@ -98,15 +133,24 @@ pub async fn append(
 }
 
 /// Loads files until `None` says that they were all. If the queue closes without that, it commits nothing.
-fn load(mut session: Session, mut queue: mpsc::Receiver<Option<File>>, control: &Control) -> Result<LoadedBody> {
+fn load(
+    mut session: Session,
+    mut queue: mpsc::Receiver<Option<File>>,
+    is_dry: bool,
+    control: &Control,
+) -> Result<LoadedBody> {
     let mut total = LoadedBody::default();
-    while let Some((load, reader)) = queue.blocking_recv().ok_or_else(upload::incomplete)? {
+    let mut is_first = true;
+    while let Some((mut load, reader)) = queue.blocking_recv().ok_or_else(upload::incomplete)? {
+        load.replace &= std::mem::take(&mut is_first);
         let loaded = session.load(&load, reader, control)?;
         total.rows += loaded.rows;
         total.evidence += loaded.evidence;
         total.created |= loaded.created;
     }
-    session.finish(control)?;
+    if !is_dry {
+        session.finish(control)?;
+    }
     Ok(total)
 }
 
@@ -155,9 +199,9 @@ impl Receiver {
         let format = format.ok_or_else(|| {
             let error = Code::INVALID_PARAMETER_VALUE
                 .error(format!("the format of {} is not known", file.as_deref().unwrap_or("the upload")));
-            error.with_hint("Add ?format= with csv, tsv, jsonl, parquet, conll or text.")
+            error.with_hint("Add ?format= with csv, tsv, jsonl, json, parquet, conll or text.")
         })?;
-        let load = Load { file, create: self.choices.create == Some(true), ..Load::new(&self.table, format) };
+        let load = self.choices.load(&self.table, format, file)?;
         let (sender, reader) = upload::channel();
         self.files.send(Some((load, reader))).await.ok();
         while let Some(chunk) = chunks.try_next().await? {

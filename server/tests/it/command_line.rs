@@ -111,3 +111,21 @@ fn a_backup_that_is_cut_short_leaves_nothing() {
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
     server.join().unwrap();
 }
+
+#[test]
+fn a_load_says_what_it_decided_and_may_be_dry_keyed_or_replacing() {
+    let server = Server::start();
+    fs::write(server.path("a.csv"), "id,grams\n1,950\n2,NA\n").unwrap();
+    fs::write(server.path("b.csv"), "id,grams\n3,80\n").unwrap();
+    let load = |arguments: &[&str]| run(server.command(&[&["load", "parcel"], arguments].concat()));
+    let total = || run(server.command(&["sql", "SELECT count(*) AS n, sum(grams) AS g FROM parcel"]));
+    let (_, output, messages) = load(&["a.csv", "--dry-run"]);
+    assert!(output.starts_with("Would load 2 rows"), "{output}{messages}");
+    assert!(messages.contains("\"NA\" (1)") && messages.contains("columns: id bigint, grams bigint"), "{messages}");
+    assert!(total().2.contains("does not exist"));
+    assert_eq!(load(&["a.csv", "--key", "id"]).0, 0);
+    assert!(load(&["a.csv"]).2.contains("duplicate key"));
+    assert_eq!(load(&["a.csv", "b.csv", "--replace"]).0, 0);
+    assert_eq!(load(&["b.csv", "--replace", "--dry-run"]).0, 0);
+    assert_eq!(total().1, "n,g\n3,1030\n");
+}

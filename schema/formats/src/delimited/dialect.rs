@@ -80,7 +80,8 @@ impl Dialect {
                 Shape::Escaped if raw != self.null => Some(unescape(raw)?.into()),
                 _ => {
                     let raw = if self.padded { raw.trim_matches(' ') } else { raw };
-                    (raw != self.null).then_some(Cow::Borrowed(raw))
+                    (raw != self.null && !(raw.is_empty() && self.quoting == Quoting::WholeFields))
+                        .then_some(Cow::Borrowed(raw))
                 }
             });
             if bytes.get(end) != Some(&self.delimiter) {

@@ -1,8 +1,9 @@
 //! The formats that fill a token table, and the rows that they make.
 
 pub mod conll;
+mod layout;
 pub mod prose;
-mod tags;
+pub mod tags;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -115,7 +116,10 @@ impl<'a> Tokens<'a> {
         let mut part = Part { rows: tokens.len(), columns: Vec::new() };
         for (name, array) in arrays {
             if let Some(column) = Columns::Declared(&self.target.columns).declared(name) {
-                part.columns.push((column.clone(), ColumnReader { column, semicolons: false, place }.convert(&array)?));
+                part.columns.push((
+                    column.clone(),
+                    ColumnReader { column, decimal: Default::default(), place }.convert(&array)?,
+                ));
             }
         }
         self.parts.push(part);

@@ -1,6 +1,10 @@
 //! Rewrites tags of any scheme (plain, IO, IOB1, BIO, BIOES, BILOU) in the scheme of a table's labels.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
 use arrow::array::AsArray;
+use marginalia_base::{Code, Error};
 use marginalia_schema::Column;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,13 +27,49 @@ pub fn split(tag: &str) -> Option<(u8, &str)> {
     }
 }
 
-pub struct Retagger<'a> {
-    scheme: Scheme,
-    /// The kind of the name that the next token may continue.
-    open: Option<&'a str>,
+/// A tag that marks a position, or the outside of names, spelled as `B-PER` or `O`.
+pub fn standard(field: &str) -> Option<Cow<'_, str>> {
+    if field.contains('=') {
+        // The last column of CoNLL-U.
+        let is_names = |key: &str| ["name", "ner", "ne"].iter().any(|name| name.eq_ignore_ascii_case(key));
+        let (_, tag) = field.split('|').filter_map(|pair| pair.split_once('=')).find(|(key, _)| is_names(key))?;
+        return Some(tag).filter(|tag| !tag.contains('=')).and_then(standard);
+    }
+    match field.as_bytes() {
+        b"O" | b"o" | b"0" => Some("O".into()),
+        _ if split(field).is_some() => Some(field.into()),
+        b"B" | b"I" | b"E" | b"S" | b"L" | b"U" => Some(format!("{field}-NAME").into()),
+        [b'b' | b'i' | b'e' | b's' | b'l' | b'u', b'-', _, ..] => Some(field.to_uppercase().into()),
+        [_, .., b'-' | b'_', position @ (b'B' | b'I' | b'E' | b'S' | b'L' | b'U')] => {
+            Some(format!("{}-{}", char::from(*position), &field[..field.len() - 2]).into())
+        }
+        _ => None,
+    }
 }
 
-impl<'a> Retagger<'a> {
+pub fn is_tag(field: &str) -> bool {
+    standard(field).is_some()
+}
+
+/// Also CoNLL-U's attributes, if they have no tag among them.
+pub fn is_unlabelled(field: &str) -> bool {
+    matches!(field, "" | "_" | "-" | "?") || (field.starts_with("SpaceAfter=") && !is_tag(field))
+}
+
+/// For tagged text that its name passes off as another format.
+pub fn mistaken(format: &str) -> Error {
+    let error = Code::BAD_COPY_FILE_FORMAT.error(format!("the lines look like tokens with their tags, not {format}"));
+    error.with_hint("Give the format conll.")
+}
+
+pub struct Retagger {
+    scheme: Scheme,
+    /// The kind of the name that the next token may continue.
+    open: Option<String>,
+    pub kinds: BTreeSet<String>,
+}
+
+impl Retagger {
     /// A table with no labels yet gets BIO, which loses nothing.
     pub fn new(columns: &[Column]) -> Self {
         let labels = columns.iter().filter_map(|column| Some((column, column.domain()?.as_string_view_opt()?)));
@@ -41,7 +81,7 @@ impl<'a> Retagger<'a> {
                 (false, false) => Scheme::Plain,
             }
         });
-        Retagger { scheme, open: None }
+        Retagger { scheme, open: None, kinds: BTreeSet::new() }
     }
 
     pub fn end_sentence(&mut self) {
@@ -49,15 +89,17 @@ impl<'a> Retagger<'a> {
     }
 
     /// The next token's tag. `_`, `-` and `?` leave it unlabelled.
-    pub fn retag(&mut self, tag: &'a str) -> Option<String> {
+    pub fn retag(&mut self, field: &str) -> Option<String> {
         let open = self.open.take();
-        let (position, kind) = match tag {
-            "" | "_" | "-" | "?" => return None,
-            "O" => return Some(tag.to_owned()),
-            _ => split(tag).unwrap_or((b'I', tag)),
+        let tag = standard(field).unwrap_or(field.into());
+        let (position, kind) = match &*tag {
+            _ if is_unlabelled(field) => return None,
+            "O" => return Some(tag.into_owned()),
+            tag => split(tag).unwrap_or((b'I', tag)),
         };
-        let continues = open == Some(kind) && b"IMEL".contains(&position);
-        self.open = b"BIM".contains(&position).then_some(kind);
+        let continues = open.as_deref() == Some(kind) && b"IMEL".contains(&position);
+        self.open = b"BIM".contains(&position).then(|| kind.to_owned());
+        self.kinds.insert(kind.to_owned());
         Some(match self.scheme {
             Scheme::Plain => kind.to_owned(),
             Scheme::Bio if !continues => format!("B-{kind}"),

@@ -4,6 +4,7 @@
 //! and month first, or decimal comma and day first. A column takes the convention that fits all of its values; if
 //! both fit and they disagree, as on `01/02/2024`, the file is refused.
 
+pub mod missing;
 mod spelling;
 mod standard;
 
@@ -18,7 +19,8 @@ use marginalia_base::{Code, Error, Result};
 use marginalia_schema::Column;
 use marginalia_values::storable_type;
 
-use self::spelling::{Convention, respell};
+use self::spelling::{Convention, may_be_thousands, respell};
+use super::Decimal;
 use super::names::shown;
 
 pub type Cell<'a> = Option<Cow<'a, str>>;
@@ -54,8 +56,7 @@ impl Readings {
 /// Reads the cells of one column of one portion.
 pub struct ColumnReader<'a> {
     pub column: &'a Column,
-    /// The file's fields are separated by semicolons, so its commas are likely decimal marks.
-    pub semicolons: bool,
+    pub decimal: Decimal,
     /// Where a row of the portion is in the file, such as "line 7".
     pub place: &'a dyn Fn(usize) -> String,
 }
@@ -69,6 +70,10 @@ impl ColumnReader<'_> {
             && !data_type.is_integer()
             && let Some(row) = cells.iter().position(|cell| cell.as_ref().is_some_and(|text| text.contains('.')))
         {
+            let mut pointed = cells.iter().flatten().filter(|text| text.contains('.'));
+            if self.decimal.favours_comma() && pointed.all(|text| may_be_thousands(text)) {
+                return self.read_respelled(cells);
+            }
             let cause = "has a decimal point, but other rows have a decimal comma";
             readings.arrays[Convention::European as usize] = Err(self.invalid(row, &cells[row], cause));
         }
@@ -97,7 +102,8 @@ impl ColumnReader<'_> {
 
     fn read_respelled(&self, cells: &[Cell]) -> Result<Readings> {
         let parsed = Convention::BOTH.map(|convention| {
-            let respelled = cells.iter().map(|cell| respell(cell.as_ref()?, self.column, convention, self.semicolons));
+            let respelled =
+                cells.iter().map(|cell| respell(cell.as_ref()?, self.column, convention, self.decimal.favours_comma()));
             self.parse(&respelled.collect_vec())
         });
         let tie = match &parsed {
@@ -133,8 +139,14 @@ impl ColumnReader<'_> {
 
     fn break_tie(&self, row: usize, cell: &Cell) -> Result<Convention> {
         let (cause, hint) = match self.column.data_type.is_numeric() {
-            true if self.semicolons => return Ok(Convention::European),
-            true => ("is ambiguous: its comma may mark decimals or thousands", "Write 1234 or 1.234."),
+            true => match self.decimal {
+                Decimal::Point => return Ok(Convention::American),
+                Decimal::Comma => return Ok(Convention::European),
+                Decimal::LikelyComma if cell.as_ref().is_some_and(|text| text.contains(',')) => {
+                    return Ok(Convention::European);
+                }
+                _ => ("is ambiguous: its mark may set off decimals or thousands", "Set decimal to comma or point."),
+            },
             false => ("is ambiguous: the day or the month may come first", "Write dates as 2024-01-31."),
         };
         let mut error = self.invalid(row, cell, cause).with_hint(format!("{hint} Or declare the column as text."));

@@ -24,17 +24,22 @@ impl Convention {
 const UNREADABLE: &str = "?";
 
 /// The standard spelling of `text` under a convention. Blank text is NULL in a column that cannot hold it.
-pub fn respell<'a>(text: &'a str, column: &Column, convention: Convention, semicolons: bool) -> Cell<'a> {
+pub fn respell<'a>(text: &'a str, column: &Column, convention: Convention, favours_comma: bool) -> Cell<'a> {
     let trimmed = text.trim();
     let or_unreadable = |number: Option<String>| number.map_or(Cow::Borrowed(UNREADABLE), Cow::Owned);
     Some(match &column.data_type {
         DataType::Utf8View if column.domain().is_none() => Cow::Borrowed(text),
         _ if trimmed.is_empty() => return None,
         DataType::Date32 | DataType::Timestamp(..) => moment(trimmed, convention).map_or(trimmed.into(), Cow::Owned),
-        data_type if data_type.is_integer() => or_unreadable(integer(trimmed, convention, semicolons)),
+        data_type if data_type.is_integer() => or_unreadable(integer(trimmed, convention, favours_comma)),
         data_type if data_type.is_numeric() => or_unreadable(number(trimmed, convention)),
         _ => Cow::Borrowed(trimmed),
     })
+}
+
+/// Whether a number such as `1.234` can also be read with its point between thousands.
+pub fn may_be_thousands(text: &str) -> bool {
+    number(text.trim(), Convention::European).is_some()
 }
 
 fn number(text: &str, convention: Convention) -> Option<String> {
@@ -52,10 +57,10 @@ fn number(text: &str, convention: Convention) -> Option<String> {
 }
 
 /// Takes `12.0` and `1,234`, but never makes thousands of what may be a fraction, such as `1.234`.
-fn integer(text: &str, convention: Convention, semicolons: bool) -> Option<String> {
+fn integer(text: &str, convention: Convention, favours_comma: bool) -> Option<String> {
     let number = match Convention::BOTH.map(|convention| number(text, convention)) {
         [Some(american), Some(european)] if american != european => {
-            Some(american).filter(|_| text.contains(',') && !semicolons)?
+            Some(american).filter(|_| text.contains(',') && !favours_comma)?
         }
         numbers => numbers.into_iter().nth(convention as usize)??,
     };

@@ -49,7 +49,8 @@ fn a_file_as_people_save_it_loads_like_a_clean_one() {
     for file in saved_forms() {
         let shown = String::from_utf8_lossy(&file);
         assert_eq!(load(&Format::Csv, &file, &people()).expect(&shown), ROWS, "{shown}");
-        let inferred = formats::infer(&Format::Csv, &file[..], None, &Control::default()).expect(&shown);
+        let inferred =
+            formats::infer(&Format::Csv, &file[..], None, &Default::default(), &Control::default()).expect(&shown);
         assert_eq!(rows(&inferred.batches), ROWS, "{shown}");
         let columns = inferred.schema.fields().iter().map(|field| field.as_ref().clone()).collect_vec();
         assert_eq!(columns, people().columns.iter().map(|column| column.field()).collect_vec(), "{shown}");
@@ -86,7 +87,7 @@ fn errors_name_the_line_column_value_and_cause() {
         ("id\r\n1\r\n1.234\r\n", "line 3, column \"id\": \"1.234\" is not a whole number"),
         ("id\n9223372036854775808\n", "out of the column's range"),
         ("price\n1e999\n", "out of the column's range"),
-        ("price\nn/a\n", "\"n/a\" is not a number"),
+        ("price\nfree\n", "\"free\" is not a number"),
         ("price\n\"1,234\"\n", "is ambiguous"),
         ("price\n1.5\n\"2,5\"\n", "line 3, column \"price\": \"2,5\""),
         ("born\n2024-02-30\n", "is not a date"),
@@ -136,7 +137,8 @@ fn a_late_row_settles_the_spelling_of_early_ones() {
     assert_eq!(load(&Format::Csv, format!("born\n{early}13/02/2024\n"), &people()).unwrap()[0], "2024-02-01");
     assert_eq!(load(&Format::Csv, format!("born\n{early}02/13/2024\n"), &people()).unwrap()[0], "2024-01-02");
     let points = "1;1.234\n".repeat(SEGMENT_ROWS);
-    assert_refused(load(&Format::Csv, format!("id;price\n{points}2;2,5\n"), &people()), "column \"price\"");
+    assert_eq!(load(&Format::Csv, format!("id;price\n{points}2;2,5\n"), &people()).unwrap()[0], "1|1234.0");
+    assert_eq!(load(&Format::Csv, format!("id;price\n{points}2;2.5\n"), &people()).unwrap()[0], "1|1.234");
 }
 
 #[test]

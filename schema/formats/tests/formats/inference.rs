@@ -6,7 +6,7 @@ use marginalia_schema::SEGMENT_ROWS;
 use crate::assert_refused;
 
 fn declared(format: Format, file: &str) -> Result<String> {
-    let inferred = formats::infer(&format, file.as_bytes(), None, &Control::default())?;
+    let inferred = formats::infer(&format, file.as_bytes(), None, &Default::default(), &Control::default())?;
     Ok(inferred.schema.fields().iter().map(|field| format!("{} {}", field.name(), field.data_type())).join(", "))
 }
 
@@ -51,7 +51,8 @@ fn what_cannot_be_declared_is_refused() {
 
 #[test]
 fn tokens_get_a_key() {
-    let inferred = formats::infer(&Format::Text, &b"Hi."[..], Some("a.txt"), &Control::default()).unwrap();
+    let inferred =
+        formats::infer(&Format::Text, &b"Hi."[..], Some("a.txt"), &Default::default(), &Control::default()).unwrap();
     assert_eq!(inferred.schema.field(inferred.primary_key[0]).name(), "tok_id");
     assert_eq!(crate::rows(&inferred.batches), ["0|0|0|Hi|~|a.txt|0|2", "1|0|0|.|~|a.txt|2|3"]);
 }

@@ -1,6 +1,7 @@
 //! The file readers, through their public interface.
 
 mod copy;
+mod decisions;
 mod delimited;
 mod inference;
 mod records;

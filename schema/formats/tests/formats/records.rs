@@ -2,10 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float32Array, Int16Array, RecordBatch, StringArray, TimestampSecondArray};
+use arrow::array::{
+    ArrayRef, Float32Array, Int16Array, ListBuilder, RecordBatch, StringArray, StringBuilder, StructArray,
+    TimestampSecondArray,
+};
 use marginalia_base::{Control, Format};
 use marginalia_formats as formats;
 use parquet::arrow::ArrowWriter;
+use parquet::data_type::{DataType, FixedLenByteArrayType, Int96, Int96Type};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
 
 use crate::{assert_refused, load, people, rows};
 
@@ -24,8 +30,8 @@ fn json_errors_name_the_line() {
     let cases = [
         ("{}\n{\"id\": 1.5}", "line 2, column \"id\": \"1.5\" is not a whole number"),
         ("{\"id\": 1,}", "line 1: trailing comma, at \"}\""),
-        ("{\"price\": NaN}", "line 1: expected value, at \"NaN}\""),
-        ("[{\"id\": 1}]", "expected a JSON object"),
+        ("{\"price\": Inf}", "line 1: expected value, at \"Inf}\""),
+        ("[1]", "expected a JSON object"),
         ("{\"age\": 1}", "line 1: the table has no column \"age\""),
         ("{\"id\": 1, \"ID\": 2}", "named twice"),
     ];
@@ -49,7 +55,7 @@ fn parquet_takes_the_tables_types() {
         ("price", Arc::new(Float32Array::from(vec![0.1, 2.0]))),
     ]);
     assert_eq!(load(&Format::Parquet, &file, &people()).unwrap(), ["1|0.1|2024-01-31", "2|2.0|~"]);
-    let inferred = formats::infer(&Format::Parquet, &file[..], None, &Control::default()).unwrap();
+    let inferred = formats::infer(&Format::Parquet, &file[..], None, &Default::default(), &Control::default()).unwrap();
     assert_eq!(rows(&inferred.batches), ["2024-01-31|1|0.1", "~|2|2.0"]);
     assert_refused(load(&Format::Parquet, &file[..file.len() - 1], &people()), "cannot be read as Parquet");
 }
@@ -65,4 +71,37 @@ fn parquet_from_pandas_keeps_its_dates_and_drops_its_row_numbers() {
     let midnight = TimestampSecondArray::from(vec![23 * 3600]).with_timezone("+01:00");
     let file = parquet(vec![("__index_level_0__", Arc::new(Int16Array::from(vec![7]))), ("born", Arc::new(midnight))]);
     assert_eq!(load(&Format::Parquet, file, &people()).unwrap(), ["1970-01-02"]);
+}
+
+/// A file of one value, of a type that Arrow's writer does not give.
+fn one_value<T: DataType>(declaration: &str, value: T::T) -> Vec<u8> {
+    let schema = parse_message_type(&format!("message m {{ required {declaration}; }}")).unwrap();
+    let mut writer = SerializedFileWriter::new(Vec::new(), Arc::new(schema), Default::default()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    column.typed::<T>().write_batch(&[value], None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    writer.into_inner().unwrap()
+}
+
+#[test]
+fn parquet_keeps_every_value_or_refuses() {
+    let read = |file: Vec<u8>| {
+        formats::infer(&Format::Parquet, &file[..], None, &Default::default(), &Control::default())
+            .map(|table| rows(&table.batches))
+    };
+    let last_julian_day = Int96::from(vec![0, 0, 5_373_484]);
+    assert_eq!(read(one_value::<Int96Type>("int96 at", last_julian_day)).unwrap(), ["9999-12-31T00:00:00"]);
+    let interval = |months: u8| {
+        let bytes = vec![months, 0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0];
+        read(one_value::<FixedLenByteArrayType>("fixed_len_byte_array(12) span (INTERVAL)", bytes.into()))
+    };
+    assert_eq!(interval(0).unwrap(), ["2 days"]);
+    assert_refused(interval(1), "intervals with months");
+    let mut list = ListBuilder::new(StringBuilder::new());
+    list.append_value([Some("a, b"), Some("c")]);
+    let record = StructArray::try_from(vec![("x", Arc::new(Int16Array::from(vec![1])) as ArrayRef)]).unwrap();
+    let file = parquet(vec![("list", Arc::new(list.finish())), ("record", Arc::new(record))]);
+    assert_eq!(read(file).unwrap(), [r#"["a, b","c"]|{"x":1}"#]);
 }

@@ -40,7 +40,7 @@ fn tags_take_the_scheme_of_the_labels() {
 #[test]
 fn numbering_goes_on_from_the_table() {
     let columns = table(&[("tok_id", Int32), ("doc_id", Int64), ("sent_id", Int64), ("string", Utf8View)]).columns;
-    let target = Target { columns, file: None, next_tok_id: 100, next_doc_id: 10, next_sent_id: 20 };
+    let target = Target { columns, next_tok_id: 100, next_doc_id: 10, next_sent_id: 20, ..Target::default() };
     let numbers = |file| load(&Format::Conll, file, &target).unwrap();
     assert_eq!(numbers("a O\n\n\nb O\nc O\n"), ["100|10|20|a", "101|11|21|b", "102|11|21|c"]);
     let marked = ["100|10|20|a", "101|10|21|b", "102|11|22|c"];
@@ -88,4 +88,45 @@ fn offsets_count_characters() {
 fn long_runs_take_linear_time() {
     assert_eq!(sentences(&format!("One.{}Two", " ".repeat(1 << 20))), ["One .", "Two"]);
     assert_eq!(sentences(&format!("One.{}", ")".repeat(1 << 16))).len(), 1);
+}
+
+#[test]
+fn a_field_is_a_tag_only_if_its_column_looks_like_tags() {
+    let words = ["Mira", "Tolland", "left", "Ely", "."];
+    let bio = ["B-PER", "I-PER", "O", "B-LOC", "O"];
+    let file = |line: &str, tags: [&str; 5]| {
+        let filled =
+            |at: usize| line.replace("{n}", &(at + 1).to_string()).replace("{w}", words[at]).replace("{t}", tags[at]);
+        (0..5).map(filled).join("\n")
+    };
+    let conllu = |lemma: &str, last: &str| format!("{{n}}\t{{w}}\t{lemma}\tX\t_\t_\t0\tdep\t_\t{last}");
+    let files = [
+        file("{t} {w}", bio),
+        file("{w} {t}", ["PER-B", "PER-I", "O", "LOC-B", "O"]),
+        file("{w} {t}", ["b-per", "i-per", "o", "b-loc", "o"]),
+        file("{w} {t}", ["B-PER", "I-PER", "0", "B-LOC", "0"]),
+        file(&conllu("x", "name={t}"), bio),
+        file(&conllu("x", "SpaceAfter=No|NER={t}"), bio),
+        format!("token\tlabel\n{}", file("{w}\t{t}", bio)),
+        format!("# id x\tdomain=en\n{}", file("{w}\t{t}", bio)),
+        format!("## a comment\n##source news\n{}", file("{w} {t}", bio)),
+        file("doc7 {w} {t}", bio),
+        file("doc7 0 {n} {w} NN {t}", bio),
+        file("{w},{t}", bio),
+        file("{w}|{t}", bio),
+    ];
+    for file in files {
+        assert_eq!(tagged(&file, &[]), "Mira|B-PER Tolland|I-PER left|O Ely|B-LOC .|O", "{file}");
+    }
+    let bare = file("{w} {t}", ["B", "I", "O", "B", "O"]);
+    assert_eq!(tagged(&bare, &[]), "Mira|B-NAME Tolland|I-NAME left|O Ely|B-NAME .|O");
+    let lemmas = file(&conllu("{t}", "_"), ["Mira", "Tolland", "leave", "O", "."]);
+    assert_eq!(tagged(&lemmas, &[]), "Mira|~ Tolland|~ left|~ Ely|~ .|~");
+
+    let target = table(&[("string", Utf8View)]);
+    let brackets = file("doc 0 {n} {w} NN {t}", ["(PERSON*", "*)", "*", "(GPE)", "*"]);
+    assert_refused(load(&Format::Conll, brackets, &target), "OntoNotes");
+    assert_refused(load(&Format::Conll, file("{w} {t}", ["1", "2", "0", "5", "0"]), &target), "holds numbers");
+    assert_refused(load(&Format::Text, file("{w} {t}", bio), &target), "look like tokens with their tags");
+    assert_refused(load(&Format::Tsv, file("{w}\t{t}", bio), &target), "look like tokens with their tags");
 }

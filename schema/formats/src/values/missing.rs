@@ -1,0 +1,42 @@
+//! The usual markers of a missing value, which are NULL in a column that is not text.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use itertools::Itertools;
+use marginalia_base::Control;
+
+use super::Cell;
+use crate::names::shown;
+
+const MARKERS: [&str; 17] = [
+    "NA", "N/A", "N.A.", "#N/A", "<NA>", "NULL", "None", "NaT", "\\N", "-", "?", "#DIV/0!", "#VALUE!", "#REF!",
+    "#NUM!", "#NAME?", "#NULL!",
+];
+
+pub fn is_missing(text: &str) -> bool {
+    !text.ends_with(|c: char| c.is_ascii_digit()) && MARKERS.iter().any(|it| it.eq_ignore_ascii_case(text.trim()))
+}
+
+/// How often each marker was read as NULL, by column.
+#[derive(Default)]
+pub struct Missing(Mutex<BTreeMap<String, BTreeMap<String, usize>>>);
+
+impl Missing {
+    /// Makes NULL of each marker, and says whether there was one.
+    pub fn blank(&self, column: &str, cells: &mut [Cell]) -> bool {
+        let markers = cells.iter_mut().filter_map(|cell| cell.take_if(|text| is_missing(text))).counts();
+        let mut columns = self.0.lock().expect("counting does not panic");
+        for (marker, count) in &markers {
+            *columns.entry(column.to_owned()).or_default().entry(marker.trim().to_owned()).or_default() += count;
+        }
+        !markers.is_empty()
+    }
+
+    pub fn report(self, control: &Control) {
+        for (column, markers) in self.0.into_inner().expect("counting does not panic") {
+            let markers = markers.iter().map(|(marker, count)| format!("{} ({count})", shown(marker))).join(", ");
+            control.notice(format!("column {}: read as NULL: {markers}", shown(&column)));
+        }
+    }
+}
