@@ -161,11 +161,16 @@ fn first_code(arrays: &[ArrayRef]) -> Option<&str> {
     })
 }
 
+/// `12` of `$12`, `12%`, `(12)` or `12 kg`.
+fn without_unit(text: &str) -> &str {
+    let is_word = |(_, unit): &(&str, &str)| unit.chars().all(char::is_alphabetic);
+    text.split_once(' ').filter(is_word).map_or(text, |(figure, _)| figure).trim_matches(|c| "$€£¥%() ".contains(c))
+}
+
 /// The first value that keeps a column from being of the type that nearly all of its values suggest.
 fn misfit(sheet: &Sheet, index: usize) -> Option<String> {
     let arrays = sheet.batches.iter().map(|batch| batch.column(index).clone()).collect_vec();
-    let is_unit = |c: char| "$€£¥% ".contains(c);
-    let sample = texts(&arrays).take(SAMPLE_VALUES).map(|text| text.trim_matches(is_unit)).collect_vec();
+    let sample = texts(&arrays).take(SAMPLE_VALUES).map(without_unit).collect_vec();
     [DataType::Float64, DataType::Date32, DataType::Timestamp(TimeUnit::Microsecond, None), DataType::Boolean]
         .into_iter()
         .find_map(|data_type| {

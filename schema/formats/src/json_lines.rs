@@ -32,6 +32,7 @@ fn read_lines(portions: Portions, columns: Columns) -> Result<Sheet> {
         portions.parse(line_end, |portion| parse(portion, columns))?.into_iter().multiunzip();
     let batches = assemble(&parts)?;
     if let Columns::Open = columns {
+        check_is_untagged(&batches)?;
         check_is_records(&batches)?;
     }
     Ok(Sheet { batches, lines, strings: strings.concat(), ..Sheet::default() })
@@ -62,11 +63,30 @@ fn without_nan(text: &str) -> Cow<'_, str> {
     (mended + &text[copied..]).into()
 }
 
+/// Refuses Hugging Face's and doccano's tokens, which as rows would be only JSON text.
+fn check_is_untagged(batches: &[RecordBatch]) -> Result<()> {
+    let has = |name: &str, start: &str| {
+        let column = batches.first().and_then(|batch| batch.column_by_name(name));
+        column.is_some_and(|column| column.as_string_view().iter().flatten().any(|json| json.starts_with(start)))
+    };
+    let has_tags = has("tokens", "[") && ["ner_tags", "tags", "labels"].iter().any(|name| has(name, "["));
+    if has_tags || (has("text", "") && (has("label", "[[") || has("labels", "[["))) {
+        let hint = "Give the format conll. To keep each line as a row, create the table first.";
+        return Err(crate::tokens::tags::mistaken("rows").with_hint(hint));
+    }
+    Ok(())
+}
+
 /// Refuses a whole table in one object, such as pandas writes by default.
 fn check_is_records(batches: &[RecordBatch]) -> Result<()> {
     let [batch] = batches else { return Ok(()) };
-    let is_nested = |array: &arrow::array::ArrayRef| array.as_string_view().value(0).starts_with(['{', '[']);
-    if batch.num_rows() != 1 || batch.num_columns() == 0 || !batch.columns().iter().all(is_nested) {
+    if batch.num_rows() != 1 || batch.num_columns() == 0 {
+        return Ok(());
+    }
+    let values = || batch.columns().iter().map(|array| array.as_string_view().value(0));
+    let holds_rows =
+        |json: &str| json.strip_prefix('[').is_some_and(|items| items.trim_start().starts_with(['{', '[']));
+    if !values().any(holds_rows) && !values().all(|json| json.starts_with(['{', '['])) {
         return Ok(());
     }
     let error =

@@ -14,6 +14,8 @@ pub struct Options {
     pub decimal: Option<Decimal>,
     /// The columns of a new table that are text, whatever they hold.
     pub text: Vec<String>,
+    /// The tags that the numbers from 0 stand for, among tokens in JSON.
+    pub labels: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -18,6 +18,7 @@ const TYPED = [
   ["header", "Header", "a line, or false"],
   ["decimal", "Decimal mark", "comma or point"],
   ["text", "Keep as text", "columns"],
+  ["labels", "Numbered tags", "O,B-PER,I-PER"],
   ["key", "Key", "columns"],
 ];
 

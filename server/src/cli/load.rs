@@ -40,6 +40,9 @@ pub struct LoadOptions {
     /// The columns of a new table that stay text
     #[arg(long, value_name = "COLUMN,...")]
     text: Option<String>,
+    /// The tags that the numbers from 0 stand for
+    #[arg(long, value_name = "TAG,...")]
+    labels: Option<String>,
     /// The primary key of a new table
     #[arg(long, value_name = "COLUMN,...")]
     key: Option<String>,
@@ -67,6 +70,7 @@ pub fn run(options: LoadOptions) -> Result<(), Failure> {
         ("header", options.header.as_deref()),
         ("decimal", options.decimal.as_deref()),
         ("text", options.text.as_deref()),
+        ("labels", options.labels.as_deref()),
         ("key", options.key.as_deref()),
         ("replace", options.replace.then_some("true")),
         ("dry_run", options.dry_run.then_some("true")),

@@ -42,6 +42,8 @@ pub struct Choices {
     decimal: Option<String>,
     /// The columns of a new table that stay text, with commas between them.
     text: Option<String>,
+    /// The tags that the numbers from 0 stand for, with commas between them.
+    labels: Option<String>,
     /// The primary key of a new table, with commas between its columns.
     key: Option<String>,
     /// Deletes the table's rows first.
@@ -60,6 +62,7 @@ impl Choices {
             header: self.header.as_deref().map(str::parse).transpose()?,
             decimal: self.decimal.as_deref().map(str::parse).transpose()?,
             text: names(&self.text),
+            labels: names(&self.labels),
         };
         let (create, replace) = (self.create == Some(true), self.replace == Some(true));
         Ok(Load { file, create, replace, key: names(&self.key), options, ..Load::new(table, format) })

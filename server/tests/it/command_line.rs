@@ -4,6 +4,8 @@ use std::net::{Shutdown, TcpListener};
 use std::process::Command;
 
 use flate2::write::GzEncoder;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
 use crate::harness::{COINS, Server, marginalia};
@@ -128,4 +130,42 @@ fn a_load_says_what_it_decided_and_may_be_dry_keyed_or_replacing() {
     assert_eq!(load(&["a.csv", "b.csv", "--replace"]).0, 0);
     assert_eq!(load(&["b.csv", "--replace", "--dry-run"]).0, 0);
     assert_eq!(total().1, "n,g\n3,1030\n");
+}
+
+#[test]
+fn exported_csv_loads_back_the_same() {
+    let texts =
+        ["''", "'NA'", "' x '", "'a,b'", "'\"'", "'a\nb'", "'a\r\nb'", "'\\N'", "'007'", "'é\t;'", "'NaN'", "'#'"];
+    let columns: [(&str, &[&'static str]); 7] = [
+        ("text", &texts),
+        ("bigint", &["0", "-1", "9223372036854775807"]),
+        ("float8", &["1.234", "1e-300", "0.30000000000000004", "'Infinity'", "'NaN'"]),
+        ("numeric(12, 3)", &["1.234", "-999999999.999"]),
+        ("boolean", &["true", "false"]),
+        ("date", &["'2024-01-02'", "'9999-12-31'"]),
+        ("timestamp", &["'2024-01-02 03:04:05.678901'", "'1969-12-31 23:59:59'"]),
+    ];
+    let server = Server::start();
+    let sql = |text: &str, format: &str| {
+        let (status, output, messages) = run(server.command(&["sql", text, "--format", format]));
+        assert_eq!(status, 0, "{messages}");
+        output
+    };
+    let declared =
+        columns.iter().enumerate().map(|(index, (kind, _))| format!(", c{index} {kind}")).collect::<String>();
+    let mut random = StdRng::seed_from_u64(1);
+    let mut cell =
+        |values: &[&'static str]| values.get(random.random_range(0..=values.len())).copied().unwrap_or("NULL");
+    let rows: Vec<_> =
+        (0..200).map(|id| format!("({id}, {})", columns.map(|(_, values)| cell(values)).join(", "))).collect();
+    sql(&format!("CREATE TABLE source (id int{declared}); INSERT INTO source VALUES {}", rows.join(", ")), "csv");
+    fs::write(server.path("rows.csv"), sql("SELECT * FROM source", "csv")).unwrap();
+    sql(&format!("CREATE TABLE loaded (id int{declared})"), "csv");
+    let (status, _, messages) = run(server.command(&["load", "loaded", "rows.csv"]));
+    assert_eq!(status, 0, "{messages}");
+    let same = "SELECT count(*) AS n FROM (SELECT * FROM source INTERSECT SELECT * FROM loaded) AS t";
+    assert_eq!(sql(same, "csv"), "n\n200\n");
+    // A reply in JSON is one object around its rows.
+    fs::write(server.path("reply.json"), sql("SELECT * FROM source", "json")).unwrap();
+    assert!(run(server.command(&["load", "reply", "reply.json"])).2.contains("not one object a row"));
 }

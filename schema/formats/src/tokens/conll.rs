@@ -15,7 +15,7 @@ const SAMPLE_LINES: usize = 5000;
 
 pub fn read(text: &str, target: &Target, control: &Control) -> Result<Vec<RecordBatch>> {
     if text.trim_start().starts_with("{\"") {
-        return Err(malformed(1, "this is JSON, where a token and its tag should be"));
+        return super::annotated::read(text, target, control);
     }
     let is_plain = |line: &&str| !(line.trim_ascii().is_empty() || line.starts_with('#') || marks_document(line));
     let sample = lines(text).map(|(_, line)| line).filter(is_plain).take(SAMPLE_LINES).collect_vec();

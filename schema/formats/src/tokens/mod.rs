@@ -1,5 +1,6 @@
 //! The formats that fill a token table, and the rows that they make.
 
+mod annotated;
 pub mod conll;
 mod layout;
 pub mod prose;

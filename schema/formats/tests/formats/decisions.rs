@@ -45,6 +45,7 @@ fn the_value_that_makes_a_column_text_is_named() {
     assert_read(&file, "", "line 42, column \"day\": \"2024-02-30\" is not a date");
     assert_read(&file, "", "line 42, column \"price\": \"12.5O\" is not a number");
     assert_read("price\n$950.00\n$8.00\n", "$8.00", "line 2, column \"price\"");
+    assert_read("mass\n12 kg\n7.5 kg\n", "7.5 kg", "line 2, column \"mass\"");
     assert_read("share\n\n9%\n12%\n", "12%", "line 3, column \"share\"");
 }
 
@@ -103,5 +104,6 @@ fn json_is_rows_or_refused() {
     let json = |file: &str| told(Format::JsonLines, file, &Options::default()).map(|(table, _)| table);
     assert_eq!(json("[\n {\"a\": 1,\n \"b\": \"NaN\"},\n {\"a\": NaN}\n]").unwrap(), "a|b / 1|NaN / ~|~");
     assert_eq!(json("{\"a\": NaN, \"b\": \"\\\" NaN\"}\n{\"a\": 2}").unwrap(), "a|b / ~|\" NaN / 2|~");
+    assert_refused(json(r#"{"id":1,"tokens":["Al"],"ner_tags":[1]}"#), "look like tokens with their tags");
     assert_refused(json(r#"{"a":{"0":1,"1":2},"b":{"0":"x","1":"y"}}"#), "not one object a row");
 }

@@ -130,3 +130,21 @@ fn a_field_is_a_tag_only_if_its_column_looks_like_tags() {
     assert_refused(load(&Format::Text, file("{w} {t}", bio), &target), "look like tokens with their tags");
     assert_refused(load(&Format::Tsv, file("{w}\t{t}", bio), &target), "look like tokens with their tags");
 }
+
+#[test]
+fn tokens_come_from_json_lines() {
+    let expected = "Zoë|B-PER Bo|I-PER left|O Ely|B-LOC .|O";
+    let listed =
+        |tags: &str| format!(r#"{{"id": 1, "tokens": ["Zoë", "Bo", "left", "Ely", "."], "ner_tags": {tags}}}"#);
+    assert_eq!(tagged(&listed(r#"["B-PER", "I-PER", "O", "B-LOC", "O"]"#), &[]), expected);
+    let ranges = r#"{"text": "Zoë Bo left Ely.", "label": [[12, 15, "LOC"], [0, 6, "PER"]]}"#;
+    assert_eq!(tagged(ranges, &[]), expected);
+
+    let mut target = table(&[("string", Utf8View), ("truth", Utf8View)]);
+    assert_refused(load(&Format::Conll, listed("[1, 2, 0, 3, 0]"), &target), "line 1: the tag 1 has no name");
+    assert_refused(load(&Format::Conll, ranges.replace("[12,", "[5,"), &target), "overlaps another");
+    target.options.labels = ["O", "B-PER", "I-PER", "B-LOC"].map(String::from).to_vec();
+    assert_eq!(load(&Format::Conll, listed("[1, 2, 0, 3, 0]"), &target).unwrap().join(" "), expected);
+    let places = load(&Format::Conll, format!("{ranges}\n{ranges}"), &table(&[("string", Utf8View), ("start", Int64)]));
+    assert_eq!(places.unwrap()[5..], ["Zoë|0", "Bo|4", "left|7", "Ely|12", ".|15"]);
+}
