@@ -379,3 +379,15 @@ test("the reader is offered only what it may do", async () => {
   await press("Rows of places", reader).click();
   await row(card(reader, "Answer"), "Oslo").waitFor();
 });
+
+test("a dry run says what it decided, and stores nothing", async () => {
+  await visit("load");
+  await chooseFile("n\n7\nNA\n");
+  await page.getByLabel("Table").fill("trial");
+  await page.getByText("Options", { exact: true }).click();
+  await page.getByLabel("Dry run").check();
+  await press("Load").click();
+  await page.getByText("Would load 2 rows into trial.").waitFor();
+  await page.getByText('column "n": read as NULL: "NA" (1)').waitFor();
+  assert.deepEqual(await sql("SELECT count(*) FROM information_schema.tables WHERE table_name = 'trial'"), [[0]]);
+});
