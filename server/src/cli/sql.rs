@@ -40,6 +40,7 @@ enum Format {
     Json,
     /// An Arrow IPC stream
     Arrow,
+    Parquet,
 }
 
 pub fn run(options: SqlOptions) -> Result<(), Failure> {
@@ -58,6 +59,7 @@ pub fn run(options: SqlOptions) -> Result<(), Failure> {
         Format::Csv => "csv",
         Format::Spreadsheet => "spreadsheet",
         Format::Json => "json",
+        Format::Parquet => "parquet",
     };
 
     let client = Client::new(&options.client)?;

@@ -16,9 +16,13 @@ use axum::http::header::{ACCEPT, CONTENT_TYPE};
 use axum::http::{HeaderMap, HeaderValue, Version};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, TryStreamExt, stream};
-use marginalia_base::{Code, Result};
+use marginalia_base::{Code, Error, Result};
 use marginalia_database::Rows;
 use marginalia_pg_catalog::PostgresType;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
+use parquet::errors::ParquetError;
+use parquet::file::properties::WriterProperties;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -39,6 +43,9 @@ const NOTICE_HEADER_CHARACTERS: usize = 400;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
 const ARROW: &str = "application/vnd.apache.arrow.stream";
+const PARQUET: &str = "application/vnd.apache.parquet";
+/// A row group is held until it is whole.
+const ROW_GROUP_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -48,6 +55,7 @@ pub enum Format {
     /// CSV in which no text can run as a formula.
     Spreadsheet,
     Arrow,
+    Parquet,
 }
 
 impl Format {
@@ -61,6 +69,7 @@ impl Format {
                 "application/json" => Format::Json,
                 "text/csv" => Format::Csv,
                 ARROW => Format::Arrow,
+                PARQUET => Format::Parquet,
                 _ => return None,
             };
             let quality: f32 = parts.find_map(|part| part.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0);
@@ -122,6 +131,7 @@ enum Encoder {
     Json,
     Csv(Delimited),
     Arrow(Box<StreamWriter<Vec<u8>>>, SchemaRef),
+    Parquet(Box<ArrowWriter<Vec<u8>>>, SchemaRef),
 }
 
 impl Reply {
@@ -165,10 +175,14 @@ impl Reply {
                 Encoder::Csv(csv)
             }
             Format::Arrow => {
-                let fields = schema.fields().iter();
-                let fields = fields.map(|field| field.as_ref().clone().with_data_type(portable(field.data_type())));
-                let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+                let schema = portable_schema(schema);
                 Encoder::Arrow(Box::new(StreamWriter::try_new(Vec::new(), &schema)?), schema)
+            }
+            Format::Parquet => {
+                let schema = portable_schema(schema);
+                let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+                let writer = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties)).map_err(unwritable)?;
+                Encoder::Parquet(Box::new(writer), schema)
             }
         };
         Ok(Reply { cursor: Cursor::new(rows), encoder, summary, started, out, finished: false })
@@ -214,6 +228,16 @@ impl Reply {
                     }
                     self.out.append(writer.get_mut());
                 }
+                (Encoder::Parquet(writer, schema), batch) => {
+                    match batch {
+                        Some(batch) => writer.write(&with_schema(&batch, schema)?).map_err(unwritable)?,
+                        None => drop(writer.finish().map_err(unwritable)?),
+                    }
+                    if writer.memory_size() > ROW_GROUP_BYTES {
+                        writer.flush().map_err(unwritable)?;
+                    }
+                    self.out.append(writer.inner_mut());
+                }
             }
         }
         Ok(())
@@ -246,6 +270,7 @@ impl Reply {
             Encoder::Json => "application/json",
             Encoder::Csv(_) => "text/csv; charset=utf-8",
             Encoder::Arrow(..) => ARROW,
+            Encoder::Parquet(..) => PARQUET,
         };
         let Summary { worlds, converged, calibration, command, notices, .. } = &self.summary;
         // The last notices are kept, since the warning about convergence is among them.
@@ -262,6 +287,16 @@ impl Reply {
         }
         headers
     }
+}
+
+fn unwritable(error: ParquetError) -> Error {
+    let error = Code::FEATURE_NOT_SUPPORTED.error(format!("the answer cannot be written as Parquet: {error}"));
+    error.with_hint("Cast a column that Parquet cannot hold, such as an interval, to text.")
+}
+
+fn portable_schema(schema: &Schema) -> SchemaRef {
+    let fields = schema.fields().iter().map(|field| field.as_ref().clone().with_data_type(portable(field.data_type())));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
 /// Not every reader of Arrow knows view types, and few know decimals of 256 bits.

@@ -56,7 +56,8 @@ pub struct Choice {
     request_body(content((String = "text/plain"), (SqlRequest = "application/json"))),
     responses(
         (status = 200, description = "The result",
-            content((AnswerBody = "application/json"), ("text/csv"), ("application/vnd.apache.arrow.stream"))),
+            content((AnswerBody = "application/json"), ("text/csv"), ("application/vnd.apache.arrow.stream"),
+                ("application/vnd.apache.parquet"))),
         (status = "default", description = "An error; nothing was changed", body = ErrorBody),
     ),
 )]

@@ -60,7 +60,8 @@ pub struct Choices {
 /// A materialized view's answer
 #[utoipa::path(get, path = "/views/{name}", params(("name" = String, Path), Choices), responses(
     (status = 200, description = "The answer",
-        content((AnswerBody = "application/json"), ("text/csv"), ("application/vnd.apache.arrow.stream"))),
+        content((AnswerBody = "application/json"), ("text/csv"), ("application/vnd.apache.arrow.stream"),
+                ("application/vnd.apache.parquet"))),
     (status = 304, description = "The answer is still the one whose `ETag` is in `If-None-Match`"),
     (status = "default", description = "An error", body = ErrorBody),
 ))]

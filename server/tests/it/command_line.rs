@@ -133,7 +133,7 @@ fn a_load_says_what_it_decided_and_may_be_dry_keyed_or_replacing() {
 }
 
 #[test]
-fn exported_csv_loads_back_the_same() {
+fn what_is_exported_loads_back_the_same() {
     let texts =
         ["''", "'NA'", "' x '", "'a,b'", "'\"'", "'a\nb'", "'a\r\nb'", "'\\N'", "'007'", "'é\t;'", "'NaN'", "'#'"];
     let columns: [(&str, &[&'static str]); 7] = [
@@ -159,12 +159,16 @@ fn exported_csv_loads_back_the_same() {
     let rows: Vec<_> =
         (0..200).map(|id| format!("({id}, {})", columns.map(|(_, values)| cell(values)).join(", "))).collect();
     sql(&format!("CREATE TABLE source (id int{declared}); INSERT INTO source VALUES {}", rows.join(", ")), "csv");
-    fs::write(server.path("rows.csv"), sql("SELECT * FROM source", "csv")).unwrap();
-    sql(&format!("CREATE TABLE loaded (id int{declared})"), "csv");
-    let (status, _, messages) = run(server.command(&["load", "loaded", "rows.csv"]));
-    assert_eq!(status, 0, "{messages}");
-    let same = "SELECT count(*) AS n FROM (SELECT * FROM source INTERSECT SELECT * FROM loaded) AS t";
-    assert_eq!(sql(same, "csv"), "n\n200\n");
+    for format in ["csv", "parquet"] {
+        let (file, table) = (format!("rows.{format}"), format!("from_{format}"));
+        let exported = server.command(&["sql", "SELECT * FROM source", "--format", format]).output().unwrap();
+        fs::write(server.path(&file), exported.stdout).unwrap();
+        sql(&format!("CREATE TABLE {table} (id int{declared})"), "csv");
+        let (status, _, messages) = run(server.command(&["load", &table, &file]));
+        assert_eq!(status, 0, "{messages}");
+        let same = format!("SELECT count(*) AS n FROM (SELECT * FROM source INTERSECT SELECT * FROM {table}) AS t");
+        assert_eq!(sql(&same, "csv"), "n\n200\n", "{format}");
+    }
     // A reply in JSON is one object around its rows.
     fs::write(server.path("reply.json"), sql("SELECT * FROM source", "json")).unwrap();
     assert!(run(server.command(&["load", "reply", "reply.json"])).2.contains("not one object a row"));
