@@ -59,10 +59,11 @@ pub fn narrow(sheet: Sheet, options: &Options, control: &Control) -> Result<Infe
             control.check()?;
             let candidate = Column::new(field.name(), data_type);
             if candidate.data_type == DataType::Float64
+                && !matches!(sheet.decimal, Decimal::Point)
                 && let Some(code) = first_code(&values)
             {
                 control.notice(format!(
-                    "column {} is text, since {} looks like a code",
+                    "column {} is text, since {} looks like a code; set decimal to point if it is a number",
                     shown(field.name()),
                     shown(code)
                 ));
@@ -92,11 +93,17 @@ pub fn narrow(sheet: Sheet, options: &Options, control: &Control) -> Result<Infe
 
 /// Refuses a second header, a row of units or a row of totals, which would pass for data by making numbers text.
 fn check_outer_rows(batches: &[RecordBatch]) -> Result<()> {
+    // The first rows clear most files.
+    check_outer_rows_by(batches, SAMPLE_VALUES).or_else(|_| check_outer_rows_by(batches, usize::MAX))
+}
+
+/// A column holds figures if its first `inner_rows` do.
+fn check_outer_rows_by(batches: &[RecordBatch], inner_rows: usize) -> Result<()> {
     let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
     let cells = |index: usize| batches.iter().filter_map(move |it| it.column(index).as_string_view_opt()).flatten();
     let is_figure = |text: &str| text.contains(char::is_numeric) && !text.contains(char::is_alphabetic);
     let holds_figures = |&index: &usize| {
-        let mut inner = cells(index).take(rows.saturating_sub(1)).skip(1).flatten();
+        let mut inner = cells(index).take(rows.saturating_sub(1)).skip(1).take(inner_rows).flatten();
         inner.clone().nth(1).is_some() && inner.all(is_figure)
     };
     let figures = (0..batches[0].num_columns()).filter(holds_figures).collect_vec();
@@ -112,21 +119,21 @@ fn check_outer_rows(batches: &[RecordBatch]) -> Result<()> {
     else {
         return Ok(());
     };
-    let message = format!("row {row} may be {kind}, not data: it has {} in a column of figures", shown(word));
+    let message = format!("row {row} may be {kind}, not data: it has {} among figures", shown(word));
     Err(Code::BAD_COPY_FILE_FORMAT.error(message).with_hint("Delete that row, or create the table first."))
 }
 
 /// The types worth trying: those that would lose nothing, such as the zeros of `007` or the digits of a long key.
 fn candidates(arrays: &[ArrayRef], is_string: bool) -> Vec<DataType> {
     let texts = texts(arrays);
-    let all = |test: fn(&str) -> bool| texts.clone().next().is_some() && texts.clone().all(test);
+    let all = |test: fn(&str) -> bool| texts.clone().next().is_some() && find(arrays, |text| !test(text)).is_none();
     let is_quantity = |text: &str| !matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..] | [b'+', ..]);
     let is_whole = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-');
     let is_numeric = !is_string && texts.clone().any(|text| text.contains(char::is_numeric)) && all(is_quantity);
     let is_truth = |text: &str| text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false");
     let is_date = |text: &str| text.contains(['-', '/', '.', ' ']) && !text.contains(':');
     let is_integer = is_numeric && all(is_whole);
-    let is_exact = || !texts.clone().any(|text| text.len() > 15 && is_whole(text));
+    let is_exact = || find(arrays, |text| text.len() > 15 && is_whole(text)).is_none();
     [
         (!is_string && all(is_truth), DataType::Boolean),
         (is_integer, DataType::Int64),
@@ -145,19 +152,24 @@ fn texts(arrays: &[ArrayRef]) -> impl Iterator<Item = &str> + Clone {
     texts.map(str::trim).filter(|text| !text.is_empty() && !is_missing(text))
 }
 
+/// The first of those that passes a test.
+fn find(arrays: &[ArrayRef], test: impl Fn(&str) -> bool + Sync) -> Option<&str> {
+    arrays.par_chunks(1).find_map_first(|array| texts(array).find(|text| test(text)))
+}
+
 /// A value that only looks like a number: `12E3`, or `250.10` where `250.1` is another value of the column.
 fn first_code(arrays: &[ArrayRef]) -> Option<&str> {
     let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     let is_lettered =
-        |text: &&str| text.split_once('E').is_some_and(|(left, right)| is_digits(left) && is_digits(right));
+        |text: &str| text.split_once('E').is_some_and(|(left, right)| is_digits(left) && is_digits(right));
     let decimals = |text: &str| text.split_once('.').map(|(_, fraction)| fraction.len());
-    texts(arrays).find(is_lettered).or_else(|| {
-        if texts(arrays).filter_map(decimals).all_equal() {
-            return None;
-        }
-        let padded = texts(arrays).filter(|text| text.ends_with('0') && decimals(text) > Some(1));
+    let is_padded = |text: &str| text.ends_with('0') && decimals(text) > Some(1);
+    find(arrays, is_lettered).or_else(|| {
+        let places = decimals(find(arrays, is_padded)?);
+        find(arrays, |text| decimals(text).is_some() && decimals(text) != places)?;
+        let padded = texts(arrays).filter(|text| is_padded(text));
         let by_value: foldhash::HashMap<&str, &str> = padded.map(|text| (text.trim_end_matches('0'), text)).collect();
-        texts(arrays).find_map(|text| by_value.get(text).copied())
+        find(arrays, |text| by_value.contains_key(text)).map(|text| by_value[text])
     })
 }
 

@@ -10,11 +10,11 @@ use marginalia_schema::Column;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::Sheet;
 use crate::names::{Columns, check_width, shown};
 use crate::parts::{Part, assemble};
 use crate::portions::{Portion, Portions, RowLines, line_end, lines};
 use crate::values::{Cell, ColumnReader};
+use crate::{Decimal, Sheet};
 
 pub fn read(mut portions: Portions, columns: Columns, control: &Control) -> Result<Sheet> {
     if portions.peek(LEADING_LINES, line_end)?.text()?.trim_start().starts_with('[') {
@@ -35,7 +35,7 @@ fn read_lines(portions: Portions, columns: Columns) -> Result<Sheet> {
         check_is_untagged(&batches)?;
         check_is_records(&batches)?;
     }
-    Ok(Sheet { batches, lines, strings: strings.concat(), ..Sheet::default() })
+    Ok(Sheet { batches, decimal: Decimal::Point, lines, strings: strings.concat() })
 }
 
 fn array_as_lines(text: &str) -> Result<String> {

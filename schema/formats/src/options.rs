@@ -46,14 +46,10 @@ pub enum Decimal {
     Unknown,
     /// Semicolons separate the fields, as they do where a comma is the mark.
     LikelyComma,
+    /// The same, but a point is PostgreSQL's.
+    CommaOrPoint,
     Comma,
     Point,
-}
-
-impl Decimal {
-    pub(crate) fn favours_comma(self) -> bool {
-        matches!(self, Decimal::LikelyComma | Decimal::Comma)
-    }
 }
 
 impl FromStr for Decimal {

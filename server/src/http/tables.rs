@@ -143,13 +143,18 @@ fn load(
     control: &Control,
 ) -> Result<LoadedBody> {
     let mut total = LoadedBody::default();
-    let mut is_first = true;
+    let (mut is_first, mut replaces) = (true, false);
     while let Some((mut load, reader)) = queue.blocking_recv().ok_or_else(upload::incomplete)? {
         load.replace &= std::mem::take(&mut is_first);
+        replaces |= load.replace;
         let loaded = session.load(&load, reader, control)?;
         total.rows += loaded.rows;
         total.evidence += loaded.evidence;
         total.created |= loaded.created;
+    }
+    if replaces && total.rows == 0 {
+        let error = Code::BAD_COPY_FILE_FORMAT.error("there is no row to replace the table's rows with");
+        return Err(error.with_hint("To empty the table, run TRUNCATE."));
     }
     if !is_dry {
         session.finish(control)?;

@@ -129,6 +129,8 @@ fn a_load_says_what_it_decided_and_may_be_dry_keyed_or_replacing() {
     assert!(load(&["a.csv"]).2.contains("duplicate key"));
     assert_eq!(load(&["a.csv", "b.csv", "--replace"]).0, 0);
     assert_eq!(load(&["b.csv", "--replace", "--dry-run"]).0, 0);
+    fs::write(server.path("none.jsonl"), "").unwrap();
+    assert!(load(&["none.jsonl", "--replace"]).2.contains("no row to replace"));
     assert_eq!(total().1, "n,g\n3,1030\n");
 }
 

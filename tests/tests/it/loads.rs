@@ -47,6 +47,18 @@ fn copy_fills_the_listed_columns() {
     assert_eq!(client.rows("SELECT * FROM t ORDER BY a"), ["1 | wo;rd | 9", "2 | NULL | 9"]);
 }
 
+#[test]
+fn copy_reads_a_point_as_postgres_does() {
+    let mut client = Client::in_memory();
+    client.run("CREATE TABLE t (a TEXT, b FLOAT)");
+    let sql = "COPY t FROM STDIN WITH (FORMAT csv, DELIMITER ';')";
+    let Ok(Output::CopyIn { load, .. }) = client.session.execute_script(sql, &[], &Control::default()) else {
+        panic!("COPY should ask for rows")
+    };
+    client.load(&load, "x;1.234\n").unwrap();
+    assert_eq!(client.row("SELECT b FROM t"), "1.234");
+}
+
 /// Runs something at the moment when its bytes run out.
 struct Slow<'a, F>(&'a [u8], Option<F>);
 

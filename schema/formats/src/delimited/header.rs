@@ -78,6 +78,14 @@ fn check_is_header(header: &Header) -> Result<()> {
     if header.names.iter().enumerate().any(is_tagged) {
         return Err(tags::mistaken("a table with a header"));
     }
+    // A word above numbers is no value of theirs, so its line is a header whatever else it holds.
+    let names_numbers = |(index, name): (usize, &String)| {
+        let is_word = name.contains(char::is_alphabetic) && !name.contains(char::is_numeric) && !is_missing(name);
+        is_word && below(index).count() > 0 && below(index).all(|value| value.parse::<f64>().is_ok())
+    };
+    if header.names.iter().enumerate().any(names_numbers) {
+        return Ok(());
+    }
     let shape = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "9");
     let is_year = |text: &str| text.parse().is_ok_and(|year: u32| (1800..2100).contains(&year));
     let is_value = |&(index, name): &(usize, &String)| {
@@ -92,7 +100,7 @@ fn check_is_header(header: &Header) -> Result<()> {
     header.names.iter().enumerate().find(is_value).map_or(Ok(()), |(_, value)| {
         let cause = format!("{} is a value, where a header should name the columns", shown(value));
         Err(malformed(header.line, cause)
-            .with_hint("Set header to false if the file has none, or to the header's line."))
+            .with_hint("Set header to true if it is one, to false if the file has none, or to the header's line."))
     })
 }
 
@@ -131,7 +139,8 @@ fn under(delimiter: u8, text: &str, sample: &Portion, columns: Columns, choice: 
         let is_above_header =
             || below.first().is_some_and(|next| is_names(next) || is_marked(next)) && below.iter().any(has_figures);
         let is_misfit = below.iter().find(|it| !is_marked(it)).is_some_and(|it| it.fields.len() != record.fields.len());
-        is_marked(record) && (is_misfit || (record.fields[0].len() > 1 && is_above_header()))
+        let is_prose = ["# ", "##"].iter().any(|mark| record.fields[0].starts_with(mark));
+        is_marked(record) && (is_misfit || (is_prose && is_above_header()))
     };
     let is_title = |index: usize| {
         let record = &records[index];

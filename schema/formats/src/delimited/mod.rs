@@ -95,7 +95,7 @@ pub fn copy(mut portions: Portions, options: &CopyOptions, columns: Columns) -> 
         header::check_order(header.text()?, &dialect, columns)?;
         portions.skip(header.text()?.len());
     }
-    let decimal = if delimiter == b';' { Decimal::LikelyComma } else { Decimal::Unknown };
+    let decimal = if delimiter == b';' { Decimal::CommaOrPoint } else { Decimal::Unknown };
     let fields = columns.iter().cloned().map(Some).collect();
     let layout = Layout { dialect, fields, copy: Some(options), decimal, header: None, found: Found::default() };
     assemble(&portions.parse(|bytes| layout.dialect.record_end(bytes), |portion| Ok(layout.parse(portion)?.0))?)

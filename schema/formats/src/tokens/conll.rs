@@ -60,7 +60,8 @@ pub fn check_is_prose(text: &str) -> Result<()> {
     let is_tagged = |line: &&&str| {
         let fields = line.split([' ', '\t', '|', ',']).collect_vec();
         let is_sure = |field: &&str| *field == "O" || tags::split(field).is_some();
-        fields.len() > 1 && (fields[1..].iter().any(is_sure) || (fields.len() == 2 && is_sure(&fields[0])))
+        (2..=10).contains(&fields.len())
+            && (fields.last().is_some_and(is_sure) || (fields.len() == 2 && is_sure(&fields[0])))
     };
     match sample.len() > 2 && 5 * sample.iter().filter(is_tagged).count() >= 4 * sample.len() {
         true => Err(tags::mistaken("prose")),

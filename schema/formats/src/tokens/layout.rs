@@ -55,7 +55,9 @@ impl Layout {
             return Err(refusal("names in brackets, as OntoNotes writes them, cannot be read"));
         }
         let is_heading = |field: &&str| HEADINGS.iter().any(|heading| heading.eq_ignore_ascii_case(field));
-        let has_header = rows.first().is_some_and(|row| row.iter().filter(|it| is_heading(it)).count() > 1);
+        let has_header = rows.first().is_some_and(|row| {
+            row.iter().filter(|it| is_heading(it)).count() > 1 && !row.iter().any(|field| is_tag(field))
+        });
         rows.drain(..usize::from(has_header));
         let widths = rows.iter().map(Vec::len).counts();
         let width = widths.into_iter().max_by_key(|&(width, count)| (count, width)).map_or(1, |(width, _)| width);
@@ -75,12 +77,17 @@ impl Layout {
         // The id of a document or sentence stays the same for most lines, as words do not.
         let is_id = |index: usize| 2 * column(index).dedup().count() <= rows.len() && rows.len() > 2;
         let is_words = |&index: &usize| !(holds_tags(index) || numbers_tokens(index) || is_id(index));
-        let token = (0..width).find(is_words).or_else(|| (0..width).find(|&index| !holds_tags(index))).unwrap_or(0);
+        let token = (0..width)
+            .find(is_words)
+            .or_else(|| (0..width).find(|&it| !holds_tags(it) && !numbers_tokens(it)))
+            .unwrap_or(0);
 
         let others = (token + 1..width).chain(0..token);
         // CoNLL-2003 has chunk tags before its names' tags, and other sets have nested names after them.
         let is_chunk = |field: &str| tags::split(field).is_some_and(|(_, kind)| kind == "NP");
-        let names = others.clone().find(|&index| holds_tags(index) && !column(index).any(is_chunk));
+        let tagged = others.filter(|&index| holds_tags(index) && !column(index).any(is_chunk));
+        // Bare letters may be parts of speech, so tags with kinds come first.
+        let names = tagged.min_by_key(|&index| column(index).all(|field| field.len() < 2));
         let is_capitals = |field: &str| !field.contains(char::is_lowercase) && field.contains(char::is_alphabetic);
         let is_plain = |index: usize| {
             let labels = count(index, is_capitals) + count(index, is_unlabelled);
@@ -115,7 +122,9 @@ impl Layout {
         }
         let is_label = |tag: &str| {
             let may_be_plain = !tag.contains(char::is_lowercase) || (line.contains('\t') && !tag.contains('='));
-            is_tag(tag) || is_unlabelled(tag) || (may_be_plain && !self.has_positions)
+            let is_word_piece = !line.starts_with("# ") && tag.starts_with(char::is_uppercase);
+            let is_blank = is_unlabelled(tag) && !tag.contains('=');
+            is_tag(tag) || is_blank || is_word_piece || (may_be_plain && !self.has_positions)
         };
         let may_be_comment = line.starts_with("# ") || (line.starts_with("##") && self.width > 1);
         !may_be_comment || (fields.len() == self.width && self.tag.is_none_or(|tag| is_label(fields[tag])))

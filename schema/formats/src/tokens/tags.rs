@@ -38,7 +38,7 @@ pub fn standard(field: &str) -> Option<Cow<'_, str>> {
     match field.as_bytes() {
         b"O" | b"o" | b"0" => Some("O".into()),
         _ if split(field).is_some() => Some(field.into()),
-        b"B" | b"I" | b"E" | b"S" | b"L" | b"U" => Some(format!("{field}-NAME").into()),
+        b"B" | b"I" | b"E" | b"S" | b"L" | b"U" | b"M" => Some(format!("{field}-NAME").into()),
         [b'b' | b'i' | b'e' | b's' | b'l' | b'u', b'-', _, ..] => Some(field.to_uppercase().into()),
         [_, .., b'-' | b'_', position @ (b'B' | b'I' | b'E' | b'S' | b'L' | b'U')] => {
             Some(format!("{}-{}", char::from(*position), &field[..field.len() - 2]).into())
@@ -53,7 +53,7 @@ pub fn is_tag(field: &str) -> bool {
 
 /// Also CoNLL-U's attributes, if they have no tag among them.
 pub fn is_unlabelled(field: &str) -> bool {
-    matches!(field, "" | "_" | "-" | "?") || (field.starts_with("SpaceAfter=") && !is_tag(field))
+    matches!(field, "" | "_" | "-" | "?") || (field.contains('=') && !is_tag(field))
 }
 
 /// For tagged text that its name passes off as another format.

@@ -71,7 +71,9 @@ impl ColumnReader<'_> {
             && let Some(row) = cells.iter().position(|cell| cell.as_ref().is_some_and(|text| text.contains('.')))
         {
             let mut pointed = cells.iter().flatten().filter(|text| text.contains('.'));
-            if self.decimal.favours_comma() && pointed.all(|text| may_be_thousands(text)) {
+            if matches!(self.decimal, Decimal::LikelyComma | Decimal::Comma)
+                && pointed.all(|text| may_be_thousands(text))
+            {
                 return self.read_respelled(cells);
             }
             let cause = "has a decimal point, but other rows have a decimal comma";
@@ -102,8 +104,14 @@ impl ColumnReader<'_> {
 
     fn read_respelled(&self, cells: &[Cell]) -> Result<Readings> {
         let parsed = Convention::BOTH.map(|convention| {
-            let respelled =
-                cells.iter().map(|cell| respell(cell.as_ref()?, self.column, convention, self.decimal.favours_comma()));
+            let respelled = cells.iter().map(|cell| {
+                respell(
+                    cell.as_ref()?,
+                    self.column,
+                    convention,
+                    !matches!(self.decimal, Decimal::Unknown | Decimal::Point),
+                )
+            });
             self.parse(&respelled.collect_vec())
         });
         let tie = match &parsed {
@@ -142,7 +150,9 @@ impl ColumnReader<'_> {
             true => match self.decimal {
                 Decimal::Point => return Ok(Convention::American),
                 Decimal::Comma => return Ok(Convention::European),
-                Decimal::LikelyComma if cell.as_ref().is_some_and(|text| text.contains(',')) => {
+                Decimal::LikelyComma | Decimal::CommaOrPoint
+                    if cell.as_ref().is_some_and(|text| text.contains(',')) =>
+                {
                     return Ok(Convention::European);
                 }
                 _ => ("is ambiguous: its mark may set off decimals or thousands", "Set decimal to comma or point."),

@@ -76,6 +76,13 @@ fn lines_that_are_no_rows_are_skipped_aloud() {
 }
 
 #[test]
+fn an_odd_header_is_still_one() {
+    assert_read("#name,chrom\nBRCA,X\nTP53,17\n", "name|chrom / BRCA|X / TP53|17", "header on line 1");
+    assert_read("#tag,count\n#rust,5\n#go,7\n", "tag|count / #rust|5 / #go|7", "header on line 1");
+    assert_read("id,error\n1,error\n2,ok\n3,error\n", "id|error / 1|error / 2|ok / 3|error", "header on line 1");
+}
+
+#[test]
 fn options_settle_what_is_refused() {
     let with = |file: &[u8], options: Options| told(Format::Csv, file, &options).unwrap().0;
     let towns = "id;einwohner\n1;1.234\n2;12.500\n3;980\n";
@@ -104,6 +111,7 @@ fn json_is_rows_or_refused() {
     let json = |file: &str| told(Format::JsonLines, file, &Options::default()).map(|(table, _)| table);
     assert_eq!(json("[\n {\"a\": 1,\n \"b\": \"NaN\"},\n {\"a\": NaN}\n]").unwrap(), "a|b / 1|NaN / ~|~");
     assert_eq!(json("{\"a\": NaN, \"b\": \"\\\" NaN\"}\n{\"a\": 2}").unwrap(), "a|b / ~|\" NaN / 2|~");
+    assert_eq!(json("{\"a\": 1.50}\n{\"a\": 1.5}\n{\"a\": 1E2}").unwrap(), "a / 1.5 / 1.5 / 100.0");
     assert_refused(json(r#"{"id":1,"tokens":["Al"],"ner_tags":[1]}"#), "look like tokens with their tags");
     assert_refused(json(r#"{"a":{"0":1,"1":2},"b":{"0":"x","1":"y"}}"#), "not one object a row");
 }

@@ -111,6 +111,7 @@ fn a_field_is_a_tag_only_if_its_column_looks_like_tags() {
         format!("# id x\tdomain=en\n{}", file("{w}\t{t}", bio)),
         format!("## a comment\n##source news\n{}", file("{w} {t}", bio)),
         file("doc7 {w} {t}", bio),
+        file("{w} S {t}", bio),
         file("doc7 0 {n} {w} NN {t}", bio),
         file("{w},{t}", bio),
         file("{w}|{t}", bio),
@@ -120,10 +121,15 @@ fn a_field_is_a_tag_only_if_its_column_looks_like_tags() {
     }
     let bare = file("{w} {t}", ["B", "I", "O", "B", "O"]);
     assert_eq!(tagged(&bare, &[]), "Mira|B-NAME Tolland|I-NAME left|O Ely|B-NAME .|O");
+    assert_eq!(tagged("Mi Person\n##ra Person\nleft O\nus O", &[]), "Mi|B-Person ##ra|I-Person left|O us|O");
+    assert_eq!(tagged("Tag tag O\nis be O\nBo Bo B-PER", &[]), "Tag|O is|O Bo|B-PER");
+    let attributes = file(&conllu("x", "{t}"), ["NER=B-PER", "NER=I-PER", "Translit=x", "NER=B-LOC", "NER=O"]);
+    assert_eq!(tagged(&attributes, &[]), "Mira|B-PER Tolland|I-PER left|~ Ely|B-LOC .|O");
     let lemmas = file(&conllu("{t}", "_"), ["Mira", "Tolland", "leave", "O", "."]);
     assert_eq!(tagged(&lemmas, &[]), "Mira|~ Tolland|~ left|~ Ely|~ .|~");
 
     let target = table(&[("string", Utf8View)]);
+    assert!(load(&Format::Text, "Sim. O povo saiu.\n\nFoi. O carro ficou.\n\nChoveu. O rio subiu.", &target).is_ok());
     let brackets = file("doc 0 {n} {w} NN {t}", ["(PERSON*", "*)", "*", "(GPE)", "*"]);
     assert_refused(load(&Format::Conll, brackets, &target), "OntoNotes");
     assert_refused(load(&Format::Conll, file("{w} {t}", ["1", "2", "0", "5", "0"]), &target), "holds numbers");
