@@ -1,9 +1,11 @@
 //! From a name to its meaning: an operator, a function whose form depends on its arguments, or one of the library's.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use datafusion::arrow::array::{ArrayRef, TimestampMicrosecondArray};
+use datafusion::arrow::array::{ArrayRef, TimestampMicrosecondArray, make_comparator};
+use datafusion::arrow::compute::{SortOptions, interleave};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::functions::{core, datetime, math, unicode};
 use datafusion::logical_expr::expr::Like;
@@ -11,7 +13,7 @@ use datafusion::logical_expr::{Case, Expr, Operator, ScalarUDF};
 use itertools::Itertools;
 use marginalia_base::{Code, Error, Result};
 use marginalia_values::numeric::WIDE;
-use marginalia_values::{INTERVAL, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UTC, item_type, type_name};
+use marginalia_values::{TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, UTC, item_type, keys, type_name};
 
 use crate::arithmetic::{Operation, negate};
 use crate::comparison::{self, compare};
@@ -210,16 +212,29 @@ fn extreme(name: &str, values: Vec<Typed>) -> Result<Typed> {
     let values = unify(values, &name.to_uppercase())?;
     match values[0].data_type.clone() {
         DataType::Null => Ok(Typed::null()),
-        INTERVAL => {
-            // Of equal ones, the first stays.
-            let choice = if name == "least" { "shorter interval" } else { "longer interval" };
-            values.into_iter().try_fold(Typed::null(), |kept, next| call(choice, vec![kept, next]))
+        data_type if keys::has_key(&data_type) => {
+            let beyond = if name == "least" { Ordering::Less } else { Ordering::Greater };
+            let choose = move |pair: &[ArrayRef], rows| first_extreme(pair, rows, beyond);
+            let of_two = |kept, next| kernel::call(name, vec![kept, next], data_type.clone(), choose);
+            Ok(values.into_iter().reduce(of_two).expect("it has an argument"))
         }
         data_type => {
             let function = if name == "least" { core::least() } else { core::greatest() };
             Ok(Typed::new(function.call(values.into_iter().map(|value| value.expr).collect()), data_type))
         }
     }
+}
+
+/// Equal values may be written differently, as zero and minus zero are. Of those, the first stays.
+fn first_extreme(pair: &[ArrayRef], rows: usize, beyond: Ordering) -> Result<ArrayRef> {
+    let nulls_last = SortOptions { descending: false, nulls_first: false };
+    let compare = make_comparator(&keys::key(&pair[1])?, &keys::key(&pair[0])?, nulls_last)?;
+    let choose = |row: usize| {
+        let [kept, next] = [0, 1].map(|at| row.min(pair[at].len() - 1));
+        let is_replaced = pair[0].is_null(kept) || (pair[1].is_valid(next) && compare(next, kept) == beyond);
+        if is_replaced { (1, next) } else { (0, kept) }
+    };
+    Ok(interleave(&[&pair[0], &pair[1]], &(0..rows).map(choose).collect_vec())?)
 }
 
 fn count_nulls(name: &str, values: Vec<Typed>) -> Result<Typed> {

@@ -1,7 +1,5 @@
 //! Operators and functions of dates, times and intervals. A session's zone is always UTC.
 
-use std::cmp::Ordering;
-
 use bigdecimal::ToPrimitive;
 use chrono::Datelike;
 use marginalia_base::Result;
@@ -16,7 +14,7 @@ use super::fields::Field;
 use super::time_templates;
 use crate::arithmetic::division_by_zero;
 use crate::overload::{invalid, overloads};
-use crate::value::Value::{self, Millionths};
+use crate::value::Value::Millionths;
 
 overloads! {
     "+" (date: Date, days: Integer) -> Date = later(date, days)?;
@@ -102,22 +100,11 @@ overloads! {
     "to_char" (interval: Interval, template: Text) -> Text = time_templates::format_interval(interval, template)?;
 
     "rounded moment" (moment: Moment, places: Integer) -> Moment = rounded(moment, 10i64.pow(6 - places as u32));
-    "shorter interval" (kept: Item, next: Item) -> Item =
-        if replaces(&next, &kept, Ordering::Less) { next } else { kept };
-    "longer interval" (kept: Item, next: Item) -> Item =
-        if replaces(&next, &kept, Ordering::Greater) { next } else { kept };
     "interval months" (interval: Interval) -> Integer = interval.months;
     "interval days" (interval: Interval) -> Integer = interval.days;
     "interval micros" (interval: Interval) -> Bigint = interval.micros;
     "interval of" (months: Bigint, days: Bigint, micros: Numeric) -> Interval =
         Interval::new(months, days, whole(&micros)?)?;
-}
-
-fn replaces(next: &Value, kept: &Value, wanted: Ordering) -> bool {
-    match (next, kept) {
-        (Value::Interval(next), Value::Interval(kept)) => next.span().cmp(&kept.span()) == wanted,
-        _ => *kept == Value::Null,
-    }
 }
 
 fn fixed_zone(offset: Interval) -> Result<Zone> {
