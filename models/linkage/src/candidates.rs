@@ -37,8 +37,8 @@ impl Index {
         let short = fields.iter().filter(|field| !matches!(field.likeness, Likeness::Prose(_)));
         let short = short.sorted_by(|a, b| a.collision.total_cmp(&b.collision)).take(PAIRED_COLUMNS).collect_vec();
         let terms = |record: usize| {
-            let values = fields.iter().filter_map(move |field| Some(&field.values[field.codes[record]? as usize]));
-            let words = values.flat_map(|value| value.split(' ').take(MOST_WORDS).chain([&**value]));
+            let values = fields.iter().filter_map(move |field| field.value(record as u32));
+            let words = values.flat_map(|value| value.split(' ').take(MOST_WORDS).chain([value]));
             let codes = short.iter().enumerate().filter_map(move |(at, field)| Some((at, field.codes[record]?)));
             let terms = words.map(|word| hasher.hash_one(word));
             terms

@@ -15,7 +15,7 @@ const MOST_COLLISION: f64 = 0.04;
 
 /// What most records have in a field.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Holds {
+pub(crate) enum Content {
     Words,
     Dates,
     /// Addresses, numbers, codes, or nothing.
@@ -27,7 +27,7 @@ pub struct Field {
     pub(crate) codes: Vec<Option<u32>>,
     pub(crate) values: Vec<String>,
     pub(crate) likeness: Likeness,
-    pub(crate) holds: Holds,
+    pub(crate) content: Content,
     /// For each value, the chance that a record has it.
     frequencies: Vec<f64>,
     /// The chance that two records with values have the same.
@@ -49,11 +49,12 @@ impl Field {
             })
         };
         let codes = tidied.iter().map(|value| (!value.is_empty()).then(|| code(value))).collect_vec();
-        let is_usual =
-            |kind: &Holds| texts.par_iter().flatten().filter(|text| Holds::of(text) == *kind).count() > texts.len() / 2;
-        let holds = [Holds::Words, Holds::Dates].into_iter().find(is_usual).unwrap_or(Holds::Details);
+        let is_usual = |kind: &Content| {
+            texts.par_iter().flatten().filter(|text| Content::of(text) == *kind).count() > texts.len() / 2
+        };
+        let content = [Content::Words, Content::Dates].into_iter().find(is_usual).unwrap_or(Content::Details);
         let likeness = Likeness::of(&values);
-        Field { codes, values, likeness, holds, frequencies: Vec::new(), collision: 1.0, novelty: 0.0 }
+        Field { codes, values, likeness, content, frequencies: Vec::new(), collision: 1.0, novelty: 0.0 }
     }
 
     /// Each record counts by its weight.
@@ -71,7 +72,7 @@ impl Field {
 
     /// Whether it says which thing a record is, as a name or a date of birth does. An address or a number may change.
     pub(crate) fn is_name(&self) -> bool {
-        self.holds != Holds::Details && self.is_telling() && !matches!(self.likeness, Likeness::Prose(_))
+        self.content != Content::Details && self.is_telling() && !matches!(self.likeness, Likeness::Prose(_))
     }
 
     pub(crate) fn is_telling(&self) -> bool {
@@ -84,7 +85,7 @@ impl Field {
         values.is_some_and(|(whole, part)| (3..whole.len()).contains(&part.len()) && whole.contains(part))
     }
 
-    fn value(&self, record: u32) -> Option<&str> {
+    pub(crate) fn value(&self, record: u32) -> Option<&str> {
         Some(&self.values[self.codes[record as usize]? as usize])
     }
 
@@ -106,15 +107,15 @@ impl Field {
     }
 }
 
-impl Holds {
+impl Content {
     /// A product's name may hold a number, after its first word.
-    fn of(text: &str) -> Holds {
+    fn of(text: &str) -> Content {
         let is_phrase = || text.starts_with(char::is_alphabetic) && text.split_whitespace().count() > 2;
         match text.contains(char::is_numeric) {
-            true if is_date(text) => Holds::Dates,
-            true if is_phrase() => Holds::Words,
-            false if text.contains(char::is_alphabetic) && !text.contains('@') => Holds::Words,
-            _ => Holds::Details,
+            true if is_date(text) => Content::Dates,
+            true if is_phrase() => Content::Words,
+            false if text.contains(char::is_alphabetic) && !text.contains('@') => Content::Words,
+            _ => Content::Details,
         }
     }
 }

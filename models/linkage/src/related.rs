@@ -6,9 +6,9 @@
 
 use itertools::Itertools;
 
-use crate::field::Holds;
+use crate::field::Content;
 use crate::likeness::{ALIKE, EQUAL, LEVELS};
-use crate::weights::{ITERATIONS, Tally};
+use crate::weights::{ITERATIONS, LevelCounts};
 use crate::{Field, Level, Pattern, Records, Weights};
 
 /// The levels of random pairs count as this many of a class.
@@ -41,16 +41,19 @@ impl Related {
         let named_share = (0..records.count).filter(has_names).count() as f64 / records.count as f64;
         let named = patterns.iter().filter(|(pattern, _)| naming.iter().all(|&field| pattern.levels[field].is_some()));
         let named = named.map(|(pattern, pairs)| (pattern.clone(), pairs / named_share.powi(2))).collect_vec();
-        let (mut related, tallies) = loop {
-            let (related, tallies) = Related::with_classes(records, &named, &naming);
-            let of_copies =
-                |(&field, tally): (&usize, &Tally)| are_copies(records, field, tally, &tallies[naming.len()]);
-            match naming.iter().zip(&tallies).position(of_copies) {
+        let (mut related, of_classes) = loop {
+            let (related, of_classes) = Related::with_classes(records, &named, &naming);
+            let of_copies = |(&field, of_class): (&usize, &LevelCounts)| {
+                are_copies(records, field, of_class, &of_classes[naming.len()])
+            };
+            match naming.iter().zip(&of_classes).position(of_copies) {
                 Some(at) => naming.remove(at),
-                None => break (related, tallies),
+                None => break (related, of_classes),
             };
         };
-        for class in naming.iter().zip(&tallies).positions(|(&field, tally)| may_be_renamed(records, field, tally)) {
+        for class in
+            naming.iter().zip(&of_classes).positions(|(&field, of_class)| may_be_renamed(records, field, of_class))
+        {
             related.leave_in_doubt(class, records, patterns);
         }
         related
@@ -76,33 +79,36 @@ impl Related {
         }
     }
 
-    /// Also gives the tally of each class, and last that of the matches.
-    fn with_classes(records: &Records, patterns: &[(Pattern, f64)], fields: &[usize]) -> (Related, Vec<Tally>) {
+    /// Also gives the counts of each class, and last those of the matches.
+    fn with_classes(records: &Records, patterns: &[(Pattern, f64)], fields: &[usize]) -> (Related, Vec<LevelCounts>) {
         let mut matches = Weights::untrained(records);
         let start = |&field: &usize| {
             let mut weights = Weights::untrained(records);
             weights.levels[field] = [0.0; LEVELS];
             Class { field, weights }
         };
-        let (mut related, mut tallies) = (Related(fields.iter().map(start).collect()), Vec::new());
+        let (mut related, mut of_classes) = (Related(fields.iter().map(start).collect()), Vec::new());
         for _ in 0..if fields.is_empty() { 0 } else { ITERATIONS } {
-            tallies = vec![Tally::new(records); fields.len() + 1];
+            of_classes = vec![LevelCounts::new(records); fields.len() + 1];
             for (pattern, pairs) in patterns {
                 let classes = related.0.iter().map(|class| &class.weights).chain([&matches]);
                 let log_odds = classes.map(|weights| weights.log_odds(pattern)).collect_vec();
                 let all = log_one_plus(log_odds.iter().copied());
-                tallies.iter_mut().zip(log_odds).for_each(|(tally, own)| tally.add(pattern, pairs * (own - all).exp()));
+                of_classes
+                    .iter_mut()
+                    .zip(log_odds)
+                    .for_each(|(of_class, own)| of_class.add(pattern, pairs * (own - all).exp()));
             }
-            let mut copies = tallies[fields.len()].clone();
+            let mut copies = of_classes[fields.len()].clone();
             for &field in fields {
                 let most = SELDOM + noise(records, field, &copies);
                 let excess = (copies.unlike_share(field) / most).max(1.0);
                 copies.levels[field][..ALIKE.into()].iter_mut().for_each(|count| *count /= excess);
             }
             matches = Weights::of_matches(records, &copies);
-            related.0.iter_mut().zip(&tallies).for_each(|(class, tally)| class.refit(records, tally));
+            related.0.iter_mut().zip(&of_classes).for_each(|(class, of_class)| class.refit(records, of_class));
         }
-        (related, tallies)
+        (related, of_classes)
     }
 
     /// Takes off the logarithm of how much commoner a pattern is among all different things than among strangers.
@@ -112,9 +118,9 @@ impl Related {
 }
 
 impl Class {
-    fn refit(&mut self, records: &Records, tally: &Tally) {
-        self.weights.prior = (tally.pairs / records.pair_count()).max(f64::MIN_POSITIVE).ln();
-        for (field, (counts, by_chance)) in tally.levels.iter().zip(&records.by_chance).enumerate() {
+    fn refit(&mut self, records: &Records, of_class: &LevelCounts) {
+        self.weights.prior = (of_class.pairs / records.pair_count()).max(f64::MIN_POSITIVE).ln();
+        for (field, (counts, by_chance)) in of_class.levels.iter().zip(&records.by_chance).enumerate() {
             let total: f64 = counts.iter().sum();
             let learned = |level: usize| ((counts[level] / by_chance[level] + GUESS) / (total + GUESS)).ln();
             self.weights.levels[field] = std::array::from_fn(learned);
@@ -126,9 +132,10 @@ impl Class {
 }
 
 /// Whether a class is better read as copies than as different things.
-fn are_copies(records: &Records, field: usize, class: &Tally, matches: &Tally) -> bool {
+fn are_copies(records: &Records, field: usize, class: &LevelCounts, matches: &LevelCounts) -> bool {
     let (names, details): (Vec<_>, Vec<_>) = others(records, field).partition(|&it| records.fields[it].is_name());
-    let unlike = |tally: &Tally, fields: &[usize]| fields.iter().map(|&it| tally.unlike_share(it)).sum::<f64>();
+    let unlike =
+        |of_class: &LevelCounts, fields: &[usize]| fields.iter().map(|&it| of_class.unlike_share(it)).sum::<f64>();
     let unlike_names = unlike(class, &names);
 
     // One thing has moved, and the field names only its place: the other names agree, while its numbers have changed.
@@ -139,22 +146,22 @@ fn are_copies(records: &Records, field: usize, class: &Tally, matches: &Tally) -
     let usual_share = (NOISIEST * noise(records, field, matches)).min(1.0).powf(1.0 + unlike_names);
 
     // Or nothing differs but a date, which may be that of the record.
-    let is_redated = records.fields[field].holds == Holds::Dates && is_only_difference(records, field, class);
+    let is_redated = records.fields[field].content == Content::Dates && is_only_difference(records, field, class);
     has_moved || class.pairs < usual_share * matches.pairs || is_redated
 }
 
 /// Whether the pairs share a date and all but one name, as twins do, and as someone does who has taken another name.
-fn may_be_renamed(records: &Records, field: usize, class: &Tally) -> bool {
-    others(records, field).any(|other| records.fields[other].holds == Holds::Dates)
+fn may_be_renamed(records: &Records, field: usize, class: &LevelCounts) -> bool {
+    others(records, field).any(|other| records.fields[other].content == Content::Dates)
         && is_only_difference(records, field, class)
 }
 
-fn is_only_difference(records: &Records, field: usize, class: &Tally) -> bool {
+fn is_only_difference(records: &Records, field: usize, class: &LevelCounts) -> bool {
     others(records, field).all(|other| class.unlike_share(other) < 0.25)
 }
 
 /// How often copies are unlike in one of the other fields.
-fn noise(records: &Records, field: usize, matches: &Tally) -> f64 {
+fn noise(records: &Records, field: usize, matches: &LevelCounts) -> f64 {
     let shares = others(records, field).map(|other| matches.unlike_share(other)).collect_vec();
     shares.iter().sum::<f64>() / shares.len().max(1) as f64
 }

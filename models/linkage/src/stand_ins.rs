@@ -4,7 +4,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use crate::Field;
-use crate::field::Holds;
+use crate::field::Content;
 
 /// A field has no more stand-ins than this. The rarest is so many times as common as any true value.
 const MOST: usize = 3;
@@ -36,8 +36,8 @@ fn of(field: &Field, fields: &[Field]) -> Vec<u32> {
     }
     // One customer may have many addresses, so words judge where there are any.
     let others = fields.iter().filter(|other| !std::ptr::eq(*other, field));
-    let has_words = others.clone().any(|other| other.holds == Holds::Words);
-    let judges = others.filter(|other| !has_words || other.holds == Holds::Words).collect_vec();
+    let has_words = others.clone().any(|other| other.content == Content::Words);
+    let judges = others.filter(|other| !has_words || other.content == Content::Words).collect_vec();
     let is_shared_by_strangers = |&code: &u32| {
         let records = field.codes.iter().positions(|&own| own == Some(code)).collect_vec();
         let commonest = |judge: &Field| records.iter().map(|&it| judge.codes[it]).counts().into_values().max();

@@ -31,14 +31,14 @@ pub struct Weights {
 
 /// How many pairs a class has, and how many of them are at each level of each field.
 #[derive(Clone)]
-pub(crate) struct Tally {
+pub(crate) struct LevelCounts {
     pub pairs: f64,
     pub levels: Vec<[f64; LEVELS]>,
 }
 
-impl Tally {
-    pub fn new(records: &Records) -> Tally {
-        Tally { pairs: 0.0, levels: vec![[0.0; LEVELS]; records.fields.len()] }
+impl LevelCounts {
+    pub fn new(records: &Records) -> LevelCounts {
+        LevelCounts { pairs: 0.0, levels: vec![[0.0; LEVELS]; records.fields.len()] }
     }
 
     pub fn add(&mut self, pattern: &Pattern, pairs: f64) {
@@ -56,7 +56,7 @@ impl Tally {
 
 impl Weights {
     pub(crate) fn untrained(records: &Records) -> Weights {
-        Weights::of_matches(records, &Tally { pairs: records.count as f64 / 2.0, ..Tally::new(records) })
+        Weights::of_matches(records, &LevelCounts { pairs: records.count as f64 / 2.0, ..LevelCounts::new(records) })
     }
 
     /// Expectation-maximisation over the patterns of the candidates, each with its number of pairs. All other pairs
@@ -66,7 +66,7 @@ impl Weights {
     pub fn fit(records: &Records, patterns: &[(Pattern, f64)]) -> Weights {
         let has_witnesses = records.fields.iter().filter(|field| !field.values.is_empty()).count() > 1;
         (0..if has_witnesses { ITERATIONS } else { 0 }).fold(Weights::untrained(records), |weights, _| {
-            let mut matches = Tally::new(records);
+            let mut matches = LevelCounts::new(records);
             for (pattern, pairs) in patterns {
                 matches.add(pattern, pairs * weights.probability(pattern));
             }
@@ -91,7 +91,7 @@ impl Weights {
         }
     }
 
-    pub(crate) fn of_matches(records: &Records, matches: &Tally) -> Weights {
+    pub(crate) fn of_matches(records: &Records, matches: &LevelCounts) -> Weights {
         let weigh = |(counts, by_chance): (&[f64; LEVELS], &[f64; LEVELS])| {
             let total: f64 = counts.iter().sum();
             let guessed = GUESS.0 + GUESS.1 * total;

@@ -212,10 +212,10 @@ fn convert(
         let first_row = || arrays[..index].iter().map(|array| array.len()).sum::<usize>() + 1;
         let reader = ColumnReader { column, decimal, place: &|row| format!("row {}", first_row() + row) };
         let mut cells = array.as_string_view().iter().map(|text| text.map(Cow::Borrowed)).collect_vec();
-        reader
-            .read(&cells)
-            .ok()
-            .or_else(|| missing?.blank(&column.name, &mut cells).then(|| reader.read(&cells).ok())?)
+        match missing {
+            Some(missing) => missing.read(&reader, &mut cells).ok(),
+            None => reader.read(&cells).ok(),
+        }
     };
     let Some(parts) = arrays.par_iter().enumerate().map(read).collect::<Option<Vec<Readings>>>() else {
         return Ok(None);

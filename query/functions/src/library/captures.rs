@@ -192,13 +192,22 @@ fn has_group(tree: &Ast) -> bool {
     contains(tree, |part| matches!(part, Ast::Group(group) if group.is_capturing()))
 }
 
+/// The engine forgets a group that is repeated no times, which PostgreSQL still counts.
+pub fn last_group(tree: &Ast) -> u32 {
+    let own = if let Ast::Group(group) = tree { group.capture_index().unwrap_or(0) } else { 0 };
+    children(tree).iter().map(last_group).fold(own, u32::max)
+}
+
 fn contains(tree: &Ast, test: fn(&Ast) -> bool) -> bool {
-    let inner = match tree {
+    test(tree) || children(tree).iter().any(|part| contains(part, test))
+}
+
+fn children(tree: &Ast) -> &[Ast] {
+    match tree {
         Ast::Group(group) => std::slice::from_ref(&*group.ast),
         Ast::Repetition(repetition) => std::slice::from_ref(&*repetition.ast),
         Ast::Alternation(choice) => &choice.asts,
         Ast::Concat(sequence) => &sequence.asts,
         _ => &[],
-    };
-    test(tree) || inner.iter().any(|part| contains(part, test))
+    }
 }

@@ -11,7 +11,7 @@ use regex_automata::{Anchored, Input, MatchKind, meta};
 use regex_syntax::ast::Ast;
 use regex_syntax::ast::parse::ParserBuilder;
 
-use super::captures::Structure;
+use super::captures::{Structure, last_group};
 use super::letter_case::in_either_case;
 use crate::overload::invalid;
 
@@ -151,17 +151,6 @@ fn build(translated: &str, options: syntax::Config, kind: MatchKind) -> Result<m
 pub fn parse(translated: &str, options: syntax::Config) -> Result<Ast> {
     let tree = ParserBuilder::new().ignore_whitespace(options.get_ignore_whitespace()).build().parse(translated);
     tree.map_err(|error| malformed(&error.kind().to_string()))
-}
-
-/// The engine forgets a group that is repeated no times, which PostgreSQL still counts.
-fn last_group(tree: &Ast) -> u32 {
-    match tree {
-        Ast::Group(group) => last_group(&group.ast).max(group.capture_index().unwrap_or(0)),
-        Ast::Repetition(repetition) => last_group(&repetition.ast),
-        Ast::Alternation(parts) => parts.asts.iter().map(last_group).max().unwrap_or(0),
-        Ast::Concat(parts) => parts.asts.iter().map(last_group).max().unwrap_or(0),
-        _ => 0,
-    }
 }
 
 fn malformed(cause: &str) -> Error {

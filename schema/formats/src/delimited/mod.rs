@@ -218,12 +218,8 @@ impl Layout<'_> {
                 self.force_nulls(column, &mut cells);
                 let reader = ColumnReader { column, decimal: self.decimal, place };
                 let takes_markers = self.copy.is_none() && column.nullable && column.domain().is_none();
-                let readings = match reader.read(&cells) {
-                    Err(_) if takes_markers && self.found.missing.blank(&column.name, &mut cells) => {
-                        reader.read(&cells)
-                    }
-                    readings => readings,
-                };
+                let readings =
+                    if takes_markers { self.found.missing.read(&reader, &mut cells) } else { reader.read(&cells) };
                 part.columns.push((column.clone(), readings?));
             } else if let Some(row) = cells.iter().position(|cell| cell.as_ref().is_some_and(|text| !text.is_empty())) {
                 let message = format!("{}: field {} has a value, but no name in the header", place(row), index + 1);

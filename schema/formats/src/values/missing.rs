@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use itertools::Itertools;
-use marginalia_base::Control;
+use marginalia_base::{Control, Result};
 
-use super::Cell;
+use super::{Cell, ColumnReader, Readings};
 use crate::names::shown;
 
 const MARKERS: [&str; 17] = [
@@ -15,7 +15,8 @@ const MARKERS: [&str; 17] = [
 ];
 
 pub fn is_missing(text: &str) -> bool {
-    !text.ends_with(|c: char| c.is_ascii_digit()) && MARKERS.iter().any(|it| it.eq_ignore_ascii_case(text.trim()))
+    let trimmed = text.trim();
+    !text.ends_with(|c: char| c.is_ascii_digit()) && MARKERS.iter().any(|it| it.eq_ignore_ascii_case(trimmed))
 }
 
 /// How often each marker was read as NULL, by column.
@@ -23,8 +24,16 @@ pub fn is_missing(text: &str) -> bool {
 pub struct Missing(Mutex<BTreeMap<String, BTreeMap<String, usize>>>);
 
 impl Missing {
+    /// Markers are looked for only in cells that cannot be read as they are.
+    pub fn read(&self, reader: &ColumnReader, cells: &mut [Cell]) -> Result<Readings> {
+        match reader.read(cells) {
+            Err(_) if self.blank(&reader.column.name, cells) => reader.read(cells),
+            readings => readings,
+        }
+    }
+
     /// Makes NULL of each marker, and says whether there was one.
-    pub fn blank(&self, column: &str, cells: &mut [Cell]) -> bool {
+    fn blank(&self, column: &str, cells: &mut [Cell]) -> bool {
         let markers = cells.iter_mut().filter_map(|cell| cell.take_if(|text| is_missing(text))).counts();
         let mut columns = self.0.lock().expect("counting does not panic");
         for (marker, count) in &markers {

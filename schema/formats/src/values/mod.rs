@@ -103,15 +103,9 @@ impl ColumnReader<'_> {
     }
 
     fn read_respelled(&self, cells: &[Cell]) -> Result<Readings> {
+        let favours_comma = !matches!(self.decimal, Decimal::Unknown | Decimal::Point);
         let parsed = Convention::BOTH.map(|convention| {
-            let respelled = cells.iter().map(|cell| {
-                respell(
-                    cell.as_ref()?,
-                    self.column,
-                    convention,
-                    !matches!(self.decimal, Decimal::Unknown | Decimal::Point),
-                )
-            });
+            let respelled = cells.iter().map(|cell| respell(cell.as_ref()?, self.column, convention, favours_comma));
             self.parse(&respelled.collect_vec())
         });
         let tie = match &parsed {
