@@ -60,6 +60,16 @@ impl Control {
         Control { deadline: self.deadline.into_iter().chain(expiry).min(), timeout, ..self.clone() }
     }
 
+    /// The same control, whose notices start with what they are about.
+    pub fn about(&self, subject: &str) -> Self {
+        let (outer, subject) = (self.clone(), subject.to_owned());
+        let listener = move |event| match event {
+            Event::Notice(message) => outer.notice(format!("{subject}: {message}")),
+            other => outer.tell(other),
+        };
+        Control { listener: Some(Arc::new(listener)), ..self.clone() }
+    }
+
     pub(crate) fn with_memory_flag(&self, flag: Arc<AtomicBool>) -> Self {
         Control { is_out_of_memory: Some(flag), ..self.clone() }
     }

@@ -9,8 +9,13 @@ pub enum Format {
     /// With a header. The delimiter is found from the file.
     Csv,
     Tsv,
-    JsonLines,
+    /// One object a line, or all rows in one array.
+    Json,
+    /// One sheet of a workbook, read as its CSV would be.
+    Xlsx,
     Parquet,
+    /// An Arrow IPC stream.
+    Arrow,
     /// One token a line, with its tag.
     Conll,
     /// Prose, one document a file.
@@ -22,6 +27,16 @@ pub enum Format {
 }
 
 impl Format {
+    const OF_FILES: [Format; 8] = {
+        use Format::*;
+        [Csv, Tsv, Json, Xlsx, Parquet, Arrow, Conll, Text]
+    };
+
+    /// Those that a user may name, as a message lists them.
+    pub fn names() -> String {
+        Format::OF_FILES.each_ref().map(Format::name).join(", ")
+    }
+
     /// The format that a file's extension stands for.
     pub fn of_file(name: &str) -> Option<Format> {
         let name = name.to_lowercase();
@@ -30,8 +45,10 @@ impl Format {
             name => match name.rsplit_once('.')?.1 {
                 "csv" => Some(Format::Csv),
                 "tsv" | "tab" => Some(Format::Tsv),
-                "jsonl" | "ndjson" | "json" => Some(Format::JsonLines),
+                "jsonl" | "ndjson" | "json" => Some(Format::Json),
+                "xlsx" | "xlsm" => Some(Format::Xlsx),
                 "parquet" => Some(Format::Parquet),
+                "arrow" | "arrows" => Some(Format::Arrow),
                 "conll" | "conllu" | "iob" | "iob2" | "bio" | "bioes" => Some(Format::Conll),
                 "txt" | "text" | "md" => Some(Format::Text),
                 _ => None,
@@ -43,8 +60,10 @@ impl Format {
         match self {
             Format::Csv => "csv",
             Format::Tsv => "tsv",
-            Format::JsonLines => "jsonl",
+            Format::Json => "jsonl",
+            Format::Xlsx => "xlsx",
             Format::Parquet => "parquet",
+            Format::Arrow => "arrow",
             Format::Conll => "conll",
             Format::Text => "text",
             Format::Copy(_) => "copy",
@@ -64,11 +83,9 @@ impl FromStr for Format {
     fn from_str(name: &str) -> Result<Self> {
         // One reader takes both lines of objects and an array of them.
         let name = if name.eq_ignore_ascii_case("json") { "jsonl" } else { name };
-        let formats = [Format::Csv, Format::Tsv, Format::JsonLines, Format::Parquet, Format::Conll, Format::Text];
-        let names = formats.each_ref().map(Format::name).join(", ");
-        formats.into_iter().find(|format| format.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
+        Format::OF_FILES.into_iter().find(|format| format.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
             let error = Code::INVALID_PARAMETER_VALUE.error(format!("unknown format \"{name:.60}\""));
-            error.with_hint(format!("The formats are {names}."))
+            error.with_hint(format!("The formats are {}.", Format::names()))
         })
     }
 }

@@ -1,6 +1,6 @@
 """Times the release binary. Needs `pip install duckdb matplotlib`, and `psql`.
 
-    python3 -m benchmarks.speed [queries] [writes] [wide] [paper] [trained] [--text FOLDER] [--tokens N]
+    python3 -m benchmarks.speed [queries] [loads] [writes] [wide] [paper] [trained] [--text FOLDER] [--tokens N]
 
 With no name it runs them all. Without a folder of .txt or .txt.gz files it generates its text.
 `trained` runs only with --re-docred, the folder of that set.
@@ -11,11 +11,12 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from . import paper, queries, trained, wide, writes
+from . import loads, paper, queries, trained, wide, writes
 from .corpus import Corpus
 
 BENCHMARKS: dict[str, Callable[[Corpus, int], None]] = {
     "queries": queries.run,
+    "loads": loads.run,
     "writes": writes.run,
     "wide": wide.run,
     "paper": paper.run,

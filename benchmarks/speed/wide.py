@@ -1,10 +1,6 @@
 """Everything else: each feature through each interface, and models of other shapes."""
 
 import json
-import tempfile
-from pathlib import Path
-
-import duckdb
 
 from ..server import Server, seconds
 from .corpus import Corpus
@@ -47,21 +43,6 @@ MODELS = {
 }
 
 
-def formats(tokens: bytes) -> None:
-    print("| Load | Marginalia | DuckDB |\n|---|---|---|")
-    with Server() as server, tempfile.TemporaryDirectory() as folder:
-        duck = duckdb.connect()
-        Path(folder, "t.csv").write_bytes(tokens)
-        for form in ("csv", "jsonl", "parquet"):
-            path = Path(folder, f"t.{form}")
-            if form != "csv":
-                duck.execute(f"COPY duck_csv TO '{path}'")
-            theirs = seconds(duck.execute, f"CREATE TABLE duck_{form} AS FROM '{path}'")
-            print(
-                f"| {form} | {seconds(server.load, form, path.read_bytes(), form):.2f} s | {theirs:.2f} s |", flush=True
-            )
-
-
 def features(corpus: Corpus, tokens: bytes) -> None:
     print("\n| With worlds kept | HTTP | `psql` | `marginalia sql` |\n|---|---|---|---|")
     with Server() as server:
@@ -96,6 +77,5 @@ def models(corpus: Corpus, size: int) -> None:
 
 def run(corpus: Corpus, size: int) -> None:
     tokens = corpus.tokens(size)
-    formats(tokens)
     features(corpus, tokens)
     models(corpus, size)

@@ -211,6 +211,13 @@ impl Session {
         }
     }
 
+    /// Fails if a commit would be refused for what has been written, and commits nothing.
+    pub fn rehearse(&mut self, control: &Control) -> Result<()> {
+        self.limited(control, Purpose::Statement, |session, control| {
+            session.snapshot()?.check(session.database.snapshot().catalog(), control)
+        })
+    }
+
     /// Runs one call of the client, held to the session's timeout and the database's memory.
     fn limited<T>(
         &mut self,

@@ -7,15 +7,17 @@
 mod binary;
 mod delimited;
 mod inference;
-mod json_lines;
+mod json;
 mod names;
 mod options;
-mod parquet;
+mod outer_rows;
 mod parts;
 mod portions;
 mod source;
 mod tokens;
+mod typed;
 mod values;
+mod workbook;
 
 use std::io::Read;
 
@@ -45,9 +47,12 @@ pub struct Target {
 ///
 /// This waits for rayon's pool, so it must not be called from that pool.
 pub fn read(format: &Format, source: impl Read + Send, target: &Target, control: &Control) -> Result<Vec<RecordBatch>> {
-    let sheet = read_sheet(format, Box::new(source), Columns::Declared(&target.columns), target, control);
-    let mut batches = sheet.map_err(|error| in_file(error, target.file.as_deref()))?.batches;
+    let contents = read_contents(format, Box::new(source), Columns::Declared(&target.columns), target, control);
+    let mut batches = contents.map_err(|error| in_file(error, target.file.as_deref()))?.batches;
     batches.retain(|batch| batch.num_rows() > 0);
+    if matches!(format, Format::Csv | Format::Tsv | Format::Xlsx) {
+        outer_rows::report(&batches, control);
+    }
     Ok(batches)
 }
 
@@ -65,18 +70,18 @@ pub fn infer(
         options: options.clone(),
         ..Target::default()
     };
-    let inferred = read_sheet(format, Box::new(source), Columns::Open, &target, control).and_then(|sheet| match format
-        .is_tokens()
-    {
-        true => Ok(Inferred::declared(&target.columns, vec![0], sheet.batches)),
-        false => inference::narrow(sheet, options, control),
+    let inferred = read_contents(format, Box::new(source), Columns::Open, &target, control).and_then(|contents| {
+        match format.is_tokens() {
+            true => Ok(Inferred::declared(&target.columns, vec![0], contents.batches)),
+            false => inference::narrow(contents, options, control),
+        }
     });
     inferred.map_err(|error| in_file(error, file))
 }
 
 /// A file's rows, and what the file says of how to type them.
 #[derive(Default)]
-struct Sheet {
+struct Contents {
     batches: Vec<RecordBatch>,
     decimal: Decimal,
     /// For each batch, if the format has lines.
@@ -85,29 +90,34 @@ struct Sheet {
     strings: Vec<String>,
 }
 
-fn read_sheet(
+fn read_contents(
     format: &Format,
     source: Box<dyn Read + '_>,
     columns: Columns,
     target: &Target,
     control: &Control,
-) -> Result<Sheet> {
+) -> Result<Contents> {
     let bytes = source::inflated(source)?;
     let portions =
         |bytes| source::decoded(bytes, target.options.encoding.as_deref()).map(|it| Portions::new(it, control));
-    let sheet = |batches| Sheet { batches, ..Sheet::default() };
+    let contents = |batches| Contents { batches, ..Contents::default() };
     match format {
-        Format::Csv => delimited::read(portions(bytes)?, b',', columns, &target.options, control),
-        Format::Tsv => delimited::read(portions(bytes)?, b'\t', columns, &target.options, control),
-        Format::Copy(options) => delimited::copy(portions(bytes)?, options, columns).map(sheet),
-        Format::Binary => binary::read(bytes, columns, control).map(sheet),
-        Format::JsonLines => json_lines::read(portions(bytes)?, columns, control),
-        Format::Parquet => parquet::read(bytes, columns, control),
-        Format::Conll => tokens::conll::read(&portions(bytes)?.into_text()?, target, control).map(sheet),
+        Format::Csv => delimited::read(portions(bytes)?, b",;\t|", columns, &target.options, control),
+        Format::Tsv => delimited::read(portions(bytes)?, b"\t,;|", columns, &target.options, control),
+        Format::Copy(options) => delimited::copy(portions(bytes)?, options, columns).map(contents),
+        Format::Binary => binary::read(bytes, columns, control).map(contents),
+        Format::Json => json::read(portions(bytes)?, columns, control),
+        Format::Xlsx => {
+            let csv = workbook::as_csv(&source::whole(bytes)?, target.options.sheet.as_deref(), control)?;
+            delimited::read(Portions::new(Box::new(csv.as_bytes()), control), b",", columns, &target.options, control)
+        }
+        Format::Parquet => typed::parquet::read(source::whole(bytes)?.into(), columns, control),
+        Format::Arrow => typed::stream::read(&source::whole(bytes)?, columns, control),
+        Format::Conll => tokens::conll::read(&portions(bytes)?.into_text()?, target, control).map(contents),
         Format::Text => {
             let text = portions(bytes)?.into_text()?;
             tokens::conll::check_is_prose(&text)?;
-            tokens::prose::read(&text, target, control).map(sheet)
+            tokens::prose::read(&text, target, control).map(contents)
         }
     }
 }

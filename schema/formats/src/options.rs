@@ -11,6 +11,8 @@ pub struct Options {
     /// An unquoted field of CSV or TSV that is NULL in every column, as the empty one is.
     pub null: Option<String>,
     pub header: Option<HeaderLine>,
+    /// The name of a workbook's sheet.
+    pub sheet: Option<String>,
     pub decimal: Option<Decimal>,
     /// The columns of a new table that are text, whatever they hold.
     pub text: Vec<String>,

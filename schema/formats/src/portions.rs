@@ -110,6 +110,22 @@ impl<'a> Portions<'a> {
         Ok(Portion { bytes: self.buffer[self.start..][..length].to_vec(), first_line: self.line })
     }
 
+    /// The first bytes, which stay to be read.
+    pub fn head(&mut self) -> Result<&[u8]> {
+        self.fill(READ_BYTES)?;
+        Ok(&self.buffer)
+    }
+
+    /// All that is left, however long its lines are.
+    pub fn into_bytes(mut self) -> Result<Vec<u8>> {
+        while !self.exhausted {
+            self.control.check()?;
+            self.fill(PORTION_BYTES)?;
+        }
+        self.buffer.drain(..self.start);
+        Ok(self.buffer)
+    }
+
     /// Passes over bytes that `peek` has shown.
     pub fn skip(&mut self, length: usize) {
         self.line += count_line_ends(&self.buffer[self.start..][..length]);

@@ -38,6 +38,13 @@ pub fn decoded<'a>(source: Input<'a>, label: Option<&str>) -> Result<Input<'a>> 
     Ok(Box::new(builder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true).build(source)))
 }
 
+/// For a format that cannot be read until all of it has arrived.
+pub fn whole(mut source: Input) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.read_to_end(&mut bytes).map_err(read_error)?;
+    Ok(bytes)
+}
+
 /// Refuses a compressed file that grows far more than real data does, since a small one could otherwise fill memory.
 pub fn check_inflation(compressed_bytes: u64, inflated_bytes: u64) -> Result<()> {
     const ALLOWANCE_BYTES: u64 = 128 << 20;

@@ -22,7 +22,7 @@ pub struct LoadOptions {
     /// Files, which may be gzipped; folders; or - for standard input
     #[arg(required = true, value_name = "FILE")]
     paths: Vec<PathBuf>,
-    /// csv, tsv, jsonl, json, parquet, conll or text [default: by each file's extension]
+    /// csv, tsv, jsonl, json, xlsx, parquet, arrow, conll or text [default: by each file's extension]
     #[arg(long)]
     format: Option<Format>,
     /// A WHATWG label, such as windows-1252 [default: UTF-8]
@@ -34,6 +34,9 @@ pub struct LoadOptions {
     /// false, true, or the header's line [default: found from the file]
     #[arg(long)]
     header: Option<String>,
+    /// The sheet of a workbook [default: the only one with cells]
+    #[arg(long)]
+    sheet: Option<String>,
     /// comma or point [default: found from each column]
     #[arg(long, value_name = "MARK")]
     decimal: Option<String>,
@@ -68,6 +71,7 @@ pub fn run(options: LoadOptions) -> Result<(), Failure> {
         ("encoding", options.encoding.as_deref()),
         ("null", options.null.as_deref()),
         ("header", options.header.as_deref()),
+        ("sheet", options.sheet.as_deref()),
         ("decimal", options.decimal.as_deref()),
         ("text", options.text.as_deref()),
         ("labels", options.labels.as_deref()),

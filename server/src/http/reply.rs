@@ -175,11 +175,13 @@ impl Reply {
                 Encoder::Csv(csv)
             }
             Format::Arrow => {
-                let schema = portable_schema(schema);
+                let schema = retyped(schema, portable);
                 Encoder::Arrow(Box::new(StreamWriter::try_new(Vec::new(), &schema)?), schema)
             }
             Format::Parquet => {
-                let schema = portable_schema(schema);
+                // Parquet's own intervals are unsigned, and end at milliseconds.
+                let held = |it: &DataType| if let DataType::Interval(_) = it { DataType::Utf8 } else { portable(it) };
+                let schema = retyped(schema, held);
                 let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
                 let writer = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties)).map_err(unwritable)?;
                 Encoder::Parquet(Box::new(writer), schema)
@@ -291,11 +293,11 @@ impl Reply {
 
 fn unwritable(error: ParquetError) -> Error {
     let error = Code::FEATURE_NOT_SUPPORTED.error(format!("the answer cannot be written as Parquet: {error}"));
-    error.with_hint("Cast a column that Parquet cannot hold, such as an interval, to text.")
+    error.with_hint("Cast a column that Parquet cannot hold to text.")
 }
 
-fn portable_schema(schema: &Schema) -> SchemaRef {
-    let fields = schema.fields().iter().map(|field| field.as_ref().clone().with_data_type(portable(field.data_type())));
+fn retyped(schema: &Schema, retype: impl Fn(&DataType) -> DataType) -> SchemaRef {
+    let fields = schema.fields().iter().map(|field| field.as_ref().clone().with_data_type(retype(field.data_type())));
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
@@ -312,9 +314,12 @@ fn portable(data_type: &DataType) -> DataType {
 }
 
 fn with_schema(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let convert = |column: &ArrayRef, to: &DataType| match to {
-        // Arrow's own cast does not give the nearest float.
-        DataType::Float64 => marginalia_values::cast(column, to),
+    let convert = |column: &ArrayRef, to: &DataType| match (column.data_type(), to) {
+        // Arrow's own casts give neither the nearest float nor SQL's text.
+        (_, DataType::Float64) => marginalia_values::cast(column, to),
+        (DataType::Interval(_), DataType::Utf8) => {
+            Ok(cast(&marginalia_values::cast(column, &DataType::Utf8View)?, to)?)
+        }
         _ => Ok(cast(column, to)?),
     };
     let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| convert(column, field.data_type()));

@@ -26,7 +26,7 @@ use crate::{metrics, upload};
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Choices {
-    /// `csv`, `tsv`, `jsonl`, `json`, `parquet`, `conll` or `text`. Without it, a file's name tells.
+    /// `csv`, `tsv`, `jsonl`, `json`, `xlsx`, `parquet`, `arrow`, `conll` or `text`. Without it, a file's name tells.
     format: Option<String>,
     /// The file's name, for messages and for a token table's `file` column.
     file: Option<String>,
@@ -38,6 +38,8 @@ pub struct Choices {
     null: Option<String>,
     /// `false`, `true`, or the header's line.
     header: Option<String>,
+    /// The sheet of a workbook.
+    sheet: Option<String>,
     /// `comma` or `point`.
     decimal: Option<String>,
     /// The columns of a new table that stay text, with commas between them.
@@ -61,6 +63,7 @@ impl Choices {
             null: self.null.clone(),
             header: self.header.as_deref().map(str::parse).transpose()?,
             decimal: self.decimal.as_deref().map(str::parse).transpose()?,
+            sheet: self.sheet.clone(),
             text: names(&self.text),
             labels: names(&self.labels),
         };
@@ -147,7 +150,8 @@ fn load(
     while let Some((mut load, reader)) = queue.blocking_recv().ok_or_else(upload::incomplete)? {
         load.replace &= std::mem::take(&mut is_first);
         replaces |= load.replace;
-        let loaded = session.load(&load, reader, control)?;
+        let of_file = load.file.as_deref().map(|file| control.about(file));
+        let loaded = session.load(&load, reader, of_file.as_ref().unwrap_or(control))?;
         total.rows += loaded.rows;
         total.evidence += loaded.evidence;
         total.created |= loaded.created;
@@ -156,9 +160,7 @@ fn load(
         let error = Code::BAD_COPY_FILE_FORMAT.error("there is no row to replace the table's rows with");
         return Err(error.with_hint("To empty the table, run TRUNCATE."));
     }
-    if !is_dry {
-        session.finish(control)?;
-    }
+    if is_dry { session.rehearse(control) } else { session.finish(control) }?;
     Ok(total)
 }
 
@@ -207,7 +209,7 @@ impl Receiver {
         let format = format.ok_or_else(|| {
             let error = Code::INVALID_PARAMETER_VALUE
                 .error(format!("the format of {} is not known", file.as_deref().unwrap_or("the upload")));
-            error.with_hint("Add ?format= with csv, tsv, jsonl, json, parquet, conll or text.")
+            error.with_hint(format!("Add ?format= with one of {}.", Format::names()))
         })?;
         let load = self.choices.load(&self.table, format, file)?;
         let (sender, reader) = upload::channel();

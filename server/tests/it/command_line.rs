@@ -138,13 +138,17 @@ fn a_load_says_what_it_decided_and_may_be_dry_keyed_or_replacing() {
 fn what_is_exported_loads_back_the_same() {
     let texts =
         ["''", "'NA'", "' x '", "'a,b'", "'\"'", "'a\nb'", "'a\r\nb'", "'\\N'", "'007'", "'é\t;'", "'NaN'", "'#'"];
-    let columns: [(&str, &[&'static str]); 7] = [
+    let columns: [(&str, &[&'static str]); 11] = [
         ("text", &texts),
         ("bigint", &["0", "-1", "9223372036854775807"]),
         ("float8", &["1.234", "1e-300", "0.30000000000000004", "'Infinity'", "'NaN'"]),
         ("numeric(12, 3)", &["1.234", "-999999999.999"]),
         ("boolean", &["true", "false"]),
         ("date", &["'2024-01-02'", "'9999-12-31'"]),
+        ("timestamptz", &["'2024-01-02 03:04:05.678901+02'"]),
+        ("time", &["'00:00'", "'23:59:59.999999'"]),
+        ("interval", &["'1 month 2 days'", "'-3 hours 0.000001 seconds'"]),
+        ("bytea", &["'\\x00ff'", "'\\x'"]),
         ("timestamp", &["'2024-01-02 03:04:05.678901'", "'1969-12-31 23:59:59'"]),
     ];
     let server = Server::start();
@@ -161,7 +165,7 @@ fn what_is_exported_loads_back_the_same() {
     let rows: Vec<_> =
         (0..200).map(|id| format!("({id}, {})", columns.map(|(_, values)| cell(values)).join(", "))).collect();
     sql(&format!("CREATE TABLE source (id int{declared}); INSERT INTO source VALUES {}", rows.join(", ")), "csv");
-    for format in ["csv", "parquet"] {
+    for format in ["csv", "json", "arrow", "parquet"] {
         let (file, table) = (format!("rows.{format}"), format!("from_{format}"));
         let exported = server.command(&["sql", "SELECT * FROM source", "--format", format]).output().unwrap();
         fs::write(server.path(&file), exported.stdout).unwrap();
@@ -171,7 +175,4 @@ fn what_is_exported_loads_back_the_same() {
         let same = format!("SELECT count(*) AS n FROM (SELECT * FROM source INTERSECT SELECT * FROM {table}) AS t");
         assert_eq!(sql(&same, "csv"), "n\n200\n", "{format}");
     }
-    // A reply in JSON is one object around its rows.
-    fs::write(server.path("reply.json"), sql("SELECT * FROM source", "json")).unwrap();
-    assert!(run(server.command(&["load", "reply", "reply.json"])).2.contains("not one object a row"));
 }

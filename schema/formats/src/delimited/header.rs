@@ -12,7 +12,6 @@ use crate::tokens::tags;
 use crate::values::missing::is_missing;
 use crate::{HeaderLine, malformed};
 
-const DELIMITERS: [u8; 4] = *b",;\t|";
 const SNIFFED_BYTES: usize = 16 << 10;
 
 pub struct Header {
@@ -42,11 +41,11 @@ impl Record {
 
 /// The delimiter is the one under which the header names most of the table's columns, or else the one that fits most
 /// rows, or else the sniffer's.
-pub fn find(sample: &Portion, usual_delimiter: u8, columns: Columns, choice: Option<HeaderLine>) -> Result<Header> {
+pub fn find(sample: &Portion, delimiters: &[u8], columns: Columns, choice: Option<HeaderLine>) -> Result<Header> {
     let text = sample.text()?;
     let header = |delimiter| under(delimiter, text, sample, columns, choice);
     let known = |header: &Header| header.names.iter().filter(|name| columns.declared(name).is_some()).count();
-    let candidates = [usual_delimiter].into_iter().chain(DELIMITERS).filter_map(header).collect_vec();
+    let candidates = delimiters.iter().copied().filter_map(header).collect_vec();
     let best = candidates.iter().filter(|header| known(header) > 0).rev().max_by_key(|header| known(header));
     let delimiter = best.map(|header| header.dialect.delimiter).or_else(|| {
         // A delimiter that splits no header is only common in the values of a single column.
@@ -60,7 +59,7 @@ pub fn find(sample: &Portion, usual_delimiter: u8, columns: Columns, choice: Opt
         let sniffed = sniffed.map(|metadata| metadata.dialect.delimiter);
         sniffed.filter(|delimiter| splitting.contains(delimiter)).or(splitting.first().copied())
     });
-    let header = header(delimiter.unwrap_or(usual_delimiter))
+    let header = header(delimiter.unwrap_or(delimiters[0]))
         .ok_or_else(|| Code::BAD_COPY_FILE_FORMAT.error("the file is empty, or has no header that can be read"))?;
     if choice.is_none() && known(&header) == 0 {
         check_is_header(&header)?;
@@ -95,7 +94,10 @@ fn check_is_header(header: &Header) -> Result<()> {
         let is_alike = |value: &str| shape(value) == shape(name) && is_year(value) == is_year(name);
         let is_like_values = below(index).count() > 0 && below(index).all(is_alike);
         let recurs = !name.is_empty() && below(index).filter(|value| value == name).count() > 1;
-        recurs || (name.contains(char::is_numeric) && (is_figure || is_like_values))
+        let is_address = |mark: &&str| name.contains(mark) && below(index).any(|value| value.contains(mark));
+        recurs
+            || ["@", "://"].iter().any(is_address)
+            || (name.contains(char::is_numeric) && (is_figure || is_like_values))
     };
     header.names.iter().enumerate().find(is_value).map_or(Ok(()), |(_, value)| {
         let cause = format!("{} is a value, where a header should name the columns", shown(value));
@@ -145,7 +147,7 @@ fn under(delimiter: u8, text: &str, sample: &Portion, columns: Columns, choice: 
     let is_title = |index: usize| {
         let record = &records[index];
         let mut names = record.fields.iter().map(|field| field.trim()).filter(|name| !name.is_empty());
-        let is_lone = record.filled() == 1 && width > 1 && !record.fields[0].trim().is_empty();
+        let is_lone = record.filled() == 1 && width > if record.fields[0].trim().is_empty() { 2 } else { 1 };
         let next = records[index..].iter().find(|below| below.filled() == 0 || below.filled() >= width);
         !names.all(|name| columns.declared(name).is_some())
             && (is_lone || is_comment(index) || next.is_some_and(|next| next.filled() == 0))

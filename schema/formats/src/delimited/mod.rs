@@ -21,21 +21,22 @@ use super::parts::{Part, assemble};
 use super::portions::{Portion, Portions, RowLines, line_end};
 use super::values::missing::Missing;
 use super::values::{Cell, ColumnReader};
-use super::{Decimal, HeaderLine, Options, Sheet};
+use super::{Contents, Decimal, HeaderLine, Options};
 
 const SAMPLE_LINES: usize = 100;
 const QUOTING_HINT: &str = "Put a field in quotes if it holds the delimiter or a quote, and double the quotes in it.";
 const COPY_HINT: &str = "COPY goes by position, with the DELIMITER and FORMAT that it is given. \
     `marginalia load` finds a file's delimiter and header by itself.";
 
+/// `delimiters` are those that the file may have, the usual one first.
 pub fn read(
     mut portions: Portions,
-    usual_delimiter: u8,
+    delimiters: &[u8],
     columns: Columns,
     options: &Options,
     control: &Control,
-) -> Result<Sheet> {
-    let mut header = header::find(&portions.peek(SAMPLE_LINES, line_end)?, usual_delimiter, columns, options.header)?;
+) -> Result<Contents> {
+    let mut header = header::find(&portions.peek(SAMPLE_LINES, line_end)?, delimiters, columns, options.header)?;
     header.dialect.null = options.null.clone().unwrap_or_default();
     portions.skip(header.end);
     check_width(header.names.len())?;
@@ -53,10 +54,11 @@ pub fn read(
     let unnamed = fields.iter().zip(&header.names).filter(|(_, name)| name.is_empty());
     let unnamed = unnamed.filter_map(|(column, _)| Some(column.as_ref()?.name.clone())).collect_vec();
     let delimiter = char::from(header.dialect.delimiter);
+    let found = if delimiters.len() > 1 { format!("delimiter {delimiter:?}; ") } else { String::new() };
     control.notice(match (options.header, header.line) {
-        (Some(HeaderLine::Absent), _) => format!("delimiter {delimiter:?}; no header"),
-        (_, 1) => format!("delimiter {delimiter:?}; header on line 1"),
-        (_, line) => format!("delimiter {delimiter:?}; header on line {line}, and the lines above it skipped"),
+        (Some(HeaderLine::Absent), _) => format!("{found}no header"),
+        (_, 1) => format!("{found}header on line 1"),
+        (_, line) => format!("{found}header on line {line}, and the lines above it skipped"),
     });
     let decimal = options.decimal.unwrap_or(if delimiter == ';' { Decimal::LikelyComma } else { Decimal::Unknown });
     let header_text = Some(header.text).filter(|_| fields.len() > 1);
@@ -75,7 +77,7 @@ pub fn read(
         }
     }
     layout.found.report(control);
-    Ok(Sheet { batches, decimal, lines, strings: Vec::new() })
+    Ok(Contents { batches, decimal, lines, strings: Vec::new() })
 }
 
 pub fn copy(mut portions: Portions, options: &CopyOptions, columns: Columns) -> Result<Vec<RecordBatch>> {

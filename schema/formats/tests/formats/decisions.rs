@@ -9,7 +9,7 @@ use marginalia_formats::{self as formats, Decimal, HeaderLine, Options};
 use crate::{assert_refused, load, people, rows};
 
 /// A new table's names and rows, and the notices.
-fn told(format: Format, file: impl AsRef<[u8]>, options: &Options) -> Result<(String, String)> {
+pub fn told(format: Format, file: impl AsRef<[u8]>, options: &Options) -> Result<(String, String)> {
     let (sender, events) = mpsc::channel();
     let control = Control::new(move |event| drop(sender.send(event)));
     let table = formats::infer(&format, file.as_ref(), None, options, &control)?;
@@ -47,6 +47,11 @@ fn the_value_that_makes_a_column_text_is_named() {
     assert_read("price\n$950.00\n$8.00\n", "$8.00", "line 2, column \"price\"");
     assert_read("mass\n12 kg\n7.5 kg\n", "7.5 kg", "line 2, column \"mass\"");
     assert_read("share\n\n9%\n12%\n", "12%", "line 3, column \"share\"");
+}
+
+#[test]
+fn dates_among_timestamps_are_midnights() {
+    assert_read("at\n2024-01-31\n2024-02-01 08:30\n", "2024-01-31T00:00:00 / 2024-02-01T08:30:00", "");
 }
 
 #[test]
@@ -93,6 +98,7 @@ fn options_settle_what_is_refused() {
 
     let bare = "Al,2024-01-31\nBo,2024-02-01\n";
     assert_refused(csv(bare), "is a value, where a header should");
+    assert_refused(csv("Al,al@example.org\nBo,bo@example.org\n"), "is a value, where a header should");
     let header = |line| Options { header: Some(line), ..Options::default() };
     assert_eq!(with(bare.as_bytes(), header(HeaderLine::Absent)), "column_1|column_2 / Al|2024-01-31 / Bo|2024-02-01");
     assert_eq!(with(b"a,b\nc,d\ne,f\n", header(HeaderLine::At(2))), "c|d / e|f");
@@ -108,10 +114,14 @@ fn options_settle_what_is_refused() {
 
 #[test]
 fn json_is_rows_or_refused() {
-    let json = |file: &str| told(Format::JsonLines, file, &Options::default()).map(|(table, _)| table);
+    let json = |file: &str| told(Format::Json, file, &Options::default()).map(|(table, _)| table);
     assert_eq!(json("[\n {\"a\": 1,\n \"b\": \"NaN\"},\n {\"a\": NaN}\n]").unwrap(), "a|b / 1|NaN / ~|~");
     assert_eq!(json("{\"a\": NaN, \"b\": \"\\\" NaN\"}\n{\"a\": 2}").unwrap(), "a|b / ~|\" NaN / 2|~");
     assert_eq!(json("{\"a\": 1.50}\n{\"a\": 1.5}\n{\"a\": 1E2}").unwrap(), "a / 1.5 / 1.5 / 100.0");
+    assert_eq!(json(r#"{"columns":["a",7],"index":[0,1],"data":[[1,"x"],[NaN,"y"]]}"#).unwrap(), "a|7 / 1|x / ~|y");
+    assert_eq!(json("{\"columns\": 3}\n{\"columns\": 4}").unwrap(), "columns / 3 / 4");
+    assert_refused(json(r#"{"columns":["a"],"rows":[[1],[2,3]]}"#), "line 2: expected one value for each");
+    assert_refused(json("[{\"a\": 1},\n{\"a\": 2}"), "line 2: EOF while parsing a list");
     assert_refused(json(r#"{"id":1,"tokens":["Al"],"ner_tags":[1]}"#), "look like tokens with their tags");
     assert_refused(json(r#"{"a":{"0":1,"1":2},"b":{"0":"x","1":"y"}}"#), "not one object a row");
 }

@@ -34,7 +34,7 @@ fn unusual_headers_name_columns() {
 #[test]
 fn json_strings_stay_text() {
     let file = "{\"id\": 1, \"zip\": \"12345\"}\n{\"id\": 2, \"Day\": \"2024-01-31\", \"tags\": [1]}\n";
-    assert_eq!(declared(Format::JsonLines, file).unwrap(), "id Int64, zip Utf8View, day Date32, tags Utf8View");
+    assert_eq!(declared(Format::Json, file).unwrap(), "id Int64, zip Utf8View, day Date32, tags Utf8View");
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn what_cannot_be_declared_is_refused() {
         "row 1 may be a heading, not data: it has \"kg\"",
     );
     assert_refused(declared(Format::Csv, "id,mass\n1,5\n2,6\n3,7\nTotal,18\n"), "row 4 may be totals");
-    assert_refused(declared(Format::JsonLines, "\n"), "names no columns");
+    assert_refused(declared(Format::Json, "\n"), "names no columns");
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod delimited;
 mod inference;
 mod records;
 mod tokens;
+mod workbooks;
 
 use std::sync::Arc;
 
@@ -70,5 +71,5 @@ fn extensions_name_formats() {
     assert_eq!(Format::of_file("a/B.CSV.gz"), Some(Format::Csv));
     assert_eq!(Format::of_file("gold.conll.txt"), Some(Format::Conll));
     assert_eq!(Format::of_file("LICENSE"), None);
-    assert_refused("xlsx".parse::<Format>(), "unknown format \"xlsx\"");
+    assert_refused("xls".parse::<Format>(), "unknown format \"xls\"");
 }

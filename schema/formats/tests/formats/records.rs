@@ -1,11 +1,12 @@
-//! JSON Lines and Parquet.
+//! JSON, Parquet and Arrow.
 
 use std::sync::Arc;
 
 use arrow::array::{
     ArrayRef, Float32Array, Int16Array, ListBuilder, RecordBatch, StringArray, StringBuilder, StructArray,
-    TimestampSecondArray,
+    TimestampNanosecondArray, TimestampSecondArray,
 };
+use arrow::ipc::writer::StreamWriter;
 use marginalia_base::{Control, Format};
 use marginalia_formats as formats;
 use parquet::arrow::ArrowWriter;
@@ -22,7 +23,7 @@ fn json_keys_name_columns() {
         {"Name": {"a": [1]}, "active": true, "id": "2", "price": null}
         {"name": ""}"#;
     let expected = ["9007199254740993|Zoë|0.1|~", "2|{\"a\": [1]}|~|true", "~||~|~"];
-    assert_eq!(load(&Format::JsonLines, file, &people()).unwrap(), expected);
+    assert_eq!(load(&Format::Json, file, &people()).unwrap(), expected);
 }
 
 #[test]
@@ -30,13 +31,13 @@ fn json_errors_name_the_line() {
     let cases = [
         ("{}\n{\"id\": 1.5}", "line 2, column \"id\": \"1.5\" is not a whole number"),
         ("{\"id\": 1,}", "line 1: trailing comma, at \"}\""),
-        ("{\"price\": Inf}", "line 1: expected value, at \"Inf}\""),
-        ("[1]", "expected a JSON object"),
+        ("{\"price\": Inf}", "line 1: expected ident"),
+        ("[1]", "expected object but found int"),
         ("{\"age\": 1}", "line 1: the table has no column \"age\""),
         ("{\"id\": 1, \"ID\": 2}", "named twice"),
     ];
     for (file, expected) in cases {
-        assert_refused(load(&Format::JsonLines, file, &people()), expected);
+        assert_refused(load(&Format::Json, file, &people()), expected);
     }
 }
 
@@ -99,9 +100,37 @@ fn parquet_keeps_every_value_or_refuses() {
     };
     assert_eq!(interval(0).unwrap(), ["2 days"]);
     assert_refused(interval(1), "intervals with months");
+    let instant = |nanoseconds: i64| parquet(vec![("at", Arc::new(TimestampNanosecondArray::from(vec![nanoseconds])))]);
+    assert_eq!(read(instant(1000)).unwrap(), ["1970-01-01T00:00:00.000001"]);
+    assert_refused(read(instant(1001)), "parts of a microsecond");
+    let far = StructArray::try_from(vec![("x", Arc::new(Float32Array::from(vec![f32::INFINITY])) as ArrayRef)]);
+    assert_refused(read(parquet(vec![("far", Arc::new(far.unwrap()))])), "infinite numbers");
     let mut list = ListBuilder::new(StringBuilder::new());
     list.append_value([Some("a, b"), Some("c")]);
     let record = StructArray::try_from(vec![("x", Arc::new(Int16Array::from(vec![1])) as ArrayRef)]).unwrap();
     let file = parquet(vec![("list", Arc::new(list.finish())), ("record", Arc::new(record))]);
     assert_eq!(read(file).unwrap(), [r#"["a, b","c"]|{"x":1}"#]);
+}
+
+#[test]
+fn a_flipped_bit_in_a_page_with_a_checksum_is_refused() {
+    // pyarrow wrote the ids 1234567 and 7654321, with write_page_checksum and no compression or statistics.
+    let mut file = include_bytes!("checksummed.parquet").to_vec();
+    assert_eq!(load(&Format::Parquet, &file, &people()).unwrap(), ["1234567", "7654321"]);
+    let at = file.windows(8).position(|bytes| bytes == 1234567_i64.to_le_bytes()).unwrap();
+    file[at] ^= 1;
+    assert_refused(load(&Format::Parquet, &file, &people()), "checksum");
+}
+
+#[test]
+fn an_arrow_stream_loads_whole_or_not_at_all() {
+    let batch =
+        RecordBatch::try_from_iter([("id", Arc::new(Int16Array::from_iter_values(0..9000)) as ArrayRef)]).unwrap();
+    let mut writer = StreamWriter::try_new(Vec::new(), &batch.schema()).unwrap();
+    writer.write(&batch).unwrap();
+    let file = writer.into_inner().unwrap();
+    assert!(load(&Format::Arrow, &file, &people()).unwrap().into_iter().eq((0..9000).map(|id| id.to_string())));
+    for cut in [1, 8, 100, file.len()] {
+        assert_refused(load(&Format::Arrow, &file[..file.len() - cut], &people()), "cut short");
+    }
 }

@@ -3,6 +3,8 @@
 //! A listed value's score is `ln(p / q)`, where `q` is what each unlisted value of that row gets. Unlisted values thus
 //! score 0 and need no row. A value then weighs `sharpness * score + bias`: untrained, `score` itself.
 
+mod source;
+
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::Float64Type;
 use arrow::row::{RowConverter, SortField};
@@ -11,9 +13,10 @@ use marginalia_base::{Code, Error, Result};
 use marginalia_database::Rows;
 use marginalia_database::model::{Context, ModelKind, Step};
 use marginalia_dialect::{CreateModel, quote_identifier, quote_table};
-use marginalia_schema::{Column, Derivation, Model, Table};
+use marginalia_schema::{Column, Model};
 use marginalia_values::{show_value, type_name};
 
+use self::source::Source;
 use crate::part::Part;
 use crate::request::{Request, certain, preset};
 
@@ -29,14 +32,6 @@ pub const SCORES: Part = Part("scores");
 pub const SHARPNESS: Part = Part("sharpness");
 /// The factor that weighs each value by itself.
 const BIAS: Part = Part("bias");
-
-/// The columns of the table of scores.
-struct ScoreTable<'a> {
-    table: &'a Table,
-    keys: Vec<&'a Column>,
-    value: &'a Column,
-    probability: &'a Column,
-}
 
 pub struct Scores;
 
@@ -55,9 +50,9 @@ impl ModelKind for Scores {
 }
 
 fn steps(request: &Request) -> Result<Vec<Step>> {
-    let (source, target) = (ScoreTable::new(request)?, request.table);
+    let (source, target) = (Source::new(request)?, request.table);
     let (table, label) = (quote_table(&target.name), quote_identifier(request.column));
-    let (source_name, value) = (quote_table(&source.table.name), quote_identifier(&source.value.name));
+    let source_name = quote_table(&source.table.name);
     let mut steps = Vec::new();
     let mut keys: Vec<&Column> = target.primary_key.iter().map(|&key| &target.columns[key]).collect();
     if keys.is_empty() {
@@ -68,13 +63,13 @@ fn steps(request: &Request) -> Result<Vec<Step>> {
         steps.push(Step::Prepare(format!("ALTER TABLE {table} ADD PRIMARY KEY ({})", quote_identifier(&keys[0].name))));
     }
     let declared = request.declared();
-    let value_type = type_name(&declared.unwrap_or(source.value).data_type);
+    let (found_type, found_values) = source.values();
+    let value_type = type_name(declared.map_or(found_type, |column| &column.data_type));
     let values = match declared.and_then(|column| column.domain()) {
         Some(domain) => domain.len(),
         None => {
-            let values = format!("SELECT DISTINCT {value} FROM {source_name} WHERE {value} IS NOT NULL");
-            steps.push(request.add_column(&value_type, &values));
-            request.texts(&values)?.len()
+            steps.push(request.add_column(&value_type, &found_values));
+            request.texts(&found_values)?.len()
         }
     };
     steps.push(Step::Derive(request.part(SCORES), source.derivation(&value_type, values)));
@@ -118,78 +113,6 @@ SELECT s.score FROM {table} t JOIN {scores} s ON {same_row} AND s.value = t.{lab
 
 fn same_row(keys: &[(String, String)]) -> String {
     keys.iter().map(|(key, given)| format!("{given} = t.{key}")).join(" AND ")
-}
-
-impl<'a> ScoreTable<'a> {
-    /// A column is known by an option or by its name. If just enough are left for the other roles, they are taken in order.
-    fn new(request: &'a Request) -> Result<Self> {
-        let missing = || {
-            let error = Code::INVALID_PARAMETER_VALUE.error("a model of scores needs their table");
-            error.with_hint("Add WITH (source = 'table'), naming a table of (key, value, probability).")
-        };
-        let table = request.context.catalog().table(request.options().text("source").ok_or_else(missing)?)?;
-        let own_keys = request.table.primary_key.iter().map(|&key| request.table.columns[key].name.as_str());
-        let mut roles: Vec<(&str, Vec<&str>)> = own_keys.map(|key| ("key", vec![key])).collect();
-        if roles.len() > 1 && request.options().text("key").is_some() {
-            let error = Code::INVALID_PARAMETER_VALUE.error("option \"key\" is for a key of one column");
-            return Err(error.with_hint("Give the source's columns the names of the key's."));
-        }
-        roles.extend(roles.is_empty().then_some(("key", vec!["key", "id"])));
-        roles.extend([("value", vec!["value", request.column]), ("probability", vec!["probability"])]);
-        let by_name = |(role, names): &(&str, Vec<&str>)| match request.options().text(role) {
-            Some(name) => certain(table, name).map(Some),
-            None => Ok(names.iter().find_map(|name| certain(table, name).ok())),
-        };
-        let named: Vec<Option<&Column>> = roles.iter().map(by_name).try_collect()?;
-        let is_free =
-            |column: &&Column| !column.is_uncertain() && named.iter().flatten().all(|it| it.name != column.name);
-        let mut rest = table.columns.iter().filter(is_free).filter(|_| table.columns.len() == roles.len());
-        let resolve = |(column, (role, _)): (&Option<&'a Column>, &(&str, _))| {
-            column.or_else(|| rest.next()).ok_or_else(|| {
-                let message = format!("which column of \"{}\" holds the {role} is not clear", table.name);
-                Code::UNDEFINED_COLUMN.error(message).with_hint(format!("Add the option {role} = 'column'."))
-            })
-        };
-        let columns: Vec<&Column> = std::iter::zip(&named, &roles).map(resolve).try_collect()?;
-        table.positions(columns.iter().map(|column| &column.name))?;
-        let &[ref keys @ .., value, probability] = &columns[..] else { unreachable!("each role has a column") };
-        if !probability.data_type.is_numeric() {
-            let message = format!("column \"{}\" should hold probabilities, but is not numeric", probability.name);
-            let hint = "Name the columns with the options key, value and probability.";
-            return Err(Code::DATATYPE_MISMATCH.error(message).with_hint(hint));
-        }
-        Ok(ScoreTable { table, keys: keys.to_vec(), value, probability })
-    }
-
-    /// Rows of the key, `value`, `probability`, the `rest` that its list leaves, and `score`.
-    fn derivation(&self, value_type: &str, values: usize) -> Derivation {
-        let names = |columns: &[&Column]| columns.iter().map(|column| column.name.clone()).collect_vec();
-        let partition = names(&self.keys);
-        let columns = [partition.clone(), names(&[self.value, self.probability])].concat();
-        let (table, keys) =
-            (quote_table(&self.table.name), partition.iter().map(|key| quote_identifier(key)).join(", "));
-        let [value, probability] = [self.value, self.probability].map(|column| quote_identifier(&column.name));
-        let entries = format!(
-            "SELECT {keys}, CAST({value} AS {value_type}) AS value, CAST({probability} AS DOUBLE PRECISION) AS probability
-      FROM {table} WHERE {value} IS NOT NULL OR {probability} IS NOT NULL"
-        );
-        let [rest, listed] = ["rest", "listed"].map(|name| unlike(name, &partition));
-        // A window would cost microseconds for each list. Rounding hides the order in which threads add.
-        let sql = format!(
-            "SELECT {keys}, value, probability, {rest},
-  ln(greatest(probability, {LEAST_PROBABILITY:e})) - ln(greatest({rest} / greatest({values} - {listed}, 1), {LEAST_PROBABILITY:e})) AS score
-FROM ({entries}) entries
-LEFT JOIN (SELECT {keys}, round(1 - sum(probability), 12) AS {rest}, count(*) AS {listed} FROM (
-      {entries}) entries GROUP BY {keys}) lists USING ({keys})
-ORDER BY {keys}, value"
-        );
-        Derivation { source: self.table.name.clone(), columns, partition, sql }
-    }
-}
-
-/// A name for a column of ours that none of the user's has.
-fn unlike(name: &str, taken: &[String]) -> String {
-    (0..).map(|marks| name.to_owned() + &"_".repeat(marks)).find(|name| !taken.contains(name)).expect("names never end")
 }
 
 /// Refuses scores that are no distribution over the column's values.

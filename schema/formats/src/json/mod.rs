@@ -1,0 +1,181 @@
+//! JSON Lines: one object a line, whose keys name the columns. JSON that holds all its rows in one value is first
+//! rewritten as such lines.
+
+mod whole;
+
+use std::borrow::Cow;
+use std::io::Cursor;
+
+use arrow::array::{AsArray, RecordBatch};
+use foldhash::HashMap;
+use itertools::Itertools;
+use jiter::{Jiter, JiterError, Peek};
+use marginalia_base::{Code, Control, Result};
+use marginalia_schema::{Column, SEGMENT_ROWS};
+
+use crate::names::{Columns, check_width, shown};
+use crate::parts::{Part, assemble};
+use crate::portions::{Portion, Portions, RowLines, line_end, lines};
+use crate::values::{Cell, ColumnReader};
+use crate::{Contents, Decimal};
+
+pub fn read(mut portions: Portions, columns: Columns, control: &Control) -> Result<Contents> {
+    if !whole::may_start(portions.head()?, columns) {
+        return read_lines(portions, columns);
+    }
+    let file = portions.into_bytes()?;
+    let lines = whole::as_lines(&file, control)?.unwrap_or(file);
+    read_lines(Portions::new(Box::new(Cursor::new(lines)), control), columns)
+}
+
+/// Python writes `NaN` and `Infinity`, which JSON lacks.
+fn parser(json: &[u8]) -> Jiter<'_> {
+    Jiter::new(json).with_allow_inf_nan()
+}
+
+fn read_lines(portions: Portions, columns: Columns) -> Result<Contents> {
+    let (parts, strings, lines): (Vec<Part>, Vec<Vec<String>>, Vec<RowLines>) =
+        portions.parse(line_end, |portion| parse(portion, columns))?.into_iter().multiunzip();
+    let batches = assemble(&parts)?;
+    if let Columns::Open = columns {
+        check_is_untagged(&batches)?;
+        check_is_records(&batches)?;
+    }
+    Ok(Contents { batches, decimal: Decimal::Point, lines, strings: strings.concat() })
+}
+
+/// Refuses Hugging Face's and doccano's tokens, which as rows would be only JSON text.
+fn check_is_untagged(batches: &[RecordBatch]) -> Result<()> {
+    let has = |name: &str, start: &str| {
+        let column = batches.first().and_then(|batch| batch.column_by_name(name));
+        column.is_some_and(|column| column.as_string_view().iter().flatten().any(|json| json.starts_with(start)))
+    };
+    let has_tags = has("tokens", "[") && ["ner_tags", "tags", "labels"].iter().any(|name| has(name, "["));
+    if has_tags || (has("text", "") && (has("label", "[[") || has("labels", "[["))) {
+        let hint = "Give the format conll. To keep each line as a row, create the table first.";
+        return Err(crate::tokens::tags::mistaken("rows").with_hint(hint));
+    }
+    Ok(())
+}
+
+/// Refuses a whole table in one object, such as pandas writes by default.
+fn check_is_records(batches: &[RecordBatch]) -> Result<()> {
+    let [batch] = batches else { return Ok(()) };
+    if batch.num_rows() != 1 || batch.num_columns() == 0 {
+        return Ok(());
+    }
+    let values = || batch.columns().iter().map(|array| array.as_string_view().value(0));
+    let holds_rows =
+        |json: &str| json.strip_prefix('[').is_some_and(|items| items.trim_start().starts_with(['{', '[']));
+    if !values().any(holds_rows) && !values().all(|json| json.starts_with(['{', '['])) {
+        return Ok(());
+    }
+    let error =
+        Code::BAD_COPY_FILE_FORMAT.error("the file is one object of objects or arrays, and not one object a row");
+    Err(error.with_hint("In pandas, use to_json(orient='records'). To load it as one row, create the table first."))
+}
+
+/// One column of a portion.
+struct Gathered<'a> {
+    column: Column,
+    /// How the portion first named it.
+    key: String,
+    cells: Vec<Cell<'a>>,
+    has_strings: bool,
+}
+
+struct Gatherer<'a> {
+    portion: &'a Portion,
+    columns: Columns<'a>,
+    gathered: Vec<Gathered<'a>>,
+    by_key: HashMap<String, usize>,
+    /// Where each row starts in the portion.
+    starts: Vec<usize>,
+}
+
+/// The portion's rows, and the columns in which it has strings.
+fn parse(portion: &Portion, columns: Columns) -> Result<(Part, Vec<String>, RowLines)> {
+    let mut gatherer =
+        Gatherer { portion, columns, gathered: Vec::new(), by_key: HashMap::default(), starts: Vec::new() };
+    for (start, line) in lines(portion.text()?).filter(|(_, line)| !line.trim_ascii().is_empty()) {
+        gatherer.add_row(start, line)?;
+    }
+    let Gatherer { gathered, starts, .. } = gatherer;
+    let place = &|row: usize| format!("line {}", portion.line(starts[row]));
+    let strings = gathered.iter().filter(|it| it.has_strings).map(|it| it.column.name.clone()).collect();
+    let mut part = Part { rows: starts.len(), columns: Vec::new() };
+    for Gathered { column, mut cells, .. } in gathered {
+        cells.resize(starts.len(), None);
+        let readings = ColumnReader { column: &column, decimal: Default::default(), place }.read(&cells)?;
+        part.columns.push((column, readings));
+    }
+    Ok((part, strings, portion.row_lines(&starts)))
+}
+
+impl<'a> Gatherer<'a> {
+    fn add_row(&mut self, start: usize, line: &'a str) -> Result<()> {
+        let (portion, row) = (self.portion, self.starts.len());
+        let not_json = |error: JiterError| portion.malformed(start, cause(&error, line.as_bytes())).with_hint(HINT);
+        let mut json = parser(line.as_bytes());
+        let (mut next_key, mut expected) = (json.next_object().map_err(not_json)?, 0);
+        while let Some(key) = next_key {
+            // Most files give each row the same keys in the same order.
+            let is_expected = self.gathered.get(expected).is_some_and(|known| known.key == key);
+            let index = if is_expected { expected } else { self.index(key, start)? };
+            let Gathered { column, cells, has_strings, .. } = &mut self.gathered[index];
+            if cells.len() > row {
+                return Err(portion.malformed(start, format!("column {} is named twice", shown(&column.name))));
+            } else if cells.len() < row {
+                cells.resize(row, None);
+            }
+            let kind = json.peek().map_err(not_json)?;
+            let cell = value(&mut json, kind, line).map_err(not_json)?;
+            if matches!(&cell, Some(Cow::Owned(text)) if text.contains('\0')) {
+                return Err(portion.malformed(start, "text cannot hold \\u0000"));
+            }
+            *has_strings |= kind == Peek::String;
+            cells.push(cell);
+            (next_key, expected) = (json.next_key().map_err(not_json)?, index + 1);
+        }
+        self.starts.push(start);
+        json.finish().map_err(not_json)
+    }
+
+    /// Where the column of this key is among those gathered.
+    fn index(&mut self, key: &str, start: usize) -> Result<usize> {
+        if let Some(&index) = self.by_key.get(key) {
+            return Ok(index);
+        }
+        let column = self.columns.find(key, || format!("line {}", self.portion.line(start)))?;
+        let known = self.gathered.iter().position(|known| known.column.name == column.name);
+        let index = known.unwrap_or(self.gathered.len());
+        if known.is_none() {
+            check_width(index + 1)?;
+            let cells = Vec::with_capacity(SEGMENT_ROWS);
+            self.gathered.push(Gathered { column, key: key.to_owned(), cells, has_strings: false });
+        }
+        self.by_key.insert(key.to_owned(), index);
+        Ok(index)
+    }
+}
+
+/// A number keeps its digits, so that its column's type decides the precision. An array or object is its JSON.
+#[inline]
+fn value<'a>(json: &mut Jiter, kind: Peek, line: &'a str) -> Result<Cell<'a>, JiterError> {
+    let start = json.current_index();
+    if kind == Peek::String {
+        let text = json.known_str()?;
+        // Without escapes, the parser gives the line's own bytes.
+        let is_verbatim = line.as_bytes()[start + 1..].as_ptr() == text.as_ptr();
+        return Ok(Some(if is_verbatim { line[start + 1..][..text.len()].into() } else { text.to_owned().into() }));
+    }
+    if kind.is_num() { json.known_number_bytes(kind).map(drop) } else { json.known_skip(kind) }?;
+    Ok((kind != Peek::Null && kind != Peek::NaN).then(|| line[start..json.current_index()].into()))
+}
+
+const HINT: &str = "Write one JSON object a line, or one array of objects.";
+
+fn cause(error: &JiterError, json: &[u8]) -> String {
+    let rest = json.get(error.index..).unwrap_or_default();
+    format!("{}, at {}", error.error_type, shown(&String::from_utf8_lossy(&rest[..rest.len().min(256)])))
+}
