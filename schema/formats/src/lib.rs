@@ -30,6 +30,7 @@ pub use self::inference::Inferred;
 use self::names::Columns;
 pub use self::options::{Decimal, HeaderLine, Options};
 use self::portions::{Portions, RowLines};
+pub use self::tokens::prose::split as split_prose;
 
 /// The table that a file is read for.
 #[derive(Clone, Debug, Default)]

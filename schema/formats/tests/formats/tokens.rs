@@ -154,3 +154,24 @@ fn tokens_come_from_json_lines() {
     let places = load(&Format::Conll, format!("{ranges}\n{ranges}"), &table(&[("string", Utf8View), ("start", Int64)]));
     assert_eq!(places.unwrap()[5..], ["Zoë|0", "Bo|4", "left|7", "Ely|12", ".|15"]);
 }
+
+#[test]
+fn names_are_not_cut_and_take_in_nothing_else() {
+    for (text, expected) in [
+        (
+            "Jean-Luc Moreau left Coca-Cola's arm for AT&T - or A & B.",
+            "Jean-Luc Moreau left Coca-Cola 's arm for AT&T - or A & B.",
+        ),
+        ("He saw _Hamburg_ and __New York__, not snake_case", "He saw _ Hamburg _ and __ New York __ , not snake_case"),
+        ("\u{202b}Ada\u{200f} \u{200e}Byron\u{202c} left", "Ada Byron left"),
+        (
+            "L'Europe et l’Italie qu'Anne aime, O'Brien d'accord",
+            "L' Europe et l’ Italie qu' Anne aime , O'Brien d'accord",
+        ),
+        ("well--so Ann-", "well - - so Ann -"),
+    ] {
+        assert_eq!(sentences(text), [expected]);
+    }
+    let names = ["Ada Lovelace", "Alan Turing", "Grace Hopper", "Edsger Dijkstra"];
+    assert_eq!(sentences(&names.join("\n")), names);
+}
