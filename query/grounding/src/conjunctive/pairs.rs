@@ -1,10 +1,13 @@
 //! "Every pair of a group" as one tally, so that a name repeated n times costs n and not n².
 //!
 //! The pattern is a table joined to itself on equal expressions, with the same filters on both sides, and its key
-//! compared by `<`, `>` or `<>` to keep a row from pairing with itself.
+//! compared by `<`, `>` or `<>` to keep a row from pairing with itself. Certain tables may be joined on those
+//! expressions, to say something of the whole group.
 //!
 //! Over a cluster column, such pairs depend only on how many of the group each cluster holds. That is a *census*, and
 //! so is a count by cluster.
+
+use std::collections::BTreeSet;
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::UInt32Type;
@@ -23,6 +26,8 @@ use crate::walk::Share;
 
 /// The pattern, written over the first of its two leaves.
 struct Pairs {
+    /// That one, and those of the certain tables.
+    leaves: BTreeSet<usize>,
     groups: Vec<Expr>,
     filters: Vec<Expr>,
     signature: Vec<Expr>,
@@ -41,7 +46,7 @@ pub struct Members {
     pub census: Option<Aspect>,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Group {
     /// They ascend.
     pub cells: Vec<u32>,
@@ -56,7 +61,7 @@ impl Members {
         let row = variable.row(&variable.column);
         pairs.groups.extend(variable.reading.iter().map(|reading| reading.blocks.of(row.clone())));
         let outputs = [vec![row], pairs.groups.clone(), pairs.signature].concat();
-        let plan = split.skeleton(&[variable.leaf].into(), &pairs.filters, outputs)?;
+        let plan = split.skeleton(&pairs.leaves, &pairs.filters, outputs)?;
         let census = variable.reading.as_ref().map(|reading| reading.aspect.clone());
         let skeleton = Skeleton::run(plan, 1 + pairs.groups.len(), grounder)?;
         let least_size = if matches!(census, Some(Aspect::Size(_))) { 1 } else { 2 };
@@ -87,9 +92,12 @@ fn groups(skeleton: &Skeleton, least_size: usize, number: impl Fn(u32) -> u32) -
         cells.extend(rows.map(|((key, &row), &signature)| (groups.insert(key).0 as u32, number(row), signature)));
     }
     cells.sort_unstable();
-    let groups = cells.chunk_by(|a, b| a.0 == b.0).filter(|group| group.len() >= least_size);
-    let groups =
-        groups.map(|group| Group { cells: group.iter().map(|member| member.1).collect(), signature: group[0].2 });
+    let groups = cells.chunk_by(|a, b| a.0 == b.0).flat_map(|group| {
+        // A certain table may match a group several times, and each match weighs its pairs.
+        let cells = group.iter().map(|member| member.1).dedup().collect_vec();
+        let matches = if cells.len() >= least_size { group.len() / cells.len() } else { 0 };
+        std::iter::repeat_n(Group { cells, signature: group[0].2 }, matches)
+    });
     Ok(groups.sorted_unstable().collect())
 }
 
@@ -100,22 +108,30 @@ fn recognize(split: &Split) -> Option<Pairs> {
         ([], Some(Reading { aspect: Aspect::With(second), .. })) => second,
         ([], Some(Reading { aspect: Aspect::Size(groups), .. })) => {
             let (filters, signature) = (split.conditions.clone(), split.signature.clone());
-            return Some(Pairs { groups: groups.clone(), filters, signature, ordered: false });
+            return Some(Pairs {
+                leaves: [first.leaf].into(),
+                groups: groups.clone(),
+                filters,
+                signature,
+                ordered: false,
+            });
         }
         _ => return None,
     };
-    if split.leaves.len() != 2 {
-        return None;
-    }
+    let sides = BTreeSet::from([first.leaf, split.query.leaf_of(second)]);
     let on = |side: &Column, expression: &Expr| {
-        substitute(expression, |column| Some(Column::new(side.relation.clone(), &column.name)))
+        let is_of_a_side = |column: &Column| sides.contains(&split.query.leaf_of(column));
+        substitute(expression, |column| is_of_a_side(column).then(|| Column::new(side.relation.clone(), &column.name)))
     };
+    let is_certain = |expression: &Expr| split.query.leaves_of(expression).is_disjoint(&sides);
+    let (own, joins): (Vec<&Expr>, Vec<&Expr>) =
+        split.conditions.iter().partition(|condition| split.query.leaves_of(condition).is_subset(&sides));
     let on_first = |expression: &Expr| on(&first.column, expression);
     let table = &first.stored.table;
     let is_key = |column: &Column| matches!(table.primary_key[..], [key] if table.columns[key].name == column.name);
 
     let (mut groups, mut filters, mut ordered) = (Vec::new(), Vec::new(), None);
-    for condition in &split.conditions {
+    for condition in own {
         if split.query.leaves_of(condition).len() < 2 {
             let on_both = [&first.column, second].iter().all(|side| split.conditions.contains(&on(side, condition)));
             filters.push(on_both.then(|| on_first(condition))?);
@@ -137,11 +153,18 @@ fn recognize(split: &Split) -> Option<Pairs> {
             _ => return None,
         }
     }
+    for join in joins.into_iter().map(on_first) {
+        let is_of_group = |part: &Expr| is_certain(part) || groups.contains(part);
+        match &join {
+            Expr::BinaryExpr(BinaryExpr { left, right, .. }) if is_of_group(left) && is_of_group(right) => {}
+            other if is_certain(other) => {}
+            _ => return None,
+        }
+        filters.push(join);
+    }
     let signature: Vec<Expr> = split.signature.iter().map(on_first).collect();
-    signature.iter().all(|column| groups.contains(column)).then_some(Pairs {
-        ordered: ordered?,
-        groups,
-        filters,
-        signature,
-    })
+    groups.extend(signature.iter().filter(|column| is_certain(column)).cloned());
+    let leaves = split.leaves.difference(&sides).copied().chain([first.leaf]).collect();
+    let is_of_group = sides.len() == 2 && signature.iter().all(|column| groups.contains(column));
+    is_of_group.then_some(Pairs { leaves, ordered: ordered?, groups, filters, signature })
 }

@@ -82,6 +82,17 @@ fn random_factors_match_enumeration() {
 }
 
 #[test]
+fn pairs_that_a_certain_table_weighs_match_enumeration() {
+    check(4000..4000 + cases(8), "", 3, |random| {
+        let pairs = "token a JOIN token b ON a.string = b.string AND a.tok_id < b.tok_id JOIN score s";
+        // Several scores match a group, and only the last two of these joins are on the group.
+        let on = random.pick(&["s.weight < a.size", "s.string = b.string", "s.string <> a.string AND s.label <> 'O'"]);
+        let weight = random.pick(&["s.weight", "0.4"]);
+        vec![format!("SELECT {weight} FROM {pairs} ON {on} WHERE a.label = b.label AND a.label <> 'O'")]
+    });
+}
+
+#[test]
 fn errors_are_honest_for_single_site_chains_on_sticky_models() {
     for proposal in ["gibbs", "metropolis"] {
         let settings = format!("SET proposal = {proposal}");
