@@ -128,7 +128,7 @@ fn is_date(text: &str) -> bool {
 }
 
 /// Its words and numbers, in lower case and without accents, with one space between them.
-fn tidy(text: &str) -> String {
+pub fn tidy(text: &str) -> String {
     let letters = text.nfkd().filter(|it| !is_accent(*it)).flat_map(char::to_lowercase);
     let letters: String = letters.collect();
     let words = letters.split(|it: char| !it.is_alphanumeric() && !is_combining_mark(it)).filter(|it| !it.is_empty());

@@ -17,7 +17,7 @@ mod related;
 mod stand_ins;
 mod weights;
 
-pub use field::Field;
+pub use field::{Field, tidy};
 pub use likeness::Level;
 pub use pairs::{Pair, Records};
 pub use phrases::{MOST_PHRASES, Phrases, SHORTEST_PHRASE};
