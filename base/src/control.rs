@@ -70,6 +70,17 @@ impl Control {
         Control { listener: Some(Arc::new(listener)), ..self.clone() }
     }
 
+    /// The same control, for work that is done a second time. It tells only of progress.
+    pub fn quiet(&self) -> Self {
+        let outer = self.clone();
+        let listener = move |event| {
+            if let Event::Progress(progress) = event {
+                outer.progress(progress);
+            }
+        };
+        Control { listener: Some(Arc::new(listener)), ..self.clone() }
+    }
+
     pub(crate) fn with_memory_flag(&self, flag: Arc<AtomicBool>) -> Self {
         Control { is_out_of_memory: Some(flag), ..self.clone() }
     }

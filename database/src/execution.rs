@@ -1,5 +1,6 @@
 //! What a running statement works with, and the one way in which it evaluates anything: as a query.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -12,9 +13,13 @@ use marginalia_dialect::Query;
 use marginalia_inference::{Description, Rows, Sampling, Settings, Snapshot};
 use marginalia_planner::Executor;
 use marginalia_schema::{Catalog, Table};
+use parking_lot::Mutex;
 
 use crate::model::Library;
 use crate::select::with_time;
+
+/// What kinds of model keep for the length of a statement.
+pub type Kept = Arc<Mutex<Vec<Arc<dyn Any + Send + Sync>>>>;
 
 #[derive(Clone)]
 pub struct Execution<'a> {
@@ -27,6 +32,7 @@ pub struct Execution<'a> {
     pub now: SystemTime,
     pub models: &'a Library,
     pub executor: &'a Executor,
+    pub kept: Kept,
 }
 
 impl Execution<'_> {

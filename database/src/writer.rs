@@ -1,7 +1,8 @@
 //! The right to write, which one transaction holds at a time, first come first served.
 //!
 //! A transaction's changes are private until it commits, so the right can simply be taken from one that idles:
-//! nothing has to be undone, and no timer is needed. The loser finds out when it next speaks.
+//! nothing has to be undone, and no timer is needed. The loser finds out when it next speaks. One that has long work to
+//! do stands aside in the same way.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,6 +13,8 @@ use parking_lot::{Condvar, Mutex};
 
 /// How often a waiter looks at its cancel flag and at the holder's idleness.
 const PATIENCE: Duration = Duration::from_millis(50);
+/// How long the holder keeps the right after it has stood aside. Shorter work is quicker to wait for than to repeat.
+const GRACE: Duration = Duration::from_millis(250);
 
 pub struct Writer {
     queue: Mutex<Queue>,
@@ -22,7 +25,8 @@ pub struct Writer {
 struct Queue {
     /// The first is the holder. Each waits on its own signal, so a release wakes one thread.
     turns: VecDeque<Arc<Condvar>>,
-    idle_since: Option<Instant>,
+    /// When the next in line may take the holder's place.
+    yields_at: Option<Instant>,
 }
 
 impl Queue {
@@ -32,7 +36,7 @@ impl Queue {
 
     fn advance(&mut self) {
         self.turns.pop_front();
-        self.idle_since = None;
+        self.yields_at = None;
         if let Some(next) = self.turns.front() {
             next.notify_one();
         }
@@ -60,7 +64,7 @@ impl Writer {
             if timeout.is_some_and(|timeout| start.elapsed() >= timeout) {
                 return Err(Code::LOCK_NOT_AVAILABLE.error("canceling statement due to lock timeout"));
             }
-            if queue.idle_since.is_some_and(|since| since.elapsed() >= self.idle_timeout) {
+            if queue.yields_at.is_some_and(|time| Instant::now() >= time) {
                 queue.advance();
             } else {
                 lease.turn.wait_for(&mut queue, PATIENCE);
@@ -74,9 +78,18 @@ impl Writer {
 impl Lease {
     /// From now until [`Lease::resume`], the holder is waiting for its client.
     pub fn pause(&self) {
+        self.yield_after(self.writer.idle_timeout);
+    }
+
+    /// From now until [`Lease::resume`], it does work that others need not wait for.
+    pub fn stand_aside(&self) {
+        self.yield_after(GRACE);
+    }
+
+    fn yield_after(&self, delay: Duration) {
         let mut queue = self.writer.queue.lock();
-        if queue.is_first(&self.turn) {
-            queue.idle_since = Some(Instant::now());
+        if queue.is_first(&self.turn) && queue.yields_at.is_none() {
+            queue.yields_at = Instant::now().checked_add(delay);
         }
     }
 
@@ -87,7 +100,7 @@ impl Lease {
             let message = format!("the transaction was rolled back: it sat idle for {timeout:?} while another waited");
             return Err(Code::IDLE_IN_TRANSACTION_SESSION_TIMEOUT.error(message).with_hint("Run it again."));
         }
-        queue.idle_since = None;
+        queue.yields_at = None;
         Ok(())
     }
 }

@@ -73,7 +73,7 @@ fn steps([citations, words]: &[Request; 2]) -> Result<Vec<Step>> {
     let pages = ("pages".to_owned(), "CAST(p.pages_level >= 4 AS SMALLINT)".to_owned());
     steps.push(clusters.likeness(titles.is_empty().then_some(("text", "p.text_level / 7::float8")), &[pages]));
 
-    let mut factors = features::factors(&tokens, &context, false);
+    let mut factors = features::factors(&tokens, &context, None);
     factors.push(("boundary".into(), boundary(&tokens, &context)));
     factors.push(("found".into(), found(&clusters, &tokens, &phrases, compares_fields.then_some(&titles))));
     factors.extend(shares_runs.then(|| ("runs".into(), runs(&clusters, &tokens, &context))));

@@ -9,7 +9,7 @@ use marginalia_values::type_name;
 
 use crate::candidates;
 use crate::part::Part;
-use crate::request::Request;
+use crate::request::{Request, sole_key};
 
 /// The model of `candidates`, and its table.
 pub const PAIRS: Part = Part("pairs");
@@ -32,13 +32,7 @@ pub struct Clusters<'a> {
 
 impl<'a> Clusters<'a> {
     pub fn new(request: &'a Request) -> Result<Self> {
-        let table = quote_table(&request.table.name);
-        let &[key] = &request.table.primary_key[..] else {
-            let message = format!("table \"{}\" needs a primary key of one column", request.table.name);
-            let hint = format!("Run ALTER TABLE {table} ADD PRIMARY KEY (id), or ADD COLUMN id BIGSERIAL PRIMARY KEY.");
-            return Err(Code::INVALID_TABLE_DEFINITION.error(message).with_hint(hint));
-        };
-        let key_column = &request.table.columns[key];
+        let (table, key_column) = (quote_table(&request.table.name), sole_key(request.table)?);
         let [key, cluster, pairs] = [&key_column.name, request.column, &request.part(PAIRS)].map(quote_identifier);
         Ok(Clusters { table, key, cluster, pairs, key_column, request })
     }

@@ -73,6 +73,7 @@ pub fn texts(request: &Request) -> Result<Derivation> {
         sql: format!(
             "SELECT {key} AS \"#key\", TRY_CAST({source} AS TEXT) AS \"#source\", {texts} FROM {table} ORDER BY 1"
         ),
+        ..Derivation::default()
     })
 }
 

@@ -10,13 +10,16 @@ mod candidates;
 mod citations;
 mod clusters;
 mod duplicates;
+mod entities;
 mod functions;
+mod memo;
 mod named_entities;
 mod part;
 mod relations;
 mod request;
 mod scores;
 mod tagger;
+mod tokenizer;
 mod tokens;
 
 use std::path::PathBuf;
@@ -31,6 +34,8 @@ pub fn library(folder: Option<PathBuf>) -> Library {
     Library {
         kinds: vec![
             Arc::new(named_entities::NamedEntities(classifiers.clone())),
+            Arc::new(entities::Entities),
+            Arc::new(tokenizer::Tokenizer),
             Arc::new(scores::Scores),
             Arc::new(tagger::Tagger(classifiers.clone())),
             Arc::new(duplicates::Duplicates),

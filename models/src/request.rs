@@ -106,6 +106,17 @@ pub fn certain<'a>(table: &'a Table, name: &str) -> Result<&'a Column> {
     (!column.is_uncertain()).then_some(column).ok_or_else(uncertain)
 }
 
+/// The one column of a table's primary key.
+pub fn sole_key(table: &Table) -> Result<&Column> {
+    let &[key] = &table.primary_key[..] else {
+        let message = format!("table \"{}\" needs a primary key of one column", table.name);
+        let name = quote_table(&table.name);
+        let hint = format!("Run ALTER TABLE {name} ADD PRIMARY KEY (id), or ADD COLUMN id BIGSERIAL PRIMARY KEY.");
+        return Err(Code::INVALID_TABLE_DEFINITION.error(message).with_hint(hint));
+    };
+    Ok(&table.columns[key])
+}
+
 /// Gives a learned factor a weight, so that it answers before it is trained. Its other columns are NULL.
 pub fn preset(factor: &str, weight: u8) -> Step {
     Step::Run(format!("INSERT INTO weights.{} (weight) VALUES ({weight})", quote_identifier(factor)))

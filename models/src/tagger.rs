@@ -13,6 +13,7 @@ use marginalia_dialect::CreateModel;
 use marginalia_neural::{Classifier, Classifiers};
 use marginalia_schema::Model;
 
+use crate::memo;
 use crate::request::{Request, texts};
 use crate::scores::LEAST_PROBABILITY;
 use crate::tokens::{self, OUTSIDE, Tokens};
@@ -103,7 +104,12 @@ fn tag(model: &Model, rows: Rows, context: &Context, classifiers: &Classifiers) 
         ignored_kinds(classifier.labels(), &labels)?;
         let targets = classifier.labels().iter().map(|tag| label_of(tag, &labels)).collect_vec();
         let sentences = sentences.iter().map(|sentence| &words[sentence.clone()]).collect_vec();
-        let given = classifier.classify(&sentences, context.control())?;
+        let classify = |sentences: &[&[&str]]| {
+            let mut all = classifier.classify(sentences, context.control())?.into_iter();
+            Ok(sentences.iter().map(|words| all.by_ref().take(words.len() * targets.len()).collect_vec()).collect())
+        };
+        let given =
+            memo::outputs(model.options.text(PRETRAINED).unwrap_or_default(), &sentences, context, classify)?.concat();
         for (own, given) in probabilities.chunks_mut(labels.len()).zip(given.chunks(targets.len())) {
             std::iter::zip(&targets, given).for_each(|(&label, &probability)| own[label] += f64::from(probability));
         }

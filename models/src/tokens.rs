@@ -12,6 +12,8 @@ use marginalia_values::show_value;
 use crate::request::{Request, certain, texts};
 
 pub const OUTSIDE: &str = "O";
+/// Enough to tell a table of texts from one of tokens.
+const JUDGED_ROWS: usize = 1000;
 
 /// The names of the table and of its columns, as SQL.
 pub struct Tokens {
@@ -30,7 +32,19 @@ pub struct Tokens {
 
 impl Tokens {
     pub fn new(request: &Request) -> Result<Self> {
-        Tokens::in_sentences(request, "sent_id")
+        let tokens = Tokens::in_sentences(request, "sent_id")?;
+        let Tokens { table, string, .. } = &tokens;
+        let are_texts = format!(
+            r"SELECT true FROM (SELECT CAST({string} AS TEXT) AS word FROM {table} LIMIT {JUDGED_ROWS}) words
+              HAVING avg((word ~ '\S\s+\S+\s+\S')::int) > 0.5"
+        );
+        if request.texts(&are_texts)?.is_empty() {
+            return Ok(tokens);
+        }
+        let error =
+            Code::DATA_EXCEPTION.error(format!("most values of {string} are texts of several words, not tokens"));
+        Err(error
+            .with_hint(format!("Put the model on the text itself: ON {table} ({string}), with no column's option.")))
     }
 
     /// `sentence` is the role of the column that says where one ends.
@@ -44,7 +58,9 @@ impl Tokens {
         };
         let column = |role: &str| {
             let column = certain(table, request.options().text(role).unwrap_or(role));
-            let hinted = |error: Error| error.with_hint(format!("Name the column with WITH ({role} = '...')."));
+            let hint =
+                format!("Name the column with WITH ({role} = '...'). For whole texts, put the model on their column.");
+            let hinted = |error: Error| error.with_hint(hint);
             column.map(|column| column.name.clone()).map_err(hinted)
         };
         let columns = [table.columns[key].name.clone(), column("doc_id")?, column(sentence)?, column("string")?];
@@ -66,7 +82,14 @@ impl Tokens {
             columns: columns.cloned().collect(),
             partition: partition.cloned().collect(),
             sql,
+            ..Derivation::default()
         }
+    }
+
+    /// One that looks at a document at a time, and calls it `doc_id`.
+    pub fn by_document(&self, sql: String) -> Derivation {
+        let (partition, partition_as) = (vec![self.columns[1].clone()], Some(vec!["doc_id".to_owned()]));
+        Derivation { partition, partition_as, ..self.by_sentence(sql) }
     }
 }
 

@@ -1,11 +1,13 @@
 //! Everything that a database holds, at one moment.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::AsArray;
 use itertools::Itertools;
 use marginalia_base::{Code, Error, OptionList, Result};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::Table;
@@ -68,6 +70,8 @@ pub struct Model {
     /// Its parts, which go when it does.
     pub factors: BTreeSet<String>,
     pub models: BTreeSet<String>,
+    #[serde(default)]
+    pub views: BTreeSet<String>,
     pub derived: BTreeMap<String, Derivation>,
     /// The table that `TRAIN MODEL` keeps its parameters in.
     #[serde(default)]
@@ -75,25 +79,41 @@ pub struct Model {
     /// A query that says what it has found.
     #[serde(default)]
     pub summary: Option<String>,
+    /// What its kind keeps in memory to make writes quick, and can do without.
+    #[serde(skip)]
+    pub memo: Arc<Mutex<Option<Arc<dyn Any + Send + Sync>>>>,
 }
 
 impl Model {
-    /// The tables that only it may change.
+    /// The tables whose rows only it may add and delete.
     pub fn tables(&self) -> impl Iterator<Item = &String> {
         self.derived.keys().chain(&self.parameters)
     }
 }
 
-/// How a derived table follows from the rows of one other table.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// How a derived table follows from the rows of another table.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Derivation {
     pub source: String,
-    /// The certain columns of the source that it reads.
+    /// The columns of the source that it reads. Of an uncertain one it may read the worlds, and not only the evidence.
     pub columns: Vec<String>,
-    /// Columns of both tables. Rows that differ in them do not affect each other.
+    /// Columns of the source. Rows that differ in them do not affect each other.
     pub partition: Vec<String>,
+    /// Their names in the derived table, if those are others.
+    pub partition_as: Option<Vec<String>>,
     /// A query of the source alone.
     pub sql: String,
+    /// Other tables that its kind reads. Any change to one bears on all partitions.
+    pub consults: Vec<String>,
+    /// If users may add columns to the table and write to those: the columns that are the model's.
+    pub reserved: Option<Vec<String>>,
+}
+
+impl Derivation {
+    pub fn reads(&self) -> impl Iterator<Item = &String> {
+        [&self.source].into_iter().chain(&self.consults)
+    }
 }
 
 impl Catalog {

@@ -54,12 +54,16 @@ pub fn groups(
     Ok(chosen.into_iter().unique_by(GroupColumn::to_string).collect())
 }
 
-/// The certain columns of the table, and of each table whose primary key is its unit.
+/// The certain columns of the table, and of each table whose primary key is its unit or whose rows its units come of.
 fn candidates(catalog: &Catalog, sample: &Sample) -> Vec<GroupColumn> {
+    let derivation = catalog.models.values().find_map(|model| model.derived.get(&sample.table.name));
+    let source =
+        derivation.filter(|it| it.partition_as.as_deref() == Some(sample.unit.as_slice())).map(|it| &it.source);
     let is_of_documents = |table: &&Table| {
         let is_users = Catalog::split_name(&table.name).0 == "public"
             && !catalog.models.values().any(|model| model.tables().contains(&table.name));
-        is_users && matches!(table.primary_key[..], [key] if Some(&table.columns[key].name) == sample.unit.as_ref())
+        let is_keyed = matches!(table.primary_key[..], [key] if Some(&table.columns[key].name) == sample.unit.as_ref());
+        is_users && is_keyed || source == Some(&table.name)
     };
     let mut candidates = Vec::new();
     for table in [sample.table].into_iter().chain(catalog.tables.values().map(|it| &**it).filter(is_of_documents)) {

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use marginalia_base::{Code, Result};
 use marginalia_dialect::{ObjectKind, parse_expression, parse_query};
 use marginalia_inference::{Description, Snapshot};
-use marginalia_schema::{Catalog, FactorKind, View};
+use marginalia_schema::{Catalog, Derivation, FactorKind, View};
 
 use super::{drop, rebinding};
 use crate::execution::Execution;
@@ -80,8 +80,9 @@ pub fn fall_with(catalog: &Catalog, doomed: &[Object]) -> (Vec<Object>, Vec<Obje
             let factors = model.factors.iter().map(|name| object(factor_kind(&catalog.factors[name].kind), name));
             let tables = model.tables().map(|name| object(ObjectKind::Table, name));
             let models = model.models.iter().map(|name| object(ObjectKind::Model, name));
-            let own: Vec<Object> = factors.chain(tables).chain(models).collect();
-            let sources = model.derived.values().map(|derivation| &derivation.source).chain([&model.on.0]);
+            let views = model.views.iter().map(|name| object(ObjectKind::View, name));
+            let own: Vec<Object> = factors.chain(tables).chain(models).chain(views).collect();
+            let sources = model.derived.values().flat_map(Derivation::reads).chain([&model.on.0]);
             let mut needed = sources.map(|name| object(ObjectKind::Table, name)).chain(own.clone());
             let model = object(ObjectKind::Model, name);
             if all.contains(&model) || needed.any(|needed| all.contains(&needed)) {

@@ -12,6 +12,7 @@ use marginalia_base::{Code, Error, Result};
 use marginalia_dialect::{Definition, TableChange, TrainingSubject};
 use marginalia_schema::{Catalog, FactorKind};
 
+pub use self::dependents::revalidate;
 pub use self::tables::columns_of;
 use crate::execution::Execution;
 use crate::model;

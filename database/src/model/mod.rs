@@ -4,19 +4,22 @@
 //! statement that changes the source of a derived table also derives the affected rows again.
 
 mod derived;
+mod partitions;
+mod upkeep;
 
+use std::any::Any;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, StringViewArray};
+use datafusion::arrow::array::{RecordBatch, StringViewArray, UInt32Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use itertools::Itertools;
 use marginalia_base::{Code, Control, Error, OptionList, Result};
 use marginalia_dialect::{self as dialect, CreateModel, Definition, Statement, parse_query, quote_identifier};
-use marginalia_inference::Rows;
+use marginalia_inference::{Rows, Settings};
 use marginalia_planner::TableFunction;
-use marginalia_schema::{Catalog, Derivation, Model};
+use marginalia_schema::{Catalog, Derivation, Model, Table};
 
-pub(crate) use self::derived::maintain;
+pub(crate) use self::upkeep::maintain;
 use crate::execution::Execution;
 use crate::{define, write};
 
@@ -49,10 +52,32 @@ pub trait ModelKind: Send + Sync {
         Ok(rows)
     }
 
+    /// What a write changes in a derived table, if the kind can tell for less than all of its partitions would cost.
+    /// `old` is the source before the write.
+    fn amend(&self, _model: &Model, _table: &str, _old: &Table, _context: &Context) -> Result<Option<Amendment>> {
+        Ok(None)
+    }
+
+    /// Whether its tables may differ from ones that are derived afresh. `TRAIN MODEL` then does that first.
+    fn is_amended(&self, _model: &Model, _context: &Context) -> bool {
+        false
+    }
+
+    /// For each new row of a table that users annotate, the outdated row whose annotations it takes, if any.
+    fn predecessors(&self, _outdated: &RecordBatch, new: &RecordBatch) -> Result<UInt32Array> {
+        Ok(UInt32Array::new_null(new.num_rows()))
+    }
+
     /// `TRAIN MODEL`. `None` if the model learns only from true values.
     fn train(&self, _name: &str, _options: &OptionList, _context: &Context) -> Result<Option<Trained>> {
         Ok(None)
     }
+}
+
+/// Rows of a derived table to delete, and others to add.
+pub struct Amendment {
+    pub outdated: Vec<u32>,
+    pub rows: Rows,
 }
 
 /// What a model learned without labels.
@@ -68,7 +93,7 @@ pub enum Step {
     Run(String),
     /// One that outlasts the model and cannot be repeated, so that `SHOW CREATE MODEL` only mentions it.
     Prepare(String),
-    /// A table of this name, which `SHOW CREATE MODEL` prints as a view.
+    /// A table of this name, which `SHOW CREATE MODEL` prints as a view. An earlier step may have declared it.
     Derive(String, Derivation),
     /// One whose rows only the kind can compute. Its model can be shown only as the statement that made it.
     Compute(String, Derivation),
@@ -76,6 +101,8 @@ pub enum Step {
     Parameters(String, SchemaRef),
     /// A query that says what the model has found.
     Summary(String),
+    /// The model to make in this one's place. What the steps before have made is no part of it.
+    Instead(CreateModel),
 }
 
 /// What a kind of model may see of the statement that calls it.
@@ -91,7 +118,32 @@ impl Context<'_> {
     }
 
     pub fn query(&self, sql: &str) -> Result<Rows> {
-        self.0.snapshot.query(&parse_query(sql)?, &[], self.0.settings, self.0.control)
+        self.query_with(sql, self.0.settings)
+    }
+
+    pub fn query_with(&self, sql: &str, settings: &Settings) -> Result<Rows> {
+        self.0.snapshot.query(&parse_query(sql)?, &[], settings, self.0.control)
+    }
+
+    /// The columns of a query.
+    pub fn describe(&self, sql: &str) -> Result<SchemaRef> {
+        Ok(self.0.describe(&parse_query(sql)?)?.schema)
+    }
+
+    /// The one value of this type that lasts as long as the statement, even if that has to start again.
+    pub fn kept<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        let mut kept = self.0.kept.lock();
+        let known = kept.iter().find_map(|value| value.clone().downcast().ok());
+        known.unwrap_or_else(|| {
+            let value = Arc::new(T::default());
+            kept.push(value.clone());
+            value
+        })
+    }
+
+    /// The query of a derivation, over some rows of its source.
+    pub fn query_rows(&self, derivation: &Derivation, rows: &[u32]) -> Result<Rows> {
+        Context(&derived::with_only(self.0, derivation, rows)?).query(&derivation.sql)
     }
 }
 
@@ -110,28 +162,47 @@ pub(crate) fn create(execution: &Execution, request: &CreateModel) -> Result<Cat
             Step::Derive(name, derivation) | Step::Compute(name, derivation) => {
                 model.derived.insert(name.clone(), derivation);
                 let rows = derived::derive(&execution, &model, &name, &execution);
-                rows.and_then(|rows| derived::create(&execution, &name, rows))
+                rows.and_then(|rows| with_rows(&execution, before, &name, rows))
             }
             Step::Parameters(name, schema) => {
-                derived::create(&execution, model.parameters.insert(name), Rows::new(schema, Vec::new()))
+                with_rows(&execution, before, model.parameters.insert(name), Rows::new(schema, Vec::new()))
             }
             Step::Summary(sql) => {
                 model.summary = Some(sql);
                 continue;
             }
+            Step::Instead(other) => return create(&execution, &other),
         };
         // The user has not seen the text in which the place is.
         execution = execution.with_catalog(catalog.map_err(Error::unplaced)?);
     }
     let mut catalog = execution.catalog().clone();
+    let has_views = !model.views.is_empty();
     catalog.models.insert(request.name.clone(), Arc::new(model));
+    if has_views {
+        // A table function may read them from now on.
+        define::revalidate(&execution, &mut catalog, &request.on[0].0, false)?;
+    }
+    Ok(catalog)
+}
+
+/// The catalog with a model's new table. One that was not there `before` the model has been declared by its steps.
+fn with_rows(execution: &Execution, before: &Catalog, name: &str, rows: Rows) -> Result<Catalog> {
+    let mut catalog = execution.catalog().clone();
+    let mut table = match catalog.tables.get(name).filter(|_| !before.tables.contains_key(name)) {
+        Some(declared) => Table::clone(declared),
+        None => derived::declare(&catalog, name, &rows)?,
+    };
+    derived::append(execution, &mut table, rows)?;
+    catalog.put_table(table);
     Ok(catalog)
 }
 
 /// `TRAIN MODEL`. Returns the number of examples.
 pub(crate) fn train(execution: &Execution, catalog: &mut Catalog, name: &str, options: &OptionList) -> Result<usize> {
     let model = execution.catalog().model(name)?;
-    let (table, column) = &model.on;
+    model.models.iter().try_for_each(|part| derived::renew(execution, catalog, part))?;
+    let (execution, (table, column)) = (&execution.with_catalog(catalog.clone()), &model.on);
     let Some(trained) = execution.models.kind(&model.using)?.train(name, options, &Context(execution))? else {
         let (table, column) = (dialect::quote_table(table), quote_identifier(column));
         let error = Code::WRONG_OBJECT_TYPE.error(format!("model \"{name}\" learns from true values"));
@@ -155,6 +226,7 @@ fn run(execution: &Execution, sql: &str, model: &mut Model) -> Result<Catalog> {
             match &**definition {
                 Definition::CreateFactor { name, .. } => model.factors.extend([name.clone()]),
                 Definition::CreateModel(part) => model.models.extend([part.name.clone()]),
+                Definition::CreateView { name, .. } => model.views.extend([name.clone()]),
                 _ => {}
             }
             Ok(define::execute(execution, definition)?.0)
@@ -174,7 +246,7 @@ fn script(request: &CreateModel, steps: &[Step]) -> String {
             Step::Derive(name, derivation) => {
                 format!("CREATE VIEW {} AS\n{};\n", quote_identifier(name), derivation.sql)
             }
-            Step::Compute(..) | Step::Parameters(..) | Step::Summary(_) => return None,
+            Step::Compute(..) | Step::Parameters(..) | Step::Summary(_) | Step::Instead(_) => return None,
         })
     };
     let shown: Option<Vec<String>> = steps.iter().map(shown).collect();

@@ -8,8 +8,9 @@ use marginalia_base::{Control, CopyOptions, Format, Result};
 use marginalia_dialect::{CopySource, Query, parse_query, quote_identifier, quote_table};
 use marginalia_schema::Catalog;
 
-use super::transaction::Transaction;
+use super::change::Change;
 use super::{Output, Session};
+use crate::write::Received;
 use crate::writer::Lease;
 use crate::{Load, Loaded};
 
@@ -38,15 +39,38 @@ impl Session {
         })
     }
 
-    pub(super) fn load_rows(&mut self, load: &Load, source: impl Read + Send, control: &Control) -> Result<Loaded> {
-        self.check_may_change(&load.table)?;
-        self.sees_temporary = Catalog::is_temporary(&load.table);
-        let before = self.snapshot()?;
-        let lease = self.transaction.as_ref().and_then(Transaction::lease);
-        let received = load.receive(before.catalog(), FromClient { source, lease }, control)?;
-        let snapshot = self.snapshot_to_change(&load.table, control)?;
-        let (catalog, loaded) = load.append(received, &self.execution(snapshot, &[], control))?;
-        self.apply(catalog, control).map(|()| loaded)
+    pub(super) fn load_files<R: Read + Send>(
+        &mut self,
+        mut files: impl Iterator<Item = Result<(Load, R)>>,
+        control: &Control,
+    ) -> Result<Loaded> {
+        let (mut loaded, mut waiting) = (Loaded::default(), Vec::new());
+        while let Some((load, source)) = idly(self.lease(), || files.next())?.transpose()? {
+            self.check_may_change(&load.table)?;
+            self.sees_temporary = Catalog::is_temporary(&load.table);
+            let before = self.snapshot()?;
+            let received = load.receive(before.catalog(), FromClient { source, lease: self.lease() }, control)?;
+            let is_new = !before.catalog().tables.contains_key(&load.table);
+            waiting.push((load, received));
+            // The next file is read for the table that this one declares.
+            if is_new {
+                loaded = self.append(&std::mem::take(&mut waiting), loaded, control)?;
+            }
+        }
+        self.append(&waiting, loaded, control)
+    }
+
+    /// Adds to what was loaded `before`.
+    fn append(&mut self, files: &[(Load, Received)], before: Loaded, control: &Control) -> Result<Loaded> {
+        let Some((first, _)) = files.first() else { return Ok(before) };
+        self.change(Change::of_table(&first.table), control, |session, snapshot, control| {
+            let (mut catalog, mut loaded) = (snapshot.catalog().clone(), before);
+            let execution = session.execution(snapshot, &[], control);
+            for (load, received) in files {
+                load.append(received, &execution, &mut catalog, &mut loaded)?;
+            }
+            Ok((Some(catalog), loaded))
+        })
     }
 }
 
@@ -63,7 +87,13 @@ fn stored_values(catalog: &Catalog, name: &str, listed: &[String]) -> Result<Que
     parse_query(&format!("SELECT {items} FROM {}", quote_table(name)))
 }
 
-/// While a writer waits for its client's bytes it is idle, so that a stalled upload cannot keep others out.
+/// While a writer waits for its client it is idle, so that a stalled upload cannot keep others out.
+fn idly<T>(lease: Option<&Lease>, wait: impl FnOnce() -> T) -> Result<T> {
+    lease.inspect(|lease| lease.pause());
+    let result = wait();
+    lease.map_or(Ok(()), Lease::resume).map(|()| result)
+}
+
 struct FromClient<'a, R> {
     source: R,
     lease: Option<&'a Lease>,
@@ -71,9 +101,6 @@ struct FromClient<'a, R> {
 
 impl<R: Read> Read for FromClient<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.lease.inspect(|lease| lease.pause());
-        let read = self.source.read(buffer);
-        self.lease.map_or(Ok(()), Lease::resume).map_err(io::Error::other)?;
-        read
+        idly(self.lease, || self.source.read(buffer)).map_err(io::Error::other)?
     }
 }

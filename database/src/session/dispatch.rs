@@ -11,6 +11,7 @@ use marginalia_dialect::{self as dialect, CopySource, Definition, Parsed, Query,
 use marginalia_inference::{Rows, Snapshot};
 use marginalia_schema::Catalog;
 
+use super::change::Change;
 use super::parameters;
 use super::temporary::is_private;
 use super::{Description, Output, Session, Statement, Status};
@@ -118,21 +119,31 @@ impl Session {
             CopyFrom { table, columns, format } => self.copy_from(table, columns, format),
             CopyTo { source, options } => self.copy_to(source, options, parameters, control),
             Write(write) => {
-                let snapshot = self.snapshot_to_change(&write.table, control)?;
                 let last_read = self.transaction()?.last_read.clone();
-                let execution = self.execution(snapshot, parameters, control);
-                let (catalog, output) = self.in_time(&execution, write, move |execution, write| {
-                    write::execute(execution, write, last_read.as_deref())
-                })?;
-                catalog.map_or(Ok(()), |catalog| self.apply(catalog, control)).map(|()| output)
+                self.change(Change::of_table(&write.table), control, |session, snapshot, control| {
+                    let last_read = last_read.clone();
+                    session.in_time(
+                        &session.execution(snapshot, parameters, control),
+                        write,
+                        move |execution, write| write::execute(execution, write, last_read.as_deref()),
+                    )
+                })
             }
             Define(definition) => {
                 self.writable_transaction()?;
-                let snapshot = if is_private(definition) { self.snapshot() } else { self.snapshot_to_write(control) }?;
                 self.temporary.note(definition);
-                let (catalog, tag) =
-                    self.in_time(&self.execution(snapshot, parameters, control), &**definition, define::execute)?;
-                self.apply(catalog, control).map(|()| Output::done(tag))
+                let change = match **definition {
+                    Definition::CreateModel(_) | Definition::Train { .. } | Definition::Calibrate { .. } => {
+                        Change::Learning
+                    }
+                    _ if is_private(definition) => Change::Private,
+                    _ => Change::Shared,
+                };
+                self.change(change, control, |session, snapshot, control| {
+                    let execution = session.execution(snapshot, parameters, control);
+                    let (catalog, tag) = session.in_time(&execution, &**definition, define::execute)?;
+                    Ok((Some(catalog), Output::done(tag)))
+                })
             }
             ShowCreateModel { name } => model::show(self.snapshot()?.catalog(), name).map(shown),
             Set { name, value, local } => {
@@ -201,7 +212,8 @@ impl Session {
         let (settings, result_bytes) = (self.parameters.sampler(), self.database.shared.result_bytes);
         let now = self.transaction.as_ref().map_or_else(SystemTime::now, |transaction| transaction.began);
         let (models, executor) = (&self.database.shared.models, &self.database.engine().executor);
-        Execution { snapshot, parameters, settings, control, result_bytes, now, models, executor }
+        let kept = self.kept.clone();
+        Execution { snapshot, parameters, settings, control, result_bytes, now, models, executor, kept }
     }
 
     /// Keeps to a timeout even where the work is slow to notice it. The work changes nothing, so it can be abandoned.
@@ -214,12 +226,14 @@ impl Session {
         if execution.control.timeout().is_none() {
             return work(execution, syntax);
         }
-        let Execution { snapshot, parameters, settings, control, result_bytes, now, .. } = execution.clone();
+        let Execution { snapshot, parameters, settings, control, result_bytes, now, kept, .. } = execution.clone();
         let owned = (self.database.clone(), syntax.clone(), parameters.to_vec(), settings.clone(), control.clone());
         abandonable(control, move || {
             let (database, syntax, parameters, settings, control) = &owned;
             let (models, executor) = (&database.shared.models, &database.engine().executor);
-            work(&Execution { snapshot, parameters, settings, control, result_bytes, now, models, executor }, syntax)
+            let execution =
+                Execution { snapshot, parameters, settings, control, result_bytes, now, models, executor, kept };
+            work(&execution, syntax)
         })
     }
 

@@ -3,6 +3,7 @@
 //! Every statement runs in a transaction. Outside `BEGIN` that is an implicit one, which lasts until
 //! [`Session::finish`], so that several statements sent together stand or fall together.
 
+mod change;
 mod copy;
 mod dispatch;
 mod parameters;
@@ -32,6 +33,7 @@ use self::prepared::Prepared;
 use self::temporary::Temporary;
 use self::transaction::Transaction;
 use crate::access::denied;
+use crate::execution::Kept;
 use crate::lookup::{Lookup, Patience};
 use crate::{Database, Load, Loaded, Role};
 
@@ -49,6 +51,7 @@ pub struct Session {
     temporary: Temporary,
     /// Whether the running statement's snapshot holds the temporary tables.
     sees_temporary: bool,
+    kept: Kept,
     /// By `PREPARE`.
     prepared: HashMap<String, Arc<Prepared>>,
     transaction: Option<Transaction>,
@@ -187,8 +190,17 @@ impl Session {
 
     /// Appends a file's rows to a table. It waits to be the writer only once the source has ended.
     pub fn load(&mut self, load: &Load, source: impl Read + Send, control: &Control) -> Result<Loaded> {
+        self.load_all([Ok((load.clone(), source))].into_iter(), control)
+    }
+
+    /// The same for several files of one table, which its models then read in one go.
+    pub fn load_all<R: Read + Send>(
+        &mut self,
+        files: impl Iterator<Item = Result<(Load, R)>>,
+        control: &Control,
+    ) -> Result<Loaded> {
         self.limited(control, Purpose::Load, |session, control| match session.role {
-            Role::Owner => session.load_rows(load, source, control),
+            Role::Owner => session.load_files(files, control),
             Role::Reader => Err(denied()),
         })
     }
@@ -241,7 +253,7 @@ impl Session {
         if result.is_err() {
             self.abort();
         }
-        self.sees_temporary = false;
+        (self.sees_temporary, self.kept) = (false, Kept::default());
         self.pause();
         result.map_err(|error| if self.role == Role::Reader { error.redact() } else { error })
     }
@@ -260,6 +272,7 @@ impl Session {
             parameters,
             temporary,
             sees_temporary: false,
+            kept: Kept::default(),
             prepared,
             transaction: None,
             parsing,

@@ -15,7 +15,6 @@ use marginalia_schema::Catalog;
 use super::parameters::Parameters;
 use super::temporary::Temporary;
 use super::{Output, Session, Status};
-use crate::model;
 use crate::writer::Lease;
 
 pub struct Transaction {
@@ -60,6 +59,16 @@ impl Transaction {
 
     pub fn lease(&self) -> Option<&Lease> {
         self.lease.as_ref()
+    }
+
+    /// Keeps the result of a write.
+    pub fn keep(&mut self, changed: Arc<Snapshot>) {
+        self.changed = Some(changed);
+    }
+
+    /// Forgets its first write, and its turn as the writer.
+    pub fn start_again(&mut self) {
+        (self.lease, self.base, self.changed) = (None, None, None);
     }
 
     pub fn set_modes(&mut self, modes: Modes) -> Result<()> {
@@ -112,7 +121,7 @@ impl Session {
     }
 
     pub(super) fn pause(&self) {
-        self.transaction.iter().filter_map(Transaction::lease).for_each(Lease::pause);
+        self.lease().into_iter().for_each(Lease::pause);
     }
 
     pub(super) fn resume(&mut self) {
@@ -176,11 +185,6 @@ impl Session {
         self.snapshot()
     }
 
-    /// The same for a write to one table. A temporary one takes no turn as the writer.
-    pub(super) fn snapshot_to_change(&mut self, table: &str, control: &Control) -> Result<Arc<Snapshot>> {
-        if Catalog::is_temporary(table) { self.snapshot() } else { self.snapshot_to_write(control) }
-    }
-
     pub(super) fn check_may_change(&mut self, table: &str) -> Result<()> {
         if Catalog::is_temporary(table) { self.transaction() } else { self.writable_transaction() }.map(drop)
     }
@@ -192,24 +196,6 @@ impl Session {
             }
             transaction => Ok(transaction),
         }
-    }
-
-    /// Keeps the result of a write that read [`Session::snapshot_to_write`].
-    pub(super) fn apply(&mut self, mut catalog: Catalog, control: &Control) -> Result<()> {
-        if self.sees_temporary {
-            self.temporary.take_from(&mut catalog)?;
-        }
-        // Only the writer can have changed anything else.
-        if !self.has_writes() {
-            return Ok(());
-        }
-        let before = self.snapshot()?;
-        let execution = self.execution(before.clone(), &[], control);
-        model::maintain(&execution, &mut catalog)?;
-        crate::calibrate::maintain(&execution, &mut catalog)?;
-        let changed = before.with_catalog(catalog);
-        self.transaction()?.changed = Some(changed);
-        Ok(())
     }
 
     /// Ends the transaction, whether or not it succeeds.

@@ -95,7 +95,12 @@ impl Load {
         Ok(Received::Unread(bytes))
     }
 
+    fn about(&self, control: &Control) -> Control {
+        self.file.as_deref().map_or_else(|| control.clone(), |file| control.about(file))
+    }
+
     fn read(&self, table: Option<&Table>, source: impl Read + Send, control: &Control) -> Result<Received> {
+        let control = &self.about(control);
         let Some(table) = table else {
             return formats::infer(&self.format, source, self.file.as_deref(), &self.options, control)
                 .map(Received::NewTable);
@@ -112,23 +117,34 @@ impl Load {
         formats::read(&self.format, source, &target, control).map(Received::Rows)
     }
 
-    pub(crate) fn append(&self, received: Received, execution: &Execution) -> Result<(Catalog, Loaded)> {
-        let existing = self.existing(execution.catalog())?;
+    /// Changes `catalog`, and counts in `loaded`.
+    pub(crate) fn append(
+        &self,
+        received: &Received,
+        execution: &Execution,
+        catalog: &mut Catalog,
+        loaded: &mut Loaded,
+    ) -> Result<()> {
+        let existing = self.existing(catalog)?;
+        loaded.created |= existing.is_none();
         let (mut table, batches) = match (received, existing) {
             (Received::Unread(bytes), _) => {
-                return self.append(self.read(existing, &bytes[..], execution.control)?, execution);
+                let received = self.read(existing, &bytes[..], execution.control)?;
+                return self.append(&received, execution, catalog, loaded);
             }
-            (Received::Rows(batches), _) => (Table::clone(execution.catalog().table(&self.table)?), batches),
-            (Received::NewTable(inferred), Some(table)) => (table.clone(), inferred.batches),
+            (Received::Rows(batches), _) => (Table::clone(catalog.table(&self.table)?), batches),
+            (Received::NewTable(inferred), Some(table)) => (table.clone(), &inferred.batches),
             (Received::NewTable(inferred), None) => {
                 let mut table = Table::new(&self.table, define::columns_of(&inferred.schema)?)?;
-                let key = if self.key.is_empty() { inferred.primary_key } else { table.positions(&self.key)? };
+                let key =
+                    if self.key.is_empty() { inferred.primary_key.clone() } else { table.positions(&self.key)? };
                 if !key.is_empty() {
                     table.add_key(None, KeyKind::Primary, key)?;
                 }
                 let declared = |column: &Column| format!("{} {}", column.name, type_name(&column.data_type));
-                execution.control.notice(format!("columns: {}", table.columns.iter().map(declared).join(", ")));
-                (table, inferred.batches)
+                let columns = table.columns.iter().map(declared).join(", ");
+                self.about(execution.control).notice(format!("columns: {columns}"));
+                (table, &inferred.batches)
             }
         };
         if self.replace {
@@ -136,20 +152,18 @@ impl Load {
         }
         let fields = batches.first().map(|batch| batch.schema_ref().fields().clone()).unwrap_or_default();
         let targets = table.positions(fields.iter().map(|field| field.name()))?;
-        let mut loaded = Loaded { created: existing.is_none(), ..Loaded::default() };
-        for batch in &batches {
+        for batch in batches {
             let uncertain =
                 std::iter::zip(&targets, batch.columns()).filter(|(it, _)| table.columns[**it].is_uncertain());
             loaded.evidence +=
                 uncertain.map(|(_, cells)| (cells.len() - cells.logical_null_count()) as u64).sum::<u64>();
             loaded.rows += batch.num_rows() as u64;
         }
-        let batches = batches.into_iter().map(|batch| NewRows::from(&batch)).collect();
+        let batches = batches.iter().map(NewRows::from).collect();
         let batches = complete(execution, &mut table, &targets, batches)?;
         table.insert(batches, execution.control)?;
-        let mut catalog = execution.catalog().clone();
         catalog.put_table(table);
-        Ok((catalog, loaded))
+        Ok(())
     }
 }
 

@@ -17,7 +17,8 @@ use marginalia_dialect::{Action, Assignment, InsertSource, Query, Value, Write};
 use marginalia_inference::Snapshot;
 use marginalia_schema::{Catalog, Table};
 
-pub use self::load::{Load, Loaded};
+pub use self::insert::{NewRows, complete};
+pub use self::load::{Load, Loaded, Received};
 use self::update::Matches;
 pub use self::update::{for_each_row, for_rows};
 use crate::execution::Execution;

@@ -7,14 +7,13 @@
 
 use itertools::Itertools;
 
-use crate::tokens::Tokens;
+use crate::tokens::{OUTSIDE, Tokens};
 
 const WORD: f64 = 0.7;
 const AFFIX: f64 = 0.5;
 const FAR_WORD: f64 = 0.55;
 const COMBINATION: f64 = 0.4;
-/// It is small because a name's pairs grow as the square of its mentions, which are far from independent witnesses.
-const SKIP: f64 = 0.05;
+const SKIP: f64 = 1.0;
 
 /// The window around a token: a suffix of column names, the function that looks there, and how far.
 const WINDOW: [(&str, &str, u8); 4] =
@@ -74,8 +73,8 @@ pub fn neighbours(tokens: &Tokens, context: &str) -> String {
     )
 }
 
-/// The suffix of each learned factor's name, and the rest of its definition.
-pub fn factors(tokens: &Tokens, context: &str, skip_edges: bool) -> Vec<(String, String)> {
+/// The suffix of each learned factor's name, and the rest of its definition. Skip edges need the table of `repeats`.
+pub fn factors(tokens: &Tokens, context: &str, repeats: Option<&str>) -> Vec<(String, String)> {
     let Tokens { string, label, .. } = tokens;
     let weigh = |name: &str, features: Vec<Feature>| {
         let cases = features.iter().map(|(name, value, _)| format!("    WHEN '{name}' THEN {value}\n")).join("");
@@ -98,7 +97,7 @@ FROM {}\n  CROSS JOIN (VALUES {scales}) f (feature, scale)",
         };
         factors.push(weigh(&format!("word_{place}"), features));
     }
-    factors.extend(skip_edges.then(|| ("skip".to_owned(), skip(tokens))));
+    factors.extend(repeats.map(|repeats| ("skip".to_owned(), skip(tokens, repeats))));
     factors
 }
 
@@ -136,19 +135,35 @@ fn of_shapes() -> Vec<Feature> {
     runs.chain([feature("bias", "''", 1.0)]).collect()
 }
 
-/// Repeats of a capitalised word in a document tend to be of one kind. It is symmetric, and so grounds to a tally.
+/// A row for each capitalised word that a passage repeats, with the scale of each of its pairs.
 ///
-/// The pull on a mention grows with the number of the others. Hundreds would outweigh all else, in a way that no short
-/// training document foretells and no chain escapes. So a long document is cut into passages.
-fn skip(Tokens { table, key, doc_id, sent_id, string, label, passage, .. }: &Tokens) -> String {
-    let [a, b] = ["a", "b"].map(|side| format!("regexp_replace(CAST({side}.{label} AS TEXT), '^[BI]-', '')"));
-    let near =
-        passage.map_or(String::new(), |length| format!("\n  AND a.{sent_id} / {length} = b.{sent_id} / {length}"));
+/// The pairs of n mentions are no independent witnesses. At 1 / (n - 1) each, all the others together pull on a mention
+/// as hard as one other would.
+pub fn repeats(tokens: &Tokens) -> String {
+    let (Tokens { table, doc_id, string, .. }, passage) = (tokens, passage(tokens, "t").unwrap_or("0".to_owned()));
     format!(
-        r"TIMES scale AS
-SELECT {SKIP} AS scale
-FROM {table} a JOIN {table} b ON a.{doc_id} = b.{doc_id} AND a.{string} = b.{string} AND a.{key} < b.{key}{near}
-WHERE a.{string} ~ '^\p{{Lu}}' AND b.{string} ~ '^\p{{Lu}}'
-  AND {a} = {b}"
+        r"SELECT doc_id, passage, word, {SKIP:?}::float8 / (count(*) - 1) AS scale
+FROM (SELECT t.{doc_id} AS doc_id, {passage} AS passage, t.{string} AS word FROM {table} t WHERE t.{string} ~ '^\p{{Lu}}') words
+GROUP BY doc_id, passage, word HAVING count(*) > 1"
+    )
+}
+
+fn passage(Tokens { sent_id, passage, .. }: &Tokens, token: &str) -> Option<String> {
+    passage.map(|length| format!("{token}.{sent_id} / {length}"))
+}
+
+/// The repeats of a word tend to be names of one kind. Two that are both outside any name say nothing, or else a name
+/// that the field does not know would be pulled to `O`. It is symmetric, and so grounds to a tally.
+fn skip(tokens: &Tokens, repeats: &str) -> String {
+    let Tokens { table, key, doc_id, string, label, .. } = tokens;
+    let [a, b] = ["a", "b"].map(|side| format!("regexp_replace(CAST({side}.{label} AS TEXT), '^[BI]-', '')"));
+    let near = passage(tokens, "a").zip(passage(tokens, "b"));
+    let near = near.map_or(String::new(), |(a, b)| format!("\n  AND {a} = {b} AND r.passage = {a}"));
+    format!(
+        "TIMES scale AS
+SELECT r.scale
+FROM {table} a JOIN {table} b ON a.{doc_id} = b.{doc_id} AND a.{string} = b.{string} AND a.{key} < b.{key}
+  JOIN {repeats} r ON r.doc_id = a.{doc_id} AND r.word = a.{string}{near}
+WHERE {a} = {b} AND {a} <> '{OUTSIDE}'"
     )
 }

@@ -15,6 +15,7 @@ use crate::part::Part;
 use crate::request::{Request, certain, preset};
 use crate::scores::{self, SCORES};
 use crate::tagger;
+use crate::tokenizer;
 use crate::tokens::{self, Tokens};
 
 const OPTIONS: [&str; 7] = ["skip_edges", "passage", "pretrained", "doc_id", "sent_id", "string", "truth"];
@@ -24,6 +25,8 @@ const PASSAGE_SENTENCES: u32 = 512;
 
 /// The table of what surrounds each token.
 pub const CONTEXT: Part = Part("context");
+/// That of the words that a passage repeats.
+const REPEATS: Part = Part("repeats");
 /// The assertion that `I-X` follows a label of its kind.
 const BIO: Part = Part("bio");
 
@@ -35,7 +38,8 @@ impl ModelKind for NamedEntities {
     }
 
     fn steps(&self, statement: &CreateModel, context: &Context) -> Result<Vec<Step>> {
-        steps(&Request::new(statement, &OPTIONS, context)?, &self.0)
+        tokenizer::on_text(statement, context)
+            .map_or_else(|| steps(&Request::new(statement, &OPTIONS, context)?, &self.0), Ok)
     }
 
     fn derive(&self, model: &Model, _: &str, rows: Rows, _: &Context) -> Result<Rows> {
@@ -59,7 +63,10 @@ fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
     if is_bio(&labels)? {
         steps.push(legal_sequences(&request.part(BIO), &tokens, &context));
     }
-    for (suffix, definition) in features::factors(&tokens, &context, skip_edges) {
+    let repeats = skip_edges.then(|| request.part(REPEATS));
+    steps.extend(repeats.clone().map(|name| Step::Derive(name, tokens.by_document(features::repeats(&tokens)))));
+    for (suffix, definition) in features::factors(&tokens, &context, repeats.map(|it| quote_identifier(&it)).as_deref())
+    {
         let name = request.part(Part(&suffix));
         steps.push(Step::Run(format!("CREATE LEARNED FACTOR {} {definition}", quote_identifier(&name))));
         steps.extend(is_pretrained.then(|| preset(&name, 0)));

@@ -85,6 +85,7 @@ impl<'a> Pairs<'a> {
             columns: columns.collect(),
             partition: self.keys.clone(),
             sql: format!("SELECT {keys}, {selected} FROM {} ORDER BY {keys}", quote_table(source)),
+            ..Derivation::default()
         }
     }
 }

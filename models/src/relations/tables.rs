@@ -71,11 +71,9 @@ pub fn derive(model: &Model, table: &str, rows: Rows, context: &Context, classif
 
 /// Each row's key and `vector`.
 fn vectors(encoder: &str, rows: &Keyed, context: &Context, classifiers: &Classifiers) -> Result<Rows> {
-    let (sentences, control) = (rows.sentences(), context.control());
-    let vectors = match sentences.is_empty() {
-        true => Vec::new(),
-        false => classifiers.encoder(encoder, control)?.encode(&sentences, control)?,
-    };
+    let encode =
+        |sentences: &[_]| classifiers.encoder(encoder, context.control())?.encode(sentences, context.control());
+    let vectors = crate::memo::outputs(encoder, &rows.sentences(), context, encode)?;
     let (mut vectors, mut numbers) = (vectors.into_iter(), 0..);
     let mut next = |count: usize| {
         let vectors = BinaryArray::from_iter_values(vectors.by_ref().take(count));

@@ -122,7 +122,7 @@ LEFT JOIN (SELECT {keys}, round(1 - sum(probability), 12) AS {rest}, count(*) AS
       {entries}) entries GROUP BY {keys}) lists USING ({keys})
 ORDER BY {keys}, value"
         );
-        Derivation { source: self.table.name.clone(), columns, partition, sql }
+        Derivation { source: self.table.name.clone(), columns, partition, sql, ..Derivation::default() }
     }
 }
 

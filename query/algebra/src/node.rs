@@ -31,8 +31,8 @@ pub enum Operator {
     Unnest(usize),
     Join(Join),
     Aggregate(Aggregate),
-    /// Runs of labelled tokens. It reads (document, sentence, kind, position, key, word, begins a run), and gives
-    /// (document, sentence, kind, first key, last key, text).
+    /// Runs of labelled tokens. It reads (document, sentence, kind, position, key, word, begins a run, start, stop), and
+    /// gives (document, sentence, kind, first key, last key, text, start, stop).
     Spans,
     /// What has no operator here runs once for each distinct state of its inputs.
     EachWorld(WorldQuery),

@@ -3,7 +3,7 @@
 //!
 //! Those were read with DataFusion's functions, its regular expressions, and integer literals of 64 bits.
 
-use sqlparser::keywords::Keyword;
+use sqlparser::keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS};
 use sqlparser::tokenizer::{Location, Token, Word};
 
 use crate::source::SqlText;
@@ -68,6 +68,15 @@ impl Tokens<'_> {
                 let is_cast = !is(-1, "as") || matches!(self.near(at, 1), Token::LParen | Token::RParen);
                 is_cast.then_some(("varchar", None))
             }
+            // It has gained columns, whose names a query may use for others.
+            _ if self.calls_spans(at) => {
+                Some(("(SELECT doc_id, sent_id, first_tok, last_tok, kind, text FROM ", Some("")))
+            }
+            Token::RParen if self.opening(at).is_some_and(|opening| self.calls_spans(opening.wrapping_sub(1))) => {
+                let is_free = |word: &Word| !RESERVED_FOR_TABLE_ALIAS.contains(&word.keyword) && !is(1, "given");
+                let has_alias = is(1, "as") || matches!(self.near(at, 1), Token::Word(word) if is_free(word));
+                Some(("", Some(if has_alias { ")" } else { ") AS spans" })))
+            }
             Token::Word(_) if is_type || *self.near(at, 1) != Token::LParen => None,
             Token::Word(_) => self.calls_other_function(at).then_some(("datafusion.", Some(""))),
             Token::Number(digits, _) if digits.contains(['.', 'e', 'E']) => {
@@ -80,6 +89,20 @@ impl Tokens<'_> {
             }
             _ => None,
         }
+    }
+
+    fn calls_spans(&self, at: usize) -> bool {
+        let has_arguments = *self.near(at, 1) == Token::LParen && !matches!(self.near(at, 2), Token::Word(_));
+        is_word(self.near(at, 0), "spans") && has_arguments
+    }
+
+    /// The bracket that this one closes.
+    fn opening(&self, at: usize) -> Option<usize> {
+        let mut depth = 0;
+        self.0[..=at].iter().rposition(|&token| {
+            depth += i32::from(*token == Token::RParen) - i32::from(*token == Token::LParen);
+            depth == 0
+        })
     }
 
     /// The word is followed by a bracket.

@@ -42,7 +42,7 @@ pub trait System {
 /// Plans one statement.
 pub struct Planner<'a> {
     executor: &'a Executor,
-    catalog: &'a Catalog,
+    pub(crate) catalog: &'a Catalog,
     parameters: Parameters<'a>,
     pub(crate) system: Option<&'a dyn System>,
     /// Where wanted, the type of each expression of the statement itself that has been bound.

@@ -9,7 +9,7 @@ use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 use marginalia_base::{Code, Error, Result};
 use marginalia_dialect::{parse_expression, parse_query};
-use marginalia_schema::{Model, Table};
+use marginalia_schema::{Catalog, Model, Table};
 
 use crate::Planner;
 use crate::tables::{Computation, Computed, Stored, scans};
@@ -101,6 +101,13 @@ impl Call<'_> {
     /// The model that an argument names.
     pub fn model(&self, argument: usize) -> Result<&Model> {
         self.planner.model(self.text(argument)?)
+    }
+
+    /// The views of the models of one kind that are on a column.
+    pub fn views_on(&self, table: &str, column: &str, kind: &str) -> impl Iterator<Item = &String> {
+        let Catalog { models, views, .. } = self.planner.catalog;
+        let models = models.values().filter(move |it| (&*it.on.0, &*it.on.1, &*it.using) == (table, column, kind));
+        models.flat_map(|model| &model.views).filter(|view| views.contains_key(*view))
     }
 
     /// Says that the function reads the whole database, and not only what its arguments name.

@@ -112,7 +112,13 @@ impl Table {
         key.index.write().find(self, &key.columns, values)
     }
 
-    /// The same for one value of the key, without blocking. `None` if the index would have to read segments first.
+    /// The same for a primary key of one column.
+    pub fn rows_with(&self, keys: &ArrayRef) -> Result<Vec<Option<u32>>> {
+        let key = self.unique_keys().find(|key| key.columns == self.primary_key).expect("it has a primary key");
+        self.find(key, std::slice::from_ref(keys))
+    }
+
+    /// As [`Table::find`] for one value of the key, without blocking. `None` if the index would have to read segments first.
     pub fn find_at_once(&self, key: &Key, value: &[ArrayRef]) -> Result<Option<Option<u32>>> {
         let Some(index) = key.index.try_read_for(INDEX_PATIENCE) else { return Ok(None) };
         // A key is unique, so a row that holds it is the answer however little the index covers.

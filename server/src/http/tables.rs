@@ -10,7 +10,7 @@ use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::{Extension, Json};
 use futures::{Stream, StreamExt, TryStreamExt};
 use marginalia_base::{Code, Control, Error, Format, Result};
-use marginalia_database::{Load, Role, Session};
+use marginalia_database::{Load, Loaded, Role, Session};
 use marginalia_formats::Options;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -145,23 +145,21 @@ fn load(
     is_dry: bool,
     control: &Control,
 ) -> Result<LoadedBody> {
-    let mut total = LoadedBody::default();
+    let files = std::iter::from_fn(|| queue.blocking_recv().ok_or_else(upload::incomplete).transpose());
     let (mut is_first, mut replaces) = (true, false);
-    while let Some((mut load, reader)) = queue.blocking_recv().ok_or_else(upload::incomplete)? {
+    let files = files.map(|file| {
+        let (mut load, reader) = file?;
         load.replace &= std::mem::take(&mut is_first);
         replaces |= load.replace;
-        let of_file = load.file.as_deref().map(|file| control.about(file));
-        let loaded = session.load(&load, reader, of_file.as_ref().unwrap_or(control))?;
-        total.rows += loaded.rows;
-        total.evidence += loaded.evidence;
-        total.created |= loaded.created;
-    }
-    if replaces && total.rows == 0 {
+        Ok((load, reader))
+    });
+    let Loaded { rows, evidence, created } = session.load_all(files, control)?;
+    if replaces && rows == 0 {
         let error = Code::BAD_COPY_FILE_FORMAT.error("there is no row to replace the table's rows with");
         return Err(error.with_hint("To empty the table, run TRUNCATE."));
     }
     if is_dry { session.rehearse(control) } else { session.finish(control) }?;
-    Ok(total)
+    Ok(LoadedBody { rows, evidence, created, ..LoadedBody::default() })
 }
 
 /// The body's chunks, within the limits. It ends after its first error.

@@ -1,6 +1,8 @@
 //! The scripts of `examples/`, against their exact answers.
 
-use itertools::iproduct;
+use itertools::{Itertools, iproduct};
+use marginalia_base::Format;
+use marginalia_database::Load;
 use marginalia_tests::Client;
 
 #[track_caller]
@@ -59,4 +61,21 @@ fn citations() {
     let answer = Client::in_memory().probabilities(include_str!("../../../examples/citations.sql"));
     assert!(answer.iter().all(|(pair, (probability, _))| (*probability > 0.5) == (pair == "9 | 10")), "{answer:?}");
     assert!(answer.contains_key("9 | 10"), "{answer:?}");
+}
+
+#[test]
+fn articles() {
+    let (_folder, mut client) = crate::pretrained::with_sentences(&[]);
+    let load = Load { create: true, key: vec!["id".to_owned()], ..Load::new("article", Format::Csv) };
+    client.load(&load, "id,date,body\n1,2020-05-01,Ada Byron left Oslo left Byron\n").unwrap();
+    let script = include_str!("../../../examples/articles.sql").replace("dslim/distilbert-NER", "tiny");
+    let first_of_each_year = |rows: Vec<Vec<String>>| {
+        let firsts = rows.iter().unique_by(|row| &row[0]);
+        firsts.map(|row| format!("{} {} {:.0}", row[0], row[1], row[2].parse::<f64>().unwrap())).collect_vec()
+    };
+    assert_eq!(first_of_each_year(client.run(&script).rows), ["2020 Ada Byron 2"]);
+
+    client.run("INSERT INTO article VALUES (2, '2021-01-01', 'left Ada Byron left')");
+    let query = script.trim_end().rsplit(';').nth(1).unwrap();
+    assert_eq!(first_of_each_year(client.run(query).rows), ["2020 Ada Byron 2", "2021 Ada Byron 1"]);
 }

@@ -63,11 +63,27 @@ fn skip_edges_stay_within_a_passage() {
         "{TOKENS}; INSERT INTO token SELECT n, 0, n, 'Ada', 'PER' FROM generate_series(0, 2) s (n);
          ALTER TABLE token ADD COLUMN label TEXT UNCERTAIN ('O', 'PER');
          CREATE MODEL ner ON token (label) USING named_entities WITH (passage = 2);
-         TRAIN token SET label = truth WITH (l2 = 1000000); UPDATE weights.ner_skip SET weight = 400;
-         UPDATE token SET label = 'O' WHERE tok_id = 0"
+         TRAIN token SET label = truth WITH (l2 = 1000000); UPDATE weights.ner_skip SET weight = 20;
+         UPDATE token SET label = 'PER' WHERE tok_id = 0"
     ));
-    let outside = client.probabilities("SELECT tok_id FROM token WHERE label = 'O'");
-    assert!(outside["1"].0 > 0.99 && (outside["2"].0 - 0.5).abs() < 0.1, "{outside:?}");
+    let named = client.probabilities("SELECT tok_id FROM token WHERE label = 'PER'");
+    assert!(named["1"].0 > 0.99 && (named["2"].0 - 0.5).abs() < 0.1, "{named:?}");
+}
+
+#[test]
+fn many_repeats_pull_no_harder_than_one_and_never_out_of_a_name() {
+    for (repeats, label, expected) in [(1, "PER", 0.8), (200, "PER", 0.8), (200, "O", 0.5)] {
+        let mut client = Client::in_memory();
+        client.run(&format!(
+            "{TOKENS}; INSERT INTO token SELECT n, 0, n, 'Ada', 'PER' FROM generate_series(0, {repeats}) s (n);
+             ALTER TABLE token ADD COLUMN label TEXT UNCERTAIN ('O', 'PER');
+             CREATE MODEL ner ON token (label) USING named_entities;
+             TRAIN token SET label = truth WITH (l2 = 1000000); UPDATE weights.ner_skip SET weight = ln(4);
+             UPDATE token SET label = '{label}' WHERE tok_id > 0; SET model_error = off"
+        ));
+        let (named, error) = client.probabilities("SELECT label FROM token WHERE tok_id = 0")["PER"];
+        assert!((named - expected).abs() < 0.005 + 4.0 * error, "{repeats} of {label}: {named}");
+    }
 }
 
 #[test]

@@ -150,6 +150,24 @@ fn conversions_of_version_2_are_written_out() {
 }
 
 #[test]
+fn spans_keep_the_columns_that_they_had_in_version_2() {
+    let folder = tempfile::tempdir().unwrap();
+    open(folder.path()).unwrap().run(
+        "CREATE TABLE token (tok_id INT PRIMARY KEY, doc_id INT, sent_id INT, string TEXT, truth TEXT, start INT, stop INT);
+         INSERT INTO token VALUES (1, 0, 0, 'Ada', 'B-PER', 0, 3), (2, 0, 0, 'Byron', 'I-PER', 4, 9);
+         CREATE VIEW plain AS SELECT 1; CREATE VIEW placed AS SELECT 1",
+    );
+    let texts = [
+        ("plain", "SELECT spans.* FROM spans('token', lower('TRUTH')) WHERE kind = 'PER'"),
+        ("placed", "SELECT s.text, start FROM spans('token', 'truth') s JOIN token ON tok_id = last_tok"),
+    ];
+    relabel(folder.path(), 2, &texts);
+    let mut client = open(folder.path()).unwrap();
+    assert_eq!(client.row("SELECT * FROM plain"), "0 | 0 | 1 | 2 | PER | Ada Byron");
+    assert_eq!(client.row("SELECT * FROM placed"), "Ada Byron | 4");
+}
+
+#[test]
 fn a_newer_format_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     drop(open(folder.path()).unwrap());

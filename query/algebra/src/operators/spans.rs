@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, StringViewBuilder};
+use arrow::array::{Array, AsArray, StringViewBuilder};
 use arrow::datatypes::Int64Type;
 use marginalia_base::Result;
 
@@ -25,6 +25,11 @@ pub fn stream<'a, W: Weight + 'a>(input: Chunk<W>, context: &'a Context) -> Resu
     let groups = Groups::new((0..).zip(fingerprints(&input.columns[..3], input.len())?));
     Ok(Stream::new(groups.len().div_ceil(SENTENCES_PER_PIECE), move |piece, sink| {
         let words = input.columns[5].as_string_view();
+        let [starts, stops] = [7, 8].map(|column| input.columns[column].as_primitive::<Int64Type>());
+        let touches = |token: &Token<W>, next: &Token<W>| {
+            let (token, next) = (token.row as usize, next.row as usize);
+            stops.is_valid(token) && starts.is_valid(next) && stops.value(token) == starts.value(next)
+        };
         let (mut firsts, mut lasts, mut texts, mut weights) = (vec![], vec![], StringViewBuilder::new(), vec![]);
         for group in (piece * SENTENCES_PER_PIECE..groups.len()).take(SENTENCES_PER_PIECE) {
             let tokens = tokens(&input, groups.rows(group));
@@ -38,7 +43,7 @@ pub fn stream<'a, W: Weight + 'a>(input: Chunk<W>, context: &'a Context) -> Resu
                     open.add(&token.begins, 1);
                     let mut text = String::new();
                     for (index, last) in stretch.iter().enumerate().skip(first) {
-                        text.push_str(if index > first { " " } else { "" });
+                        text.push_str(if index > first && !touches(&stretch[index - 1], last) { " " } else { "" });
                         text.push_str(words.value(last.row as usize));
                         let next = stretch.get(index + 1).map_or(W::constant(0), |next| next.continues.clone());
                         let ends = open.times(&next.none());
@@ -59,9 +64,10 @@ pub fn stream<'a, W: Weight + 'a>(input: Chunk<W>, context: &'a Context) -> Resu
                 }
             }
         }
-        let mut columns = take_columns(&[&input.columns[..3], &input.columns[4..5]].concat(), firsts)?;
-        columns.extend(take_columns(&input.columns[4..5], lasts)?);
-        columns.push(Arc::new(texts.finish()));
+        let of_first = take_columns(&[0, 1, 2, 4, 7].map(|column| input.columns[column].clone()), firsts)?;
+        let of_last = take_columns(&[4, 8].map(|column| input.columns[column].clone()), lasts)?;
+        let mut columns = of_first[..4].to_vec();
+        columns.extend([of_last[0].clone(), Arc::new(texts.finish()), of_first[4].clone(), of_last[1].clone()]);
         sink(Chunk { columns, weights })
     }))
 }

@@ -1,7 +1,8 @@
 //! `spans('token', 'label')`: each run of tokens with one kind of label, as a row.
 //!
 //! `O` is outside every run. `B-X` begins a run of kind `X`; `I-X`, or a plain `X`, continues the run before it if that
-//! is of its kind, and else begins one.
+//! is of its kind, and else begins one. Where tokens have a `start` and a `stop`, so do runs, and their words are spaced
+//! only where the source had a gap.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -21,6 +22,7 @@ use super::Stored;
 use crate::{Call, Relation, TableFunction, from_datafusion};
 
 const COLUMNS: [&str; 6] = ["doc_id", "sent_id", "first_tok", "last_tok", "kind", "text"];
+const OFFSETS: [&str; 2] = ["start", "stop"];
 
 pub(crate) const SPANS: TableFunction = TableFunction {
     name: "spans",
@@ -46,10 +48,15 @@ fn plan(call: &Call) -> Result<Relation> {
         call.query(&certain_runs(&tokens))?.0
     };
     LogicalPlanBuilder::from(runs)
-        .project(COLUMNS.map(ident))
+        .project(COLUMNS.into_iter().chain(OFFSETS.into_iter().filter(|_| has_offsets(table))).map(ident))
         .and_then(LogicalPlanBuilder::build)
         .map(Relation)
         .map_err(from_datafusion)
+}
+
+fn has_offsets(table: &Table) -> bool {
+    let column = |name| table.position(name).ok().map(|at| &table.columns[at]);
+    OFFSETS.into_iter().all(|name| column(name).is_some_and(|it| it.data_type.is_integer() && !it.is_uncertain()))
 }
 
 /// A query of the tokens that are inside a run. `rows` is the table, or a subquery of some of its rows.
@@ -72,10 +79,11 @@ pub fn tokens(table: &Arc<Table>, rows: &str, column: &str) -> Result<String> {
         let numbered = format!("SELECT {key_name} AS key, doc_id, {position} AS position FROM {name}");
         ("n.position".to_string(), format!("JOIN ({numbered}) n ON n.key = t.{key_name}"))
     };
+    let [start, stop] = OFFSETS.map(|name| if has_offsets(table) { format!("t.{name}") } else { "NULL".to_owned() });
     Ok(format!(
         "SELECT t.doc_id, t.sent_id, {kind} AS kind,
                 CAST({position} AS BIGINT) AS position, t.{key_name} AS key, CAST(coalesce(t.string, '') AS TEXT) AS word,
-                starts_with({label}, 'B-') AS begins
+                starts_with({label}, 'B-') AS begins, CAST({start} AS BIGINT) AS start, CAST({stop} AS BIGINT) AS stop
          FROM {rows} t {numbering} WHERE {label} <> 'O'"
     ))
 }
@@ -89,9 +97,12 @@ pub fn kind(label: &str) -> String {
 pub fn certain_runs(tokens: &str) -> String {
     let in_order = "OVER (PARTITION BY doc_id, sent_id, kind ORDER BY position)";
     format!(
-            "SELECT doc_id, sent_id, kind, min(key) AS first_tok, max(key) AS last_tok, string_agg(word, ' ' ORDER BY position) AS text
+            "SELECT doc_id, sent_id, kind, min(key) AS first_tok, max(key) AS last_tok,
+                    string_agg(CASE WHEN starts = 1 OR touches THEN word ELSE ' ' || word END, '' ORDER BY position) AS text,
+                    max(start) FILTER (WHERE starts = 1) AS start, (array_agg(stop ORDER BY position DESC))[1] AS stop
              FROM (SELECT *, sum(starts) {in_order} AS run
-                   FROM (SELECT *, CASE WHEN NOT begins AND lag(position) {in_order} = position - 1 THEN 0 ELSE 1 END AS starts
+                   FROM (SELECT *, CASE WHEN NOT begins AND lag(position) {in_order} = position - 1 THEN 0 ELSE 1 END AS starts,
+                                lag(stop) {in_order} = start AS touches
                          FROM ({tokens}) tokens) marked) numbered
              GROUP BY doc_id, sent_id, kind, run"
     )
@@ -140,8 +151,8 @@ impl Spans {
         let column = |at: usize| (input.schema().qualified_field(at).0.cloned(), input.schema().field(at).clone());
         let named =
             |name: &str, like: usize| (None, Arc::new(Field::new(name, column(like).1.data_type().clone(), true)));
-        let fields =
-            vec![column(0), column(1), column(2), named("first_tok", 4), named("last_tok", 4), named("text", 5)];
+        let own = [named("first_tok", 4), named("last_tok", 4), named("text", 5), named("start", 7), named("stop", 8)];
+        let fields = (0..3).map(column).chain(own).collect();
         Ok(Spans { schema: Arc::new(DFSchema::new_with_metadata(fields, Default::default())?), input })
     }
 }
@@ -170,7 +181,7 @@ impl UserDefinedLogicalNodeCore for Spans {
     }
 
     fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
-        ["first_tok", "last_tok", "text"].map(String::from).into()
+        ["first_tok", "last_tok", "text", "start", "stop"].map(String::from).into()
     }
 
     fn necessary_children_exprs(&self, _: &[usize]) -> Option<Vec<Vec<usize>>> {

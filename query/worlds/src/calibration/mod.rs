@@ -61,7 +61,8 @@ impl ColumnCalibration {
     pub fn of(catalog: &Catalog, table: &Table, column: usize) -> Result<Option<Self>> {
         let name = &table.columns[column].name;
         let mut models = catalog.models.values().filter(|model| (&model.on.0, &model.on.1) == (&table.name, name));
-        let has_model = models.any(|model| !model.factors.is_empty());
+        let reads_table = |name| catalog.factors.get(name).is_some_and(|factor| factor.reads.contains(&table.name));
+        let has_model = models.any(|model| model.factors.iter().any(reads_table));
         let assumed = |scheme, calibration| ColumnCalibration { basis: Basis::Assumed, scheme, calibration };
         let Some(values) = table.columns[column].domain().map(|domain| domain.len()) else {
             let calibration = Calibration::of_members(stream(table, column), ASSUMED_CLUSTER_SPREAD);

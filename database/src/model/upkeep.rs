@@ -1,0 +1,134 @@
+//! Keeps models whole and current. A statement derives again only the partitions in which something that they read has
+//! changed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use marginalia_base::{Code, Error, Result};
+use marginalia_dialect::quote_identifier;
+use marginalia_schema::{Catalog, Column, Dependencies, Derivation, Model, Table};
+
+use super::partitions::{Partitions, unmatched_rows};
+use super::{Context, derived};
+use crate::calibrate;
+use crate::execution::Execution;
+
+/// Each derived table's model.
+type Owners<'a> = BTreeMap<&'a String, &'a Model>;
+
+/// Completes the catalog that a statement made of the execution's own.
+pub fn maintain(execution: &Execution, catalog: &mut Catalog) -> Result<()> {
+    let (before, mut owners) = (execution.catalog(), Owners::new());
+    for (name, model) in before.models.iter().filter(|(name, _)| catalog.models.contains_key(*name)) {
+        if Arc::ptr_eq(model, &catalog.models[name]) {
+            check_intact(name, model, before, catalog)?;
+        }
+        owners.extend(model.derived.keys().map(|name| (name, &**model)));
+    }
+    // One model may read what another derives. Worlds are known only once the calibrations are.
+    let in_order = owners.keys().copied().sorted_by_key(|name| lineage(&owners, name).count());
+    let follows_worlds = |name: &&String| {
+        lineage(&owners, name).any(|name| owners.get(name).is_some_and(|it| reads_worlds(&it.derived[name], before)))
+    };
+    let (late, early): (Vec<&String>, Vec<&String>) = in_order.partition(follows_worlds);
+    early.into_iter().try_for_each(|name| follow(execution, catalog, &owners, name))?;
+    calibrate::maintain(execution, catalog)?;
+    late.into_iter().try_for_each(|name| follow(execution, catalog, &owners, name))
+}
+
+/// A table, its source, the source of that, and so on.
+fn lineage<'a>(owners: &'a Owners, table: &'a String) -> impl Iterator<Item = &'a String> {
+    std::iter::successors(Some(table), |name| Some(&owners.get(name)?.derived[*name].source))
+}
+
+fn reads_worlds(derivation: &Derivation, catalog: &Catalog) -> bool {
+    let mut columns = catalog.tables[&derivation.source].columns.iter();
+    columns.any(|column| column.is_uncertain() && derivation.columns.contains(&column.name))
+}
+
+/// Brings one derived table up to date.
+fn follow(execution: &Execution, catalog: &mut Catalog, owners: &Owners, name: &String) -> Result<()> {
+    let (before, model) = (execution.catalog(), owners[name]);
+    let derivation = &model.derived[name];
+    let (old, new) = (before.table(&derivation.source)?, catalog.table(&derivation.source)?);
+    let is_all_outdated = derivation.consults.iter().any(|table| !is_kept(table, before, catalog))
+        || reads_worlds(derivation, before) && !has_same_factors(&derivation.source, owners, before, catalog);
+    let changed =
+        if is_all_outdated { Some(Partitions::default()) } else { Partitions::changed(derivation, old, new)? };
+    let Some(partitions) = changed else { return Ok(()) };
+    let execution = &execution.with_catalog(catalog.clone());
+    let table = match execution.models.kind(&model.using)?.amend(model, name, old, &Context(execution))? {
+        Some(amendment) => derived::amended(execution, name, amendment),
+        None => derived::refresh(execution, model, name, &partitions),
+    };
+    catalog.put_table(table.map_err(Error::unplaced)?);
+    Ok(())
+}
+
+fn is_kept(table: &str, before: &Catalog, after: &Catalog) -> bool {
+    before.tables.get(table).zip(after.tables.get(table)).is_some_and(|(old, new)| Arc::ptr_eq(old, new))
+}
+
+/// Whether all that bears on a table's worlds has stayed, but for its own rows and those that go with them.
+fn has_same_factors(table: &String, owners: &Owners, before: &Catalog, after: &Catalog) -> bool {
+    let root = lineage(owners, table).last();
+    let [old, new] = [before, after].map(|catalog| {
+        let mut network = Dependencies::new(catalog).of([table.as_str()]);
+        network.tables.retain(|name, _| lineage(owners, name).last() != root);
+        network
+    });
+    old.is_same(&new)
+}
+
+/// Refuses a change to a model's own tables and views, or to the declaration of a column that it depends on.
+fn check_intact(name: &str, model: &Model, before: &Catalog, after: &Catalog) -> Result<()> {
+    let refuse = |what: String| Code::DEPENDENT_OBJECTS_STILL_EXIST.error(format!("model \"{name}\" {what}"));
+    let needs = |what: String| refuse(format!("depends on {what}")).with_hint("Drop the model first.");
+    let kept = |table: &str, column: &String| {
+        let declared = |catalog: &Catalog| {
+            let table = catalog.tables.get(table)?;
+            let Column { data_type, kind, .. } = &table.columns[table.position(column).ok()?];
+            Some((data_type.clone(), kind.clone()))
+        };
+        let is_same = declared(before) == declared(after);
+        is_same.then_some(()).ok_or_else(|| needs(format!("column \"{column}\" of table \"{table}\"")))
+    };
+    for table in model.tables().filter(|table| !is_kept(table, before, after)) {
+        let (what, hint) = match model.derived.get(table) {
+            None => ("", format!("Run TRAIN MODEL {}.", quote_identifier(name))),
+            Some(Derivation { source, reserved, .. }) => {
+                if let Some(reserved) = reserved {
+                    reserved.iter().try_for_each(|column| kept(table, column))?;
+                    if is_only_annotated(reserved, &before.tables[table], &after.tables[table])? {
+                        continue;
+                    }
+                }
+                let what = if reserved.is_some() { "the rows of " } else { "" };
+                (what, format!("Change table \"{source}\", and it will follow."))
+            }
+        };
+        return Err(refuse(format!("derives {what}table \"{table}\", which nothing else may change")).with_hint(hint));
+    }
+    if let Some(view) = model.views.iter().find(|view| !after.views.contains_key(*view)) {
+        return Err(needs(format!("view \"{view}\"")));
+    }
+    for Derivation { source, columns, consults, .. } in model.derived.values() {
+        columns.iter().try_for_each(|column| kept(source, column))?;
+        consults
+            .iter()
+            .try_for_each(|table| before.tables[table].columns.iter().try_for_each(|it| kept(table, &it.name)))?;
+    }
+    kept(&model.on.0, &model.on.1)
+}
+
+/// Whether the model's columns hold what they held, and any row that it adds will be accepted.
+fn is_only_annotated(reserved: &[String], old: &Arc<Table>, new: &Arc<Table>) -> Result<bool> {
+    let is_free = |column: &Column| column.nullable && column.default.is_none() && column.identity.is_none();
+    let is_as_declared = |column: &Column| match old.position(&column.name) {
+        Ok(at) if reserved.contains(&column.name) => old.columns[at].identity == column.identity,
+        _ => is_free(column),
+    };
+    let is_declared_alike = old.primary_key == new.primary_key && new.columns.iter().all(is_as_declared);
+    Ok(is_declared_alike && unmatched_rows(reserved, old, new)?.iter().all(Vec::is_empty))
+}
