@@ -108,8 +108,8 @@ fn tag(model: &Model, rows: Rows, context: &Context, classifiers: &Classifiers) 
             let mut all = classifier.classify(sentences, context.control())?.into_iter();
             Ok(sentences.iter().map(|words| all.by_ref().take(words.len() * targets.len()).collect_vec()).collect())
         };
-        let given =
-            memo::outputs(model.options.text(PRETRAINED).unwrap_or_default(), &sentences, context, classify)?.concat();
+        let name = model.options.text("pretrained").unwrap_or_default();
+        let given = memo::outputs(name, &sentences, context, classify)?.concat();
         for (own, given) in probabilities.chunks_mut(labels.len()).zip(given.chunks(targets.len())) {
             std::iter::zip(&targets, given).for_each(|(&label, &probability)| own[label] += f64::from(probability));
         }
