@@ -19,6 +19,7 @@ use crate::{http, listener, postgres};
 
 /// How long cancelled statements have to end before the process does.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
+const PARENT_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct FolderOptions {
@@ -40,6 +41,9 @@ pub struct ServeOptions {
     /// The folder whose subfolders CREATE MODEL may name as `pretrained`
     #[arg(long, value_name = "DIR")]
     model_dir: Option<PathBuf>,
+    /// The process that starts the server, which then stops when that one ends
+    #[arg(long, value_name = "PID")]
+    parent: Option<u32>,
 
     /// The owner's password, needed to listen beyond loopback [default: the variable MARGINALIA_PASSWORD]
     #[arg(long, value_name = "FILE", help_heading = "Security")]
@@ -158,7 +162,8 @@ pub fn folder(options: &FolderOptions) -> Result<()> {
     })
 }
 
-/// Serves until SIGTERM or Ctrl-C. `open` is called once the options have proved sound and the ports are ours.
+/// Serves until SIGTERM, Ctrl-C or the end of `--parent`. `open` is called once the options have proved sound and the
+/// ports are ours.
 pub fn serve(
     open: impl FnOnce(Options) -> Result<Database>,
     options: &ServeOptions,
@@ -197,7 +202,11 @@ pub fn serve(
         let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
         let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
         let stop = async {
-            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+                () = orphaned(options.parent) => {}
+            }
             tracing::info!("stopping");
             app.stopping.cancel();
             Ok(())
@@ -208,6 +217,15 @@ pub fn serve(
     runtime.shutdown_timeout(DRAIN_TIME);
     app.database.stop();
     served
+}
+
+/// Waits until the system gives this process another parent. That happens even if the first was killed, and even if
+/// its other children live on, which would hold a pipe open.
+async fn orphaned(parent: Option<u32>) {
+    let Some(parent) = parent else { return std::future::pending().await };
+    while std::os::unix::process::parent_id() == parent {
+        tokio::time::sleep(PARENT_INTERVAL).await;
+    }
 }
 
 fn failed(error: std::io::Error) -> Error {

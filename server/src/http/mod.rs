@@ -41,6 +41,8 @@ pub mod header {
     pub const CONVERGED: &str = "x-converged";
     /// Percent-encoded.
     pub const NOTICE: &str = "x-notice";
+    /// Likewise.
+    pub const WARNING: &str = "x-warning";
 }
 
 pub async fn serve(app: &App, listener: TcpListener) -> Result<()> {

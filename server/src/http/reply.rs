@@ -116,6 +116,10 @@ struct Summary {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     notices: Vec<String>,
+    /// Those of the notices that are warnings.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    warnings: Vec<String>,
 }
 
 pub struct Reply {
@@ -143,13 +147,15 @@ impl Reply {
         started: Instant,
     ) -> Result<Self> {
         let (schema, sampling) = (&rows.schema, rows.sampling.as_ref());
+        let notices: Vec<Notice> = notices.into_iter().chain(Notice::of(sampling)).collect();
         let summary = Summary {
             worlds: sampling.map(|sampling| sampling.worlds),
             converged: sampling.is_none_or(|sampling| sampling.converged),
             calibration: sampling.and_then(|sampling| Some(sampling.calibration?.name())),
             elapsed_ms: 0.0,
             command,
-            notices: notices.into_iter().chain(Notice::of(sampling)).map(|notice| notice.message).collect(),
+            warnings: notices.iter().filter(|it| it.is_warning).map(|it| it.message.clone()).collect(),
+            notices: notices.into_iter().map(|notice| notice.message).collect(),
         };
         let mut out = Vec::new();
         let encoder = match format {
@@ -274,14 +280,18 @@ impl Reply {
             Encoder::Arrow(..) => ARROW,
             Encoder::Parquet(..) => PARQUET,
         };
-        let Summary { worlds, converged, calibration, command, notices, .. } = &self.summary;
+        let Summary { worlds, converged, calibration, command, notices, warnings, .. } = &self.summary;
         // The last notices are kept, since the warning about convergence is among them.
-        let notices = notices[notices.len().saturating_sub(NOTICE_HEADERS)..].iter();
+        let last = |name: &'static str, texts: &[String]| -> Vec<(&str, String)> {
+            let kept = texts[texts.len().saturating_sub(NOTICE_HEADERS)..].iter();
+            kept.map(|text| (name, text.chars().take(NOTICE_HEADER_CHARACTERS).collect())).collect()
+        };
         let ours = std::iter::once((header::CONVERGED, converged.to_string()))
             .chain(worlds.map(|worlds| (header::WORLDS, worlds.to_string())))
             .chain(calibration.map(|basis| (header::CALIBRATION, basis.to_owned())))
             .chain(command.clone().map(|command| (header::COMMAND, command)))
-            .chain(notices.map(|notice| (header::NOTICE, notice.chars().take(NOTICE_HEADER_CHARACTERS).collect())));
+            .chain(last(header::NOTICE, notices))
+            .chain(last(header::WARNING, warnings));
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(kind))]);
         for (name, text) in ours {
             let value = utf8_percent_encode(&text, ESCAPED).to_string();
