@@ -11,6 +11,8 @@ COPY --from=build /usr/local/bin/marginalia /usr/local/bin/
 USER 10001
 WORKDIR /home/marginalia
 VOLUME /data
+# Pretrained models outlast the container.
+ENV HF_HOME=/data/huggingface
 EXPOSE 7433 5433
 
 # The probe asks only whether the server is up, with TLS or without, so it need not trust the certificate.

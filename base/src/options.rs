@@ -38,7 +38,7 @@ impl OptionList {
 
     /// These, and then the others where these are silent.
     pub fn or(&self, others: &OptionList) -> OptionList {
-        OptionList([&self.0[..], &others.0].concat())
+        OptionList(self.0.iter().chain(&others.0).unique_by(|(name, _)| name).cloned().collect())
     }
 
     /// `owner` is what a message calls the statement or the model that takes the `known` options.

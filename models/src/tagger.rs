@@ -19,7 +19,8 @@ use crate::scores::LEAST_PROBABILITY;
 use crate::tokens::{self, OUTSIDE, Tokens};
 
 pub const NAME: &str = "tagger";
-pub const OPTIONS: [&str; 4] = ["pretrained", "doc_id", "sent_id", "string"];
+pub const PRETRAINED: &str = "pretrained";
+pub const OPTIONS: [&str; 4] = [PRETRAINED, "doc_id", "sent_id", "string"];
 
 pub struct Tagger(pub Arc<Classifiers>);
 
@@ -41,7 +42,7 @@ fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
     let tokens = Tokens::new(request)?;
     let (labels, add_column) = tokens::labels(request, || labels(request, classifiers))?;
     let classifier = load(&request.statement.options, request.context, classifiers)?;
-    let ignored = ignored_kinds(classifier.labels(), &labels)?;
+    let ignored = ignored_kinds(&tags(&classifier, &labels), &labels)?;
     if !ignored.is_empty() {
         let message = format!("the tagger's {} count as O, since the column has no such label", ignored.join(", "));
         request.context.control().notice(message);
@@ -50,32 +51,58 @@ fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
     let sql = format!(
         "SELECT {places}, CAST({string} AS TEXT) AS \"#word\" FROM {table} ORDER BY {doc_id}, {sent_id}, {key}"
     );
-    Ok(add_column.into_iter().chain([Step::Compute(request.statement.name.clone(), tokens.by_sentence(sql))]).collect())
+    let table = Step::Compute(request.statement.name.clone(), tokens.by_sentence(sql));
+    Ok(add_column.into_iter().chain([Step::Pin(PRETRAINED, pinned(request, classifiers)?), table]).collect())
+}
+
+/// The classifier's name with its revision, so that a table never holds the scores of two.
+pub fn pinned(request: &Request, classifiers: &Classifiers) -> Result<String> {
+    classifiers.pinned(name(request.options())?, request.context.control())
 }
 
 /// The classifier's kinds of name, in BIO.
 pub fn labels(request: &Request, classifiers: &Classifiers) -> Result<Vec<String>> {
     let classifier = load(&request.statement.options, request.context, classifiers)?;
-    Ok(tokens::bio(classifier.labels().iter().map(|tag| split(tag).1)))
+    Ok(tokens::bio(tags(&classifier, &[]).iter().map(|tag| tag.kind)))
+}
+
+fn name(options: &OptionList) -> Result<&str> {
+    let missing = || Code::INVALID_PARAMETER_VALUE.error("a tagger needs the option pretrained = 'name'");
+    options.text(PRETRAINED).ok_or_else(missing)
 }
 
 fn load(options: &OptionList, context: &Context, classifiers: &Classifiers) -> Result<Arc<Classifier>> {
-    let missing = || Code::INVALID_PARAMETER_VALUE.error("a tagger needs the option pretrained = 'name'");
-    classifiers.classifier(options.text("pretrained").ok_or_else(missing)?, context.control())
+    classifiers.classifier(name(options)?, context.control())
 }
 
-/// Whether a classifier's tag, in any scheme, begins a name, and that name's kind.
-fn split(tag: &str) -> (bool, &str) {
-    match tag.split_once('-') {
-        Some(("B" | "S" | "U", kind)) => (true, kind),
-        Some(("I" | "M" | "E" | "L", kind)) => (false, kind),
-        _ => (false, tag),
+struct Tag<'a> {
+    begins: bool,
+    kind: &'a str,
+}
+
+impl<'a> Tag<'a> {
+    /// `None` unless it has a position, of any scheme.
+    fn split(tag: &'a str, separator: char) -> Option<Self> {
+        match tag.split_once(separator)? {
+            ("B" | "S" | "U", kind) => Some(Tag { begins: true, kind }),
+            ("I" | "M" | "E" | "L", kind) => Some(Tag { begins: false, kind }),
+            _ => None,
+        }
     }
 }
 
+/// `B_PER` is `B-PER` if all names are tagged so, unless the column's `labels` take such tags for kinds.
+fn tags<'a>(classifier: &'a Classifier, labels: &[String]) -> Vec<Tag<'a>> {
+    let is_kind = |tag: &str| labels.iter().any(|label| tokens::kind(label) == tag);
+    let mut of_names = classifier.labels().iter().filter(|tag| *tag != OUTSIDE);
+    let separator = if of_names.all(|tag| Tag::split(tag, '_').is_some() && !is_kind(tag)) { '_' } else { '-' };
+    let read = |tag: &'a String| Tag::split(tag, separator).unwrap_or(Tag { begins: false, kind: tag });
+    classifier.labels().iter().map(read).collect()
+}
+
 /// The classifier's kinds that the column lacks. If the column has kinds of its own too, they may be other names for them.
-fn ignored_kinds<'a>(tags: &'a [String], labels: &[String]) -> Result<Vec<&'a str>> {
-    let theirs = tags.iter().map(|tag| split(tag).1).unique().collect_vec();
+fn ignored_kinds<'a>(tags: &[Tag<'a>], labels: &[String]) -> Result<Vec<&'a str>> {
+    let theirs = tags.iter().map(|tag| tag.kind).unique().collect_vec();
     let ours = labels.iter().map(|label| tokens::kind(label)).unique().collect_vec();
     let ignored = theirs.iter().copied().filter(|kind| !ours.contains(kind)).collect_vec();
     if !ignored.is_empty() && (!ours.contains(&OUTSIDE) || ours.iter().any(|kind| !theirs.contains(kind))) {
@@ -101,8 +128,9 @@ fn tag(model: &Model, rows: Rows, context: &Context, classifiers: &Classifiers) 
     let mut probabilities = vec![0.0; words.len() * labels.len()];
     if !words.is_empty() {
         let classifier = load(&model.options, context, classifiers)?;
-        ignored_kinds(classifier.labels(), &labels)?;
-        let targets = classifier.labels().iter().map(|tag| label_of(tag, &labels)).collect_vec();
+        let tags = tags(&classifier, &labels);
+        ignored_kinds(&tags, &labels)?;
+        let targets = tags.iter().map(|tag| label_of(tag, &labels)).collect_vec();
         let sentences = sentences.iter().map(|sentence| &words[sentence.clone()]).collect_vec();
         let classify = |sentences: &[&[&str]]| {
             let mut all = classifier.classify(sentences, context.control())?.into_iter();
@@ -135,8 +163,7 @@ fn tag(model: &Model, rows: Rows, context: &Context, classifiers: &Classifiers) 
 }
 
 /// The position among the column's labels of the one that a classifier's tag stands for.
-fn label_of(tag: &str, labels: &[String]) -> usize {
-    let (begins, kind) = split(tag);
+fn label_of(&Tag { begins, kind }: &Tag, labels: &[String]) -> usize {
     let prefixes = if begins { ["B-", "", "I-"] } else { ["I-", "", "B-"] };
     let mut names = prefixes.map(|prefix| format!("{prefix}{kind}")).into_iter().chain([OUTSIDE.to_owned()]);
     names.find_map(|name| labels.iter().position(|label| *label == name)).expect("the kinds were checked")

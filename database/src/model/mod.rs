@@ -103,6 +103,8 @@ pub enum Step {
     Summary(String),
     /// The model to make in this one's place. What the steps before have made is no part of it.
     Instead(CreateModel),
+    /// An option, and the value that the model keeps in place of one whose meaning could change.
+    Pin(&'static str, String),
 }
 
 /// What a kind of model may see of the statement that calls it.
@@ -153,6 +155,7 @@ pub(crate) fn create(execution: &Execution, request: &CreateModel) -> Result<Cat
         return Err(Code::DUPLICATE_OBJECT.error(format!("model \"{}\" already exists", request.name)));
     }
     let steps = execution.models.kind(&request.using)?.steps(request, &Context(execution))?;
+    let request = &CreateModel { options: pinned(&steps).or(&request.options), ..request.clone() };
     let (using, on, options) = (request.using.clone(), request.on[0].clone(), request.options.clone());
     let mut model = Model { using, on, options, sql: script(request, &steps), ..Model::default() };
     let mut execution = Execution { parameters: &[], ..execution.clone() };
@@ -172,12 +175,15 @@ pub(crate) fn create(execution: &Execution, request: &CreateModel) -> Result<Cat
                 continue;
             }
             Step::Instead(other) => return create(&execution, &other),
+            Step::Pin(..) => continue,
         };
         // The user has not seen the text in which the place is.
         execution = execution.with_catalog(catalog.map_err(Error::unplaced)?);
     }
     let mut catalog = execution.catalog().clone();
     let has_views = !model.views.is_empty();
+    // One step may drop what another made.
+    model.models.retain(|part| catalog.models.contains_key(part));
     catalog.models.insert(request.name.clone(), Arc::new(model));
     if has_views {
         // A table function may read them from now on.
@@ -196,6 +202,14 @@ fn with_rows(execution: &Execution, before: &Catalog, name: &str, rows: Rows) ->
     derived::append(execution, &mut table, rows)?;
     catalog.put_table(table);
     Ok(catalog)
+}
+
+fn pinned(steps: &[Step]) -> OptionList {
+    let pin = |step: &Step| match step {
+        Step::Pin(option, value) => Some(((*option).to_owned(), value.clone())),
+        _ => None,
+    };
+    OptionList(steps.iter().filter_map(pin).collect())
 }
 
 /// `TRAIN MODEL`. Returns the number of examples.
@@ -246,6 +260,7 @@ fn script(request: &CreateModel, steps: &[Step]) -> String {
             Step::Derive(name, derivation) => {
                 format!("CREATE VIEW {} AS\n{};\n", quote_identifier(name), derivation.sql)
             }
+            Step::Pin(..) => String::new(),
             Step::Compute(..) | Step::Parameters(..) | Step::Summary(_) | Step::Instead(_) => return None,
         })
     };

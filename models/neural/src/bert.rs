@@ -5,143 +5,172 @@
 //! for each layer:   x ← norm(x + attention(x))
 //!                   x ← norm(x + narrow(activation(widen(x))))
 //! ```
+//!
+//! States are a row for each piece. The inputs of a batch follow each other with no padding, and only attention needs
+//! to know where each ends.
 
-use candle_core::{D, Result, Tensor};
-use candle_nn::ops::softmax;
-use candle_nn::{LayerNorm, Linear, Module, VarBuilder, layer_norm, linear};
-use serde::Deserialize;
+use candle_core::{Device, Tensor};
+use itertools::izip;
+use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmOptions};
+use rten_simd::{SimdOp, SimdUnaryOp};
+use rten_tensor::Matrix;
+use rten_vecmath::{ApproxGelu, Gelu, Normalize, NormalizeOptions, Softmax, Sum, SumSquareSub};
 
-/// What a model's `config.json` says of its size. The aliases are DistilBERT's names.
-#[derive(Deserialize)]
-pub struct Shape {
-    pub vocab_size: usize,
-    #[serde(alias = "dim")]
-    pub hidden_size: usize,
-    #[serde(alias = "n_layers")]
-    pub num_hidden_layers: usize,
-    #[serde(alias = "n_heads")]
-    pub num_attention_heads: usize,
-    #[serde(alias = "hidden_dim")]
-    intermediate_size: usize,
-    #[serde(alias = "activation")]
-    hidden_act: Activation,
-    pub max_position_embeddings: usize,
-    type_vocab_size: Option<usize>,
-    layer_norm_eps: Option<f64>,
-    /// It is read so that any other kind is refused.
-    #[serde(default, rename = "position_embedding_type")]
-    _positions: Positions,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Activation {
-    Gelu,
-    GeluApproximate,
-    Relu,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Positions {
-    #[default]
-    Absolute,
-}
-
-impl Shape {
-    pub fn token_types(&self) -> usize {
-        self.type_vocab_size.unwrap_or(2)
-    }
-
-    fn norm(&self, weights: VarBuilder) -> Result<LayerNorm> {
-        layer_norm(self.hidden_size, self.layer_norm_eps.unwrap_or(1e-12), weights.pp("LayerNorm"))
-    }
-}
+use crate::Fault;
+use crate::checkpoint::{Activation, Checkpoint};
+use crate::linear::{Linear, Precision, SHAPES_AGREE};
 
 pub struct Bert {
+    /// The length of a state.
+    pub width: usize,
     words: Tensor,
-    positions: Tensor,
-    /// Every input is of the first type.
-    token_type: Tensor,
-    norm: LayerNorm,
+    /// With the first token type added, which every input is of.
+    positions: Vec<f32>,
+    norm: Norm,
     layers: Vec<Layer>,
 }
 
 impl Bert {
-    pub fn load(weights: &VarBuilder, shape: &Shape) -> Result<Self> {
-        let embeddings = weights.pp("embeddings");
-        let table = |name: &str, rows: usize| embeddings.pp(name).get((rows, shape.hidden_size), "weight");
-        let layer = |number| Layer::load(&weights.pp("encoder.layer").pp(number), shape);
+    pub fn load(checkpoint: &Checkpoint, precision: Precision) -> Result<Self, Fault> {
+        let layer = |number| Layer::load(checkpoint, &format!("encoder.layer.{number}"), precision);
         Ok(Bert {
-            words: table("word_embeddings", shape.vocab_size)?,
-            positions: table("position_embeddings", shape.max_position_embeddings)?,
-            token_type: table("token_type_embeddings", shape.token_types())?.get(0)?,
-            norm: shape.norm(embeddings.clone())?,
-            layers: (0..shape.num_hidden_layers).map(layer).collect::<Result<_>>()?,
+            width: checkpoint.shape.hidden_size,
+            words: checkpoint.words()?,
+            positions: checkpoint.positions()?.flatten_all()?.to_vec1()?,
+            norm: Norm::load(checkpoint, "embeddings")?,
+            layers: (0..checkpoint.shape.num_hidden_layers).map(layer).collect::<Result<_, _>>()?,
         })
     }
 
-    /// From pieces by input and position, their states. `padding` is 0 at a piece, and the least float past the end.
-    pub fn forward(&self, pieces: &Tensor, padding: &Tensor) -> Result<Tensor> {
-        let (inputs, length) = pieces.dims2()?;
-        let words = self.words.embedding(&pieces.flatten_all()?)?.reshape((inputs, length, ()))?;
-        let embedded = words.broadcast_add(&self.token_type)?.broadcast_add(&self.positions.narrow(0, 0, length)?)?;
-        let padding = padding.reshape((inputs, 1, 1, length))?;
-        self.layers.iter().try_fold(self.norm.forward(&embedded)?, |states, layer| layer.forward(&states, &padding))
+    /// The most pieces in one input.
+    pub fn positions(&self) -> usize {
+        self.positions.len() / self.width
+    }
+
+    pub fn forward(&self, inputs: &[&[u32]]) -> Result<Vec<f32>, Fault> {
+        let pieces = Tensor::new(inputs.concat(), &Device::Cpu)?;
+        let words =
+            self.words.index_select(&pieces, 0).map_err(|_| "its vocabulary has more pieces than its weights")?;
+        let mut states = words.flatten_all()?.to_vec1()?;
+        let positions = inputs.iter().map(|input| &self.positions[..input.len() * self.width]);
+        let positions = positions.collect::<Vec<_>>().concat();
+        self.norm.of_sum(&mut states, &positions);
+        for layer in &self.layers {
+            layer.forward(&mut states, inputs);
+        }
+        Ok(states)
     }
 }
 
 struct Layer {
     heads: usize,
-    query: Linear,
-    key: Linear,
-    value: Linear,
+    /// Queries, keys and values, side by side.
+    project: Linear,
     join_heads: Linear,
-    attention_norm: LayerNorm,
+    attention_norm: Norm,
     widen: Linear,
     activation: Activation,
     narrow: Linear,
-    output_norm: LayerNorm,
+    output_norm: Norm,
 }
 
 impl Layer {
-    fn load(weights: &VarBuilder, shape: &Shape) -> Result<Self> {
-        let (hidden, wide) = (shape.hidden_size, shape.intermediate_size);
-        let square = |name: &str| linear(hidden, hidden, weights.pp(name));
+    fn load(checkpoint: &Checkpoint, name: &str, precision: Precision) -> Result<Self, Fault> {
+        let (hidden, wide) = (checkpoint.shape.hidden_size, checkpoint.shape.intermediate_size);
+        let linear = |parts: &[&str], inputs: usize, outputs: usize| {
+            checkpoint.linear(parts.iter().map(|part| format!("{name}.{part}")), inputs, outputs, precision)
+        };
         Ok(Layer {
-            heads: shape.num_attention_heads,
-            query: square("attention.self.query")?,
-            key: square("attention.self.key")?,
-            value: square("attention.self.value")?,
-            join_heads: square("attention.output.dense")?,
-            attention_norm: shape.norm(weights.pp("attention.output"))?,
-            widen: linear(hidden, wide, weights.pp("intermediate.dense"))?,
-            activation: shape.hidden_act,
-            narrow: linear(wide, hidden, weights.pp("output.dense"))?,
-            output_norm: shape.norm(weights.pp("output"))?,
+            heads: checkpoint.shape.num_attention_heads,
+            project: linear(&["attention.self.query", "attention.self.key", "attention.self.value"], hidden, hidden)?,
+            join_heads: linear(&["attention.output.dense"], hidden, hidden)?,
+            attention_norm: Norm::load(checkpoint, &format!("{name}.attention.output"))?,
+            widen: linear(&["intermediate.dense"], hidden, wide)?,
+            activation: checkpoint.shape.hidden_act,
+            narrow: linear(&["output.dense"], wide, hidden)?,
+            output_norm: Norm::load(checkpoint, &format!("{name}.output"))?,
         })
     }
 
-    fn forward(&self, states: &Tensor, padding: &Tensor) -> Result<Tensor> {
-        let states = self.attention_norm.forward(&(self.attention(states, padding)? + states)?)?;
-        let wide = self.widen.forward(&states)?;
-        let activated = match self.activation {
-            Activation::Gelu => wide.gelu_erf(),
-            Activation::GeluApproximate => wide.gelu(),
-            Activation::Relu => wide.relu(),
-        }?;
-        self.output_norm.forward(&(self.narrow.forward(&activated)? + states)?)
+    fn forward(&self, states: &mut [f32], inputs: &[&[u32]]) {
+        let (projected, width) = (self.project.apply(states), self.output_norm.gain.len());
+        let (mut attended, mut start) = (vec![0.0; states.len()], 0);
+        for input in inputs {
+            let end = start + input.len() * width;
+            attend(&projected[3 * start..3 * end], input.len(), self.heads, &mut attended[start..end]);
+            start = end;
+        }
+        self.attention_norm.of_sum(states, &self.join_heads.apply(&attended));
+
+        let mut wide = self.widen.apply(states);
+        match self.activation {
+            Activation::Gelu => Gelu {}.map_mut(&mut wide),
+            Activation::GeluApproximate => ApproxGelu {}.map_mut(&mut wide),
+            Activation::Relu => wide.iter_mut().filter(|value| **value < 0.0).for_each(|value| *value = 0.0),
+        }
+        self.output_norm.of_sum(states, &self.narrow.apply(&wide));
+    }
+}
+
+/// `softmax(Q Kᵀ / √d) V`, for each head, within one input of `length` pieces.
+fn attend(projected: &[f32], length: usize, heads: usize, attended: &mut [f32]) {
+    let (width, kernel) = (attended.len() / length, GemmExecutor::<f32>::new());
+    let size = width / heads;
+    let multiply = |left: Matrix, right: Matrix, alpha: f32, product: &mut [f32]| {
+        let options = GemmOptions { alpha, ..GemmOptions::default() };
+        kernel.gemm(product, GemmInputA::Unpacked(left), GemmInputB::Unpacked(right), options).expect(SHAPES_AGREE);
+    };
+    let (mut scores, mut mixed) = (vec![0.0; length * length], vec![0.0; length * size]);
+    for head in 0..heads {
+        let [queries, keys, values] = [0, 1, 2].map(|part| {
+            let columns = &projected[part * width + head * size..];
+            Matrix::from_slice_with_strides([length, size], columns, [3 * width, 1]).expect(SHAPES_AGREE)
+        });
+        multiply(queries, keys.transposed(), (size as f32).sqrt().recip(), &mut scores);
+        softmax(&mut scores, length);
+        multiply(Matrix::from_data([length, length], &scores[..]), values, 1.0, &mut mixed);
+        for (row, own) in attended.chunks_mut(width).zip(mixed.chunks(size)) {
+            row[head * size..][..size].copy_from_slice(own);
+        }
+    }
+}
+
+/// Of each row.
+pub fn softmax(rows: &mut [f32], width: usize) {
+    for row in rows.chunks_mut(width) {
+        Softmax::new_mut(row).dispatch();
+    }
+}
+
+/// `(x - mean(x)) / √(variance(x) + ε) · gain + bias`, for each row.
+struct Norm {
+    gain: Vec<f32>,
+    bias: Vec<f32>,
+    epsilon: f32,
+}
+
+impl Norm {
+    fn load(checkpoint: &Checkpoint, name: &str) -> Result<Self, Fault> {
+        let part = |part: &str| checkpoint.values(&format!("{name}.LayerNorm.{part}"), &[checkpoint.shape.hidden_size]);
+        let epsilon = checkpoint.shape.layer_norm_eps.unwrap_or(1e-12);
+        Ok(Norm { gain: part("weight")?, bias: part("bias")?, epsilon })
     }
 
-    /// `softmax(Q Kᵀ / √d + padding) V`, for each head.
-    fn attention(&self, states: &Tensor, padding: &Tensor) -> Result<Tensor> {
-        let (inputs, length, hidden) = states.dims3()?;
-        let head_size = hidden / self.heads;
-        let by_head = |projection: &Linear| {
-            projection.forward(states)?.reshape((inputs, length, self.heads, head_size))?.transpose(1, 2)?.contiguous()
-        };
-        let scores = (by_head(&self.query)?.matmul(&by_head(&self.key)?.t()?)? / (head_size as f64).sqrt())?;
-        let attended = softmax(&scores.broadcast_add(padding)?, D::Minus1)?.matmul(&by_head(&self.value)?)?;
-        self.join_heads.forward(&attended.transpose(1, 2)?.reshape((inputs, length, hidden))?)
+    /// `states ← norm(states + added)`.
+    fn of_sum(&self, states: &mut [f32], added: &[f32]) {
+        let width = self.gain.len();
+        for (row, added) in izip!(states.chunks_mut(width), added.chunks(width)) {
+            izip!(&mut *row, added).for_each(|(value, added)| *value += added);
+            let mean = Sum::new(row).dispatch() / width as f32;
+            let variance = SumSquareSub::new(row, mean).dispatch() / width as f32;
+            let options = NormalizeOptions {
+                pre_scale_bias: mean,
+                scale: (variance + self.epsilon).sqrt().recip(),
+                element_scale: Some(&self.gain),
+                bias: 0.0,
+                element_bias: Some(&self.bias),
+            };
+            Normalize::new_mut(row, options).dispatch();
+        }
     }
 }

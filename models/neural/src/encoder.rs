@@ -7,13 +7,16 @@ use std::collections::HashMap;
 
 use candle_core::{DType, Device, Tensor};
 use itertools::Itertools;
-use marginalia_base::{Control, Progress, Result};
+use marginalia_base::{Control, Result};
 
+use crate::batches::{self, Input};
+use crate::bert::Bert;
+use crate::checkpoint::{Checkpoint, Task, check_finite};
 use crate::files::Files;
-use crate::network::{Checkpoint, Network, Task, check_finite};
+use crate::linear::Precision;
 use crate::pieces::Vocabulary;
 use crate::relations::{Sentence, nearest};
-use crate::{Fault, explain, windows};
+use crate::{Fault, explain};
 
 pub(crate) const TASKS: [Task; 3] = [Task::MaskedLanguage, Task::Bare, Task::TokenClassification];
 /// How a vector's numbers are stored.
@@ -23,7 +26,7 @@ pub struct Encoder {
     name: String,
     fills_blanks: bool,
     vocabulary: Vocabulary,
-    network: Network,
+    network: Bert,
 }
 
 impl Encoder {
@@ -31,31 +34,27 @@ impl Encoder {
         let mut checkpoint = Checkpoint::load(files, &TASKS, "encoder")?;
         let fills_blanks = checkpoint.task == Task::MaskedLanguage;
         checkpoint.shape.num_hidden_layers -= usize::from(fills_blanks && checkpoint.shape.num_hidden_layers > 1);
-        let (vocabulary, network) = (Vocabulary::load(files)?, checkpoint.network()?);
+        let (vocabulary, network) = (Vocabulary::load(files)?, Bert::load(&checkpoint, Precision::Bytes)?);
         Ok(Encoder { name: name.to_owned(), fills_blanks, vocabulary, network })
     }
 
     /// Each sentence's vector, as bytes.
     pub fn encode(&self, sentences: &[Sentence], control: &Control) -> Result<Vec<Vec<u8>>> {
         let encode = || {
-            let (blank, mut inputs) = ([self.vocabulary.blank()], Vec::new());
+            let (blank, mut inputs) = ([self.vocabulary.blank], Vec::new());
             for sentence in sentences.iter().unique() {
                 control.check()?;
                 let [prefix, infix, suffix] = sentence.parts.map(|text| self.vocabulary.pieces(text));
-                let [prefix, infix, suffix] = nearest([prefix?, infix?, suffix?], (self.network.positions - 4) / 3);
+                let [prefix, infix, suffix] = nearest([prefix?, infix?, suffix?], (self.network.positions() - 4) / 3);
                 let pieces = self.vocabulary.enclose(&[&prefix[..], &blank, &infix, &blank, &suffix].concat());
-                inputs.push((sentence, pieces, [1 + prefix.len(), 2 + prefix.len() + infix.len()]));
+                let blanks = [1 + prefix.len(), 2 + prefix.len() + infix.len()];
+                inputs.push(Input { pieces, steps: 1, about: (sentence, blanks) });
             }
-            let (total, mut vectors) = (inputs.len() as u64, HashMap::new());
-            for batch in windows::by_length(inputs, |(_, pieces, _)| pieces.len()) {
-                control.check()?;
-                control.progress(Progress { task: "encoding", done: vectors.len() as u64, total });
-                let states = self.network.run(&batch.iter().map(|(_, pieces, _)| pieces.clone()).collect_vec())?;
-                for (at, (sentence, pieces, blanks)) in batch.into_iter().enumerate() {
-                    let own = states.get(at)?.narrow(0, 0, pieces.len())?;
-                    vectors.insert(sentence, self.pool(&own, blanks, sentence.head_first)?);
-                }
-            }
+            let vectors = batches::run(&self.network, &inputs, "encoding", control, |&(sentence, blanks), states| {
+                let states = Tensor::from_slice(states, ((), self.network.width), &Device::Cpu)?;
+                Ok((sentence, self.pool(&states, blanks, sentence.head_first)?))
+            })?;
+            let vectors: HashMap<_, _> = vectors.into_iter().collect();
             Ok(sentences.iter().map(|sentence| vectors[sentence].clone()).collect())
         };
         encode().map_err(|fault| explain(&self.name, fault))

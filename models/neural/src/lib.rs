@@ -1,9 +1,12 @@
 //! Neural networks, run on the processor: pretrained ones of the BERT family, and the one that discovers [`relations`].
 
+mod batches;
 mod bert;
+mod checkpoint;
 mod encoder;
 mod files;
-mod network;
+mod hub;
+mod linear;
 mod pieces;
 pub mod relations;
 mod tagger;
@@ -38,6 +41,11 @@ impl Classifiers {
         Classifiers { folder, ..Classifiers::default() }
     }
 
+    /// A name that will always mean the model that this one means now: on Hugging Face, one with its commit.
+    pub fn pinned(&self, name: &str, control: &Control) -> Result<String> {
+        Ok(Files::new(name, self.folder.as_deref(), control)?.pinned_name())
+    }
+
     pub fn classifier(&self, name: &str, control: &Control) -> Result<Arc<Classifier>> {
         self.load(&self.classifier, name, control, Classifier::load)
     }
@@ -53,13 +61,14 @@ impl Classifiers {
         control: &Control,
         load: fn(&str, &Files) -> Result<T, Fault>,
     ) -> Result<Arc<T>> {
-        let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, model)) = last.as_ref().filter(|(known, _)| known == name) {
+        let files = Files::new(name, self.folder.as_deref(), control)?;
+        // It is not held while a model loads, since a wait for it could not be cancelled.
+        let (last, pinned) = (|| last.lock().unwrap_or_else(PoisonError::into_inner), files.pinned_name());
+        if let Some((_, model)) = last().as_ref().filter(|(known, _)| *known == pinned) {
             return Ok(model.clone());
         }
-        let files = Files::new(name, self.folder.as_deref(), control)?;
         let model = load(name, &files).map_err(|fault| explain(name, fault))?;
-        Ok(last.insert((name.to_owned(), Arc::new(model))).1.clone())
+        Ok(last().insert((pinned, Arc::new(model))).1.clone())
     }
 }
 

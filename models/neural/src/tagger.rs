@@ -1,27 +1,33 @@
 //! A token classifier. A word gets the probabilities of its first piece, as it did when the classifier was trained.
 
-use candle_core::{D, Module};
-use candle_nn::Linear;
-use marginalia_base::{Control, Progress, Result};
+use candle_core::{Device, Tensor};
+use marginalia_base::{Control, Result};
 
+use crate::batches::{self, Input};
+use crate::bert::{Bert, softmax};
+use crate::checkpoint::{Checkpoint, Task, check_finite};
 use crate::files::Files;
-use crate::network::{Checkpoint, Network, Task, check_finite};
+use crate::linear::{Linear, Precision};
 use crate::pieces::Vocabulary;
-use crate::{Fault, explain, windows};
+use crate::windows::{Window, windows};
+use crate::{Fault, explain};
+
+/// Taggers are tuned on single sentences, nearly all shorter than this, and miss names at later positions.
+const MOST_POSITIONS: usize = 128;
 
 pub struct Classifier {
     name: String,
     labels: Vec<String>,
     vocabulary: Vocabulary,
-    network: Network,
+    network: Bert,
     head: Linear,
 }
 
 impl Classifier {
     pub(crate) fn load(name: &str, files: &Files) -> Result<Self, Fault> {
         let checkpoint = Checkpoint::load(files, &[Task::TokenClassification], "token classifier")?;
-        let (network, Checkpoint { labels, shape, weights, .. }) = (checkpoint.network()?, checkpoint);
-        let head = candle_nn::linear(shape.hidden_size, labels.len(), weights.pp("classifier"))?;
+        let (network, labels) = (Bert::load(&checkpoint, Precision::Bytes)?, checkpoint.labels.clone());
+        let head = checkpoint.linear(["classifier".to_owned()], network.width, labels.len(), Precision::Floats)?;
         Ok(Classifier { name: name.to_owned(), labels, vocabulary: Vocabulary::load(files)?, network, head })
     }
 
@@ -33,24 +39,23 @@ impl Classifier {
     pub fn classify(&self, sentences: &[&[&str]], control: &Control) -> Result<Vec<f32>> {
         let classify = || {
             let pieces = self.vocabulary.cut(sentences, control)?;
-            let (labels, total) = (self.labels.len(), pieces.firsts.len() as u64);
-            let (mut probabilities, mut done) = (vec![0.0; pieces.firsts.len() * labels], 0);
-            for batch in windows::batches(&pieces, self.network.positions - 2) {
-                control.check()?;
-                control.progress(Progress { task: "tagging", done, total });
-                let inputs = batch.iter().map(|window| self.vocabulary.enclose(&pieces.ids[window.pieces.clone()]));
-                let states = self.network.run(&inputs.collect::<Vec<_>>())?;
-                let outputs = candle_nn::ops::softmax(&self.head.forward(&states)?, D::Minus1)?;
-                check_finite(&outputs)?;
-                for (window, output) in batch.iter().zip(outputs.to_vec3()?) {
-                    for word in window.words.clone() {
-                        let position = 1 + pieces.firsts[word] - window.pieces.start;
-                        probabilities[word * labels..][..labels].copy_from_slice(&output[position]);
-                    }
-                    done += window.words.len() as u64;
-                }
-            }
-            Ok(probabilities)
+            let input = |window: Window| Input {
+                pieces: self.vocabulary.enclose(&pieces.ids[window.pieces.clone()]),
+                steps: window.words.len() as u64,
+                about: window,
+            };
+            let capacity = self.network.positions().min(MOST_POSITIONS) - 2;
+            let inputs: Vec<_> = windows(&pieces, capacity).into_iter().map(input).collect();
+            let read = |window: &Window, states: &[f32]| {
+                let width = self.network.width;
+                let state = |first: &usize| &states[(1 + first - window.pieces.start) * width..][..width];
+                let firsts: Vec<&[f32]> = pieces.firsts[window.words.clone()].iter().map(state).collect();
+                let mut outputs = self.head.apply(&firsts.concat());
+                check_finite(&Tensor::new(&outputs[..], &Device::Cpu)?)?;
+                softmax(&mut outputs, self.labels.len());
+                Ok(outputs)
+            };
+            Ok(batches::run(&self.network, &inputs, "tagging", control, read)?.concat())
         };
         classify().map_err(|fault| explain(&self.name, fault))
     }

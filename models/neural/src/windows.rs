@@ -1,11 +1,8 @@
-//! Sentences as inputs that fit the network, in batches of like length so that little is padding.
+//! Sentences as inputs that fit the network.
 
 use std::ops::Range;
 
 use crate::pieces::Pieces;
-
-/// Enough for the matrix products to be efficient, and few enough for a cancel to be noticed soon.
-const BATCH_PIECES: usize = 512;
 
 pub struct Window {
     /// What the network reads.
@@ -16,7 +13,7 @@ pub struct Window {
 
 /// A sentence of more than `capacity` pieces is read in overlapping windows. Each answers for its middle half, so a
 /// word has a quarter of a window on either side, or as much as its sentence has.
-pub fn batches(pieces: &Pieces, capacity: usize) -> Vec<Vec<Window>> {
+pub fn windows(pieces: &Pieces, capacity: usize) -> Vec<Window> {
     let word_from = |position: usize| pieces.firsts.partition_point(|&first| first < position);
     let mut windows = Vec::new();
     for sentence in &pieces.sentences {
@@ -28,17 +25,5 @@ pub fn batches(pieces: &Pieces, capacity: usize) -> Vec<Vec<Window>> {
             windows.extend((!words.is_empty()).then_some(Window { pieces: start..start + width, words }));
         }
     }
-    by_length(windows, |window| window.pieces.len())
-}
-
-pub fn by_length<T>(mut inputs: Vec<T>, length: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
-    inputs.sort_by_key(&length);
-    let mut batches: Vec<Vec<T>> = Vec::new();
-    for input in inputs {
-        match batches.last_mut() {
-            Some(batch) if (batch.len() + 1) * length(&input) <= BATCH_PIECES => batch.push(input),
-            _ => batches.push(vec![input]),
-        }
-    }
-    batches
+    windows
 }

@@ -1,10 +1,11 @@
 //! `named_entities`: a skip-chain conditional random field over the labels of tokens, with or without a tagger.
 
 pub mod features;
+mod teaching;
 
 use std::sync::Arc;
 
-use marginalia_base::{Code, Result};
+use marginalia_base::{Code, OptionList, Result};
 use marginalia_database::Rows;
 use marginalia_database::model::{Context, ModelKind, Step, statement};
 use marginalia_dialect::{CreateModel, quote_identifier};
@@ -14,11 +15,11 @@ use marginalia_schema::Model;
 use crate::part::Part;
 use crate::request::{Request, certain, preset};
 use crate::scores::{self, SCORES};
-use crate::tagger;
+use crate::tagger::{self, PRETRAINED};
 use crate::tokenizer;
 use crate::tokens::{self, Tokens};
 
-const OPTIONS: [&str; 7] = ["skip_edges", "passage", "pretrained", "doc_id", "sent_id", "string", "truth"];
+const OPTIONS: [&str; 8] = ["skip_edges", "passage", PRETRAINED, "sample", "doc_id", "sent_id", "string", "truth"];
 /// A transition is a table of pairs of labels, for each token.
 const MAX_LABELS: usize = 256;
 const PASSAGE_SENTENCES: u32 = 512;
@@ -50,7 +51,8 @@ impl ModelKind for NamedEntities {
 fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
     let (mut tokens, skip_edges) = (Tokens::new(request)?, request.options().flag("skip_edges")?.unwrap_or(true));
     tokens.passage = passage(request)?;
-    let is_pretrained = request.options().text("pretrained").is_some();
+    let is_pretrained = request.options().text(PRETRAINED).is_some();
+    let sample = teaching::sample_tokens(request)?;
     let found = || if is_pretrained { tagger::labels(request, classifiers) } else { true_labels(request, &tokens) };
     let (labels, add_column) = tokens::labels(request, found)?;
     if labels.len() > MAX_LABELS {
@@ -72,12 +74,21 @@ fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
         steps.extend(is_pretrained.then(|| preset(&name, 0)));
     }
     if is_pretrained {
-        let (name, using, options) =
-            (request.part(SCORES), tagger::NAME.to_owned(), request.options().only(&tagger::OPTIONS));
-        steps.push(Step::Run(statement(&CreateModel { name, using, options, on: request.statement.on.clone() })));
-        steps.extend(scores::factor(request, &[(tokens.key.clone(), format!("s.{}", tokens.key))]));
+        let pinned = tagger::pinned(request, classifiers)?;
+        steps.extend(match sample {
+            Some(size) => teaching::steps(request, &tokens, &labels, &pinned, size),
+            None => weigh_tagger(request, &tokens, pinned),
+        });
     }
     Ok(steps)
+}
+
+/// The tagger's scores of every token, as one more factor.
+fn weigh_tagger(request: &Request, Tokens { key, .. }: &Tokens, pinned: String) -> Vec<Step> {
+    let options = OptionList(vec![(PRETRAINED.to_owned(), pinned)]).or(&request.options().only(&tagger::OPTIONS));
+    let (name, using, on) = (request.part(SCORES), tagger::NAME.to_owned(), request.statement.on.clone());
+    let table = Step::Run(statement(&CreateModel { name, using, options, on }));
+    [table].into_iter().chain(scores::factor(request, &[(key.clone(), format!("s.{key}"))])).collect()
 }
 
 /// How many sentences skip edges reach over. Only sentences that are numbered can be counted.

@@ -68,7 +68,9 @@ fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
     steps.push(Step::Parameters(request.part(PARAMETERS), tables::parameters_schema()));
     let mut inputs = pairs.sentences();
     if let Some(encoder) = settings.encoder() {
-        classifiers.encoder(encoder, request.context.control())?;
+        let encoder = classifiers.pinned(encoder, request.context.control())?;
+        classifiers.encoder(&encoder, request.context.control())?;
+        steps.push(Step::Pin("encoder", encoder));
         steps.push(Step::Compute(request.part(VECTORS), inputs));
         inputs = pairs.vectors(&request.part(VECTORS));
     }

@@ -11,8 +11,8 @@ use marginalia_base::Control;
 
 use super::parameters::{Random, draw, indices};
 use super::prototypes;
+use crate::checkpoint::{Checkpoint, check_finite};
 use crate::files::{Files, lone_file};
-use crate::network::{Checkpoint, check_finite};
 use crate::pieces::Vocabulary;
 use crate::{Classifiers, Fault, encoder, explain};
 
@@ -84,7 +84,7 @@ fn from_model(
     random: &mut Random,
     control: &Control,
 ) -> Result<HashMap<u32, Vec<f32>>, Fault> {
-    let table = Checkpoint::load(files, &encoder::TASKS, "encoder")?.embeddings()?;
+    let table = Checkpoint::load(files, &encoder::TASKS, "encoder")?.words()?;
     let sample = table.index_select(&indices(&prototypes::sample(table.dim(0)?, random))?, 0)?;
     let [mean, projection] = prototypes::whiten(&sample, WIDTH, random, control)?;
     let (table, vocabulary) = (table.broadcast_sub(&mean)?.matmul(&projection)?, Vocabulary::load(files)?);
