@@ -227,7 +227,7 @@ impl<'a> Truth<'a> {
         let partition = &problem.partitions[partition as usize];
         let is_linked = partition.links.is_some();
         let linked = |it: u32| self.links[it].iter().copied().filter(move |&other| self.first(other) == own);
-        if is_linked && !walker.can_spare(member, linked) {
+        if is_linked && !walker.can_spare(&[member], linked) {
             return None;
         }
         let near = if is_linked { &self.links[member] } else { &partition.members[..] };

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use smallvec::SmallVec;
 
 use super::adjacency::Adjacency;
+use super::groups::{Groups, Sightings};
 use super::jump::Jump;
 use super::moves::{Chain, Moves};
 use super::scouts;
@@ -34,6 +35,8 @@ const FEW_VARIABLES: u32 = 256;
 const LAST_EFFORT: u32 = 5;
 /// Chains that were in different phases leave this many of their heaviest worlds as starts. A jump knows only one.
 const HEAVY_STARTS: usize = 3;
+/// Groups are learned from this many worlds of each chain, as it settles or in a run that mixed poorly.
+const SIGHTED_WORLDS: usize = 4;
 const DRAFT_SWEEPS: usize = 2;
 const ANNEALED_CHAINS: usize = 4;
 /// The inverse temperatures of annealing, for as many sweeps each as it takes to settle.
@@ -56,6 +59,7 @@ pub(super) fn draw(graph: &Graph, adjacency: &Adjacency, request: &Request, emit
         thinning: options.thinning.map_or(usual, |sweeps| sweeps.max(1) as usize),
         burn_in: options.burn_in.map_or(2 * SETTLING_WORLDS * usual, |sweeps| sweeps as usize),
         visits: vec![1; adjacency.len() as usize],
+        sightings: Sightings::default(),
         jump: None,
     };
     let mut randoms = batches.iter().map(|&batch| Random::new(seed, Stream::Batch(batch))).collect_vec();
@@ -70,6 +74,7 @@ pub(super) fn draw(graph: &Graph, adjacency: &Adjacency, request: &Request, emit
             is_changed = schedule.jump.is_some();
         }
         if is_changed || runs_left > 0 && !slow.is_empty() && add_visits(adjacency, slow, &mut schedule.visits) {
+            schedule.sightings.add(adjacency, &traces.worlds());
             runs_left -= 1;
             drawn.clear();
         } else {
@@ -132,6 +137,8 @@ struct Schedule {
     findings: Vec<Vec<u32>>,
     /// If chains did not move between them, a light world and then heavy ones.
     phases: Vec<Vec<u32>>,
+    /// In the runs that mixed poorly.
+    sightings: Sightings,
     jump: Option<Jump>,
 }
 
@@ -166,12 +173,35 @@ impl Traces {
         stop: Stop,
     ) -> Result<Option<Traces>, Failure> {
         let Schedule { moves, thinning, burn_in, ref visits, ref jump, .. } = *schedule;
-        let passes = 1..visits.iter().copied().max().unwrap_or(1);
-        let focus =
-            passes.flat_map(|pass| visits.iter().positions(move |&it| it > pass)).map(|it| it as u32).collect_vec();
-        let run = |(gathering, seed): (Gathering, u64)| {
-            let Some(mut chain) = start(adjacency, gathering, seed, burn_in / 2, stop)? else { return Ok(None) };
-            (chain.focus, chain.jump) = (&focus, jump.as_ref());
+        let together = if adjacency.len() < FEW_VARIABLES { LANES } else { 1 };
+        let settle = |(gathering, seed): (Gathering, u64)| {
+            let sighted = SIGHTED_WORLDS.min(burn_in / 2);
+            let Some(mut chain) = start(adjacency, gathering, seed, burn_in / 2 - sighted, stop)? else {
+                return Ok(None);
+            };
+            let mut worlds = vec![chain.state.world()];
+            for _ in 0..sighted {
+                advance(&mut chain, moves, 1, stop)?;
+                worlds.push(chain.state.world());
+            }
+            Ok(Some(worlds))
+        };
+        let starts = schedule.gatherings().into_iter().map(|gathering| (gathering, random.word())).collect_vec();
+        let settled = starts.into_par_iter().with_min_len(together).map(settle);
+        let Some(settled) = settled.collect::<Result<Option<Vec<_>>, Failure>>()? else { return Ok(None) };
+
+        let mut sightings = schedule.sightings.clone();
+        let by_time = (0..settled[0].len()).flat_map(|time| settled.iter().map(move |worlds| worlds[time].clone()));
+        sightings.add(adjacency, &by_time.collect_vec());
+        let groups = if moves == Moves::All { Groups::new(adjacency, &sightings) } else { Groups::default() };
+        let most_visits = visits.iter().copied().max().unwrap_or(1);
+        let focus = (1..most_visits).flat_map(|pass| visits.iter().positions(move |&it| it > pass));
+        let focus = focus.map(|member| member as u32).collect_vec();
+        let due = |pass| groups.iter().filter(move |group| group.members.iter().all(|&it| visits[it as usize] > pass));
+        let groups = (0..most_visits).flat_map(due).collect_vec();
+        let run = |(worlds, seed): (Vec<Vec<u32>>, u64)| {
+            let mut chain = Chain::in_world(adjacency, &worlds[worlds.len() - 1], Random::new(seed, Stream::Search));
+            (chain.focus, chain.groups, chain.jump) = (&focus, &groups, jump.as_ref());
             advance(&mut chain, moves, burn_in / 2, stop)?;
             let (mut traces, mut weights) = (vec![Trace::new(); adjacency.len() as usize], Vec::new());
             for time in 0..CHAIN_WORLDS {
@@ -184,23 +214,32 @@ impl Traces {
                     }
                 }
             }
-            Ok(Some((traces, weights)))
+            Ok((traces, weights))
         };
-        let starts = schedule.gatherings().into_iter().map(|gathering| (gathering, random.word())).collect_vec();
-        let together = if adjacency.len() < FEW_VARIABLES { LANES } else { 1 };
+        let starts = settled.into_iter().map(|worlds| (worlds, random.word())).collect_vec();
         let chains = starts.into_par_iter().with_min_len(together).map(run);
-        Ok(chains.collect::<Result<Option<_>, Failure>>()?.map(Traces))
+        Ok(Some(Traces(chains.collect::<Result<_, Failure>>()?)))
+    }
+
+    fn world(&self, lane: usize, time: usize) -> Vec<u32> {
+        let taken = self.0[lane].0.iter().flatten().filter(|(_, worlds)| worlds >> time & 1 == 1);
+        taken.map(|(value, _)| *value).collect()
+    }
+
+    /// Some of each chain.
+    fn worlds(&self) -> Vec<Vec<u32>> {
+        let times = (0..CHAIN_WORLDS).step_by(SIGHTED_WORLDS);
+        times.cartesian_product(0..LANES).map(|(time, lane)| self.world(lane, time)).collect()
     }
 
     /// Typical worlds of the lightest chain and then of the heaviest: each one's median by weight.
     fn extremes(&self) -> Vec<Vec<u32>> {
-        let median = |(traces, weights): &(Vec<Trace>, Vec<f64>)| {
+        let median = |(lane, (_, weights)): (usize, &(Vec<Trace>, Vec<f64>))| {
             let times = (0..CHAIN_WORLDS).sorted_by(|&a, &b| weights[a].total_cmp(&weights[b])).collect_vec();
             let time = times[CHAIN_WORLDS / 2];
-            let taken = traces.iter().flatten().filter(|(_, worlds)| worlds >> time & 1 == 1);
-            (weights[time], taken.map(|(value, _)| *value).collect_vec())
+            (weights[time], self.world(lane, time))
         };
-        let mut worlds = self.0.iter().map(median).sorted_by(|a, b| a.0.total_cmp(&b.0)).map(|it| it.1);
+        let mut worlds = self.0.iter().enumerate().map(median).sorted_by(|a, b| a.0.total_cmp(&b.0)).map(|it| it.1);
         worlds.next().into_iter().chain(worlds.rev().take(HEAVY_STARTS)).collect()
     }
 

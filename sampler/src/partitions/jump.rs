@@ -7,6 +7,7 @@
 use itertools::Itertools;
 
 use super::adjacency::Adjacency;
+use super::groups::Group;
 use super::moves::Chain;
 use super::state::State;
 use crate::path::log_sum;
@@ -41,11 +42,7 @@ impl Jump {
         if adjacency.members().count() > MOST_MEMBERS {
             return Ok(None);
         }
-        let mut chains = worlds.map(|world| {
-            let mut chain = Chain::new(adjacency, Random::new(random.word(), Stream::Search));
-            chain.state = State::of_world(adjacency, world);
-            chain
-        });
+        let mut chains = worlds.map(|it| Chain::in_world(adjacency, it, Random::new(random.word(), Stream::Search)));
         let jump = Jump::between(chains.each_ref().map(|chain| slots(&chain.state)));
         for trial in 0..TRIALS {
             poll(stop)?;
@@ -98,10 +95,10 @@ fn sweep(chain: &mut Chain, anchor: &[u32], goal: Option<&[u32]>) -> f64 {
     let (mut is_taken, mut slot_of_goal) = (vec![false; count], vec![UNSEATED; count]);
     let (mut bonds, mut log_chance) = (vec![0.0; count], 0.0);
     for (at, member) in adjacency.members().enumerate() {
-        let seats = seats(chain, member);
+        let (seats, group) = (seats(chain, member), Group::of_one(adjacency, &member));
         let state = &chain.state;
         adjacency.bonds[member].iter().for_each(|it| bonds[state.slot(it.other) as usize] += state.strength(it.pair));
-        let gains = seats.iter().map(|&slot| chain.gain(member, slot, bonds[slot as usize])).collect_vec();
+        let gains = seats.iter().map(|&slot| chain.gain(group, slot, bonds[slot as usize])).collect_vec();
         adjacency.bonds[member].iter().for_each(|bond| bonds[chain.state.slot(bond.other) as usize] = 0.0);
 
         let opens = |seat: &usize| !is_taken[seats[*seat] as usize];
@@ -137,5 +134,5 @@ fn seats(chain: &Chain, member: u32) -> Vec<u32> {
     let mut is_listed = vec![false; state.clusters.len()];
     let slots = others.iter().filter(|&&other| other != member).map(|&other| state.slot(other));
     let slots = slots.filter(|&slot| !std::mem::replace(&mut is_listed[slot as usize], true));
-    [chain.lone_slot(member)].into_iter().chain(slots).collect()
+    [chain.lone_slot(&[member])].into_iter().chain(slots).collect()
 }

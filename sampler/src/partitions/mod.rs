@@ -1,12 +1,13 @@
 //! Graphs in which some variables, the *members*, are the rows of a [`Factor::Partition`].
 //!
 //! A member has no small domain, so nothing is eliminated. A graph with few worlds is `enumerated`. Any other is
-//! sampled by `chains`, which `start` scattered or where `scouts` ended. Their `state` holds the clusters that exist, and is changed by `moves`
-//! of members, by a `jump` of them all, and by `paths` of the other variables.
+//! sampled by `chains`, which `start` scattered or where `scouts` ended. Their `state` holds the clusters that exist, and
+//! is changed by `moves` of members and of `groups`, by a `jump` of them all, and by `paths` of the other variables.
 
 mod adjacency;
 mod chains;
 mod enumerated;
+mod groups;
 mod jump;
 mod moves;
 mod paths;

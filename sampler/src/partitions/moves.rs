@@ -1,8 +1,10 @@
 //! Moves of members. Each leaves invariant the distribution whose log weights are the graph's times `beta`.
 
 use itertools::Itertools;
+use smallvec::SmallVec;
 
 use super::adjacency::Adjacency;
+use super::groups::Group;
 use super::jump::Jump;
 use super::paths::{self, Step};
 use super::state::State;
@@ -22,6 +24,8 @@ const LEAST_DOUBT: f64 = 0.03;
 const MERGE_CHANCE: f64 = 0.7;
 /// About how often in a sweep two clusters of rivals are divided anew.
 const RIVAL_TRIES: usize = 2;
+/// Beside groups, one visit in this many tries splits and merges.
+const VISITS_PER_REGROUPING: usize = 8;
 const NONE: u32 = u32::MAX;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,6 +43,8 @@ pub(super) struct Chain<'a> {
     pub beta: f64,
     /// Members that a sweep visits again, once for each time that they are listed.
     pub focus: &'a [u32],
+    /// The same for groups. Where there are any, they do most of the splitting and merging.
+    pub groups: &'a [Group<'a>],
     pub jump: Option<&'a Jump>,
     pub walker: Walker,
     path_sampler: PathSampler,
@@ -72,6 +78,7 @@ impl<'a> Chain<'a> {
             walker: Walker::new(count),
             beta: 1.0,
             focus: &[],
+            groups: &[],
             jump: None,
             state,
             random,
@@ -79,6 +86,12 @@ impl<'a> Chain<'a> {
             options,
             gains,
         }
+    }
+
+    pub fn in_world(adjacency: &'a Adjacency<'a>, world: &[u32], random: Random) -> Chain<'a> {
+        let mut chain = Chain::new(adjacency, random);
+        chain.state.enter(world);
+        chain
     }
 
     pub fn sweep(&mut self, moves: Moves) {
@@ -89,10 +102,11 @@ impl<'a> Chain<'a> {
             if !adjacency.is_linked(member) {
                 self.wander(member);
             }
-            if moves != Moves::Single {
+            if moves != Moves::Single && (self.groups.is_empty() || self.random.below(VISITS_PER_REGROUPING) == 0) {
                 self.regroup(member, moves == Moves::Eager);
             }
         }
+        self.groups.iter().for_each(|&group| self.reseat_group(group));
         if let Some(jump) = self.jump {
             jump.step(self);
         }
@@ -136,13 +150,22 @@ impl<'a> Chain<'a> {
         if self.state.slot(a) == self.state.slot(b) { size(a) } else { size(a) + size(b) }
     }
 
-    /// Gibbs: given how the others are clustered, a member is alone or joins a cluster that it has a link to.
     pub fn reseat(&mut self, member: u32) {
-        let (adjacency, from) = (self.state.adjacency, self.state.slot(member));
+        self.reseat_group(Group::of_one(self.state.adjacency, &member));
+    }
+
+    /// Gibbs: given that a group is together, and how the others are clustered, it is alone or joins a cluster that it
+    /// has a link to.
+    #[inline]
+    pub fn reseat_group(&mut self, group: Group) {
+        let (adjacency, from) = (self.state.adjacency, self.state.slot(group.members[0]));
+        if group.members[1..].iter().any(|&member| self.state.slot(member) != from) {
+            return;
+        }
         let mut options = std::mem::take(&mut self.options);
         options.clear();
-        options.push((self.lone_slot(member), 0.0, true));
-        for bond in &adjacency.bonds[member] {
+        options.push((self.lone_slot(group.members), 0.0, true));
+        for bond in group.bonds {
             let slot = self.state.slot(bond.other);
             let place = &mut self.option_of[slot as usize];
             if *place == NONE {
@@ -158,13 +181,13 @@ impl<'a> Chain<'a> {
         if options.iter().any(|option| option.0 == from) {
             self.gains.clear();
             for &(slot, bonds, _) in &options {
-                let gain = self.gain(member, slot, bonds);
+                let gain = self.gain(group, slot, bonds);
                 self.gains.push(gain);
             }
             let to = options[self.random.choose(&mut self.gains)].0;
-            if to != from && (!adjacency.is_linked(member) || self.walker.can_spare(member, |it| self.state.linked(it)))
-            {
-                self.state.relocate(&mut [(member, to)]);
+            let is_free = !adjacency.is_linked(group.members[0]);
+            if to != from && (is_free || self.walker.can_spare(group.members, |it| self.state.linked(it))) {
+                self.state.relocate(&mut changes(group, to));
             }
         }
         self.options = options;
@@ -172,7 +195,7 @@ impl<'a> Chain<'a> {
 
     /// Metropolis-Hastings where there are no links: to be alone, or to join a partner's cluster, with even chances.
     pub fn wander(&mut self, member: u32) {
-        let (adjacency, from, lone) = (self.state.adjacency, self.state.slot(member), self.lone_slot(member));
+        let (adjacency, from, lone) = (self.state.adjacency, self.state.slot(member), self.lone_slot(&[member]));
         let partner = adjacency.partner(member, &mut self.random);
         let to = if self.random.below(2) == 0 { lone } else { self.state.slot(partner) };
         if to == from {
@@ -186,7 +209,8 @@ impl<'a> Chain<'a> {
             };
             let chance: f64 = if slot == lone { 1.0 } else { censuses.iter().map(share).sum() };
             let bonds = adjacency.bonds[member].iter().filter(|bond| state.slot(bond.other) == slot);
-            self.gain(member, slot, bonds.map(|bond| state.strength(bond.pair)).sum()) - chance.ln()
+            let bonds = bonds.map(|bond| state.strength(bond.pair)).sum();
+            self.gain(Group::of_one(adjacency, &member), slot, bonds) - chance.ln()
         });
         if self.random.uniform().ln() < new - old {
             self.state.relocate(&mut [(member, to)]);
@@ -204,12 +228,18 @@ impl<'a> Chain<'a> {
         let (first_slot, second_slot) = (self.state.slot(first), self.state.slot(second));
         let splits = first_slot == second_slot;
         let merges = !splits && self.random.uniform() < merge_chance;
+        let (merged, threshold) = (Division { chance: merge_chance.ln(), cut: 0.0 }, self.random.uniform().ln());
+        // Most merges would fail even if the way back were certain, and need no allocation to show it.
+        if merges
+            && !adjacency.reads_members
+            && self.beta * self.state.merging_gain([first_slot, second_slot]) - merged.chance <= threshold
+        {
+            return;
+        }
         let order = self.allocation_order(first, second);
-
-        let merged = Division { chance: merge_chance.ln(), cut: 0.0 };
         let old = if splits { merged } else { self.divide(&order, Some(second_slot)) };
         let new = if merges { merged } else { self.divide(&order, None) };
-        let least_gain = (self.random.uniform().ln() - (old.chance - new.chance)) / self.beta;
+        let least_gain = (threshold - (old.chance - new.chance)) / self.beta;
 
         // The gain of bonds and censuses is known by now. That of a residue shows only once the members have moved.
         let may_gain_enough = adjacency.reads_members || old.cut - new.cut > least_gain;
@@ -287,27 +317,33 @@ impl<'a> Chain<'a> {
         self.walker.walk(&order[..2], own_side, |_| false).len() == order.len()
     }
 
-    /// Where the member would be alone.
-    pub fn lone_slot(&self, member: u32) -> u32 {
-        let slot = self.state.slot(member);
-        if self.state.clusters[slot as usize].members.len() == 1 { slot } else { self.state.empty_slot() }
+    /// Where some members of one cluster would be alone.
+    pub fn lone_slot(&self, members: &[u32]) -> u32 {
+        let slot = self.state.slot(members[0]);
+        if self.state.clusters[slot as usize].members.len() == members.len() { slot } else { self.state.empty_slot() }
     }
 
-    /// The log weight with the member in a slot, up to a constant, given the strength of its bonds into that.
-    pub fn gain(&mut self, member: u32, slot: u32, bonds: f64) -> f64 {
+    /// The log weight with the group in a slot, up to a constant, given the strength of its bonds into that.
+    #[inline]
+    pub fn gain(&mut self, group: Group, slot: u32, bonds: f64) -> f64 {
         let (adjacency, state) = (self.state.adjacency, &mut self.state);
         if adjacency.reads_members {
-            let (before, mut change) = (state.score, [(member, slot)]);
-            state.relocate(&mut change);
+            let (before, mut changes) = (state.score, changes(group, slot));
+            state.relocate(&mut changes);
             let gain = state.score - before;
-            state.relocate(&mut change);
+            state.relocate(&mut changes);
             return self.beta * gain;
         }
-        let step = |&census: &u32| {
-            let others = state.clusters[slot as usize].count(census) - usize::from(slot == state.slot(member));
-            let weights = &adjacency.censuses[census as usize].weights;
-            weights[others + 1] - weights[others]
+        let step = |own: &[u32]| {
+            let present = if slot == state.slot(group.members[0]) { own.len() } else { 0 };
+            let others = state.clusters[slot as usize].count(own[0]) - present;
+            let weights = &adjacency.censuses[own[0] as usize].weights;
+            weights[others + own.len()] - weights[others]
         };
-        self.beta * (bonds + adjacency.censuses_of[member].iter().map(step).sum::<f64>())
+        self.beta * (bonds + group.censuses.chunk_by(u32::eq).map(step).sum::<f64>())
     }
+}
+
+fn changes(group: Group, slot: u32) -> SmallVec<[(u32, u32); 4]> {
+    group.members.iter().map(|&member| (member, slot)).collect()
 }

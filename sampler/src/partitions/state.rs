@@ -74,12 +74,18 @@ impl<'a> State<'a> {
 
     pub fn of_world(adjacency: &'a Adjacency<'a>, world: &[u32]) -> State<'a> {
         let mut state = State::new(adjacency);
-        adjacency.others().for_each(|other| state.set(other, world[other as usize]));
-        for block in &adjacency.blocks {
-            let with_first = |&member: &u32| (member, state.slot(block.members[world[member as usize] as usize]));
-            state.relocate(&mut block.members.iter().map(with_first).collect::<Vec<_>>());
-        }
+        state.enter(world);
         state
+    }
+
+    /// From a state in which every member is alone.
+    pub fn enter(&mut self, world: &[u32]) {
+        let adjacency = self.adjacency;
+        adjacency.others().for_each(|other| self.set(other, world[other as usize]));
+        for block in &adjacency.blocks {
+            let with_first = |&member: &u32| (member, self.slot(block.members[world[member as usize] as usize]));
+            self.relocate(&mut block.members.iter().map(with_first).collect::<Vec<_>>());
+        }
     }
 
     /// From now on, a variable that is not a member keeps its value.
@@ -126,6 +132,19 @@ impl<'a> State<'a> {
     pub fn strength(&self, pair: u32) -> f64 {
         let field = &self.fields[pair];
         field[1] - field[0]
+    }
+
+    /// What bonds and censuses would gain if two clusters were one.
+    pub fn merging_gain(&self, mut slots: [u32; 2]) -> f64 {
+        slots.sort_by_key(|&slot| self.clusters[slot as usize].members.len());
+        let [smaller, larger] = slots.map(|slot| &self.clusters[slot as usize]);
+        let bonds = smaller.members.iter().flat_map(|&member| &self.adjacency.bonds[member]);
+        let bonds = bonds.filter(|bond| self.slot(bond.other) == slots[1]).map(|bond| self.strength(bond.pair));
+        let censuses = smaller.counts.iter().map(|&(census, own)| {
+            let (weights, others) = (&self.adjacency.censuses[census as usize].weights, larger.count(census));
+            weights[own as usize + others] - weights[own as usize] - weights[others]
+        });
+        bonds.chain(censuses).sum()
     }
 
     /// Whether links hold every cluster together that needs them to.

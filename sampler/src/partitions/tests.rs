@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::adjacency::Adjacency;
+use super::groups::{Groups, Sightings};
 use super::jump::Jump;
 use super::moves::{Chain, Moves};
 use crate::random::{Random, Stream};
@@ -136,18 +137,24 @@ fn every_move_is_invariant() {
         "reseat" => chain.reseat(member),
         "wander" if !chain.state.adjacency.is_linked(member) => chain.wander(member),
         "split or merge" => chain.regroup(member, false),
+        "groups" if member == 0 => chain.groups.iter().for_each(|&group| chain.reseat_group(group)),
         "jump" if member.is_multiple_of(3) => chain.jump.unwrap().step(chain),
-        "sweep" if member == 0 => chain.sweep(Moves::All),
+        "sweep" | "sweep with groups" if member == 0 => chain.sweep(Moves::All),
         _ => {}
     };
-    for (seed, name) in (0..4).cartesian_product(["reseat", "wander", "split or merge", "jump", "sweep"]) {
+    let names = ["reseat", "wander", "split or merge", "groups", "jump", "sweep", "sweep with groups"];
+    for (seed, name) in (0..4).cartesian_product(names) {
         let case = Case::new(seed);
         let graph = case.graph();
         let adjacency = Adjacency::new(&graph, true);
         let jump = Jump::between([vec![0, 1, 1, 3, 4, 4], vec![0, 0, 0, 0, 0, 5]]);
+        let (starts, mut sightings) = (drawn(&graph, Options::default(), 16), Sightings::default());
+        sightings.add(&adjacency, &starts[..if name.ends_with("groups") { 40 } else { 0 }]);
+        let groups = Groups::new(&adjacency, &sightings);
+        let groups = groups.iter().collect_vec();
         let (mut chain, mut changed) = (Chain::new(&adjacency, Random::new(seed, Stream::Search)), 0);
-        chain.jump = (name == "jump").then_some(&jump);
-        let moved = drawn(&graph, Options::default(), 16).into_iter().map(|start| {
+        (chain.groups, chain.jump) = (&groups, (name == "jump").then_some(&jump));
+        let moved = starts.into_iter().map(|start| {
             chain.state = super::State::of_world(&adjacency, &start);
             (0..MEMBERS).cycle().take(18).for_each(|member| step(name, &mut chain, member));
             let world = chain.state.world();
@@ -155,7 +162,8 @@ fn every_move_is_invariant() {
             world
         });
         assert_follows(moved.collect(), &case.exact(), &format!("{name}, seed {seed}"));
-        assert!(changed > 8000 || name == "wander" && case.links.is_some(), "{name} moved {changed}");
+        let least_changed = if name == "groups" { 2000 } else { 8000 };
+        assert!(changed > least_changed || name == "wander" && case.links.is_some(), "{name} moved {changed}");
     }
 }
 

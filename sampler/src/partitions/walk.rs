@@ -1,5 +1,7 @@
 //! Breadth-first search that costs only what it visits.
 
+use smallvec::SmallVec;
+
 pub(crate) struct Walker {
     /// For each node, the walk that last saw it.
     seen: Vec<u64>,
@@ -35,11 +37,13 @@ impl Walker {
         &self.queue
     }
 
-    /// Whether a connected set stays so without `node`. Neighbours are within the set, and ascend.
-    pub fn can_spare<I: Iterator<Item = u32>>(&mut self, node: u32, neighbours: impl Fn(u32) -> I) -> bool {
-        let around: Vec<u32> = neighbours(node).collect();
+    /// Whether a connected set stays so without some nodes, which ascend. Neighbours are within the set.
+    pub fn can_spare<I: Iterator<Item = u32>>(&mut self, nodes: &[u32], neighbours: impl Fn(u32) -> I) -> bool {
+        let others = |from| neighbours(from).filter(|other| nodes.binary_search(other).is_err());
+        let mut around: SmallVec<[u32; 16]> = nodes.iter().copied().flat_map(others).collect();
+        around.sort_unstable();
+        around.dedup();
         let mut missing = around.len();
-        let others = |from| neighbours(from).filter(move |&other| other != node);
         self.walk(&around[..missing.min(1)], others, |reached| {
             missing -= usize::from(around.binary_search(&reached).is_ok());
             missing == 0
