@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, UInt32Array};
-use datafusion::arrow::compute::sort_to_indices;
+use datafusion::arrow::array::{Array, AsArray, UInt32Array};
+use datafusion::arrow::compute::{cast, sort_to_indices};
 use datafusion::arrow::datatypes::{DataType, UInt32Type};
 use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Volatility, create_udf};
 use itertools::Itertools;
 use marginalia_base::{Code, Result};
-use marginalia_dialect::{parse_query, quote_identifier, quote_table};
+use marginalia_planner::tables::Stored;
 use marginalia_planner::{Parameters, Planner};
 use marginalia_sampler::DisjointSets;
 use marginalia_schema::{Catalog, Table};
@@ -17,11 +17,13 @@ use rayon::slice::ParallelSliceMut;
 
 use crate::grounder::Grounder;
 use crate::planned::blamed;
-use crate::plans::{factor_query, pairs_of_rows};
+use crate::plans::factor_query;
+use crate::region::Region;
 
 /// Any of more rows than this may share a cluster only along given pairs.
 pub const MAX_UNLINKED_ROWS: usize = 20_000;
 
+#[derive(Default)]
 pub struct Blocks {
     /// Each block's rows, by ascending key.
     pub rows: Vec<Vec<u32>>,
@@ -34,22 +36,30 @@ pub struct Blocks {
 }
 
 impl Blocks {
-    pub fn new(grounder: &Grounder, table: &Table, column: usize) -> Result<Blocks> {
+    /// Those of a region, which holds each whole or not at all.
+    pub fn new(grounder: &Grounder, table: &Arc<Table>, column: usize, region: &Region) -> Result<Blocks> {
+        if region.rows(&table.name).is_some_and(|rows| rows.is_empty()) {
+            return Ok(Blocks::default());
+        }
         let planner = Planner::new(grounder.executor, grounder.catalog, Parameters::Values(&[]));
-        let name = &table.columns[column].name;
-        let along = grounder.catalog.along(&table.name, name).map(|along| {
-            let pairs = factor_query(&planner, along).and_then(|plan| pairs(plan, grounder));
-            pairs.map_err(|error| blamed(&Catalog::along_name(&table.name, name), error))
+        let name = Catalog::along_name(&table.name, &table.columns[column].name);
+        let along = grounder.catalog.along(&table.name, &table.columns[column].name).map(|along| {
+            let restriction = region.restriction(&name).expect("a region with members has their links");
+            let pairs = factor_query(&planner, along).and_then(|plan| pairs(restriction.narrow(plan)?, grounder));
+            pairs.map_err(|error| blamed(&name, error))
         });
-        let (along, slots) = (along.transpose()?, table.row_slots() as usize);
-        let mut sets = DisjointSets::new(slots);
-        along.iter().flatten().for_each(|&[a, b]| sets.join(a, b));
+        let live = Stored::new(table.clone()).within(region.rows(&table.name)).select(&[])?.rows().collect_vec();
+        // Until it has a block, a row's place is its position among these.
+        let (mut along, mut places) = (along.transpose()?, vec![(0, 0); table.row_slots() as usize]);
+        (1..).zip(&live).for_each(|(at, &row)| places[row as usize].1 = at);
+        let mut sets = DisjointSets::new(live.len() + 1);
+        along.iter_mut().for_each(|pairs| pairs.retain(|pair| pair.iter().all(|&row| places[row as usize].1 > 0)));
+        along.iter().flatten().for_each(|&[a, b]| sets.join(places[a as usize].1, places[b as usize].1));
 
-        let live = table.live_rows().collect_vec();
         let by_key = sort_to_indices(&table.gather(table.primary_key[0], &live)?, None, None)?;
-        let (mut rows, mut numbers, mut places) = (Vec::new(), vec![None; slots], vec![(0, 0); slots]);
+        let (mut rows, mut numbers) = (Vec::new(), vec![None; live.len() + 1]);
         for row in by_key.values().iter().map(|&at| live[at as usize]) {
-            let root = if along.is_some() { sets.root(row) as usize } else { 0 };
+            let root = if along.is_some() { sets.root(places[row as usize].1) as usize } else { 0 };
             let block = *numbers[root].get_or_insert_with(|| {
                 rows.push(Vec::new());
                 rows.len() - 1
@@ -64,7 +74,7 @@ impl Blocks {
             }
             links.into_iter().map(|links| links.into_iter().sorted_unstable().dedup().collect()).collect()
         });
-        Ok(Blocks { rows, links, evidence: evidence(grounder, &planner, table, column)?, places })
+        Ok(Blocks { rows, links, evidence: evidence(table, column, &live)?, places })
     }
 
     /// A row's block, and its position there.
@@ -94,27 +104,24 @@ pub fn has_evidence(table: &Table, column: usize) -> bool {
     table.segments().iter().any(|segment| segment.columns()[column].null_count() < segment.len())
 }
 
-/// Fails if a cell names a key that no row has.
-fn evidence(grounder: &Grounder, planner: &Planner, table: &Table, column: usize) -> Result<Vec<[u32; 2]>> {
+/// The pairs that the evidence of some live rows puts together. Fails if a cell names a key that no row has.
+pub(crate) fn evidence(table: &Table, column: usize, rows: &[u32]) -> Result<Vec<[u32; 2]>> {
     if !has_evidence(table, column) {
         return Ok(Vec::new());
     }
-    let [key, cluster] = [table.primary_key[0], column].map(|at| quote_identifier(&table.columns[at].name));
-    let name = quote_table(&table.name);
-    let written = format!("SELECT {key}, observed({cluster}) FROM {name} WHERE observed({cluster}) IS NOT NULL");
-    let plan = |sql: &str| planner.factor(*parse_query(sql)?.body);
-    let dangling = format!("{written} AND observed({cluster}) NOT IN (SELECT {key} FROM {name}) LIMIT 1");
-    for batch in grounder.run(plan(&dangling)?)? {
-        if let [own, other] = batch?.columns()
-            && !own.is_empty()
-        {
-            let (own, other) = (show_value(own, 0), show_value(other, 0));
+    let (key, named) = (table.primary_key[0], table.gather(column, rows)?);
+    let others = table.rows_with(&cast(&named, &table.columns[key].data_type)?)?;
+    let mut pairs = Vec::new();
+    for (at, (&row, other)) in rows.iter().zip(others).enumerate().filter(|(at, _)| named.is_valid(*at)) {
+        let Some(other) = other else {
+            let (own, other) = (show_value(&table.gather(key, &[row])?, 0), show_value(&named, at));
             let error = Code::FOREIGN_KEY_VIOLATION
                 .error(format!("row {own} of \"{}\" is said to be with row {other}, which does not exist", table.name));
             return Err(error.with_hint("A cluster column's evidence is the key of another row. NULL withdraws it."));
-        }
+        };
+        pairs.extend((other != row).then_some([row, other]));
     }
-    pairs(plan(&pairs_of_rows(table, &written))?, grounder)
+    Ok(pairs)
 }
 
 /// In order, and without a row's pair with itself.

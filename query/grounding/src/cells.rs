@@ -20,7 +20,7 @@ pub struct Cells {
     segments: Vec<(u32, CellRange)>,
     /// For each column, the first cell of each of its table's segments.
     bases: Vec<(ColumnId, Vec<u32>)>,
-    /// The cluster columns, which a region holds whole or not at all. Their cells are *members*, and always free.
+    /// The cluster columns. Their cells are *members*, and always free.
     pub clusters: Vec<(ColumnId, Arc<Blocks>)>,
 }
 
@@ -32,8 +32,8 @@ impl Cells {
     pub fn new(grounder: &Grounder, region: &Region) -> Result<Self> {
         let mut cells = Cells::default();
         for (id, table, column) in ColumnId::all(grounder.catalog) {
-            if table.columns[column].is_cluster() && region.rows(&table.name).is_none_or(|rows| !rows.is_empty()) {
-                cells.clusters.push((id, Arc::new(Blocks::new(grounder, table, column)?)));
+            if table.columns[column].is_cluster() {
+                cells.clusters.push((id, Arc::new(Blocks::new(grounder, table, column, region)?)));
             }
             let kind =
                 table.columns[column].domain().map_or(CellKind::Member, |domain| CellKind::Values(domain.len() as u32));

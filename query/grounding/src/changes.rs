@@ -4,7 +4,6 @@
 //! then only change the terms of its own slice. Starting from the changed rows, the region grows by every factor's
 //! slices until it is closed, and so holds whole components, both old and new.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -12,6 +11,7 @@ use marginalia_base::Result;
 use marginalia_planner::tables::Stored;
 use marginalia_schema::Catalog;
 
+use crate::blockwise::{Blockwise, Changed};
 use crate::column::ColumnId;
 use crate::factors::Factors;
 use crate::planned::PlannedFactor;
@@ -31,7 +31,7 @@ impl Factors<'_> {
     fn changed_part(&self, older: &Catalog) -> Result<Option<Part>> {
         let (catalog, read) = (self.grounder.catalog, self.tables());
         let mut part = Part::default();
-        let mut changed = BTreeMap::new();
+        let mut changed = Changed::new();
         for name in catalog.tables.keys().chain(older.tables.keys()).unique() {
             let (new, old) = (catalog.tables.get(name), older.tables.get(name));
             let is_uncertain = new.into_iter().chain(old).any(|table| table.is_uncertain());
@@ -53,22 +53,31 @@ impl Factors<'_> {
             }
         }
 
-        // Clusters have no slices. If anything that bears on one changed, all of them and their factors are grounded.
         let is_new = |factor: &PlannedFactor| !older.factors.contains_key(&factor.name);
         let is_written = |factor: &PlannedFactor| factor.tables().any(|table| changed.contains_key(&table));
-        let clusters =
-            ColumnId::all(catalog).filter(|(_, table, column)| table.columns[*column].is_cluster()).collect_vec();
-        let reads_clusters = |factor: &&PlannedFactor| clusters.iter().any(|(id, ..)| factor.columns().contains(id));
-        let mut bearing = self.factors.iter().filter(reads_clusters).chain(&self.alongs);
-        let reclusters = bearing.any(|factor| is_new(factor) || is_written(factor))
-            || clusters.iter().any(|(_, table, _)| changed.contains_key(&table.name));
-        for (_, table, _) in clusters.iter().filter(|_| reclusters) {
-            part.grow(&table.name, &(0..table.row_slots()).collect());
+        // Clusters have blocks in place of slices. Where those cannot be followed, any change grounds everything.
+        let (mut blockwise, mut whole, mut by_blocks) = (Vec::new(), Vec::new(), Vec::new());
+        for (id, table, column) in ColumnId::all(catalog).filter(|(_, table, at)| table.columns[*at].is_cluster()) {
+            let reads =
+                |factor: &&PlannedFactor| !factor.untrained && !is_new(factor) && factor.columns().contains(&id);
+            let factors = self.factors.iter().filter(reads).collect_vec();
+            let along = Catalog::along_name(&table.name, &table.columns[column].name);
+            let along = self.alongs.iter().find(|own| own.name == along);
+            match Blockwise::new(self, (table, column), &factors)? {
+                _ if along.is_some_and(is_new) => return Ok(None),
+                Some(blocks) if !blocks.touch(&changed, older, &mut part)? => return Ok(None),
+                Some(blocks) => {
+                    blockwise.push(blocks);
+                    by_blocks.extend(factors.iter().map(|factor| &factor.name));
+                }
+                None if factors.into_iter().chain(along).any(is_written) => return Ok(None),
+                None => whole.push(&table.name),
+            }
         }
 
         let mut sliced = Vec::new();
-        for factor in &self.factors {
-            let (is_new, is_written) = (is_new(factor) || reclusters && reads_clusters(&factor), is_written(factor));
+        for factor in self.factors.iter().filter(|factor| !by_blocks.contains(&&factor.name)) {
+            let (is_new, is_written) = (is_new(factor), is_written(factor));
             if factor.untrained && is_written {
                 return Ok(None);
             }
@@ -108,10 +117,16 @@ impl Factors<'_> {
                     }
                 }
             }
-            if !reclusters && clusters.iter().any(|(_, table, _)| part.rows.contains_key(&table.name)) {
+            if whole.iter().any(|table| part.rows.contains_key(*table)) {
                 return Ok(None);
             }
+            for blocks in &mut blockwise {
+                if !blocks.close(&mut part)? {
+                    return Ok(None);
+                }
+            }
             if part.rows == before {
+                blockwise.iter().try_for_each(|blocks| blocks.restrict(&mut part))?;
                 for (name, mut slicing) in sliced.into_iter().filter(|(_, slicing)| slicing.is_touched) {
                     part.factors.insert(name.clone(), slicing.certain_rows()?);
                 }

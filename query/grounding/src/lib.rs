@@ -16,6 +16,7 @@
 //! One `walk` does both. It fills `terms` with weights for inference, and `training` with features for `TRAIN`.
 
 mod blocks;
+mod blockwise;
 mod cells;
 mod changes;
 mod column;
@@ -39,6 +40,6 @@ pub use column::{CellKind, CellRange, ColumnId, describe_cells};
 pub use component::Component;
 pub use factors::Factors;
 pub use grounder::Grounder;
-pub use plans::{factor_query, given_plan};
+pub use plans::{factor_query, features_plan, given_plan};
 pub use region::Region;
 pub use training::{Target, Training, trained_factors};

@@ -46,10 +46,14 @@ pub fn factor_query(planner: &Planner, factor: &Factor) -> Result<LogicalPlan> {
     }
 }
 
-/// The plan of a factor's weights. That of a learned factor joins its features to its table of weights.
 pub fn weights_plan(planner: &Planner, name: &str, factor: &Factor) -> Result<LogicalPlan> {
+    as_weight(features_plan(planner, name, factor)?)
+}
+
+/// A factor's weights and then, if it is learned, the features by which they are joined to its table of weights.
+pub fn features_plan(planner: &Planner, name: &str, factor: &Factor) -> Result<LogicalPlan> {
     let query = factor_query(planner, factor)?;
-    let FactorKind::Learned { times } = &factor.kind else { return as_weight(query) };
+    let FactorKind::Learned { times } = &factor.kind else { return Ok(query) };
     let weights =
         planner.factor(*parse_query(&format!("SELECT * FROM {}", quote_table(&Catalog::weights_table(name))))?.body)?;
     let is_scale =
@@ -61,15 +65,15 @@ pub fn weights_plan(planner: &Planner, name: &str, factor: &Factor) -> Result<Lo
     let mut keys = columns(&weights);
     let weight = keys.remove(features.len());
     let weight = scales.into_iter().try_fold(weight, |weight, scale| call("*", vec![weight, scale]))?;
+    let outputs: Vec<Expr> = [&weight].into_iter().chain(&keys).map(|output| output.expr.clone()).collect();
     let mut matches = lit(true);
     for (feature, key) in features.into_iter().zip(keys) {
         // Training stored each feature in the type of its column.
         let feature = feature.cast(&key.data_type)?;
         matches = matches.and(compare(feature, Operator::IsNotDistinctFrom, key)?.expr);
     }
-    let joined =
-        || project(LogicalPlanBuilder::from(query).cross_join(weights)?.filter(matches)?.build()?, [weight.expr]);
-    as_weight(joined().map_err(from_datafusion)?)
+    let joined = || project(LogicalPlanBuilder::from(query).cross_join(weights)?.filter(matches)?.build()?, outputs);
+    joined().map_err(from_datafusion)
 }
 
 fn columns(plan: &LogicalPlan) -> Vec<Typed> {
@@ -185,7 +189,7 @@ fn refuse_cluster_names(plan: &LogicalPlan) -> Result<()> {
 }
 
 /// A query of the rows whose keys are the two columns of another. Keys that no row has are left out.
-pub fn pairs_of_rows(table: &Table, query: &str) -> String {
+fn pairs_of_rows(table: &Table, query: &str) -> String {
     let (name, key) = (quote_table(&table.name), quote_identifier(&table.columns[table.primary_key[0]].name));
     format!(
         "SELECT stored_row(x.{key}) AS a, stored_row(y.{key}) AS b

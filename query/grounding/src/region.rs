@@ -3,7 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use marginalia_planner::tables::{RowSet, Stored};
+use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::LogicalPlan;
+use marginalia_base::Result;
+use marginalia_planner::from_datafusion;
+use marginalia_planner::tables::{RowSet, Stored, provider};
 
 #[derive(Default)]
 pub struct Region(pub(crate) Option<Part>);
@@ -25,6 +30,10 @@ pub(crate) struct Restriction<'a>(&'a Region, &'a [CertainRows]);
 impl Region {
     pub fn everything() -> Self {
         Region(None)
+    }
+
+    pub(crate) fn nothing() -> Self {
+        Region(Some(Part::default()))
     }
 
     /// `None` is all of them.
@@ -60,6 +69,19 @@ impl Restriction<'_> {
             Some(all)
         });
         stored.within(united.flatten())
+    }
+
+    /// The same for all the scans of a plan that reads no uncertain column.
+    pub fn narrow(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let narrow = |mut node: LogicalPlan| {
+            if let LogicalPlan::TableScan(scan) = &mut node
+                && let Some(stored) = provider::<Stored>(scan)
+            {
+                scan.source = provider_as_source(Arc::new(self.apply(&stored, false, None)));
+            }
+            Ok(Transformed::yes(node))
+        };
+        plan.transform_up_with_subqueries(narrow).data().map_err(from_datafusion)
     }
 }
 

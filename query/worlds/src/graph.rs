@@ -73,8 +73,8 @@ impl Graph {
             components.extend(old.filter(|component| !is_replaced(&component.ranges)).map(|it| it.ground.clone()));
         }
         let components = calibrations.apply(catalog, components)?;
-        let (shards, fresh) =
-            reshard(&earlier.shards, components, &store.memory, |ranges| is_recalibrated || is_replaced(ranges));
+        let replaced = replaced.as_ref().filter(|_| !is_recalibrated);
+        let (shards, fresh) = reshard(&earlier.shards, components, &store.memory, replaced);
 
         let stop = || control.check().is_err();
         let failure = |component: &Arc<Component>| {
@@ -136,7 +136,7 @@ impl Graph {
     }
 
     pub fn shards_of(&self, reads: &Reads) -> Vec<&Arc<Shard>> {
-        self.shards.iter().filter(|shard| is_read(&shard.extent, reads) && is_read(&shard.ranges, reads)).collect()
+        self.shards.iter().filter(|shard| shard.holds(reads)).collect()
     }
 
     /// These cells, and those that every query must sample.
@@ -180,20 +180,22 @@ impl Graph {
     }
 }
 
-/// The shards once `components` take the place of those that are `replaced`, and the components that are new.
+/// The shards once `components` take the place of those with `replaced` cells, or of all; and the components that are new.
 fn reshard(
     old: &[Arc<Shard>],
     components: Vec<Arc<Component>>,
     memory: &Memory,
-    replaced: impl Fn(&[CellRange]) -> bool,
+    replaced: Option<&Reads>,
 ) -> (Vec<Arc<Shard>>, Vec<Arc<Component>>) {
     let grounded: HashSet<u128> = components.iter().map(|component| component.version).collect();
     let (mut shards, mut loose) = (Vec::new(), Vec::new());
     let mut known: HashSet<u128> = HashSet::default();
     for shard in old {
-        let is_touched = replaced(&shard.extent) && replaced(&shard.ranges);
+        let is_touched = replaced.is_none_or(|cells| shard.holds(cells));
         let survives = |component: &&Arc<Component>| {
-            !is_touched || grounded.contains(&component.version) || !replaced(&component.ranges)
+            !is_touched
+                || grounded.contains(&component.version)
+                || replaced.is_some_and(|it| !is_read(&component.ranges, it))
         };
         // Small shards are packed again with what is new, or many small writes would leave as many shards.
         let stays_whole =

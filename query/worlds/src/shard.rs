@@ -12,9 +12,10 @@ use parking_lot::Mutex;
 
 use crate::component::Component;
 use crate::draws::{Draws, identity};
-use crate::request::Source;
+use crate::request::{Reads, Source, is_read};
 
 const SHARD_CELLS: usize = 8192;
+const FEW_CELLS: usize = 512;
 /// Besides the default one.
 const MOST_SOURCES_KEPT: usize = 3;
 
@@ -82,6 +83,20 @@ impl Shard {
         let (kept, last_used) = (Mutex::new(kept), Mutex::new(Instant::now()));
         let _terms = memory.reserve.charge(components.iter().map(|component| component.bytes()).sum());
         Shard { components, identity, ranges, extent, cells, claim: Mutex::default(), kept, last_used, _terms }
+    }
+
+    /// Whether it has any of these cells. A few are looked up, so that a write need not go through every shard's.
+    pub fn holds(&self, reads: &Reads) -> bool {
+        let has = |column, row: u32| {
+            let after = self.ranges.partition_point(|range| (range.column, range.rows.start) <= (column, row));
+            self.ranges[..after].last().is_some_and(|range| range.column == column && range.rows.contains(&row))
+        };
+        let are_few = || reads.iter().flat_map(|(_, rows)| rows.rows()).nth(FEW_CELLS).is_none();
+        is_read(&self.extent, reads)
+            && match are_few() {
+                true => reads.iter().any(|(column, rows)| rows.rows().any(|row| has(*column, row))),
+                false => is_read(&self.ranges, reads),
+            }
     }
 
     pub fn is_small(&self) -> bool {

@@ -83,6 +83,74 @@ fn views_after_random_writes_equal_those_of_a_database_built_afresh() {
     }
 }
 
+fn random_write_to_clusters(random: &mut RandomSql) -> String {
+    let (a, step, kind) = (random.0.random_range(0..70), random.0.random_range(1..5), random.0.random_range(0..3));
+    let b = a + step;
+    match random.0.random_range(0..13) {
+        0 | 1 => format!("INSERT INTO link VALUES ({a}, {b}, 0.{step}, {})", kind > 0),
+        2 => format!("DELETE FROM link WHERE a BETWEEN {a} AND {b}"),
+        3 => format!("UPDATE link SET weight = -weight, is_open = {} WHERE b BETWEEN {a} AND {b}", kind > 0),
+        4 => format!("INSERT INTO m VALUES ({a}, {kind}) ON CONFLICT (id) DO UPDATE SET kind = {kind}"),
+        5 => format!("DELETE FROM m WHERE id = {a}"),
+        6 => format!("UPDATE m SET id = 60 + {step} WHERE id = {a}"),
+        7 => format!("UPDATE m SET entity = {b} WHERE id = {a}"),
+        8 => format!("UPDATE m SET entity = NULL WHERE id BETWEEN {a} AND {a} + 20"),
+        9 | 10 => format!("INSERT INTO verdict VALUES ({b}, {a}, {})", kind > 0),
+        11 => format!("DELETE FROM verdict WHERE a BETWEEN {a} AND {a} + 20"),
+        _ => format!("UPDATE tag SET is_hot = {} WHERE id = {a}", ["true", "false", "NULL"][kind]),
+    }
+}
+
+/// A write is refused just where the fresh database, which gets its factors last, refuses those.
+#[test]
+fn clusters_after_random_writes_equal_those_of_a_database_built_afresh() {
+    let data = "CREATE TABLE m (id INT PRIMARY KEY, kind INT, entity INT UNCERTAIN CLUSTER);
+        CREATE TABLE link (a INT, b INT, weight FLOAT8, is_open BOOLEAN); CREATE TABLE verdict (a INT, b INT, same BOOLEAN);
+        CREATE TABLE tag (id INT PRIMARY KEY, is_hot BOOLEAN UNCERTAIN); INSERT INTO tag SELECT generate_series(0, 59);
+        INSERT INTO m SELECT value, value % 3 FROM generate_series(0, 59);
+        INSERT INTO link SELECT value, value + 1, sin(value), value % 3 > 0 FROM generate_series(0, 69)";
+    let both = |pair: &str| format!("FROM {pair} p JOIN m a ON a.id = p.a JOIN m b ON b.id = p.b");
+    let rules = format!(
+        "ALTER TABLE m ALTER entity CLUSTER ALONG (SELECT a, b FROM link WHERE is_open
+           UNION ALL SELECT a, b FROM verdict WHERE same UNION ALL SELECT id, observed(entity) FROM m);
+         CREATE ASSERTION obeyed CHECK (NOT EXISTS (SELECT 1 {} WHERE p.same <> (a.entity = b.entity)));
+         CREATE FACTOR alike AS SELECT p.weight + 0.1 * b.kind {} WHERE a.entity = b.entity",
+        both("verdict"),
+        both("link")
+    );
+    let others = [
+        "SELECT -0.4 * ln(count(*) + 1) FROM m GROUP BY entity".to_owned(),
+        "SELECT -0.5 FROM m a JOIN m b ON a.kind = b.kind AND a.id < b.id WHERE a.entity = b.entity".to_owned(),
+        format!("SELECT p.weight {} WHERE a.entity <> b.entity", both("link")),
+        "SELECT 0.2 * (a.kind - b.kind) FROM m a JOIN m b ON a.id < b.id WHERE a.entity = b.entity".to_owned(),
+        format!("SELECT 1 {} JOIN tag t ON t.id = a.id WHERE a.entity = b.entity AND t.is_hot", both("link")),
+        "SELECT 0.7 FROM m GROUP BY entity HAVING max(kind) = 2".to_owned(),
+    ];
+    let answers = |client: &mut Client| {
+        [
+            "SELECT id, entity, probability FROM m ORDER BY 1, 2",
+            "SELECT id, probability FROM tag WHERE is_hot ORDER BY 1",
+        ]
+        .map(|query| client.rows(query))
+    };
+    for seed in 0..std::env::var("MARGINALIA_CASES").map_or(6, |cases| cases.parse().unwrap()) {
+        let (mut random, mut live, mut writes) = (random_sql(seed), Client::in_memory(), Vec::new());
+        let factors = format!("{rules}; CREATE FACTOR other AS {}", others[seed as usize % others.len()]);
+        live.run(&format!("{data}; {factors}"));
+        for _ in 0..12 {
+            let write = random_write_to_clusters(&mut random);
+            let is_accepted = live.try_run(&write).is_ok();
+            let mut fresh = Client::in_memory();
+            let built = fresh.try_run(&format!("{data}; {}; {write}; {factors}", writes.join("; ")));
+            assert_eq!(is_accepted, built.is_ok(), "seed {seed}: {write} after {writes:#?}");
+            if is_accepted {
+                writes.push(write);
+                assert!(answers(&mut live) == answers(&mut fresh), "seed {seed}: after {writes:#?}");
+            }
+        }
+    }
+}
+
 /// Documents of ten tokens, each a chain. Those past `unlabelled` hold evidence throughout.
 fn corpus(documents: u32, unlabelled: u32) -> Client {
     let mut client = Client::in_memory();

@@ -25,7 +25,8 @@ const MOST_OUTPUT_TERMS: usize = 100_000;
 
 /// The queries whose union the plan is. `None` if it aggregates or negates anything uncertain.
 pub fn flatten(plan: &LogicalPlan, restriction: &Restriction, cells: &Cells) -> Result<Option<Vec<Conjunctive>>> {
-    let queries = Flattener { restriction, cells, leaves: 0 }.flatten(plan).map_err(from_datafusion)?;
+    let queries =
+        Flattener { restriction, cells, splits_unions: false, leaves: 0 }.flatten(plan).map_err(from_datafusion)?;
     let queries: Option<Vec<_>> = queries.and_then(|all| all.into_iter().map(|it| it.read_clusters(cells)).collect());
     let fits = |query: &Conjunctive| {
         let split = Split::new(query);
@@ -40,9 +41,20 @@ pub fn flatten(plan: &LogicalPlan, restriction: &Restriction, cells: &Cells) -> 
     Ok(queries.filter(|queries| queries.iter().all(fits)))
 }
 
+/// The same for a plan that reads no uncertain column.
+pub fn flatten_certain(
+    plan: &LogicalPlan,
+    restriction: &Restriction,
+    cells: &Cells,
+) -> Result<Option<Vec<Conjunctive>>> {
+    Flattener { restriction, cells, splits_unions: true, leaves: 0 }.flatten(plan).map_err(from_datafusion)
+}
+
 struct Flattener<'a> {
     restriction: &'a Restriction<'a>,
     cells: &'a Cells,
+    /// Even those of certain rows.
+    splits_unions: bool,
     leaves: usize,
 }
 
@@ -61,7 +73,7 @@ impl Flattener<'_> {
         let is_linear = match plan {
             LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => true,
             LogicalPlan::Join(join) => join.join_type == JoinType::Inner,
-            LogicalPlan::Union(_) => is_uncertain(plan),
+            LogicalPlan::Union(_) => self.splits_unions || is_uncertain(plan),
             _ => false,
         };
         if !is_linear {

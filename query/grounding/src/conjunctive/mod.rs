@@ -16,10 +16,11 @@ mod clusters;
 mod flatten;
 mod pairs;
 mod query;
+mod reach;
 mod skeleton;
 mod split;
 
-pub use self::flatten::flatten;
+pub use self::flatten::{flatten, flatten_certain};
 pub use self::pairs::{Group, Members};
 pub use self::query::{Aspect, Conjunctive};
 pub use self::skeleton::{Signatures, Skeleton, for_each_table};

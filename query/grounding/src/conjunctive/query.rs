@@ -21,7 +21,7 @@ pub struct Conjunctive {
 }
 
 impl Conjunctive {
-    pub(super) fn leaf_of(&self, column: &Column) -> usize {
+    pub fn leaf_of(&self, column: &Column) -> usize {
         let is_its = |leaf: &Leaf| column.relation.as_ref().is_some_and(|relation| relation.table() == leaf.name);
         self.leaves.iter().position(is_its).expect("every column is a leaf's")
     }

@@ -4,17 +4,18 @@ use std::collections::HashSet;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_null_array};
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::{interleave, prep_null_mask_filter, sort};
+use datafusion::arrow::compute::{filter, interleave, is_not_null, prep_null_mask_filter, sort};
 use datafusion::catalog::TableProvider;
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, ident, lit};
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use marginalia_base::Result;
 use marginalia_functions::Typed;
 use marginalia_functions::comparison::canonical;
+use marginalia_schema::Key;
 use marginalia_values::keys::key;
 use rayon::prelude::*;
 
@@ -49,6 +50,21 @@ impl Stored {
         };
         let selected = candidates.segments().collect::<Vec<_>>().into_par_iter().with_min_len(16).map(select);
         Ok(selected.collect::<Result<Vec<_>>>()?.into_iter().collect())
+    }
+
+    /// Those that also have one of these values, other than NULL, in a column.
+    pub fn having(&self, column: usize, values: &ArrayRef, conditions: &[Expr]) -> Result<RowSet> {
+        let (field, values) = (self.field(column), filter(values, &is_not_null(values)?)?);
+        let is_key = |key: &&Key| key.columns == [column] && field.data_type() == values.data_type();
+        match self.table.searchable_keys().find(is_key) {
+            _ if values.is_empty() => Ok(RowSet::default()),
+            Some(key) => {
+                let found: RowSet = self.table.find(key, &[values])?.into_iter().flatten().collect();
+                let rows = self.rows.as_ref().map_or(found.clone(), |rows| found.intersection(rows));
+                self.within(Some(rows.into())).select(conditions)
+            }
+            None => self.select(&[&[one_of(ident(field.name()), &values)?], conditions].concat()),
+        }
     }
 
     /// The live rows that neither a key's index nor their segment's bounds rule out.
