@@ -1,5 +1,6 @@
 //! `CALIBRATE`, and the calibration that `TRAIN` makes by itself. Here they get their labels; `worlds` fits them.
 
+mod clusters;
 mod sample;
 mod scheme;
 mod training;
@@ -36,6 +37,9 @@ pub fn execute(
             if let Some(flaw) = sample.remove_flawed(execution.catalog())? {
                 return Err(sample.refusal(flaw));
             }
+            if table.columns[*column].is_cluster() {
+                clusters::measure(execution, &mut sample, target)?;
+            }
             if sample.units() < FEWEST_UNITS {
                 return Err(sample.refusal(Flaw::TooFew));
             }
@@ -43,7 +47,11 @@ pub fn execute(
             if left_out > 0 && target.condition.is_some() {
                 execution.control.notice(format!("{left_out} selected units have no true value, and are left out"));
             }
-            let by = scheme::groups(execution, &sample, target, options.text("by").unwrap_or_default())?;
+            let by = match (table.columns[*column].is_cluster(), options.text("by")) {
+                (false, named) => scheme::groups(execution, &sample, target, named.unwrap_or_default())?,
+                (true, None) => Vec::new(),
+                (true, Some(_)) => return Err(Code::FEATURE_NOT_SUPPORTED.error("a cluster column has no groups")),
+            };
             from_sample(execution, catalog, &sample, Scheme { unit: unit.clone(), by })?;
         }
     }
@@ -51,23 +59,24 @@ pub fn execute(
 }
 
 fn check_column(table: &Table, column: usize) -> Result<()> {
-    let cause = match &table.columns[column] {
-        column if column.is_cluster() => "is a cluster column",
-        _ if Catalog::is_temporary(&table.name) => "is in a temporary table",
-        _ => return Ok(()),
-    };
+    if !Catalog::is_temporary(&table.name) {
+        return Ok(());
+    }
     let name = &table.columns[column].name;
-    Err(Code::FEATURE_NOT_SUPPORTED.error(format!("column \"{name}\" {cause}, so it cannot be calibrated")))
+    Err(Code::FEATURE_NOT_SUPPORTED
+        .error(format!("column \"{name}\" is in a temporary table, so it cannot be calibrated")))
 }
 
-/// Stores the sample too, so that other weights can be calibrated on it.
+/// Stores the sample too, so that other weights can be calibrated on it. Not so the sizes of clusters, which new rows change.
 fn from_sample(execution: &Execution, catalog: &mut Catalog, sample: &Sample, scheme: Scheme) -> Result<()> {
     let (table, column, control) = (sample.table, sample.column, execution.control);
     let mut free = execution.catalog().clone();
     sample.set_evidence_aside(free.table_mut(&table.name)?, &sample.rows(), control)?;
-    let labelled = [LabelledRows { catalog: free, labels: sample.labels.clone() }];
+    let labelled = [LabelledRows { catalog: free, labels: sample.labels.clone(), firsts: sample.firsts.clone() }];
     let worlds = execution.snapshot.worlds();
     catalog.put_table(calibration::fit(worlds, (table, column), (Basis::Sample, scheme), &labelled, control)?);
-    catalog.put_table(sample.stored(control)?);
+    if !table.columns[column].is_cluster() {
+        catalog.put_table(sample.stored(control)?);
+    }
     Ok(())
 }

@@ -18,8 +18,10 @@ pub struct Sample<'a> {
     pub column: usize,
     /// The column whose values are the units. Without one, each row is.
     pub unit: Option<String>,
-    /// A row, and its true value's place in the column's domain. The rows ascend.
+    /// A row, and its true value's place in the column's domain, or a number for its true cluster. The rows ascend.
     pub labels: Vec<(u32, u32)>,
+    /// For a cluster column, the first row of each labelled one's true cluster.
+    pub firsts: HashMap<u32, u32>,
     /// Of the unit of each row of the table, by its number.
     keys: Vec<u64>,
 }
@@ -34,13 +36,16 @@ pub enum Flaw {
 impl<'a> Sample<'a> {
     /// `values` has one for each of the rows, which may be NULL.
     pub fn new(table: &'a Table, column: usize, unit: Option<String>, rows: &[u32], values: &ArrayRef) -> Result<Self> {
-        let places = table.columns[column].encode(values)?;
+        let places = match table.columns[column].is_cluster() {
+            true => Arc::new(UInt32Array::from(table.rows_with(values)?)),
+            false => table.columns[column].encode(values)?,
+        };
         let labels = rows.iter().zip(places.as_primitive::<UInt32Type>()).filter_map(|(&row, it)| Some((row, it?)));
         let keys = match &unit {
             Some(unit) => unit_keys(table, std::slice::from_ref(unit))?,
             None => (0..table.row_slots().into()).collect(),
         };
-        Ok(Sample { table, column, unit, labels: labels.sorted_unstable().collect(), keys })
+        Ok(Sample { table, column, unit, labels: labels.sorted_unstable().collect(), firsts: HashMap::default(), keys })
     }
 
     /// As much of a [stored](Sample::stored) one as is still in the table.
@@ -69,7 +74,8 @@ impl<'a> Sample<'a> {
     }
 
     pub fn unit_of(&self, row: u32) -> u64 {
-        self.keys[row as usize]
+        let first = self.firsts.get(&row).filter(|_| self.unit.is_none());
+        self.keys[*first.unwrap_or(&row) as usize]
     }
 
     pub fn units(&self) -> usize {

@@ -96,7 +96,8 @@ fn from_folds(
         // Deleting may have given them other numbers.
         let rows = own.live_rows().collect_vec();
         sample.set_evidence_aside(own, &rows, control)?;
-        Ok(LabelledRows { catalog, labels: rows.into_iter().zip(labels.iter().map(|&(_, value)| value)).collect() })
+        let labels = rows.into_iter().zip(labels.iter().map(|&(_, value)| value)).collect();
+        Ok(LabelledRows { catalog, labels, firsts: Default::default() })
     };
     let labelled = folds.iter().zip(by_fold).filter(|(_, labels)| !labels.is_empty()).map(alone);
     let labelled: Vec<_> = labelled.collect::<Result<_>>()?;

@@ -1,5 +1,6 @@
 //! The table functions that go with the models. Each writes a query of ordinary SQL.
 
+mod consolidate;
 mod entity_pairs;
 mod evaluate;
 mod relation_summary;
@@ -7,5 +8,5 @@ mod resolve;
 
 use marginalia_planner::TableFunction;
 
-pub const ALL: [TableFunction; 4] =
-    [entity_pairs::FUNCTION, evaluate::FUNCTION, relation_summary::FUNCTION, resolve::FUNCTION];
+pub const ALL: [TableFunction; 5] =
+    [consolidate::FUNCTION, entity_pairs::FUNCTION, evaluate::FUNCTION, relation_summary::FUNCTION, resolve::FUNCTION];

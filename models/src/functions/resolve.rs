@@ -20,9 +20,14 @@ pub const FUNCTION: TableFunction = TableFunction {
 };
 
 fn plan(call: &Call) -> Result<Relation> {
+    call.query(&export_of(call)?)
+}
+
+/// The query of a call with these arguments.
+pub fn export_of(call: &Call) -> Result<String> {
     call.expect_count(&[1, 2])?;
     let previous = (call.arguments.len() == 2).then(|| call.table(1)).transpose()?;
-    call.query(&sql(&call.table(0)?.table, previous.as_ref().map(|stored| &*stored.table))?)
+    sql(&call.table(0)?.table, previous.as_ref().map(|stored| &*stored.table))
 }
 
 fn sql(table: &Table, previous: Option<&Table>) -> Result<String> {

@@ -35,14 +35,16 @@ use crate::{Diagnosis, Draw, Factor, Failure, Graph, Method, Request};
 /// A residue makes one patch of all its variables, which trade cannot tilt if they are more than this.
 const MOST_TRADED_IN_RESIDUE: usize = 64;
 
+/// For its bias and its tilt, a member of a partition has this value if it is the first of its cluster, and else 0.
+pub const FIRST: u32 = 1;
+
 /// How the variables of one column err. Biases and spreads are in log weights, and listed by value.
-///
-/// The members of a partition have no biases. For their tilts, the value 1 is to be the first of a cluster.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Calibration {
     /// Columns that differ in it err independently.
     pub stream: u64,
-    /// Multiplies the weights of tables and tallies.
+    pub is_of_members: bool,
+    /// Multiplies the weights of all factors but residues.
     pub sharpness: f64,
     pub biases: Vec<f64>,
     /// A value's shared tilt is the sum of each of its loadings times the normal deviate of that number.
@@ -99,6 +101,7 @@ impl Calibration {
     pub fn neutral(stream: u64, values: usize) -> Self {
         Calibration {
             stream,
+            is_of_members: false,
             sharpness: 1.0,
             biases: vec![0.0; values],
             loadings: vec![Vec::new(); values],
@@ -109,7 +112,8 @@ impl Calibration {
 
     /// It tilts the members of a partition towards more clusters, or fewer.
     pub fn of_members(stream: u64, spread: f64) -> Self {
-        Calibration { loadings: vec![Vec::new(), vec![(0, spread)]], ..Calibration::neutral(stream, 0) }
+        let loadings = vec![Vec::new(), Vec::from_iter((spread > 0.0).then_some((0, spread)))];
+        Calibration { is_of_members: true, loadings, ..Calibration::neutral(stream, 2) }
     }
 }
 
@@ -161,7 +165,7 @@ pub fn marginals(graph: &Graph, calibrated: &[Calibrated], most_worlds: usize, s
 fn is_too_wide(graph: &Graph, calibrated: &[Calibrated]) -> bool {
     let is_wide =
         |it: &Factor| matches!(it, Factor::Residue { variables, .. } if variables.len() > MOST_TRADED_IN_RESIDUE);
-    graph.factors.iter().any(is_wide) && calibrated.iter().any(|cells| !cells.calibration.biases.is_empty())
+    graph.factors.iter().any(is_wide) && calibrated.iter().any(|cells| !cells.calibration.is_of_members)
 }
 
 /// One batch, each stretch of which comes from the graph with one tilt added to its weights.
@@ -177,7 +181,12 @@ fn draw_tilted(
     for stretch in 0..STRETCHES {
         let mut own = Mask::NONE;
         (0..STRETCH_WORLDS).for_each(|world| own.insert(stretch * STRETCH_WORLDS + world));
-        let tilted = Corrected::new(graph, calibrated, &mut |cells, value| tilts.of_stretch(cells, value, stretch));
+        // The tilt of members is as wide as trade needs it, which would swamp their weights.
+        let tilt = &mut |cells: &Calibrated, value| match cells.calibration.is_of_members {
+            true => 0.0,
+            false => tilts.of_stretch(cells, value, stretch),
+        };
+        let tilted = Corrected::new(graph, calibrated, tilt);
         let request = Request { seed: request.seed.wrapping_add(stretch as u64), ..*request };
         let drawn = tilted.draw(draw, &request, &mut |_, variable, value, worlds| {
             postings.add(variable, value, &(*worlds & own));

@@ -64,14 +64,15 @@ fn each_factor_sees_the_same_combinations_after_trade() {
 }
 
 #[test]
-fn a_partition_keeps_its_distribution_under_any_tilt() {
+fn a_partition_keeps_its_corrected_distribution_under_any_tilt() {
     let together = crate::Table::new(vec![2], vec![0.0, 0.7]);
     let factors = vec![
         Factor::Partition { variables: &[0, 1, 2], links: None },
         Factor::Pair { variables: &[0, 2], table: &together },
     ];
     let (graph, batches) = (Graph { sizes: vec![1; 3], factors }, (0..16).collect_vec());
-    let calibration = Calibration::of_members(3, 6.0).into();
+    let (sharpness, bias) = (0.5, -0.6);
+    let calibration = Calibration { sharpness, biases: vec![0.0, bias], ..Calibration::of_members(3, 6.0) }.into();
     let calibrated = [Calibrated { variables: 0..3, calibration, groups: SmallVec::new() }];
     let request = Request { options: Options::default(), seed: 7, effort: 0, batches: &batches, stop: &|| false };
     let mut tilts = batches.iter().map(|&batch| Tilts::new(ModelError::On, 11, batch)).collect_vec();
@@ -80,10 +81,13 @@ fn a_partition_keeps_its_distribution_under_any_tilt() {
         mask.for_each(|world| worlds[batch * BATCH_WORLDS + world][variable as usize] = value)
     })
     .unwrap();
-    let (counts, total) = (worlds.iter().counts(), 3.0 + 2.0 * 0.7f64.exp());
+    let weight =
+        |world: &[u32]| (sharpness * graph.log_weight(world) + bias * world.iter().unique().count() as f64).exp();
+    let counts = worlds.iter().counts();
+    let total: f64 = counts.keys().map(|world| weight(world)).sum();
     assert_eq!(counts.len(), 5);
     for (world, count) in counts {
-        let (share, exact) = (count as f64 / worlds.len() as f64, graph.log_weight(world).exp() / total);
+        let (share, exact) = (count as f64 / worlds.len() as f64, weight(world) / total);
         assert!((share - exact).abs() < 0.012, "{world:?}: {share}");
     }
 }

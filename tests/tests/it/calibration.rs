@@ -209,3 +209,73 @@ fn a_value_that_the_sample_lacks_may_still_be_there() {
     assert!((10.0..40.0).contains(&high), "{high}");
     assert!(client.run("DROP FACTOR f").notices[0].contains("is dropped"));
 }
+
+/// 600 pairs of rows, each of which may be one thing. The model's log odds are `sharpness` times the true ones, less `bias`.
+fn paired(bias: f64, sharpness: f64, random: &mut Random) -> Client {
+    let pair = |first: usize| {
+        let odds = 2.0 * normal(random);
+        let is_apart = random.random::<f64>() > softmax([odds, 0.0, f64::NEG_INFINITY])[0];
+        format!(
+            "({first}, {first}, {}), ({}, {}, 0)",
+            sharpness * odds - bias,
+            first + 1,
+            first + usize::from(is_apart)
+        )
+    };
+    let mut client = Client::in_memory();
+    client.run(&format!(
+        "CREATE TABLE r (id INT PRIMARY KEY, truth INT, odds FLOAT8, entity INT UNCERTAIN CLUSTER); INSERT INTO r VALUES {};
+         ALTER TABLE r ALTER entity CLUSTER ALONG (SELECT id, id + 1 FROM r WHERE id % 2 = 0);
+         CREATE FACTOR alike AS SELECT a.odds FROM r a JOIN r b ON b.id = a.id + 1 WHERE a.entity = b.entity",
+        (0..1200).step_by(2).map(pair).join(", ")
+    ));
+    client
+}
+
+#[test]
+fn intervals_of_the_number_of_clusters_hold_the_truth_as_often_as_they_say() {
+    let (random, mut held) = (&mut Random::seed_from_u64(20), Vec::new());
+    let answer = "SELECT things BETWEEN n_low AND n_high, n_high - n_low < 100
+         FROM (SELECT estimate(count(DISTINCT entity)) AS n FROM r) a, (SELECT count(DISTINCT truth) AS things FROM r) b";
+    for (bias, sharpness) in [(1.5, 1.0), (-1.5, 1.0), (2.0, 2.0)] {
+        let mut client = paired(bias, sharpness, random);
+        assert_eq!(client.row(answer), "false | true");
+        for _ in 0..20 {
+            client.run(&format!(
+                "CALIBRATE r SET entity = truth WHERE id IN ({})",
+                index::sample(random, 1200, 150).iter().join(", ")
+            ));
+            let reply = client.run(answer);
+            assert_eq!((reply.calibration, &*reply.rows[0][1]), (Some("sample"), "true"));
+            held.push(reply.rows[0][0] == "true");
+        }
+    }
+    assert_share(&held, 0.8..0.99);
+}
+
+#[test]
+fn a_sample_of_clusters_needs_the_true_values_of_its_likely_copies() {
+    let mut client = paired(-20.0, 1.0, &mut Random::seed_from_u64(21));
+    for (rest, fault) in [
+        ("nullif(truth, 0) WHERE id < 50", "(id = 0) is selected, and has no true value"),
+        ("CASE WHEN id <> 51 THEN truth END WHERE id < 51", "(id = 51) is likely one with a sampled row"),
+        ("truth WHERE id < 50 WITH (by = 'odds')", "has no groups"),
+        ("truth WHERE id < 3", "at least 5"),
+        ("id WHERE id < 400", "rules out the number of clusters"),
+    ] {
+        let error = client.error(&format!(
+            "CREATE FACTOR sure AS SELECT -200 FROM r GROUP BY entity; CALIBRATE r SET entity = {rest}"
+        ));
+        assert!(error.message.contains(fault), "{rest}: {error:?}");
+    }
+}
+
+#[test]
+fn other_weights_drop_the_calibration_of_clusters() {
+    let mut client = paired(1.5, 1.0, &mut Random::seed_from_u64(22));
+    client.run("CALIBRATE r SET entity = truth WHERE id IN (SELECT id FROM audit('r', 100))");
+    let count = "SELECT estimate(count(DISTINCT entity)) FROM r";
+    assert_eq!(client.run(&format!("INSERT INTO r VALUES (1200, 1200, 0); {count}")).calibration, Some("sample"));
+    assert!(client.run("CREATE FACTOR fewer AS SELECT -1 FROM r GROUP BY entity").notices[0].contains("is dropped"));
+    assert_eq!(client.run(count).calibration, None);
+}

@@ -59,6 +59,10 @@ fn likeliest(query: &QueryContext, reads: &Reads, set: &mut dyn FnMut(ColumnId, 
     query.timed("sampling", || worlds.likeliest(reads, query.control(), set))
 }
 
+pub fn likeliest_rows(query: &QueryContext, stored: &Stored, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+    one_world(query, stored, &[], schema, likeliest)
+}
+
 fn one_world(
     query: &QueryContext,
     stored: &Stored,

@@ -21,8 +21,10 @@ use crate::worlds::Worlds;
 /// Whole units of one column, and a catalog in which neither its evidence nor its weights know their true values.
 pub struct LabelledRows {
     pub catalog: Catalog,
-    /// A row, and its true value's place in the column's domain.
+    /// A row, and its true value's place in the column's domain, or the size of its true cluster.
     pub labels: Vec<(u32, u32)>,
+    /// Rows of one true cluster err together, so they are one unit. It gives one of them for each.
+    pub firsts: HashMap<u32, u32>,
 }
 
 /// The table that holds the calibration of a column of `table`.
@@ -39,7 +41,7 @@ pub fn fit(
     // The folds of training have other weights, so nothing that is grounded serves them.
     let earlier = if basis == Basis::Sample { worlds.graph_of([id], control)? } else { Arc::default() };
     let (mut components, mut units) = (Vec::new(), HashMap::default());
-    for LabelledRows { catalog, labels } in samples {
+    for LabelledRows { catalog, labels, firsts } in samples {
         let network = Dependencies::new(catalog).of([table.name.as_str()]);
         let graph = Graph::new(worlds.store(), &network, &earlier, None, control)?;
         let reads = vec![(id, Arc::new(labels.iter().map(|&(row, _)| row).collect::<RowSet>()))];
@@ -56,7 +58,8 @@ pub fn fit(
             {
                 let (_, row) = cells[variable as usize];
                 let Some(&value) = truths.get(&row) else { continue };
-                let key = if scheme.unit.is_some() { own.groups[0] } else { of_rows << 32 | u64::from(row) };
+                let first = firsts.get(&row).copied().unwrap_or(row);
+                let key = if scheme.unit.is_some() { own.groups[0] } else { of_rows << 32 | u64::from(first) };
                 let next = units.len() as u32;
                 labels[variable as usize] = Some(Label { unit: *units.entry(key).or_insert(next), value });
             }
@@ -65,9 +68,12 @@ pub fn fit(
     }
 
     let shares: Vec<_> = scheme.columns().map(|by| group_shares(catalog, table, &by)).try_collect()?;
-    let all_units = if scheme.unit.is_some() { shares[0].len() } else { table.row_count() };
+    let (sampled, all) = match scheme.unit {
+        Some(_) => (units.len(), shares[0].len()),
+        None => (samples.iter().map(|sample| sample.labels.len()).sum(), table.row_count()),
+    };
     // Answers after training are mostly about text that comes later.
-    let sampled_share = if basis == Basis::Sample { units.len() as f64 / all_units as f64 } else { 0.0 };
+    let sampled_share = if basis == Basis::Sample { sampled as f64 / all as f64 } else { 0.0 };
     let design = Design { units: units.len(), sampled_share, shares, seed: neutral.stream };
     let labelled = components.iter().map(|(component, labels): &(Arc<Component>, _)| Labelled {
         graph: component.graph(),
@@ -77,6 +83,9 @@ pub fn fit(
     let fitted = calibration::fit((*neutral).clone(), &labelled.collect_vec(), &design, &|| control.check().is_err());
     let explain = |misfit| match misfit {
         Misfit::Failure(number, failure) => components[number].0.explain(&failure, &samples[0].catalog),
+        Misfit::OutOfReach(_) if table.columns[column].is_cluster() => Code::DATA_EXCEPTION
+            .error("the model rules out the number of clusters that the sample shows")
+            .with_hint("Compare other columns, or train on true clusters."),
         Misfit::OutOfReach(value) => {
             let value = table.columns[column].domain().map(|domain| show_value(domain, value as usize));
             let message = format!("the model rules out what the sample shows of {}", value.unwrap_or_default());

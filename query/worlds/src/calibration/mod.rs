@@ -64,13 +64,13 @@ impl ColumnCalibration {
         let reads_table = |name| catalog.factors.get(name).is_some_and(|factor| factor.reads.contains(&table.name));
         let has_model = models.any(|model| model.factors.iter().any(reads_table));
         let assumed = |scheme, calibration| ColumnCalibration { basis: Basis::Assumed, scheme, calibration };
+        if let Some(stored) = catalog.tables.get(&Catalog::calibration_table(&table.name, name)) {
+            return stored::read(stored, table, column).map(Some);
+        }
         let Some(values) = table.columns[column].domain().map(|domain| domain.len()) else {
             let calibration = Calibration::of_members(stream(table, column), ASSUMED_CLUSTER_SPREAD);
             return Ok(has_model.then(|| assumed(Scheme::default(), calibration.into())));
         };
-        if let Some(stored) = catalog.tables.get(&Catalog::calibration_table(&table.name, name)) {
-            return stored::read(stored, table, column).map(Some);
-        }
         if !has_model && !catalog.tables.contains_key(&Catalog::trained_table(&table.name, name)) {
             return Ok(None);
         }
@@ -84,10 +84,13 @@ impl ColumnCalibration {
 
 impl Scheme {
     fn neutral(&self, table: &Table, column: usize) -> Calibration {
-        let values = table.columns[column].domain().map_or(0, |domain| domain.len());
+        let neutral = match table.columns[column].domain() {
+            Some(domain) => Calibration::neutral(stream(table, column), domain.len()),
+            None => Calibration::of_members(stream(table, column), 0.0),
+        };
         let unit = self.unit.iter().map(|_| Grouping { is_unit: true, ..Grouping::default() });
         let groupings = unit.chain(self.by.iter().map(|_| Grouping::default())).collect();
-        Calibration { groupings, ..Calibration::neutral(stream(table, column), values) }
+        Calibration { groupings, ..neutral }
     }
 }
 

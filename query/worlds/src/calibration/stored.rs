@@ -25,6 +25,8 @@ use super::{Basis, ColumnCalibration, GroupColumn, Scheme};
 use marginalia_sampler::calibration::Group;
 
 const TEXT_COLUMNS: [&str; 5] = ["parameter", Catalog::CALIBRATION_DOCUMENTS, "by_column", "key", "value"];
+/// A row of a cluster column is the first of its cluster, or a copy.
+const MEMBER_VALUES: [&str; 2] = ["copy", "first"];
 /// Beyond this, sums of tilts lose their small parts.
 const LARGEST_AMOUNT: f64 = 1e4;
 
@@ -38,7 +40,7 @@ struct Row {
 }
 
 fn value_names(table: &Table, column: usize) -> Result<Vec<String>> {
-    let domain = table.columns[column].domain().expect("only columns of values are calibrated");
+    let Some(domain) = table.columns[column].domain() else { return Ok(MEMBER_VALUES.map(String::from).into()) };
     each_as_text(domain, |name| name.unwrap_or_default().to_owned())
 }
 

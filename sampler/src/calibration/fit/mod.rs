@@ -7,10 +7,13 @@
 //! 2. `groups` gives each group its own biases, shrunk by how much the groups are seen to differ.
 //! 3. `spread` makes the shared tilt as wide as the residuals leave their sum in doubt, and the units' tilts as wide as
 //!    the residuals themselves.
+//!
+//! The `members` of a partition have residuals of another kind, and a fit of their own.
 
 mod centre;
 mod groups;
 mod matrix;
+mod members;
 mod sample;
 mod spread;
 
@@ -65,6 +68,9 @@ impl From<(usize, Failure)> for Misfit {
 
 /// `start` is neutral, but for the groupings that it lists.
 pub fn fit(start: Calibration, components: &[Labelled], design: &Design, stop: Stop) -> Result<Calibration, Misfit> {
+    if start.is_of_members {
+        return members::fit(start, components, design, stop);
+    }
     let (sample, mut calibration) = (Sample { components, design, stop }, start);
     let (mut worlds, moments) = centre::fit(&sample, &mut calibration, true)?;
     let residuals = spread::Residuals::new(&sample, &worlds, &moments);
