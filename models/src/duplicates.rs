@@ -3,23 +3,28 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Float64Array, Int16Array, RecordBatch, StringViewArray};
-use arrow::datatypes::{Int16Type, Int64Type};
+use arrow::datatypes::Int16Type;
 use itertools::Itertools;
 use marginalia_base::{Code, OptionList, Result};
 use marginalia_database::Rows;
 use marginalia_database::model::{Context, ModelKind, Step, Trained};
 use marginalia_dialect::{CreateModel, quote_identifier};
-use marginalia_linkage::{Level, Pattern, Weights};
+use marginalia_linkage::{Fit, Level, Pattern};
 use marginalia_schema::{Catalog, Derivation};
 
-use crate::candidates;
+use crate::candidates::{self, Linked};
 use crate::clusters::{Clusters, LIKENESS, PAIRS, VERDICTS};
 use crate::part::Part;
 use crate::request::{Holds, Request, certain};
 
 pub const OPTIONS: [&str; 2] = ["compare", "unique_within"];
 const MAX_COMPARED: usize = 32;
+/// With more for each row, a row's equal is about as likely a namesake as a copy.
+const MOST_NAMESAKES: f64 = 0.3;
 
+/// The factor that weighs each cluster, and its one feature.
+const CLUSTERS: Part = Part("clusters");
+const CLUSTER: &str = "cluster";
 /// The assertion that no cluster has two rows of one source.
 const UNIQUE: Part = Part("unique");
 
@@ -46,8 +51,12 @@ fn steps(request: &Request) -> Result<Vec<Step>> {
         compared(request)?.into_iter().map(level).map(|name| (name.clone(), format!("p.{}", quote_identifier(&name))));
     let mut steps = clusters.steps(&OPTIONS)?;
     steps.push(clusters.likeness(Some(("rarity", "p.rarity")), &levels.collect_vec()));
+    let (Clusters { table, key, cluster, .. }, name) = (&clusters, quote_identifier(&request.part(CLUSTERS)));
+    steps.push(Step::Run(format!(
+        "CREATE LEARNED FACTOR {name} AS SELECT '{CLUSTER}' AS feature FROM {table} GROUP BY {cluster}"
+    )));
     if let Some(source) = source(request)?.map(quote_identifier) {
-        let (Clusters { table, key, cluster, .. }, name) = (&clusters, quote_identifier(&request.part(UNIQUE)));
+        let name = quote_identifier(&request.part(UNIQUE));
         steps.push(Step::Run(format!(
             "CREATE ASSERTION {name} CHECK (NOT EXISTS (
   SELECT 1 FROM {table} a JOIN {table} b ON a.{source} = b.{source} AND a.{key} < b.{key} WHERE a.{cluster} = b.{cluster}
@@ -77,28 +86,27 @@ pub fn texts(request: &Request) -> Result<Derivation> {
     })
 }
 
-/// `TRAIN MODEL`: the weights of the model's one learned factor.
+/// `TRAIN MODEL`: the weights that were fitted as the pairs were found, and then to the verdicts.
 fn train(name: &str, options: &OptionList, context: &Context) -> Result<Trained> {
     options.refuse_unknown("TRAIN MODEL", &[])?;
-    let pairs = PAIRS.of(name);
-    let texts = context.query(&context.catalog().models[&pairs].derived[&pairs].sql)?;
-    let levels = texts.schema.fields()[2..].iter().map(|field| field.name().clone()).collect_vec();
-    let records = candidates::records(&candidates::in_one_batch(texts)?)?;
-    if records.count < 2 {
+    let (catalog, pairs) = (context.catalog(), PAIRS.of(name));
+    let rows = catalog.table(&catalog.models[name].on.0)?.row_count();
+    if rows < 2 {
         return Err(Code::DATA_EXCEPTION.error("there is nothing to train on: the table has no two rows"));
     }
+    let linked = Linked::of(&catalog.models[&pairs]).expect("the pairs have just been found");
+    let Fit { weights, cluster, namesakes, .. } = &linked.linkage.fit;
+    warn_of_namesakes(*namesakes, context);
+    let names = catalog.table(&pairs)?.columns.iter().map(|column| column.name.clone());
+    let levels = names.filter(|name| name.ends_with(&level(""))).collect_vec();
     let columns = ["rarity"].into_iter().chain(levels.iter().map(String::as_str)).map(quote_identifier).join(", ");
     let [pairs, verdicts] = [PAIRS, VERDICTS].map(|part| quote_identifier(&part.of(name)));
-    let counted = format!("SELECT count(*), {columns} FROM {pairs} GROUP BY {columns} ORDER BY {columns}");
-    let counted = patterns(context.query(&counted)?)?.into_iter().map(|(pattern, count)| (pattern, count as f64));
-    let mut weights = Weights::fit(&records, &counted.collect_vec());
     let judged = format!(
-        "SELECT same::int::bigint, {columns}
+        "SELECT same, {columns}
          FROM {pairs} JOIN (SELECT a, b, same FROM {verdicts} UNION SELECT b, a, same FROM {verdicts}) v USING (a, b)
          ORDER BY a, b"
     );
-    let judged = patterns(context.query(&judged)?)?.into_iter().map(|(pattern, same)| (pattern, same == 1));
-    weights.heed(&judged.collect_vec());
+    let weights = weights.heeding(&judged_patterns(context.query(&judged)?)?);
     let of_levels = levels.iter().zip(&weights.levels);
     let of_levels =
         of_levels.flat_map(|(name, weights)| (0..).zip(*weights).map(|(level, it)| (name.as_str(), Some(level), it)));
@@ -109,24 +117,41 @@ fn train(name: &str, options: &OptionList, context: &Context) -> Result<Trained>
         ("level", Arc::new(Int16Array::from(levels))),
         ("weight", Arc::new(Float64Array::from(weights))),
     ])?;
-    let table = (Catalog::weights_table(&LIKENESS.of(name)), Rows::new(batch.schema(), vec![batch]));
-    Ok(Trained { examples: records.count, tables: vec![table] })
+    let of_cluster = RecordBatch::try_from_iter([
+        ("feature", Arc::new(StringViewArray::from(vec![CLUSTER])) as ArrayRef),
+        ("weight", Arc::new(Float64Array::from(vec![*cluster]))),
+    ])?;
+    // A stored model keeps the factors that it was made with.
+    let tables = [(LIKENESS.of(name), batch), (CLUSTERS.of(name), of_cluster)].into_iter();
+    let tables = tables.filter(|(factor, _)| catalog.models[name].factors.contains(factor));
+    let tables = tables.map(|(factor, it)| (Catalog::weights_table(&factor), Rows::new(it.schema(), vec![it])));
+    Ok(Trained { examples: rows, tables: tables.collect() })
 }
 
-/// Each row has a number, a rarity and levels.
-fn patterns(rows: Rows) -> Result<Vec<(Pattern, i64)>> {
-    let mut patterns = Vec::new();
-    for batch in rows {
-        let batch = batch?;
-        let mut columns =
-            batch.columns()[1..].iter().map(|column| column.as_primitive::<Int16Type>().iter()).collect_vec();
-        for &number in batch.column(0).as_primitive::<Int64Type>().values() {
-            let mut row = columns.iter_mut().map(|column| column.next().flatten());
-            let rarity = row.next().flatten().unwrap_or(0);
-            patterns.push((Pattern { rarity, levels: row.map(|level| Some(level? as Level)).collect() }, number));
+fn warn_of_namesakes(namesakes: Option<f64>, context: &Context) {
+    let cause = match namesakes {
+        None => "one column cannot tell a copy from a namesake".to_owned(),
+        Some(others) if others > MOST_NAMESAKES => {
+            format!(
+                "the compared columns cannot tell rows apart: by chance alone, a row agrees in all with {others:.1} others"
+            )
         }
-    }
-    Ok(patterns)
+        Some(_) => return,
+    };
+    context.control().warning(format!("{cause}, so the clusters are a guess; compare more columns"));
+}
+
+/// Each row has a verdict, a rarity and levels.
+fn judged_patterns(rows: Rows) -> Result<Vec<(Pattern, bool)>> {
+    let rows = candidates::in_one_batch(rows)?;
+    let numbers = rows.columns()[1..].iter().map(|column| column.as_primitive::<Int16Type>().iter());
+    let mut numbers = numbers.collect_vec();
+    let judged = |is_same: bool| {
+        let mut row = numbers.iter_mut().map(|column| column.next().flatten());
+        let rarity = row.next().flatten().unwrap_or(0);
+        (Pattern { rarity, levels: row.map(|level| Some(level? as Level)).collect() }, is_same)
+    };
+    Ok(rows.column(0).as_boolean().values().iter().map(judged).collect())
 }
 
 fn level(column: &str) -> String {

@@ -24,8 +24,23 @@ pub fn derive(execution: &Execution, model: &Model, name: &str, source: &Executi
     execution.models.kind(&model.using)?.derive(model, name, rows, &Context(execution))
 }
 
-/// The derived table, with these partitions derived anew.
-pub fn refresh(execution: &Execution, model: &Model, name: &str, partitions: &Partitions) -> Result<Table> {
+/// Derives these partitions of a model's table anew.
+pub fn refresh(
+    execution: &Execution,
+    catalog: &mut Catalog,
+    (owner, name): (&str, &str),
+    partitions: &Partitions,
+) -> Result<()> {
+    // Other snapshots keep the memo that goes with their own rows.
+    let model = Model { memo: Default::default(), ..Model::clone(catalog.model(owner)?) };
+    catalog.put_table(refreshed(execution, &model, name, partitions)?);
+    if model.memo.lock().is_some() {
+        catalog.models.insert(owner.to_owned(), model.into());
+    }
+    Ok(())
+}
+
+fn refreshed(execution: &Execution, model: &Model, name: &str, partitions: &Partitions) -> Result<Table> {
     let (catalog, derivation) = (execution.catalog(), &model.derived[name]);
     let read = partitions.rows(catalog.table(&derivation.source)?, &derivation.partition)?;
     let mut rows = derive(execution, model, name, &with_only(execution, derivation, &read)?)?;
@@ -48,11 +63,9 @@ pub fn amended(execution: &Execution, name: &str, Amendment { outdated, rows }: 
 pub fn renew(execution: &Execution, catalog: &mut Catalog, name: &str) -> Result<()> {
     let model = execution.catalog().model(name)?;
     if execution.models.kind(&model.using)?.is_amended(model, &Context(execution)) {
-        let model = Model { memo: Default::default(), ..Model::clone(model) };
         for table in model.derived.keys() {
-            catalog.put_table(refresh(execution, &model, table, &Partitions::default())?);
+            refresh(execution, catalog, (name, table), &Partitions::default())?;
         }
-        catalog.models.insert(name.to_owned(), model.into());
     }
     Ok(())
 }

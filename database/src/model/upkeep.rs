@@ -14,8 +14,8 @@ use super::{Context, derived};
 use crate::calibrate;
 use crate::execution::Execution;
 
-/// Each derived table's model.
-type Owners<'a> = BTreeMap<&'a String, &'a Model>;
+/// Each derived table's model, and its name.
+type Owners<'a> = BTreeMap<&'a String, (&'a Model, &'a String)>;
 
 /// Completes the catalog that a statement made of the execution's own.
 pub fn maintain(execution: &Execution, catalog: &mut Catalog) -> Result<()> {
@@ -24,12 +24,12 @@ pub fn maintain(execution: &Execution, catalog: &mut Catalog) -> Result<()> {
         if Arc::ptr_eq(model, &catalog.models[name]) {
             check_intact(name, model, before, catalog)?;
         }
-        owners.extend(model.derived.keys().map(|name| (name, &**model)));
+        owners.extend(model.derived.keys().map(|table| (table, (&**model, name))));
     }
     // One model may read what another derives. Worlds are known only once the calibrations are.
     let in_order = owners.keys().copied().sorted_by_key(|name| lineage(&owners, name).count());
     let follows_worlds = |name: &&String| {
-        lineage(&owners, name).any(|name| owners.get(name).is_some_and(|it| reads_worlds(&it.derived[name], before)))
+        lineage(&owners, name).any(|name| owners.get(name).is_some_and(|it| reads_worlds(&it.0.derived[name], before)))
     };
     let (late, early): (Vec<&String>, Vec<&String>) = in_order.partition(follows_worlds);
     early.into_iter().try_for_each(|name| follow(execution, catalog, &owners, name))?;
@@ -39,7 +39,7 @@ pub fn maintain(execution: &Execution, catalog: &mut Catalog) -> Result<()> {
 
 /// A table, its source, the source of that, and so on.
 fn lineage<'a>(owners: &'a Owners, table: &'a String) -> impl Iterator<Item = &'a String> {
-    std::iter::successors(Some(table), |name| Some(&owners.get(name)?.derived[*name].source))
+    std::iter::successors(Some(table), |name| Some(&owners.get(name)?.0.derived[*name].source))
 }
 
 fn reads_worlds(derivation: &Derivation, catalog: &Catalog) -> bool {
@@ -49,7 +49,7 @@ fn reads_worlds(derivation: &Derivation, catalog: &Catalog) -> bool {
 
 /// Brings one derived table up to date.
 fn follow(execution: &Execution, catalog: &mut Catalog, owners: &Owners, name: &String) -> Result<()> {
-    let (before, model) = (execution.catalog(), owners[name]);
+    let (before, (model, owner)) = (execution.catalog(), owners[name]);
     let derivation = &model.derived[name];
     let (old, new) = (before.table(&derivation.source)?, catalog.table(&derivation.source)?);
     let is_all_outdated = derivation.consults.iter().any(|table| !is_kept(table, before, catalog))
@@ -58,12 +58,11 @@ fn follow(execution: &Execution, catalog: &mut Catalog, owners: &Owners, name: &
         if is_all_outdated { Some(Partitions::default()) } else { Partitions::changed(derivation, old, new)? };
     let Some(partitions) = changed else { return Ok(()) };
     let execution = &execution.with_catalog(catalog.clone());
-    let table = match execution.models.kind(&model.using)?.amend(model, name, old, &Context(execution))? {
-        Some(amendment) => derived::amended(execution, name, amendment),
-        None => derived::refresh(execution, model, name, &partitions),
-    };
-    catalog.put_table(table.map_err(Error::unplaced)?);
-    Ok(())
+    match execution.models.kind(&model.using)?.amend(model, name, old, &Context(execution))? {
+        Some(amendment) => derived::amended(execution, name, amendment).map(|table| catalog.put_table(table)),
+        None => derived::refresh(execution, catalog, (owner, name), &partitions),
+    }
+    .map_err(Error::unplaced)
 }
 
 fn is_kept(table: &str, before: &Catalog, after: &Catalog) -> bool {

@@ -4,13 +4,14 @@
 //! common. Records are near if the terms that they share are rare enough to single out a few of all the records.
 
 use std::hash::BuildHasher;
+use std::ops::Range;
 
 use foldhash::quality::FixedState;
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use crate::Field;
-use crate::likeness::Likeness;
+use crate::field::{Field, hash};
+use crate::records::Records;
 
 /// Each record is compared with so many others that all the comparisons are about this many, but within these bounds.
 const COMPARISONS: usize = 400_000;
@@ -24,55 +25,97 @@ const PAIRED_COLUMNS: usize = 6;
 const MOST_WORDS: usize = 64;
 
 pub(crate) struct Index {
-    /// The records of each shared term, one term after another.
-    postings: Vec<u32>,
-    /// For each record: its places among the postings, each with the start and the end of that term's.
-    places: Vec<Vec<[u32; 3]>>,
-    nearest: usize,
+    /// In order. Each is the hash of a term, with a record that has it in its last bits.
+    postings: Vec<u64>,
+    record_bits: u64,
+    count: usize,
+    pub nearest: usize,
 }
 
+/// A record's place among the postings, and those of that term.
+#[derive(Clone, Default)]
+pub(crate) struct Place(u32, Range<u32>);
+
 impl Index {
-    pub fn new(fields: &[Field], count: usize) -> Index {
-        let hasher = FixedState::default();
-        let short = fields.iter().filter(|field| !matches!(field.likeness, Likeness::Prose(_)));
-        let short = short.sorted_by(|a, b| a.collision.total_cmp(&b.collision)).take(PAIRED_COLUMNS).collect_vec();
-        let terms = |record: usize| {
-            let values = fields.iter().filter_map(move |field| field.value(record as u32));
-            let words = values.flat_map(|value| value.split(' ').take(MOST_WORDS).chain([value]));
-            let codes = short.iter().enumerate().filter_map(move |(at, field)| Some((at, field.codes[record]?)));
-            let terms = words.map(|word| hasher.hash_one(word));
-            terms
-                .chain(codes.array_combinations::<2>().map(|it| hasher.hash_one(it)))
-                .map(move |it| (it, record as u32))
-        };
-        let mut entries: Vec<(u64, u32)> = (0..count).into_par_iter().flat_map_iter(terms).collect();
-        entries.par_sort_unstable();
-        entries.dedup();
+    pub fn new(records: &Records) -> Index {
+        let (count, terms) = (records.count, terms(&records.fields));
+        let record_bits = count.next_power_of_two() as u64 - 1;
+        let of_record = |record: usize| terms(record).into_iter().map(move |term| term & !record_bits | record as u64);
+        let mut postings: Vec<u64> = (0..count).into_par_iter().flat_map_iter(of_record).collect();
+        postings.par_sort_unstable();
         let nearest = (COMPARISONS / count.max(1)).clamp(*NEAREST.start(), *NEAREST.end());
-        let (mut postings, mut places) = (Vec::new(), vec![Vec::new(); count]);
-        for term in entries.chunk_by(|a, b| a.0 == b.0).filter(|term| term.len() > 1) {
-            let (start, end) = (postings.len() as u32, (postings.len() + term.len()) as u32);
-            (start..).zip(term).for_each(|(place, entry)| places[entry.1 as usize].push([place, start, end]));
-            postings.extend(term.iter().map(|entry| entry.1));
-        }
-        Index { postings, places, nearest }
+        Index { postings, record_bits, count, nearest }
     }
 
-    /// The nearest of the others that are `allowed`.
-    pub fn nearest(&self, record: u32, allowed: impl Fn(u32) -> bool) -> impl Iterator<Item = u32> {
-        let (count, reach) = (self.places.len() as f32, (REACH * self.nearest) as u32);
-        let mut met: Vec<(u32, f32)> = Vec::new();
-        for &[place, start, end] in &self.places[record as usize] {
-            let reach = if end - start > 2 * reach { COMMON_REACH } else { reach };
-            let near =
-                &self.postings[start.max(place.saturating_sub(reach)) as usize..end.min(place + reach + 1) as usize];
-            let rarity = (count / (end - start) as f32).ln();
-            met.extend(near.iter().map(|&other| (other, rarity)));
+    /// From one of its own records to the places of the terms that it shares. Quicker than to look each up.
+    pub fn all_places(&self) -> (Vec<usize>, Vec<Place>) {
+        let terms = self.postings.chunk_by(|a, b| a ^ b <= self.record_bits).scan(0, |end, term| {
+            let start = std::mem::replace(end, *end + term.len() as u32);
+            Some(start..*end)
+        });
+        let shared = terms.filter(|term| term.len() > 1).collect_vec();
+        let mut ends = vec![0; self.count + 1];
+        shared.iter().cloned().flatten().for_each(|at| ends[self.record(at) as usize] += 1);
+        (0..self.count).for_each(|record| ends[record + 1] += ends[record]);
+        let mut places = vec![Place::default(); ends[self.count]];
+        for term in shared {
+            for at in term.clone() {
+                let start = &mut ends[self.record(at) as usize];
+                *start -= 1;
+                places[*start] = Place(at, term.clone());
+            }
+        }
+        (ends, places)
+    }
+
+    /// Those of any record, as if it came after all of the index's own.
+    pub fn places(&self, records: &Records, record: u32) -> Vec<Place> {
+        let place = |term: u64| {
+            let start = self.postings.partition_point(|&posting| posting < term & !self.record_bits) as u32;
+            let end = self.postings.partition_point(|&posting| posting <= term | self.record_bits) as u32;
+            (start < end).then(|| Place(end - 1, start..end))
+        };
+        terms(&records.fields)(record as usize).into_iter().filter_map(place).collect()
+    }
+
+    /// Of the records that are `allowed`, the `most` nearest to the one with these places.
+    pub fn nearest(&self, places: &[Place], most: usize, allowed: impl Fn(u32) -> bool) -> Vec<u32> {
+        let (count, reach) = (self.count as f32, (REACH * most) as u32);
+        let mut met: Vec<(u32, f32)> = Vec::with_capacity(places.len() * 8);
+        for Place(own, term) in places {
+            let reach = if term.len() as u32 > 2 * reach { COMMON_REACH } else { reach };
+            let near = term.start.max(own.saturating_sub(reach))..term.end.min(own + reach + 1);
+            let rarity = (count / term.len() as f32).ln();
+            met.extend(near.map(|at| self.record(at)).filter(|&other| allowed(other)).map(|other| (other, rarity)));
         }
         met.sort_unstable_by_key(|it| it.0);
         let enough = (count / reach as f32).ln();
         let summed = met.chunk_by(|a, b| a.0 == b.0).map(|it| (it[0].0, it.iter().map(|it| it.1).sum::<f32>()));
-        let near = summed.filter(|&(other, rarity)| rarity >= enough && other != record && allowed(other));
-        near.k_largest_by(self.nearest, |a, b| a.1.total_cmp(&b.1)).map(|it| it.0)
+        let near = summed.filter(|&(_, rarity)| rarity >= enough);
+        near.k_largest_by(most, |a, b| a.1.total_cmp(&b.1)).map(|it| it.0).collect()
+    }
+
+    #[inline]
+    fn record(&self, at: u32) -> u32 {
+        (self.postings[at as usize] & self.record_bits) as u32
+    }
+}
+
+/// From a record to the hashes of its distinct terms.
+fn terms(fields: &[Field]) -> impl Fn(usize) -> Vec<u64> {
+    let short = fields.iter().filter(|field| field.is_short());
+    let short = short.sorted_by(|a, b| a.profile.collision.total_cmp(&b.profile.collision));
+    let short = short.take(PAIRED_COLUMNS).collect_vec();
+    move |record| {
+        let whole = move |field: &Field| Some(field.hashes[field.codes[record]? as usize]);
+        let phrases = fields.iter().filter_map(|field| field.value(record as u32)).filter(|value| value.contains(' '));
+        let mut terms = Vec::with_capacity(32);
+        terms.extend(phrases.flat_map(|value| value.split(' ').take(MOST_WORDS)).map(hash));
+        terms.extend(fields.iter().filter_map(whole));
+        let paired = short.iter().enumerate().filter_map(|(at, field)| Some((at, whole(field)?)));
+        terms.extend(paired.array_combinations::<2>().map(|pair| FixedState::default().hash_one(pair)));
+        terms.sort_unstable();
+        terms.dedup();
+        terms
     }
 }

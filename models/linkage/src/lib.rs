@@ -3,22 +3,27 @@
 //! 1. Each column becomes a `field`: its distinct values, tidied, and the `likeness` that suits them. Values
 //!    that are `stand_ins` for a missing one are left out.
 //! 2. `candidates` finds each record's nearest others through the rare terms that they share.
-//! 3. [`Records::pairs`] compares those, and keeps the ones that could match. It discounts what `related` things share.
-//! 4. [`Weights::fit`] learns what each level of likeness weighs, without labels.
+//! 3. Those `records` are compared, and a [`Fit`] learns without labels what each level of likeness weighs, and what
+//!    `related` things share.
+//! 4. A [`Linkage`] gives the pairs that could match, and later those of new records.
 //!
 //! For texts that are not cut into columns, [`Phrases`] says which parts of one are in another.
 
 mod candidates;
 mod field;
+mod fit;
 mod likeness;
 mod pairs;
 mod phrases;
+mod records;
 mod related;
 mod stand_ins;
 mod weights;
 
-pub use field::{Field, tidy};
+pub use field::tidy;
+pub use fit::Fit;
 pub use likeness::Level;
-pub use pairs::{Pair, Records};
+pub use pairs::{Linkage, Pair};
 pub use phrases::{MOST_PHRASES, Phrases, SHORTEST_PHRASE};
+pub use records::Texts;
 pub use weights::{Pattern, Weights};

@@ -1,6 +1,9 @@
 //! How alike two different values of a column are, on a scale that suits what the column holds.
 
+use std::hash::BuildHasher;
+
 use foldhash::HashMap;
+use foldhash::quality::FixedState;
 use itertools::{EitherOrBoth, Itertools};
 use rayon::prelude::*;
 
@@ -26,18 +29,51 @@ pub(crate) enum Likeness {
     Prose(Vec<Vec<(u32, f32)>>),
 }
 
-impl Likeness {
-    pub fn of(values: &[String]) -> Likeness {
-        let mean =
-            |count: fn(&str) -> usize| values.iter().map(|it| count(it)).sum::<usize>() as f64 / values.len() as f64;
+/// Which of those suits a column.
+#[derive(Clone)]
+pub(crate) enum Scale {
+    Digits,
+    Names,
+    /// With the number of values, and of those that hold each trigram.
+    Prose(usize, HashMap<u32, u32>),
+}
+
+impl Scale {
+    pub fn of(values: &[String]) -> Scale {
+        let mean = |count: fn(&str) -> usize| {
+            values.par_iter().map(|it| count(it)).sum::<usize>() as f64 / values.len() as f64
+        };
         let letters = mean(|value| value.chars().filter(|it| *it != ' ').count());
         if mean(|value| value.chars().filter(|it| it.is_numeric()).count()) > 0.4 * letters {
-            let digits = |value: &String| value.split(' ').filter(|word| word.contains(char::is_numeric)).join(" ");
-            Likeness::Digits(values.par_iter().map(digits).collect())
+            Scale::Digits
         } else if letters <= NAME_LETTERS || mean(|value| value.split(' ').count()) <= NAME_WORDS {
-            Likeness::Names(values.par_iter().map(|value| bigrams(value)).collect())
+            Scale::Names
         } else {
-            Likeness::Prose(trigrams(values))
+            let mut counts = HashMap::default();
+            values.iter().flat_map(|value| trigrams(value)).for_each(|it| *counts.entry(it).or_default() += 1);
+            Scale::Prose(values.len(), counts)
+        }
+    }
+}
+
+impl Likeness {
+    pub fn new(scale: &Scale, values: &[String]) -> Likeness {
+        match scale {
+            Scale::Digits => {
+                let digits = |value: &String| value.split(' ').filter(|word| word.contains(char::is_numeric)).join(" ");
+                Likeness::Digits(values.par_iter().map(digits).collect())
+            }
+            Scale::Names => Likeness::Names(values.par_iter().map(|value| bigrams(value)).collect()),
+            Scale::Prose(all, counts) => {
+                let rarity = |trigram| (1.0 + *all as f32 / counts.get(&trigram).map_or(1.0, |it| *it as f32)).ln();
+                let vector = |value: &String| {
+                    let mut vector = trigrams(value).map(|trigram| (trigram, rarity(trigram))).collect_vec();
+                    let length = vector.iter().map(|it| it.1 * it.1).sum::<f32>().sqrt();
+                    vector.iter_mut().for_each(|it| it.1 /= length);
+                    vector
+                };
+                Likeness::Prose(values.par_iter().map(vector).collect())
+            }
         }
     }
 
@@ -71,12 +107,22 @@ fn of_digits(a: &str, b: &str) -> Level {
         1 => 5,
         2 if a.len() > 5 => 4,
         _ if a.len() != b.len() && (a.contains(b) || b.contains(a)) => 3,
-        _ if a.matches(' ').count() > 1 => 0,
+        _ if a.matches(' ').count() > 1 => of_dates(a, b).unwrap_or(0),
         _ => ratio().map_or(0, |ratio| [0.1, 0.01].iter().filter(|near| ratio.abs() < **near).count() as Level),
     }
 }
 
-fn of_names<'a>([a, b]: [u128; 2], texts: impl Fn() -> [&'a String; 2]) -> Level {
+/// How near two dates are, if they are written with the year first.
+fn of_dates(a: &str, b: &str) -> Option<Level> {
+    let days = |date: &str| {
+        let [year, month, day] = date.split(' ').map(|part| part.parse::<u16>().ok()).collect_array()?;
+        Some(365 * i32::from(year.filter(|year| *year > 999)?) + 30 * i32::from(month?) + i32::from(day?))
+    };
+    let apart = (days(a)? - days(b)?).abs();
+    Some([1500, 500, 100].iter().filter(|near| apart < **near).count() as Level)
+}
+
+pub(crate) fn of_names<'a>([a, b]: [u128; 2], texts: impl Fn() -> [&'a String; 2]) -> Level {
     let (shared, sizes) = (f64::from((a & b).count_ones()), [a, b].map(|it| f64::from(it.count_ones())));
     // Most pairs end here, without a look at their letters. An initial shares one of its two bigrams.
     if shared < 0.3 * sizes[0].min(sizes[1]) {
@@ -136,35 +182,19 @@ pub(crate) fn bigrams(value: &str) -> u128 {
     padded(value).tuple_windows().fold(0, |bits, bigram| bits | 1 << bit(bigram))
 }
 
-fn trigrams(values: &[String]) -> Vec<Vec<(u32, f32)>> {
-    let (mut numbers, mut counts) = (HashMap::<(char, char, char), u32>::default(), Vec::new());
-    let mut vector = |value: &String| {
-        let mut number = |trigram| {
-            let next = numbers.len() as u32;
-            *numbers.entry(trigram).or_insert(next)
-        };
-        let own = padded(value).tuple_windows().map(|it| (number(it), 0.0)).sorted_unstable_by_key(|it| it.0);
-        let own = own.dedup().collect_vec();
-        counts.resize(numbers.len(), 0);
-        own.iter().for_each(|&(trigram, _)| counts[trigram as usize] += 1);
-        own
-    };
-    let mut vectors = values.iter().map(&mut vector).collect_vec();
-    vectors.par_iter_mut().for_each(|vector| {
-        vector.iter_mut().for_each(|it| it.1 = (1.0 + values.len() as f32 / counts[it.0 as usize] as f32).ln());
-        let length = vector.iter().map(|it| it.1 * it.1).sum::<f32>().sqrt();
-        vector.iter_mut().for_each(|it| it.1 /= length);
-    });
-    vectors
+/// Hashes of the distinct ones, in order.
+fn trigrams(value: &str) -> impl Iterator<Item = u32> {
+    let hash = |trigram: (char, char, char)| FixedState::default().hash_one(trigram) as u32;
+    padded(value).tuple_windows().map(hash).sorted_unstable().dedup()
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::Field;
+    use crate::field::Field;
 
     /// The level of the first value against each of the others.
     fn levels(values: &[&str]) -> Vec<Option<u8>> {
-        let field = Field::new(values.iter().copied().map(Some));
+        let field = Field::new(&values.iter().copied().map(Some).collect::<Vec<_>>());
         (1..values.len() as u32).map(|other| field.compare(0, other)).collect()
     }
 

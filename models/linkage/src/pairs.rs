@@ -1,39 +1,23 @@
-//! The pairs of records that could match, and how alike each pair is.
+//! The pairs of records that could match: all those of a table, or those of a few records that came later.
 
-use std::hash::BuildHasher;
+use std::sync::Arc;
 
-use foldhash::quality::FixedState;
+use foldhash::HashMap;
 use itertools::Itertools;
 use rayon::prelude::*;
-use smallvec::SmallVec;
 
 use crate::candidates::Index;
-use crate::likeness::{ALIKE, EQUAL, LEVELS};
-use crate::related::Related;
-use crate::{Field, Level, Pattern, Weights, stand_ins};
+use crate::field::Profile;
+use crate::fit::{Compared, Fit};
+use crate::records::Records;
+use crate::{Pattern, Texts, Weights};
 
-/// Under the weights that training starts from, a pair with lower log odds than this is no candidate.
-const HOPELESS: f64 = -8.0;
-/// One above this is. Between the two, it is unless the weights that the records themselves suggest put it below that.
-const PLAUSIBLE: f64 = -1.0;
-const REFUTED: f64 = -4.5;
-/// A pair below this is unlikely more for what it lacks than for what differs, and counts half against its cluster.
-const UNLIKELY: f64 = -4.0;
 /// A record is also compared with up to this many of its candidates' candidates.
 const MOST_NEIGHBOURS: usize = 256;
-const MISPLACED: Level = 5;
-/// A guess at the levels of a thousand random pairs, for tables that have few.
-const UNSEEN_PAIRS: [f64; LEVELS] = [900.0, 60.0, 25.0, 10.0, 3.0, 1.5, 0.5, 0.0];
-const RANDOM_PAIRS: usize = 200_000;
+/// A later record is looked for among at least this many.
+const LEAST_NEAR: usize = 24;
 
-pub struct Records {
-    pub(crate) fields: Vec<Field>,
-    /// Two records of one source never match.
-    sources: Option<Vec<Option<u32>>>,
-    pub count: usize,
-    /// For each field, the share of random pairs with values that are at each level.
-    pub(crate) by_chance: Vec<[f64; LEVELS]>,
-}
+type Stop<'a> = &'a (dyn Fn() -> bool + Sync);
 
 pub struct Pair {
     /// The first is the smaller.
@@ -46,134 +30,129 @@ pub struct Pair {
     pub share: f64,
 }
 
-impl Records {
-    /// There is at least one field.
-    pub fn new(mut fields: Vec<Field>, sources: Option<Vec<Option<u32>>>) -> Records {
-        stand_ins::remove(&mut fields);
-        let (count, weights) = (fields[0].codes.len(), weights_of_records(&fields));
-        fields.par_iter_mut().for_each(|field| field.count(&weights));
-        let mut records = Records { fields, sources, count, by_chance: Vec::new() };
-        let spread = |draw: usize| (draw as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32) as usize;
-        let random = (0..RANDOM_PAIRS.min(count * count / 2)).map(|draw| [spread(draw), spread(spread(draw))]);
-        let random = random.map(|pair| pair.map(|it| (it % count) as u32)).filter(|&[a, b]| records.may_match(a, b));
-        let random = random.collect_vec();
-        let shares = |field: &Field| {
-            let mut counts = UNSEEN_PAIRS.map(|pairs| 0.5 + pairs * field.novelty);
-            random
-                .iter()
-                .filter_map(|&pair| records.compare(field, pair))
-                .for_each(|level| counts[usize::from(level)] += 1.0);
-            let total: f64 = counts.iter().sum();
-            counts[usize::from(EQUAL)] = field.collision * total;
-            counts.map(|count| count / total)
-        };
-        records.by_chance = records.fields.par_iter().map(shares).collect();
-        records
+/// What was learned from a whole table, and where its records are. It holds none of their texts.
+pub struct Linkage {
+    pub fit: Fit,
+    profiles: Vec<Arc<Profile>>,
+    index: Index,
+    /// Each candidate in both orders. They ascend.
+    links: Vec<[u32; 2]>,
+}
+
+impl Linkage {
+    /// Also gives all the pairs, in order. `None` once `stop` holds.
+    pub fn new(texts: &Texts, stop: Stop) -> Option<(Linkage, Vec<Pair>)> {
+        let mut records = Records::new(texts);
+        let (index, all) = (Index::new(&records), (0..records.count as u32).collect_vec());
+        let (starts, places) = index.all_places();
+        let near = each_record(&all, stop, |own| {
+            let places = &places[starts[own as usize]..starts[own as usize + 1]];
+            index.nearest(places, index.nearest, |other| records.may_match(own, other))
+        })?;
+        drop((starts, places));
+        let compared = Fit::hopeful(&records, &Weights::untrained(&records), near);
+        let fit = Fit::new(&mut records, &compared);
+        let candidates = Candidates::new(&records, &fit, compared);
+        let (pairs, profiles) = (candidates.pairs(&all, stop)?, records.fields.iter().map(|it| it.profile.clone()));
+        let links = candidates.links;
+        Some((Linkage { fit, profiles: profiles.collect(), index, links }, pairs))
     }
 
-    /// How many pairs there are that may match.
-    pub(crate) fn pair_count(&self) -> f64 {
-        let pairs = |count: usize| (count * count.saturating_sub(1) / 2) as f64;
-        let sources = self.sources.iter().flatten().flatten().counts();
-        (pairs(self.count) - sources.into_values().map(pairs).sum::<f64>()).max(1.0)
+    /// Those of the table's records that these could match, and their candidates.
+    pub fn near(&self, texts: &Texts) -> Vec<u32> {
+        let (records, most) = (Records::within(&self.profiles, texts, &[]), self.index.nearest.max(LEAST_NEAR));
+        let near = |own: u32| self.index.nearest(&self.index.places(&records, own), most, |_| true);
+        let near = (0..records.count as u32).flat_map(near).sorted_unstable().dedup();
+        near.flat_map(|other| linked(&self.links, other).chain([other])).sorted_unstable().dedup().collect()
     }
 
-    /// In order. `None` once `stop` holds.
-    ///
-    /// Two records that could each match a third are a pair too, so that a chain of small differences meets its end.
-    pub fn pairs(&self, stop: &(dyn Fn() -> bool + Sync)) -> Option<Vec<Pair>> {
-        let (index, weights) = (Index::new(&self.fields, self.count), Weights::untrained(self));
-        let candidates = self.each_record(stop, |a| index.nearest(a, |b| self.may_match(a, b)).collect())?;
-        drop(index);
-        let compared = candidates.into_par_iter().map(|pair| (pair, self.pattern(pair)));
-        let mut compared: Vec<_> = compared.filter(|(_, pattern)| weights.log_odds(pattern) > HOPELESS).collect();
-        let related = Related::fit(self, &counted(&compared));
-        compared.par_iter_mut().for_each(|(_, pattern)| related.discount(pattern));
-        let fitted = Weights::fit(self, &counted(&compared));
-        let is_candidate = |pattern: &Pattern| {
-            let odds = weights.log_odds(pattern);
-            odds > PLAUSIBLE || odds > HOPELESS && fitted.log_odds(pattern) > REFUTED
+    /// Among some records, the pairs of those that were `written` and of their candidates, in order. They are compared
+    /// as the table's own were. The `recent` records are all those that it lacked.
+    pub fn pairs_of(&self, texts: &Texts, written: &[u32], recent: &[u32], stop: Stop) -> Option<Vec<Pair>> {
+        let records = Records::within(&self.profiles, texts, recent);
+        let (index, most) = (Index::new(&records), self.index.nearest.max(LEAST_NEAR));
+        let (starts, places) = index.all_places();
+        let candidates_of = |seeds: &[u32]| {
+            let near = each_record(seeds, stop, |own| {
+                let places = &places[starts[own as usize]..starts[own as usize + 1]];
+                index.nearest(places, most, |other| records.may_match(own, other))
+            })?;
+            Some(Candidates::new(&records, &self.fit, Fit::hopeful(&records, &self.fit.untrained, near)))
         };
-        let (mut neighbours, mut matches) = (vec![Vec::new(); self.count], vec![0u32; self.count]);
-        for ([a, b], pattern) in compared.into_iter().filter(|(_, pattern)| is_candidate(pattern)) {
-            for (own, other) in [(a, b), (b, a)] {
-                neighbours[own as usize].push(other);
-                matches[own as usize] += u32::from(weights.log_odds(&pattern) > 0.0);
+        let touched = candidates_of(written)?.links.iter().map(|link| link[0]).dedup().collect_vec();
+        let mut pairs = candidates_of(&touched)?.pairs(&touched, stop)?;
+        // Any other record may have matches that are not at hand, so its older pairs are better left as they are.
+        let is_among = |records: &[u32], record: &u32| records.binary_search(record).is_ok();
+        pairs.retain(|Pair { records, .. }| {
+            records.iter().all(|it| is_among(&touched, it)) || records.iter().any(|it| is_among(written, it))
+        });
+        Some(pairs)
+    }
+}
+
+/// The pairs that are worth sampling.
+struct Candidates<'a> {
+    records: &'a Records,
+    fit: &'a Fit,
+    /// In order, with their final patterns.
+    compared: Vec<Compared>,
+    /// Each in both orders. They ascend.
+    links: Vec<[u32; 2]>,
+    /// For each record, how many others it likely matches.
+    matches: Vec<u32>,
+}
+
+impl<'a> Candidates<'a> {
+    fn new(records: &'a Records, fit: &'a Fit, mut compared: Vec<Compared>) -> Self {
+        compared.par_chunks_mut(1 << 14).for_each(|chunk| {
+            let mut known = HashMap::default();
+            for (_, pattern) in chunk {
+                pattern.rarity = *known.entry(pattern.clone()).or_insert_with(|| fit.rarity(pattern));
             }
+        });
+        let (mut links, mut matches) = (Vec::new(), vec![0; records.count]);
+        for ([a, b], pattern) in compared.iter().filter(|(_, pattern)| fit.is_candidate(pattern)) {
+            links.extend([[*a, *b], [*b, *a]]);
+            [a, b].into_iter().for_each(|&record| matches[record as usize] += u32::from(fit.is_likely(pattern)));
         }
-        let pairs = self.each_record(stop, |a| {
-            let further = neighbours[a as usize].iter().flat_map(|&b| &neighbours[b as usize]).copied();
-            let further = further.filter(|&b| self.may_match(a, b)).take(MOST_NEIGHBOURS.pow(2));
-            let further = further.sorted_unstable().dedup().take(MOST_NEIGHBOURS);
-            neighbours[a as usize].iter().copied().chain(further).collect()
+        links.par_sort_unstable();
+        Candidates { records, fit, compared, links, matches }
+    }
+
+    /// Two records that could each match a third are a pair too, so that a chain of small differences meets its end.
+    fn pairs(&self, seeds: &[u32], stop: Stop) -> Option<Vec<Pair>> {
+        let pairs = each_record(seeds, stop, |own| {
+            let further = linked(&self.links, own).flat_map(|other| linked(&self.links, other));
+            let further = further.filter(|&other| self.records.may_match(own, other)).take(MOST_NEIGHBOURS.pow(2));
+            linked(&self.links, own).chain(further.sorted_unstable().dedup().take(MOST_NEIGHBOURS)).collect()
         })?;
         let pair = |records: [u32; 2]| {
-            let witnesses = records.map(|record| f64::from(matches[record as usize].max(1)));
+            let pattern = match self.compared.binary_search_by_key(&records, |(pair, _)| *pair) {
+                Ok(at) => self.compared[at].1.clone(),
+                Err(_) => {
+                    let pattern = self.records.pattern(records);
+                    Pattern { rarity: self.fit.rarity(&pattern), ..pattern }
+                }
+            };
+            let witnesses = records.map(|record| f64::from(self.matches[record as usize].max(1)));
             let share = 0.5f64.powf(((witnesses[0] * witnesses[1]).log2() / 2.0).round() / 2.0);
-            let mut pattern = self.pattern(records);
-            related.discount(&mut pattern);
-            let share = if weights.log_odds(&pattern) < UNLIKELY { share / 2.0 } else { share };
-            Pair { records, is_candidate: is_candidate(&pattern), pattern, share }
+            let share = if self.fit.is_unlikely(&pattern) { share / 2.0 } else { share };
+            Pair { records, is_candidate: self.fit.is_candidate(&pattern), pattern, share }
         };
         Some(pairs.into_par_iter().map(pair).collect())
     }
-
-    /// The distinct pairs of each record with its `others`, in order.
-    fn each_record(
-        &self,
-        stop: &(dyn Fn() -> bool + Sync),
-        others: impl Fn(u32) -> Vec<u32> + Sync,
-    ) -> Option<Vec<[u32; 2]>> {
-        let pairs = |a: u32| (!stop()).then(|| others(a)).into_iter().flatten().map(move |b| [a.min(b), a.max(b)]);
-        let mut pairs: Vec<[u32; 2]> = (0..self.count as u32).into_par_iter().flat_map_iter(pairs).collect();
-        pairs.par_sort_unstable();
-        pairs.dedup();
-        (!stop()).then_some(pairs)
-    }
-
-    fn may_match(&self, a: u32, b: u32) -> bool {
-        let is_apart =
-            |sources: &Vec<Option<u32>>| sources[a as usize].is_some() && sources[a as usize] == sources[b as usize];
-        a != b && !self.sources.as_ref().is_some_and(is_apart)
-    }
-
-    /// A name that was typed in another column, as a first name for a surname, is fairly alike.
-    fn compare(&self, field: &Field, [a, b]: [u32; 2]) -> Option<Level> {
-        let level = field.compare(a, b)?;
-        let others = self.fields.iter().filter(|other| !std::ptr::eq(*other, field));
-        let is_misplaced =
-            |[a, b]: [u32; 2]| field.name(a).is_some() && others.clone().any(|it| it.name(b) == field.name(a));
-        Some(if level < MISPLACED && (is_misplaced([a, b]) || is_misplaced([b, a])) { MISPLACED } else { level })
-    }
-
-    fn pattern(&self, [a, b]: [u32; 2]) -> Pattern {
-        let levels: SmallVec<_> = self.fields.iter().map(|field| self.compare(field, [a, b])).collect();
-        let alike = self.fields.iter().zip(&levels).filter(|(_, level)| **level >= Some(ALIKE));
-        // A name that is part of a longer value, as of an e-mail address, counts once, in that.
-        let is_repeated =
-            |field: &Field| alike.clone().any(|(other, _)| other.repeats(field, a) && other.repeats(field, b));
-        let rarity = |(field, level): (&Field, &Option<Level>)| match level {
-            _ if field.is_name() && is_repeated(field) => field.collision.ln(),
-            Some(EQUAL) => field.rarity(a),
-            _ => 0.0,
-        };
-        // Whole numbers let many pairs share a pattern, and leave it as it was when other records come.
-        let rarity = alike.clone().map(rarity).sum::<f64>().round() as i16;
-        Pattern { levels, rarity }
-    }
 }
 
-/// The distinct patterns, each with its number of pairs.
-fn counted(compared: &[([u32; 2], Pattern)]) -> Vec<(Pattern, f64)> {
-    let patterns = compared.iter().map(|(_, pattern)| pattern).sorted_unstable().dedup_with_count();
-    patterns.map(|(count, pattern)| (pattern.clone(), count as f64)).collect()
+fn linked(links: &[[u32; 2]], record: u32) -> impl Iterator<Item = u32> {
+    let first = links.partition_point(|link| link[0] < record);
+    links[first..].iter().take_while(move |link| link[0] == record).map(|link| link[1])
 }
 
-/// What each counts for in how common a value is. Copies say little of that, so `n` equal records count as `√n`.
-fn weights_of_records(fields: &[Field]) -> Vec<f64> {
-    let hash =
-        |record: usize| fields.iter().fold(0, |hash, it| FixedState::default().hash_one((hash, it.codes[record])));
-    let hashes: Vec<u64> = (0..fields[0].codes.len()).into_par_iter().map(hash).collect();
-    let copies = hashes.iter().counts_with_hasher(FixedState::default());
-    hashes.iter().map(|hash| (copies[hash] as f64).sqrt().recip()).collect()
+/// The distinct pairs of each of some records with its `others`, in order.
+fn each_record(records: &[u32], stop: Stop, others: impl Fn(u32) -> Vec<u32> + Sync) -> Option<Vec<[u32; 2]>> {
+    let pairs = |&a: &u32| (!stop()).then(|| others(a)).into_iter().flatten().map(move |b| [a.min(b), a.max(b)]);
+    let mut pairs: Vec<[u32; 2]> = records.par_iter().flat_map_iter(pairs).collect();
+    pairs.par_sort_unstable_by_key(|&[a, b]| u64::from(a) << 32 | u64::from(b));
+    pairs.dedup();
+    (!stop()).then_some(pairs)
 }

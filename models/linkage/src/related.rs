@@ -6,10 +6,11 @@
 
 use itertools::Itertools;
 
-use crate::field::Content;
+use crate::field::{Content, Field};
 use crate::likeness::{ALIKE, EQUAL, LEVELS};
+use crate::records::Records;
 use crate::weights::{ITERATIONS, LevelCounts};
-use crate::{Field, Level, Pattern, Records, Weights};
+use crate::{Pattern, Weights};
 
 /// The levels of random pairs count as this many of a class.
 const GUESS: f64 = 2.0;
@@ -17,81 +18,104 @@ const GUESS: f64 = 2.0;
 const SELDOM: f64 = 0.04;
 /// Names tell related things apart, so they are equal only this share as often as by chance.
 const NAMESAKES: f64 = 0.1;
-const FAIR_CHANCE: f64 = 0.3;
+/// The chance that the pairs of a class are copies, where the rows cannot settle it and lean one way or the other.
+const LESS_LIKELY: f64 = 0.3;
+const MORE_LIKELY: f64 = 0.7;
+/// A surname is at least this many times as rare as a given name.
+const RARER: f64 = 1.5;
 /// More than two names that agree, where half of the other fields have changed, are a move.
 const MOVED: f64 = 1.2;
 /// Copies may differ in one field this many times as often as in the others.
 const NOISIEST: f64 = 4.0;
 
-pub(crate) struct Related(Vec<Class>);
+pub(crate) struct Related {
+    classes: Vec<Class>,
+    /// The names that stay with a thing when it moves.
+    lasting: Vec<usize>,
+    /// Pairs that agree in those as copies do and in the rest as strangers do, and the chance that they are copies.
+    moves: Option<(Weights, f64)>,
+}
 
 struct Class {
     /// The field in which its pairs are unlike.
     field: usize,
     /// Against strangers, as those of the matches are.
     weights: Weights,
+    /// The chance that a pair which differs in nothing else is of one thing, under another name.
+    renamed: f64,
 }
 
 impl Related {
     /// By expectation-maximisation, over patterns with their numbers of pairs.
     pub fn fit(records: &Records, patterns: &[(Pattern, f64)]) -> Related {
         let mut naming = records.fields.iter().positions(Field::is_name).collect_vec();
+        let mut lasting = naming.clone();
         // Pairs with all their names stand for the rest. A gap would pass for whatever a class makes of that field.
         let has_names = |record: &usize| naming.iter().all(|&field| records.fields[field].codes[*record].is_some());
         let named_share = (0..records.count).filter(has_names).count() as f64 / records.count as f64;
         let named = patterns.iter().filter(|(pattern, _)| naming.iter().all(|&field| pattern.levels[field].is_some()));
         let named = named.map(|(pattern, pairs)| (pattern.clone(), pairs / named_share.powi(2))).collect_vec();
-        let (mut related, of_classes) = loop {
-            let (related, of_classes) = Related::with_classes(records, &named, &naming);
-            let of_copies = |(&field, of_class): (&usize, &LevelCounts)| {
-                are_copies(records, field, of_class, &of_classes[naming.len()])
+        loop {
+            let (mut classes, of_classes) = Related::with_classes(records, &named, &naming);
+            let counted = || naming.iter().copied().zip(&of_classes);
+            let place = counted().position(|(field, of_class)| names_a_place(records, field, of_class));
+            lasting.retain(|&field| place.is_none_or(|at| field != naming[at]));
+            let of_copies = |(field, of_class)| are_copies(records, field, of_class, &of_classes[naming.len()]);
+            let Some(at) = place.or_else(|| counted().position(of_copies)) else {
+                classes.iter_mut().zip(&of_classes).for_each(|(it, own)| it.renamed = renamed(records, it.field, own));
+                return Related { classes, lasting, moves: None };
             };
-            match naming.iter().zip(&of_classes).position(of_copies) {
-                Some(at) => naming.remove(at),
-                None => break (related, of_classes),
-            };
-        };
-        for class in
-            naming.iter().zip(&of_classes).positions(|(&field, of_class)| may_be_renamed(records, field, of_class))
-        {
-            related.leave_in_doubt(class, records, patterns);
+            naming.remove(at);
         }
-        related
     }
 
-    /// Shrinks a class until the weights that training will find give its pairs a fair chance of being copies.
-    fn leave_in_doubt(&mut self, class: usize, records: &Records, patterns: &[(Pattern, f64)]) {
-        let Class { field, weights } = &self.0[class];
-        let is_own = |pattern: &Pattern| {
-            let is_unlike = |level: &Option<Level>| level.is_some_and(|level| level < ALIKE);
-            pattern.levels.iter().positions(is_unlike).eq([*field]) && weights.log_odds(pattern) > 0.0
-        };
-        let own = patterns.iter().positions(|(pattern, _)| is_own(pattern)).collect_vec();
-        for _ in 0..ITERATIONS {
-            let mut patterns = patterns.to_vec();
-            patterns.iter_mut().for_each(|(pattern, _)| self.discount(pattern));
-            let weights = Weights::fit(records, &patterns);
-            let excess = |&at: &usize| patterns[at].1 * (weights.probability(&patterns[at].0) - FAIR_CHANCE);
-            if own.iter().map(excess).sum::<f64>() >= 0.0 {
-                return;
-            }
-            self.0[class].weights.prior -= 0.25;
+    /// A move changes many fields at once, which ordinary copies would seldom do. Such pairs are found by their number:
+    /// more agree in two names than chance explains.
+    pub fn add_moves(&mut self, records: &Records, copies: &Weights, patterns: &[(Pattern, f64)]) {
+        let changing = (0..records.fields.len()).filter(|field| !self.lasting.contains(field)).collect_vec();
+        if self.lasting.len() < 2 || changing.iter().filter(|&&it| records.fields[it].is_telling()).count() < 2 {
+            return;
         }
+        let mut moves = Weights { prior: 0.0, ..copies.clone() };
+        changing.into_iter().for_each(|field| moves.levels[field] = [0.0; LEVELS]);
+        // For each pattern, its likelihood under this class over that under all the others.
+        let ratio = |pattern: &Pattern| {
+            let others = self.classes.iter().map(|class| &class.weights).chain([copies]);
+            (moves.log_odds(pattern) - log_one_plus(others.map(|weights| weights.log_odds(pattern)))).exp()
+        };
+        let own = patterns.iter().filter(|(pattern, _)| self.keeps_names(pattern));
+        let ratios = own.map(|(pattern, pairs)| (ratio(pattern), *pairs)).collect_vec();
+        let refit = |prior: f64, _| {
+            let expected: f64 = ratios.iter().map(|(ratio, pairs)| pairs / (1.0 + (prior * ratio).recip())).sum();
+            (expected - GUESS).max(0.0) / records.pair_count
+        };
+        moves.prior = (0..4 * ITERATIONS).fold(copies.prior.exp(), refit).ln();
+        // Some first names go with some surnames, so namesakes are commoner than chance too. A date goes with none.
+        let is_sure = self.lasting.iter().any(|&field| records.fields[field].profile.content == Content::Dates);
+        self.moves = moves.prior.is_finite().then_some((moves, if is_sure { 1.0 } else { MORE_LIKELY }));
+    }
+
+    fn keeps_names(&self, pattern: &Pattern) -> bool {
+        self.lasting.iter().all(|&field| pattern.levels[field] >= Some(ALIKE))
     }
 
     /// Also gives the counts of each class, and last those of the matches.
-    fn with_classes(records: &Records, patterns: &[(Pattern, f64)], fields: &[usize]) -> (Related, Vec<LevelCounts>) {
+    fn with_classes(
+        records: &Records,
+        patterns: &[(Pattern, f64)],
+        fields: &[usize],
+    ) -> (Vec<Class>, Vec<LevelCounts>) {
         let mut matches = Weights::untrained(records);
         let start = |&field: &usize| {
             let mut weights = Weights::untrained(records);
             weights.levels[field] = [0.0; LEVELS];
-            Class { field, weights }
+            Class { field, weights, renamed: 0.0 }
         };
-        let (mut related, mut of_classes) = (Related(fields.iter().map(start).collect()), Vec::new());
+        let (mut related, mut of_classes) = (fields.iter().map(start).collect_vec(), Vec::new());
         for _ in 0..if fields.is_empty() { 0 } else { ITERATIONS } {
             of_classes = vec![LevelCounts::new(records); fields.len() + 1];
             for (pattern, pairs) in patterns {
-                let classes = related.0.iter().map(|class| &class.weights).chain([&matches]);
+                let classes = related.iter().map(|class| &class.weights).chain([&matches]);
                 let log_odds = classes.map(|weights| weights.log_odds(pattern)).collect_vec();
                 let all = log_one_plus(log_odds.iter().copied());
                 of_classes
@@ -100,26 +124,42 @@ impl Related {
                     .for_each(|(of_class, own)| of_class.add(pattern, pairs * (own - all).exp()));
             }
             let mut copies = of_classes[fields.len()].clone();
-            for &field in fields {
-                let most = SELDOM + noise(records, field, &copies);
-                let excess = (copies.unlike_share(field) / most).max(1.0);
-                copies.levels[field][..ALIKE.into()].iter_mut().for_each(|count| *count /= excess);
-            }
+            fields.iter().for_each(|&field| restrain(records, field, &mut copies));
             matches = Weights::of_matches(records, &copies);
-            related.0.iter_mut().zip(&of_classes).for_each(|(class, of_class)| class.refit(records, of_class));
+            related.iter_mut().zip(&of_classes).for_each(|(class, of_class)| class.refit(records, of_class));
         }
         (related, of_classes)
     }
 
-    /// Takes off the logarithm of how much commoner a pattern is among all different things than among strangers.
-    pub fn discount(&self, pattern: &mut Pattern) {
-        pattern.rarity -= log_one_plus(self.0.iter().map(|class| class.weights.log_odds(pattern))).round() as i16;
+    /// Leaves to the classes what exceeds the share of copies that may be unlike in their fields.
+    pub fn restrain(&self, records: &Records, copies: &mut LevelCounts) {
+        self.classes.iter().for_each(|class| restrain(records, class.field, copies));
+    }
+
+    /// Less the logarithm of how much commoner it is among all different things than among strangers.
+    pub fn discounted(&self, pattern: &Pattern) -> Pattern {
+        let commoner = log_one_plus(self.classes.iter().map(|class| class.weights.log_odds(pattern)));
+        Pattern { rarity: pattern.rarity - commoner.round() as i16, levels: pattern.levels.clone() }
+    }
+
+    /// Against strangers alone: the log odds of the classes' copies, and those of all different things.
+    pub fn log_odds(&self, pattern: &Pattern) -> (f64, f64) {
+        let unlike = pattern.levels.iter().positions(|level| level.is_some_and(|level| level < ALIKE));
+        let only_unlike = unlike.exactly_one().ok();
+        let chance = |class: &Class| if only_unlike == Some(class.field) { class.renamed } else { 0.0 };
+        let moves = self.moves.iter().filter(|_| self.keeps_names(pattern)).map(|(weights, chance)| (weights, *chance));
+        let (mut copies, mut different) = (0.0, 1.0);
+        for (weights, chance) in self.classes.iter().map(|class| (&class.weights, chance(class))).chain(moves) {
+            let odds = weights.log_odds(pattern).exp();
+            (copies, different) = (copies + chance * odds, different + (1.0 - chance) * odds);
+        }
+        (f64::ln(copies), f64::ln(different))
     }
 }
 
 impl Class {
     fn refit(&mut self, records: &Records, of_class: &LevelCounts) {
-        self.weights.prior = (of_class.pairs / records.pair_count()).max(f64::MIN_POSITIVE).ln();
+        self.weights.prior = (of_class.pairs / records.pair_count).max(f64::MIN_POSITIVE).ln();
         for (field, (counts, by_chance)) in of_class.levels.iter().zip(&records.by_chance).enumerate() {
             let total: f64 = counts.iter().sum();
             let learned = |level: usize| ((counts[level] / by_chance[level] + GUESS) / (total + GUESS)).ln();
@@ -131,39 +171,61 @@ impl Class {
     }
 }
 
-/// Whether a class is better read as copies than as different things.
-fn are_copies(records: &Records, field: usize, class: &LevelCounts, matches: &LevelCounts) -> bool {
+/// Whether a class is of things that have moved, and its field names only their place: the other names agree, while the
+/// numbers have changed.
+fn names_a_place(records: &Records, field: usize, class: &LevelCounts) -> bool {
     let (names, details): (Vec<_>, Vec<_>) = others(records, field).partition(|&it| records.fields[it].is_name());
-    let unlike =
-        |of_class: &LevelCounts, fields: &[usize]| fields.iter().map(|&it| of_class.unlike_share(it)).sum::<f64>();
-    let unlike_names = unlike(class, &names);
-
-    // One thing has moved, and the field names only its place: the other names agree, while its numbers have changed.
     let changed_share = (unlike(class, &details) + 0.5) / (details.len() + 1) as f64;
-    let has_moved = (names.len() as f64 - 2.0 * unlike_names) * changed_share > MOVED;
-
-    // Or the copies in this table differ wholly about as often in any field.
-    let usual_share = (NOISIEST * noise(records, field, matches)).min(1.0).powf(1.0 + unlike_names);
-
-    // Or nothing differs but a date, which may be that of the record.
-    let is_redated = records.fields[field].content == Content::Dates && is_only_difference(records, field, class);
-    has_moved || class.pairs < usual_share * matches.pairs || is_redated
+    (names.len() as f64 - 2.0 * unlike(class, &names)) * changed_share > MOVED
 }
 
-/// Whether the pairs share a date and all but one name, as twins do, and as someone does who has taken another name.
-fn may_be_renamed(records: &Records, field: usize, class: &LevelCounts) -> bool {
-    others(records, field).any(|other| records.fields[other].content == Content::Dates)
-        && is_only_difference(records, field, class)
+/// Whether a class is better read as ordinary copies than as different things.
+fn are_copies(records: &Records, field: usize, class: &LevelCounts, matches: &LevelCounts) -> bool {
+    // The copies in this table differ wholly about as often in any field.
+    let names = others(records, field).filter(|&other| records.fields[other].is_name()).collect_vec();
+    let usual_share = (NOISIEST * noise(records, field, matches)).min(1.0).powf(1.0 + unlike(class, &names));
+
+    // Or nothing differs but a date, which may be that of the record.
+    let is_date = records.fields[field].profile.content == Content::Dates;
+    class.pairs < usual_share * matches.pairs || is_date && is_only_difference(records, field, class)
+}
+
+/// Twins share a date and all but one name, as someone does who has taken another. A household shares its rarer name, the
+/// surname, which is the one that people change.
+fn renamed(records: &Records, field: usize, class: &LevelCounts) -> f64 {
+    let (own, others) = (&records.fields[field], others(records, field).map(|other| &records.fields[other]));
+    let (names, details): (Vec<_>, Vec<_>) = others.partition(|other| other.is_name());
+    let (dates, words): (Vec<_>, Vec<_>) = names.into_iter().partition(|it| it.profile.content == Content::Dates);
+    let is_surname = own.is_one_word()
+        && !words.is_empty()
+        && words.iter().all(|other| other.profile.collision > RARER * own.profile.collision);
+    match () {
+        () if !is_only_difference(records, field, class) => 0.0,
+        () if is_surname && (!dates.is_empty() || details.len() > 1) => MORE_LIKELY,
+        () if is_surname || !dates.is_empty() => LESS_LIKELY,
+        () => 0.0,
+    }
+}
+
+/// In how many of these fields a pair of the class is unlike, on average.
+fn unlike(class: &LevelCounts, fields: &[usize]) -> f64 {
+    fields.iter().map(|&field| class.unlike_share(field)).sum()
 }
 
 fn is_only_difference(records: &Records, field: usize, class: &LevelCounts) -> bool {
     others(records, field).all(|other| class.unlike_share(other) < 0.25)
 }
 
-/// How often copies are unlike in one of the other fields.
+fn restrain(records: &Records, field: usize, copies: &mut LevelCounts) {
+    let excess = (copies.unlike_share(field) / (SELDOM + noise(records, field, copies))).max(1.0);
+    copies.levels[field][..ALIKE.into()].iter_mut().for_each(|count| *count /= excess);
+}
+
+/// How often copies are unlike in one of the other names, or with none in another field. Details change for other reasons.
 fn noise(records: &Records, field: usize, matches: &LevelCounts) -> f64 {
-    let shares = others(records, field).map(|other| matches.unlike_share(other)).collect_vec();
-    shares.iter().sum::<f64>() / shares.len().max(1) as f64
+    let (names, details): (Vec<_>, Vec<_>) = others(records, field).partition(|&it| records.fields[it].is_name());
+    let fields = if names.is_empty() { details } else { names };
+    unlike(matches, &fields) / fields.len().max(1) as f64
 }
 
 fn others(records: &Records, field: usize) -> impl Iterator<Item = usize> {
@@ -171,6 +233,6 @@ fn others(records: &Records, field: usize) -> impl Iterator<Item = usize> {
 }
 
 /// `ln(1 + Σ exp(x))`.
-fn log_one_plus(logarithms: impl Iterator<Item = f64>) -> f64 {
-    logarithms.fold(0.0, |sum: f64, next| sum.max(next) + (-(sum - next).abs()).exp().ln_1p())
+pub(crate) fn log_one_plus(logarithms: impl IntoIterator<Item = f64>) -> f64 {
+    logarithms.into_iter().fold(0.0, |sum: f64, next| sum.max(next) + (-(sum - next).abs()).exp().ln_1p())
 }

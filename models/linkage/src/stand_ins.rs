@@ -3,8 +3,7 @@
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use crate::Field;
-use crate::field::Content;
+use crate::field::{Content, Field};
 
 /// A field has no more stand-ins than this. The rarest is so many times as common as any true value.
 const MOST: usize = 3;
@@ -16,9 +15,7 @@ const RARE: usize = 50;
 /// Makes them missing.
 pub(crate) fn remove(fields: &mut [Field]) {
     let found: Vec<_> = fields.par_iter().map(|field| of(field, fields)).collect();
-    for (field, stand_ins) in fields.iter_mut().zip(found) {
-        field.codes.iter_mut().for_each(|code| *code = code.filter(|code| !stand_ins.contains(code)));
-    }
+    fields.iter_mut().zip(found).for_each(|(field, stand_ins)| field.remove(&stand_ins));
 }
 
 /// Each is far commoner than the others of a field whose values seldom repeat, and the records that
@@ -36,8 +33,8 @@ fn of(field: &Field, fields: &[Field]) -> Vec<u32> {
     }
     // One customer may have many addresses, so words judge where there are any.
     let others = fields.iter().filter(|other| !std::ptr::eq(*other, field));
-    let has_words = others.clone().any(|other| other.content == Content::Words);
-    let judges = others.filter(|other| !has_words || other.content == Content::Words).collect_vec();
+    let has_words = others.clone().any(|other| other.profile.content == Content::Words);
+    let judges = others.filter(|other| !has_words || other.profile.content == Content::Words).collect_vec();
     let is_shared_by_strangers = |&code: &u32| {
         let records = field.codes.iter().positions(|&own| own == Some(code)).collect_vec();
         let commonest = |judge: &Field| records.iter().map(|&it| judge.codes[it]).counts().into_values().max();

@@ -3,8 +3,9 @@
 use itertools::iproduct;
 use smallvec::SmallVec;
 
+use crate::Level;
 use crate::likeness::{ALIKE, LEVELS};
-use crate::{Level, Records};
+use crate::records::Records;
 
 /// A guess at the share of matches at each level.
 const USUAL: [f64; LEVELS] = [0.06, 0.02, 0.02, 0.03, 0.05, 0.07, 0.15, 0.6];
@@ -14,7 +15,7 @@ const GUESS: (f64, f64) = (10.0, 0.05);
 const VARIANCES: (f64, f64) = (4.0, 0.05);
 pub(crate) const ITERATIONS: usize = 25;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pattern {
     /// For each field. `None` if a value is missing, which says nothing.
     pub levels: SmallVec<[Option<Level>; 8]>,
@@ -22,6 +23,7 @@ pub struct Pattern {
     pub rarity: i16,
 }
 
+#[derive(Clone)]
 pub struct Weights {
     /// The log odds of a match, before any comparison.
     pub prior: f64,
@@ -60,35 +62,53 @@ impl Weights {
     }
 
     /// Expectation-maximisation over the patterns of the candidates, each with its number of pairs. All other pairs
-    /// are taken not to match.
+    /// are taken not to match. Also gives the counts of the matches.
     ///
     /// It learns from fields that agree together. One field alone fits any number of matches, so the guess stands.
-    pub fn fit(records: &Records, patterns: &[(Pattern, f64)]) -> Weights {
-        let has_witnesses = records.fields.iter().filter(|field| !field.values.is_empty()).count() > 1;
-        (0..if has_witnesses { ITERATIONS } else { 0 }).fold(Weights::untrained(records), |weights, _| {
+    pub(crate) fn fit(
+        records: &Records,
+        patterns: &[(Pattern, f64)],
+        restrain: impl Fn(&mut LevelCounts),
+    ) -> (Weights, LevelCounts) {
+        let start = (Weights::untrained(records), LevelCounts::new(records));
+        (0..if records.witnesses().count() > 1 { ITERATIONS } else { 0 }).fold(start, |(weights, _), _| {
             let mut matches = LevelCounts::new(records);
             for (pattern, pairs) in patterns {
                 matches.add(pattern, pairs * weights.probability(pattern));
             }
-            Weights::of_matches(records, &matches)
+            restrain(&mut matches);
+            (Weights::of_matches(records, &matches), matches)
         })
     }
 
     /// Logistic regression on the pairs that people have judged, under a normal prior about the present weights. It
     /// models no choice of pairs, so they need not be a random sample.
-    pub fn heed(&mut self, verdicts: &[(Pattern, bool)]) {
-        let before = self.levels.clone();
-        for (_, field, level) in iproduct!(0..ITERATIONS, 0..before.len(), 0..LEVELS) {
+    pub fn heeding(&self, verdicts: &[(Pattern, bool)]) -> Weights {
+        let mut weights = self.clone();
+        for (_, field, level) in iproduct!(0..ITERATIONS, 0..self.levels.len(), 0..LEVELS) {
             let variance = if level < ALIKE.into() { VARIANCES.0 } else { VARIANCES.1 };
-            let mut gradient = (before[field][level] - self.levels[field][level]) / variance;
+            let mut gradient = (self.levels[field][level] - weights.levels[field][level]) / variance;
             let mut curvature = variance.recip();
             for (pattern, is_same) in verdicts.iter().filter(|(it, _)| it.levels[field] == Some(level as Level)) {
-                let probability = self.probability(pattern);
+                let probability = weights.probability(pattern);
                 gradient += f64::from(*is_same) - probability;
                 curvature += probability * (1.0 - probability);
             }
-            self.levels[field][level] += (gradient / curvature).clamp(-1.0, 1.0);
+            weights.levels[field][level] += (gradient / curvature).clamp(-1.0, 1.0);
         }
+        weights
+    }
+
+    /// The log weight of each cluster: that of the share of records that are alone, given the odds of each one's best pair.
+    ///
+    /// Odds of pairs take every record to be as likely new as any other. If sizes of clusters are Poisson's instead,
+    /// each cluster weighs this too. So where most things have copies, a record with many gaps is likely one of them.
+    pub(crate) fn of_cluster(best_odds: &[f64]) -> f64 {
+        let refit = |share: f64, _| {
+            let alone: f64 = best_odds.iter().map(|odds| share / (share + odds)).sum();
+            (alone + GUESS.0) / (best_odds.len() as f64 + GUESS.0)
+        };
+        (0..ITERATIONS).fold(1.0, refit).ln()
     }
 
     pub(crate) fn of_matches(records: &Records, matches: &LevelCounts) -> Weights {
@@ -97,7 +117,7 @@ impl Weights {
             let guessed = GUESS.0 + GUESS.1 * total;
             rising(std::array::from_fn(|level| (counts[level] + guessed * USUAL[level]) / (total + guessed)), by_chance)
         };
-        let prior = (matches.pairs.max(0.5) / (records.pair_count() - matches.pairs).max(0.5)).ln();
+        let prior = (matches.pairs.max(0.5) / (records.pair_count - matches.pairs).max(0.5)).ln();
         Weights { prior, levels: matches.levels.iter().zip(&records.by_chance).map(weigh).collect() }
     }
 

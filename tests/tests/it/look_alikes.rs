@@ -93,6 +93,69 @@ fn someone_who_has_moved_is_still_one_person() {
 }
 
 #[test]
+fn a_move_is_found_by_two_names_alone() {
+    let people = households([1; 300].into_iter(), &mut Random::seed_from_u64(9));
+    let mut rows = with_copies(people.iter().map(|row| [&row[..2], &row[3..]].concat()).collect());
+    let homes = households([1; 30].into_iter(), &mut Random::seed_from_u64(10));
+    rows.extend((1..).step_by(4).zip(homes).map(|(at, home)| (at, [&people[at][..2], &home[3..]].concat())));
+    assert_counted(&rows);
+}
+
+/// First names are the commoner, so the other is the surname.
+#[test]
+fn a_changed_surname_is_likely_the_same_person() {
+    let random = &mut Random::seed_from_u64(11);
+    let (firsts, people) = ((0..60).map(|_| word(random)).collect_vec(), households([1; 300].into_iter(), random));
+    let person =
+        |row: &Record| vec![firsts.choose(random).unwrap().clone(), row[1].clone(), row[3].clone(), row[4].clone()];
+    let mut rows = with_copies(people.iter().map(person).collect());
+    for (thing, mut row) in rows[1..80].iter().step_by(4).cloned().collect_vec() {
+        row[1] = word(random);
+        rows.push((thing, row));
+    }
+    assert_counted(&rows);
+}
+
+#[test]
+fn a_row_with_many_gaps_is_likely_a_copy_where_most_rows_are() {
+    let random = &mut Random::seed_from_u64(12);
+    let [firsts, lasts, towns] = [40, 80, 12].map(|count| (0..count).map(|_| word(random)).collect_vec());
+    let mut rows = Vec::new();
+    for thing in 0..150 {
+        let mut person = [&firsts, &lasts, &towns].map(|pool| pool.choose(random).unwrap().clone()).to_vec();
+        person.extend([date(random), format!("{}@example.org", word(random))]);
+        for _ in 0..random.random_range(1..8) {
+            let copied = |value: &String| match random.random_range(0..20) {
+                0..5 => String::new(),
+                5..8 => format!("{}{}", &value[..2], &value[3..]),
+                _ => value.clone(),
+            };
+            rows.push((thing, person.iter().map(copied).collect()));
+        }
+    }
+    let mut client = trained(&rows);
+    let [mean, low, high] = errors(&mut client);
+    assert!(mean.abs() < 4.5 && low <= 0.0 && 0.0 <= high, "{mean} [{low}, {high}]");
+    client.run("UPDATE weights.m_clusters SET weight = 0");
+    assert!(errors(&mut client)[0] > 7.5, "pairs alone leave such rows out");
+}
+
+#[test]
+fn training_warns_of_columns_that_cannot_tell_rows_apart() {
+    let random = &mut Random::seed_from_u64(13);
+    let pool = (0..12).map(|_| word(random)).collect_vec();
+    let kinds = (0..200).map(|thing| (thing, pool.sample(random, 2).cloned().collect())).collect_vec();
+    assert!(trained(&kinds).run("TRAIN MODEL m").notices[0].contains("cannot tell rows apart"));
+
+    let people = with_copies(households([1; 200].into_iter(), random));
+    assert_eq!(trained(&people).run("TRAIN MODEL m").notices, [""; 0]);
+    let names = (0..300).map(|row| (row % 200, people[row % 200].1[..1].to_vec())).collect_vec();
+    let mut client = trained(&names);
+    assert!(client.run("TRAIN MODEL m").notices[0].contains("cannot tell a copy from a namesake"));
+    assert_eq!(client.row("SELECT count(DISTINCT entity) FROM likeliest_world('r')"), "200");
+}
+
+#[test]
 fn a_stand_in_for_a_missing_value_says_nothing() {
     let mut rows = with_copies(households([1; 300].into_iter(), &mut Random::seed_from_u64(3)));
     for (_, stranger) in rows[1..120].iter_mut().step_by(4) {
@@ -168,5 +231,6 @@ fn what_the_rows_cannot_settle_is_doubt_until_verdicts_do() {
         );
         let [mean, ..] = errors(&mut client);
         assert!(mean.abs() < 2.5, "{are_twins}: {mean}");
+        assert!(!are_twins || client.row("SELECT f1 >= 0.97 FROM evaluate('r', 'entity', 'truth')") == "true");
     }
 }

@@ -38,6 +38,8 @@ fn planted_weights_of_pairs_sizes_and_residues_are_recovered() {
     }
 }
 
+const PEOPLE_MODEL: &str = "CREATE MODEL m ON person (entity) USING duplicates WITH (compare = 'First name, Last,born , city', unique_within = 'source')";
+
 /// 150 people, each in the first of up to three sources, with slips and gaps.
 fn people() -> Client {
     let (random, mut rows) = (&mut Random::seed_from_u64(1), Vec::new());
@@ -64,7 +66,7 @@ fn people() -> Client {
     client.run(&format!(
         "CREATE TABLE person (id TEXT PRIMARY KEY, source INT, truth INT, \"First name\" TEXT, last TEXT, born TEXT, city TEXT);
          INSERT INTO person VALUES {};
-         CREATE MODEL m ON person (entity) USING duplicates WITH (compare = 'First name, Last,born , city', unique_within = 'source')",
+         {PEOPLE_MODEL}",
         rows.join(", ")
     ));
     client
@@ -105,6 +107,91 @@ fn verdicts_evidence_and_new_rows_move_the_answer() {
     assert!(together(&mut client, "new", "r6") > 0.9);
     client.run("DROP MODEL m");
     assert_eq!(client.row("SELECT count(*) FROM m_verdicts"), "2");
+}
+
+#[test]
+fn why_gives_each_columns_pull_on_a_pair() {
+    let mut client = people();
+    client.run("TRAIN MODEL m");
+    let pulls = "FROM why('person', 'entity', 'r1', 'r2')";
+    let features = client.rows(&format!("SELECT split_part(feature, ',', 1) {pulls} WHERE factor = 'm_likeness'"));
+    assert!(["born_level", "last_level", "prior"].iter().all(|it| features.contains(&it.to_string())), "{features:?}");
+
+    // These two have no other candidate, so their pulls add up to their log odds.
+    let odds = number(&mut client, &format!("SELECT sum(weight) {pulls}"));
+    client.run(&format!(
+        "CREATE FACTOR even AS SELECT {} FROM person a, person b WHERE a.id = 'r1' AND b.id = 'r2' AND a.entity = b.entity",
+        -odds
+    ));
+    let (probability, _) = client.probabilities(&format!("{PAIRS} WHERE a.id = 'r1'"))["r1 | r2"];
+    assert!(odds > 5.0 && (probability - 0.5).abs() < 0.06, "{odds}, {probability}");
+}
+
+/// Writes compare their rows by the frequencies of the last search, so they match a fresh model only nearly until training.
+#[test]
+fn pairs_after_random_writes_match_those_of_a_model_made_afresh() {
+    let pairs = "SELECT * FROM m_pairs ORDER BY a, b";
+    for seed in 0..std::env::var("MARGINALIA_CASES").map_or(3, |cases| cases.parse().unwrap()) {
+        let (random, mut live, mut fresh) = (&mut Random::seed_from_u64(seed), people(), people());
+        live.run("TRAIN MODEL m");
+        fresh.run("DROP MODEL m");
+        for step in 0..10 {
+            let [row, other] = [(); 2].map(|()| format!("'r{}'", random.random_range(0..300)));
+            let (values, new) = ("truth, \"First name\", last, born, city", format!("'new{step}', 10 + {step}"));
+            let write = match random.random_range(0..5) {
+                0 => format!("INSERT INTO person SELECT {new}, {values} FROM person WHERE id = {row}"),
+                1 => format!("INSERT INTO person SELECT {new}, {values} FROM person WHERE id = 'new{}'", step - 1),
+                2 => format!("INSERT INTO person VALUES ({new}, -1, '{}', '{}')", word(random), word(random)),
+                3 => format!("DELETE FROM person WHERE id = {row}"),
+                _ => format!(
+                    "UPDATE person p SET source = 10 + {step}, \"First name\" = o.\"First name\", last = o.last, born = o.born
+                     FROM person o WHERE p.id = {row} AND o.id = {other}"
+                ),
+            };
+            live.run(&write);
+            fresh.run(&write);
+        }
+        fresh.run(&format!("{PEOPLE_MODEL}; TRAIN MODEL m"));
+        let answers = [live.probabilities(PAIRS), fresh.probabilities(PAIRS)];
+        for pair in answers.iter().flat_map(|answer| answer.keys()) {
+            let [kept, afresh] = answers.each_ref().map(|answer| answer.get(pair).map_or(0.0, |it| it.0));
+            assert!((kept - afresh).abs() < 0.35, "seed {seed}: {pair} has {kept}, and {afresh} afresh");
+        }
+        assert_eq!(live.rows("SELECT a, b FROM m_pairs GROUP BY a, b HAVING count(*) > 1 OR a >= b"), [""; 0]);
+        live.run("TRAIN MODEL m");
+        assert!(
+            [pairs, PAIRS].into_iter().all(|sql| live
+                .rows(sql)
+                .into_iter()
+                .sorted()
+                .eq(fresh.rows(sql).into_iter().sorted()))
+        );
+    }
+}
+
+#[test]
+fn a_write_that_is_rolled_back_leaves_no_trace_in_later_pairs() {
+    let copy = "INSERT INTO person SELECT id || '+', 9, truth, \"First name\", last, born, city FROM person";
+    let [plain, undone] = [String::new(), format!("BEGIN; {copy}; ROLLBACK;")].map(|undone| {
+        people().rows(&format!("TRAIN MODEL m; {undone} {copy} WHERE id = 'r6'; SELECT * FROM m_pairs ORDER BY a, b"))
+    });
+    assert!(plain == undone);
+}
+
+#[test]
+fn a_new_row_or_a_verdict_grounds_only_its_blocks() {
+    let mut client = people();
+    client.run(&format!("TRAIN MODEL m; {PAIRS}"));
+    for write in [
+        "INSERT INTO person SELECT 'new', 9, truth, \"First name\", last, born, city FROM person WHERE id = 'r6'",
+        "INSERT INTO m_verdicts VALUES ('r1', 'r2', false), ('r0', 'r4', true)",
+        "DELETE FROM person WHERE id = 'r7'",
+    ] {
+        let before = client.database.engine().statistics().cells_grounded;
+        client.run(&format!("{write}; {PAIRS}"));
+        let grounded = client.database.engine().statistics().cells_grounded - before;
+        assert!((1..20).contains(&grounded), "{write}: {grounded}");
+    }
 }
 
 #[test]

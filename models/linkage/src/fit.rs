@@ -1,0 +1,112 @@
+//! All that a table's own pairs say of which are matches.
+//!
+//! A pair is of strangers, of ordinary copies, or of one of some classes, each with a chance `q` that its pairs are
+//! copies too. With `m` and `c` the log odds of the last two against strangers, the odds of a match are
+//!
+//! ```text
+//! (exp m + Σ q exp c) / (1 + Σ (1 - q) exp c)
+//! ```
+
+use foldhash::HashMap;
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use crate::likeness::{ALIKE, EQUAL};
+use crate::records::Records;
+use crate::related::{Related, log_one_plus};
+use crate::{Pattern, Weights};
+
+/// Under the weights that fitting starts from, a pair with lower log odds than this is no candidate.
+const HOPELESS: f64 = -8.0;
+/// One above this is. Between the two, it is unless the fitted weights put it below that.
+const PLAUSIBLE: f64 = -1.0;
+const REFUTED: f64 = -4.5;
+/// A pair below this is unlikely more for what it lacks than for what differs, and counts half against its cluster.
+const UNLIKELY: f64 = -4.0;
+/// A lone field is taken to name things if a new record has a new value this often. Equal ones then have these log odds.
+const NAMING_NOVELTY: f64 = 0.2;
+const EQUAL_NAMES: f64 = 2.0;
+
+pub(crate) type Compared = ([u32; 2], Pattern);
+
+pub struct Fit {
+    pub weights: Weights,
+    /// The log weight of each cluster.
+    pub cluster: f64,
+    /// How many other records agree with one in every field by chance, on average. `None` for a lone field, in which
+    /// chance cannot be told from copies.
+    pub namesakes: Option<f64>,
+    pub(crate) untrained: Weights,
+    related: Related,
+    trusts_equals: bool,
+}
+
+impl Fit {
+    /// Compares some pairs, and keeps those that could match, if only by their names.
+    pub(crate) fn hopeful(records: &Records, untrained: &Weights, pairs: Vec<[u32; 2]>) -> Vec<Compared> {
+        let names = records.fields.iter().positions(|field| field.is_name()).collect_vec();
+        let is_hopeful = |(_, pattern): &Compared| {
+            untrained.log_odds(pattern) > HOPELESS
+                || names.iter().filter(|&&name| pattern.levels[name] >= Some(ALIKE)).count() > 1
+        };
+        pairs.into_par_iter().map(|pair| (pair, records.pattern(pair))).filter(is_hopeful).collect()
+    }
+
+    pub(crate) fn new(records: &mut Records, compared: &[Compared]) -> Fit {
+        let mut counts: HashMap<&Pattern, f64> = HashMap::default();
+        compared.iter().for_each(|(_, pattern)| *counts.entry(pattern).or_default() += 1.0);
+        let patterns = counts.into_iter().sorted_unstable_by_key(|it| it.0).map(|(it, pairs)| (it.clone(), pairs));
+        let patterns = patterns.collect_vec();
+        let fit = |records: &Records| {
+            let related = Related::fit(records, &patterns);
+            let discounted = patterns.iter().map(|(it, pairs)| (related.discounted(it), *pairs)).collect_vec();
+            (Weights::fit(records, &discounted, |copies| related.restrain(records, copies)), related)
+        };
+        let ((_, copies), _) = fit(records);
+        records.leave_out(&copies);
+        let ((weights, _), mut related) = fit(records);
+        related.add_moves(records, &weights, &patterns);
+
+        let odds = patterns.iter().map(|(it, _)| (it, weights.log_odds(&related.discounted(it)).exp()));
+        let (odds, mut best_odds) = (odds.collect::<HashMap<_, _>>(), vec![0.0f64; records.count]);
+        for (pair, pattern) in compared {
+            let odds = odds[pattern];
+            pair.iter().for_each(|&record| best_odds[record as usize] = odds.max(best_odds[record as usize]));
+        }
+        let lone = records.witnesses().exactly_one().ok();
+        let agreement: f64 = records.witnesses().map(|field| field.profile.collision).product();
+        Fit {
+            cluster: if lone.is_some() { 0.0 } else { Weights::of_cluster(&best_odds) },
+            namesakes: lone.is_none().then_some(agreement * records.count as f64),
+            trusts_equals: lone.is_some_and(|field| field.profile.novelty > NAMING_NOVELTY),
+            untrained: Weights::untrained(records),
+            weights,
+            related,
+        }
+    }
+
+    /// That with which the weights give a pattern the odds of all the classes together.
+    pub(crate) fn rarity(&self, pattern: &Pattern) -> i16 {
+        let ordinary = self.weights.log_odds(pattern);
+        // A class's chance is that of a lone pair, which gains the weight of a cluster by being one.
+        let (copies, different) = self.related.log_odds(pattern);
+        let mut odds = ordinary + log_one_plus([copies + self.cluster - ordinary]) - different;
+        if self.trusts_equals && pattern.levels.contains(&Some(EQUAL)) {
+            odds = odds.max(EQUAL_NAMES);
+        }
+        pattern.rarity + (odds - ordinary).round() as i16
+    }
+
+    pub(crate) fn is_candidate(&self, pattern: &Pattern) -> bool {
+        let odds = self.untrained.log_odds(pattern);
+        odds > PLAUSIBLE || odds > HOPELESS && self.weights.log_odds(pattern) > REFUTED
+    }
+
+    pub(crate) fn is_likely(&self, pattern: &Pattern) -> bool {
+        self.untrained.log_odds(pattern) > 0.0
+    }
+
+    pub(crate) fn is_unlikely(&self, pattern: &Pattern) -> bool {
+        self.untrained.log_odds(pattern) < UNLIKELY
+    }
+}
