@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use itertools::Itertools;
 use marginalia_base::{Code, Control, Result};
@@ -54,6 +55,10 @@ pub fn narrow(contents: Contents, options: &Options, control: &Control) -> Resul
     for (index, field) in schema.fields().iter().enumerate() {
         let mut column = Column::new(field.name(), field.data_type().clone());
         let mut values = contents.batches.iter().map(|batch| batch.column(index).clone()).collect_vec();
+        if options.text.contains(field.name()) && column.data_type.is_numeric() {
+            column.data_type = DataType::Utf8View;
+            values = values.iter().map(|numbers| cast(numbers, &column.data_type)).try_collect()?;
+        }
         let is_open = column.data_type == DataType::Utf8View && !options.text.contains(field.name());
         let is_string = contents.strings.contains(field.name());
         let is_worth_trying = |data_type: &DataType| match data_type {

@@ -20,7 +20,7 @@ use super::names::{Columns, check_distinct, check_width, number_repeats, shown};
 use super::parts::{Part, assemble};
 use super::portions::{Portion, Portions, RowLines, line_end};
 use super::values::missing::Missing;
-use super::values::{Cell, ColumnReader};
+use super::values::{Cell, ColumnReader, Readings};
 use super::{Contents, Decimal, HeaderLine, Options};
 
 const SAMPLE_LINES: usize = 100;
@@ -62,8 +62,8 @@ pub fn read(
     });
     let decimal = options.decimal.unwrap_or(if delimiter == ';' { Decimal::LikelyComma } else { Decimal::Unknown });
     let header_text = Some(header.text).filter(|_| fields.len() > 1);
-    let layout =
-        Layout { dialect: header.dialect, fields, copy: None, decimal, header: header_text, found: Found::default() };
+    let (is_new, found) = (matches!(columns, Columns::Open), Found::default());
+    let layout = Layout { dialect: header.dialect, fields, is_new, copy: None, decimal, header: header_text, found };
     let parsed = portions.parse(|bytes| layout.dialect.record_end(bytes), |portion| layout.parse(portion))?;
     let (mut parts, lines): (Vec<Part>, Vec<RowLines>) = parsed.into_iter().unzip();
     // A header alone still names the columns.
@@ -99,7 +99,8 @@ pub fn copy(mut portions: Portions, options: &CopyOptions, columns: Columns) -> 
     }
     let decimal = if delimiter == b';' { Decimal::CommaOrPoint } else { Decimal::Unknown };
     let fields = columns.iter().cloned().map(Some).collect();
-    let layout = Layout { dialect, fields, copy: Some(options), decimal, header: None, found: Found::default() };
+    let layout =
+        Layout { dialect, fields, is_new: false, copy: Some(options), decimal, header: None, found: Found::default() };
     assemble(&portions.parse(|bytes| layout.dialect.record_end(bytes), |portion| Ok(layout.parse(portion)?.0))?)
 }
 
@@ -132,6 +133,8 @@ struct Layout<'a> {
     dialect: Dialect,
     /// The column of each field. A field with none must be empty.
     fields: Vec<Option<Column>>,
+    /// The table does not exist yet.
+    is_new: bool,
     copy: Option<&'a CopyOptions>,
     decimal: Decimal,
     header: Option<String>,
@@ -220,9 +223,12 @@ impl Layout<'_> {
                 self.force_nulls(column, &mut cells);
                 let reader = ColumnReader { column, decimal: self.decimal, place };
                 let takes_markers = self.copy.is_none() && column.nullable && column.domain().is_none();
-                let readings =
-                    if takes_markers { self.found.missing.read(&reader, &mut cells) } else { reader.read(&cells) };
-                part.columns.push((column.clone(), readings?));
+                let readings = match self.is_new.then(|| Readings::plain(&cells, self.decimal)).flatten() {
+                    Some(numbers) => numbers,
+                    None if takes_markers => self.found.missing.read(&reader, &mut cells)?,
+                    None => reader.read(&cells)?,
+                };
+                part.columns.push((column.clone(), readings));
             } else if let Some(row) = cells.iter().position(|cell| cell.as_ref().is_some_and(|text| !text.is_empty())) {
                 let message = format!("{}: field {} has a value, but no name in the header", place(row), index + 1);
                 return Err(Code::BAD_COPY_FILE_FORMAT.error(message));

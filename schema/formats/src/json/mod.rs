@@ -16,7 +16,7 @@ use marginalia_schema::{Column, SEGMENT_ROWS};
 use crate::names::{Columns, check_width, shown};
 use crate::parts::{Part, assemble};
 use crate::portions::{Portion, Portions, RowLines, line_end, lines};
-use crate::values::{Cell, ColumnReader};
+use crate::values::{Cell, ColumnReader, Readings};
 use crate::{Contents, Decimal};
 
 pub fn read(mut portions: Portions, columns: Columns, control: &Control) -> Result<Contents> {
@@ -47,8 +47,8 @@ fn read_lines(portions: Portions, columns: Columns) -> Result<Contents> {
 /// Refuses Hugging Face's and doccano's tokens, which as rows would be only JSON text.
 fn check_is_untagged(batches: &[RecordBatch]) -> Result<()> {
     let has = |name: &str, start: &str| {
-        let column = batches.first().and_then(|batch| batch.column_by_name(name));
-        column.is_some_and(|column| column.as_string_view().iter().flatten().any(|json| json.starts_with(start)))
+        let column = batches.first().and_then(|batch| batch.column_by_name(name)?.as_string_view_opt());
+        column.is_some_and(|column| column.iter().flatten().any(|json| json.starts_with(start)))
     };
     let has_tags = has("tokens", "[") && ["ner_tags", "tags", "labels"].iter().any(|name| has(name, "["));
     if has_tags || (has("text", "") && (has("label", "[[") || has("labels", "[["))) {
@@ -64,7 +64,7 @@ fn check_is_records(batches: &[RecordBatch]) -> Result<()> {
     if batch.num_rows() != 1 || batch.num_columns() == 0 {
         return Ok(());
     }
-    let values = || batch.columns().iter().map(|array| array.as_string_view().value(0));
+    let values = || batch.columns().iter().map(|array| array.as_string_view_opt().map_or("", |texts| texts.value(0)));
     let holds_rows =
         |json: &str| json.strip_prefix('[').is_some_and(|items| items.trim_start().starts_with(['{', '[']));
     if !values().any(holds_rows) && !values().all(|json| json.starts_with(['{', '['])) {
@@ -78,8 +78,6 @@ fn check_is_records(batches: &[RecordBatch]) -> Result<()> {
 /// One column of a portion.
 struct Gathered<'a> {
     column: Column,
-    /// How the portion first named it.
-    key: String,
     cells: Vec<Cell<'a>>,
     has_strings: bool,
 }
@@ -91,53 +89,76 @@ struct Gatherer<'a> {
     by_key: HashMap<String, usize>,
     /// Where each row starts in the portion.
     starts: Vec<usize>,
+    /// The last row whose keys were parsed: the text before each value, with that value's column, and the text after all.
+    pattern: (Vec<(&'a str, usize)>, &'a str),
 }
 
 /// The portion's rows, and the columns in which it has strings.
 fn parse(portion: &Portion, columns: Columns) -> Result<(Part, Vec<String>, RowLines)> {
-    let mut gatherer =
-        Gatherer { portion, columns, gathered: Vec::new(), by_key: HashMap::default(), starts: Vec::new() };
+    let (gathered, by_key, starts, pattern) = Default::default();
+    let mut gatherer = Gatherer { portion, columns, gathered, by_key, starts, pattern };
     for (start, line) in lines(portion.text()?).filter(|(_, line)| !line.trim_ascii().is_empty()) {
-        gatherer.add_row(start, line)?;
+        if gatherer.add_by_pattern(line).is_none() {
+            gatherer.add_by_keys(start, line)?;
+        }
+        gatherer.starts.push(start);
     }
     let Gatherer { gathered, starts, .. } = gatherer;
     let place = &|row: usize| format!("line {}", portion.line(starts[row]));
     let strings = gathered.iter().filter(|it| it.has_strings).map(|it| it.column.name.clone()).collect();
     let mut part = Part { rows: starts.len(), columns: Vec::new() };
-    for Gathered { column, mut cells, .. } in gathered {
+    for Gathered { column, mut cells, has_strings } in gathered {
         cells.resize(starts.len(), None);
-        let readings = ColumnReader { column: &column, decimal: Default::default(), place }.read(&cells)?;
+        let may_be_numbers = matches!(columns, Columns::Open) && !has_strings;
+        let readings = match may_be_numbers.then(|| Readings::plain(&cells, Decimal::Point)).flatten() {
+            Some(numbers) => numbers,
+            None => ColumnReader { column: &column, decimal: Default::default(), place }.read(&cells)?,
+        };
         part.columns.push((column, readings));
     }
     Ok((part, strings, portion.row_lines(&starts)))
 }
 
 impl<'a> Gatherer<'a> {
-    fn add_row(&mut self, start: usize, line: &'a str) -> Result<()> {
+    /// Most files give each row the same keys in the same order, and then only its values need parsing.
+    fn add_by_pattern(&mut self, mut line: &'a str) -> Option<()> {
+        let (leads, end) = &self.pattern;
+        for &(lead, index) in leads {
+            line = line.strip_prefix(lead)?;
+            let (mut json, Gathered { cells, has_strings, .. }) = (parser(line.as_bytes()), &mut self.gathered[index]);
+            let kind = json.peek().ok()?;
+            cells.push(value(&mut json, kind, line).ok().filter(|cell| !has_nul(cell))?);
+            *has_strings |= kind == Peek::String;
+            line = &line[json.current_index()..];
+        }
+        (line == *end).then_some(())
+    }
+
+    fn add_by_keys(&mut self, start: usize, line: &'a str) -> Result<()> {
         let (portion, row) = (self.portion, self.starts.len());
+        self.pattern.0.drain(..).for_each(|(_, index)| self.gathered[index].cells.truncate(row));
         let not_json = |error: JiterError| portion.malformed(start, cause(&error, line.as_bytes())).with_hint(HINT);
-        let mut json = parser(line.as_bytes());
-        let (mut next_key, mut expected) = (json.next_object().map_err(not_json)?, 0);
+        let (mut json, mut value_end) = (parser(line.as_bytes()), 0);
+        let mut next_key = json.next_object().map_err(not_json)?;
         while let Some(key) = next_key {
-            // Most files give each row the same keys in the same order.
-            let is_expected = self.gathered.get(expected).is_some_and(|known| known.key == key);
-            let index = if is_expected { expected } else { self.index(key, start)? };
-            let Gathered { column, cells, has_strings, .. } = &mut self.gathered[index];
+            let index = self.index(key, start)?;
+            let Gathered { column, cells, has_strings } = &mut self.gathered[index];
             if cells.len() > row {
                 return Err(portion.malformed(start, format!("column {} is named twice", shown(&column.name))));
-            } else if cells.len() < row {
-                cells.resize(row, None);
             }
+            cells.resize(row, None);
             let kind = json.peek().map_err(not_json)?;
+            self.pattern.0.push((&line[value_end..json.current_index()], index));
             let cell = value(&mut json, kind, line).map_err(not_json)?;
-            if matches!(&cell, Some(Cow::Owned(text)) if text.contains('\0')) {
+            if has_nul(&cell) {
                 return Err(portion.malformed(start, "text cannot hold \\u0000"));
             }
             *has_strings |= kind == Peek::String;
             cells.push(cell);
-            (next_key, expected) = (json.next_key().map_err(not_json)?, index + 1);
+            value_end = json.current_index();
+            next_key = json.next_key().map_err(not_json)?;
         }
-        self.starts.push(start);
+        self.pattern.1 = &line[value_end..];
         json.finish().map_err(not_json)
     }
 
@@ -152,7 +173,7 @@ impl<'a> Gatherer<'a> {
         if known.is_none() {
             check_width(index + 1)?;
             let cells = Vec::with_capacity(SEGMENT_ROWS);
-            self.gathered.push(Gathered { column, key: key.to_owned(), cells, has_strings: false });
+            self.gathered.push(Gathered { column, cells, has_strings: false });
         }
         self.by_key.insert(key.to_owned(), index);
         Ok(index)
@@ -171,6 +192,10 @@ fn value<'a>(json: &mut Jiter, kind: Peek, line: &'a str) -> Result<Cell<'a>, Ji
     }
     if kind.is_num() { json.known_number_bytes(kind).map(drop) } else { json.known_skip(kind) }?;
     Ok((kind != Peek::Null && kind != Peek::NaN).then(|| line[start..json.current_index()].into()))
+}
+
+fn has_nul(cell: &Cell) -> bool {
+    matches!(cell, Some(Cow::Owned(text)) if text.contains('\0'))
 }
 
 const HINT: &str = "Write one JSON object a line, or one array of objects.";

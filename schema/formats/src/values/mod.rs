@@ -5,6 +5,7 @@
 //! both fit and they disagree, as on `01/02/2024`, the file is refused.
 
 pub mod missing;
+mod plain;
 mod spelling;
 mod standard;
 
@@ -35,6 +36,11 @@ pub struct Readings {
 impl Readings {
     fn agreed(array: ArrayRef) -> Self {
         Readings { arrays: [Ok(array.clone()), Ok(array)], tie: None }
+    }
+
+    /// Cells that would be kept as text, if they are [`plain`] numbers.
+    pub fn plain(cells: &[Cell], decimal: Decimal) -> Option<Self> {
+        plain::numbers(cells, decimal).map(Readings::agreed)
     }
 
     pub fn under(&self, convention: Convention) -> Result<ArrayRef> {
