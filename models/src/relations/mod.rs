@@ -3,6 +3,7 @@
 //! The classifier's scores are a derived table, which one factor weighs. A pretrained encoder's vectors are another,
 //! between the rows and the scores, since encoding takes far longer than training.
 
+mod names;
 mod options;
 mod pairs;
 mod summary;
@@ -17,7 +18,9 @@ use marginalia_database::model::{Context, ModelKind, Step, Trained};
 use marginalia_dialect::{CreateModel, quote_identifier};
 use marginalia_neural::Classifiers;
 use marginalia_schema::Model;
+use marginalia_values::type_name;
 
+use self::names::NAMES;
 use self::options::{OPTIONS, RELATIONS, Settings};
 use self::pairs::Pairs;
 use crate::part::Part;
@@ -65,6 +68,8 @@ fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
     if declared.is_none() {
         steps.push(request.add_column("INTEGER", &itertools::join(1..=relations, ", ")));
     }
+    let value_type = request.declared().map(|column| type_name(&column.data_type).to_string());
+    steps.push(names::create_table(request, value_type.as_deref().unwrap_or("INTEGER")));
     steps.push(Step::Parameters(request.part(PARAMETERS), tables::parameters_schema()));
     let mut inputs = pairs.sentences();
     if let Some(encoder) = settings.encoder() {
@@ -78,6 +83,6 @@ fn steps(request: &Request, classifiers: &Classifiers) -> Result<Vec<Step>> {
     // Without the weight that would let it answer before it is trained.
     let keys = pairs.keys.iter().map(|key| quote_identifier(key)).map(|key| (key.clone(), format!("s.{key}")));
     let [factor, _] = scores::factor(request, &keys.collect::<Vec<_>>());
-    steps.extend([factor, Step::Summary(summary::sql(&pairs, request.column))]);
+    steps.extend([factor, Step::Summary(summary::sql(&pairs, request.column, &request.part(NAMES)))]);
     Ok(steps)
 }

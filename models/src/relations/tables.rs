@@ -120,7 +120,7 @@ pub fn store(classifier: &Classifier) -> Result<Rows> {
 }
 
 /// `None` until the model is trained.
-fn restore(model: &Model, context: &Context) -> Result<Option<Classifier>> {
+pub fn restore(model: &Model, context: &Context) -> Result<Option<Classifier>> {
     let table = context.catalog().table(model.parameters.as_ref().expect("the model has parameters"))?;
     let stored = table.read(&table.live_rows().collect_vec())?;
     let counts = stored[1].as_primitive::<Int64Type>().values().iter().map(|&count| count as usize);

@@ -9,10 +9,11 @@ use marginalia_base::{Code, OptionList, Result};
 use marginalia_database::model::{Context, Trained};
 use marginalia_dialect::{quote_identifier, quote_table};
 use marginalia_neural::Classifiers;
-use marginalia_neural::relations::{self, Corpus};
+use marginalia_neural::relations::{self, Classifier, Corpus};
 use marginalia_schema::Catalog;
 use marginalia_values::show_value;
 
+use super::names::{self, Guess};
 use super::options::Settings;
 use super::pairs::Pairs;
 use super::tables::{self, Keyed};
@@ -30,12 +31,23 @@ pub fn train(name: &str, options: &OptionList, context: &Context, classifiers: &
     }
     let derivation = &model.derived[&scores];
     let rows = Keyed::read(model, context.query(&derivation.sql)?)?;
-    let mut corpus = Corpus { inputs: rows.inputs(), entities: Vec::new(), evidence: Vec::new() };
+    let guesses = |classifier: &Classifier| {
+        classifier.classify(&rows.inputs(), context.control()).map(|it| Guess::of_each(&it, values.len()))
+    };
+    let before = tables::restore(model, context)?.as_ref().map(guesses).transpose()?.unwrap_or_default();
+    let earlier = (0..).zip(&before).map(|(row, guess)| (row, guess.relation)).collect();
+    let mut corpus = Corpus { inputs: rows.inputs(), entities: Vec::new(), evidence: Vec::new(), earlier };
     let mut pairs = Pairs::new(table, &settings)?;
     // In the order of the inputs, even if the table has another key by now.
     pairs.keys.clone_from(&derivation.partition);
     annotate(&mut corpus, &pairs, &model.on.1, &values, context)?;
+    let named = names::read(name, &values, &before, context)?;
+    named.iter().try_for_each(|named| named.add_anchors(&mut corpus.evidence))?;
     let classifier = relations::train(&corpus, &options, classifiers, context.control())?;
+    if !named.is_empty() {
+        let after = guesses(&classifier)?;
+        named.iter().for_each(|named| named.report(&after, context.control()));
+    }
 
     let sharpness = RecordBatch::try_from_iter([("weight", Arc::new(Float64Array::from(vec![1.0])) as ArrayRef)])?;
     let tables = vec![

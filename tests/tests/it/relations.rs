@@ -102,10 +102,36 @@ fn evidence_names_the_relations_of_a_declared_column() {
 }
 
 #[test]
+fn relations_keep_their_numbers_and_names_through_training() {
+    let mut client = planted();
+    let numbers = "SELECT truth, best FROM pair JOIN marginals('pair', 'relation') USING (id) GROUP BY 1, 2 HAVING count(*) > 50 ORDER BY 1";
+    client.run("TRAIN MODEL m");
+    let first = client.rows(numbers);
+    for seed in 1..3 {
+        client.run(&format!("TRAIN MODEL m WITH (seed = {seed}, epochs = 150)"));
+        assert_eq!(client.rows(numbers), first, "seed {seed}");
+    }
+
+    // A slip in the evidence does not carry the name off to another relation.
+    client.run(
+        "INSERT INTO m_names SELECT relation, 'job' FROM relation_summary('m') WHERE phrases LIKE '%hired%';
+         UPDATE pair SET relation = (SELECT relation FROM m_names) WHERE id = 1",
+    );
+    let notices = client.run("TRAIN MODEL m WITH (seed = 3)").notices;
+    assert!(notices.last().unwrap().starts_with("\"job\" keeps 100 of its 100 rows"), "{notices:?}");
+    assert_eq!(client.rows("SELECT name FROM relation_summary('m') WHERE phrases LIKE '%hired%'"), ["job"]);
+
+    // A new model knows nothing of what the name meant.
+    client.run(&format!("DROP MODEL m; UPDATE pair SET relation = NULL; {CREATE}"));
+    assert!(client.error("TRAIN MODEL m").hint.unwrap().ends_with("DELETE FROM m_names WHERE name = 'job'."));
+}
+
+#[test]
 fn a_seed_repeats_and_users_factors_join_the_classifiers() {
     let mut client = planted();
     let mut scores = |seed: u8| {
-        client.run(&format!("TRAIN MODEL m WITH (seed = {seed})"));
+        // Anew, since relations are numbered after the earlier ones.
+        client.run(&format!("DROP MODEL m; {CREATE}; TRAIN MODEL m WITH (seed = {seed})"));
         client.rows(SCORES)
     };
     let first = scores(0);

@@ -9,12 +9,14 @@ use marginalia_base::{Code, Control, Progress, Result};
 use super::convolutions::{self, RESERVED, Words};
 use super::parameters::{Parameters, Random, Tape, draw, indices};
 use super::prototypes::{self, COMPONENTS};
-use super::{Corpus, Inputs, Options, unexpected, word_vectors};
+use super::{Corpus, Inputs, Options, numbering, unexpected, word_vectors};
 use crate::encoder::NUMBER;
 use crate::{Classifiers, Fault};
 
 const BATCH_ROWS: usize = 256;
 const VOCABULARY: &str = "vocabulary";
+/// The parameters that have a part for each relation, and the axis along which those lie.
+const BY_RELATION: [(&str, usize); 3] = [("prototypes", 0), ("output", 1), ("output_bias", 1)];
 
 #[derive(Default)]
 pub struct Classifier {
@@ -96,6 +98,26 @@ impl Classifier {
                 Ok((classifier, Features::Whitened(features)))
             }
         }
+    }
+
+    /// Reorders its outputs to agree with the [`votes`](numbering::outputs).
+    pub(super) fn renumber(
+        &mut self,
+        features: &Features,
+        votes: &[&[(u32, u32)]],
+        control: &Control,
+    ) -> Result<(), Fault> {
+        if votes.iter().all(|votes| votes.is_empty()) {
+            return Ok(());
+        }
+        let probabilities = features.classify(&self.parameters, control)?.to_vec2()?;
+        let outputs = indices(&numbering::outputs(&probabilities, votes))?;
+        for (name, axis) in BY_RELATION {
+            if let Some(parameter) = self.parameters.get_mut(name) {
+                *parameter = parameter.index_select(&outputs, axis)?;
+            }
+        }
+        Ok(())
     }
 
     /// For each input in turn, the probability of each relation. There must be an input.

@@ -8,6 +8,7 @@ mod batch;
 mod classifier;
 mod convolutions;
 mod loss;
+mod numbering;
 mod parameters;
 mod prototypes;
 #[cfg(test)]

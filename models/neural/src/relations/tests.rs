@@ -86,7 +86,12 @@ fn gradients_agree_with_finite_differences() {
     let parts = [["", "was born in", "."], ["In May,", "", "a b a b a b"], ["so", "hired", ""], ["", "left", "in May"]];
     let sentences =
         parts.iter().zip([true, false, true, false]).map(|(&parts, head_first)| Sentence { parts, head_first });
-    let corpus = Corpus { inputs: Inputs::Sentences(sentences.collect()), entities: Vec::new(), evidence: Vec::new() };
+    let corpus = Corpus {
+        inputs: Inputs::Sentences(sentences.collect()),
+        entities: Vec::new(),
+        evidence: Vec::new(),
+        earlier: Vec::new(),
+    };
     let (classifier, features) =
         Classifier::start(&corpus, &OPTIONS, &Classifiers::default(), random, &Control::default()).unwrap();
     check_gradients(classifier.parameters, &features, random);

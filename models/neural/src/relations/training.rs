@@ -36,6 +36,8 @@ pub struct Corpus<'a> {
     pub entities: Vec<[u32; 2]>,
     /// Rows whose relation is known, with that relation.
     pub evidence: Vec<(u32, u32)>,
+    /// Rows with the relation that an earlier classifier gave them. They decide only which relation gets which number.
+    pub earlier: Vec<(u32, u32)>,
 }
 
 pub struct Options<'a> {
@@ -71,11 +73,15 @@ pub fn train(corpus: &Corpus, options: &Options, pretrained: &Classifiers, contr
         let (training, random) = (Training::new(corpus, options, control), &mut Random::seed_from_u64(options.seed));
         let mut runs = Vec::new();
         for run in 0..training.runs {
-            let (classifier, features) = Classifier::start(corpus, options, pretrained, random, control)?;
+            let (mut classifier, features) = Classifier::start(corpus, options, pretrained, random, control)?;
+            // Else the rows with evidence would be pulled over to whichever relation happened to start with their number.
+            classifier.renumber(&features, &[&corpus.evidence], control)?;
             runs.push((training.run(run, &classifier, &features, random)?, classifier, features));
         }
-        let (_, classifier, features) = runs.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).expect("there is a run");
+        let (_, mut classifier, features) =
+            runs.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).expect("there is a run");
         check_collapse(&features.classify(&classifier.parameters, control)?)?;
+        classifier.renumber(&features, &[&corpus.evidence, &corpus.earlier], control)?;
         Ok(classifier)
     };
     train().map_err(unexpected)
