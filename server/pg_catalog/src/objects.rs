@@ -11,7 +11,7 @@ use itertools::Itertools;
 use marginalia_base::Result;
 use marginalia_database::{Asker, Role, Snapshot};
 use marginalia_dialect::{parse_query, quote_identifier};
-use marginalia_schema::{Catalog, Column, Key, KeyKind, Table, View};
+use marginalia_schema::{Catalog, Column, Key, KeyKind, Model, Table, View};
 use marginalia_values::show_value;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -74,7 +74,7 @@ impl Objects {
     fn list(snapshot: &Snapshot, role: Role) -> Vec<Relation> {
         let (catalog, mut relations) = (snapshot.catalog(), Vec::new());
         for table in catalog.tables.values().filter(|_| role == Role::Owner) {
-            let models = catalog.models.iter().filter(|(_, model)| model.on.0 == table.name);
+            let models = catalog.models.iter().filter(|(_, model)| model.on.0 == table.name && !only_reads(model));
             let models = models.map(|(name, model)| (model.on.1.clone(), name.clone())).collect();
             let (place, relation) = (relations.len(), Relation { models, ..table_relation(table) });
             let keys = table.keys().iter().map(|key| Relation {
@@ -100,7 +100,7 @@ impl Objects {
         relations
     }
 
-    pub fn tables(&self, has_materialized_columns: bool) -> Result<[(&'static str, RecordBatch); 6]> {
+    pub fn tables(&self, has_materialized_columns: bool) -> Result<[(&'static str, RecordBatch); 7]> {
         let mut schemas = NAMESPACES.to_vec();
         schemas.retain(|(oid, _)| *oid != TEMPORARY_NAMESPACE || self.has_temporary_tables());
         let namespaces = [("oid", integers(&schemas, |it| it.0)), ("name", texts(&schemas, |it| Some(it.1)))];
@@ -113,6 +113,7 @@ impl Objects {
             ("dependencies", self.dependencies()?),
             ("attributes", self.attributes()?),
             ("keys", self.keys()?),
+            ("models", self.models()?),
         ])
     }
 
@@ -197,6 +198,27 @@ impl Objects {
             ("number", integers(all, |&(_, key, _, place)| key.columns[place] as i32 + 1)),
         ])
     }
+
+    fn models(&self) -> Result<RecordBatch> {
+        let models = &self.asker.snapshot.catalog().models;
+        let all = &models.iter().filter(|_| self.asker.role == Role::Owner).collect_vec();
+        let whole_of = |part| models.iter().find(|(_, whole)| whole.models.contains(part)).map(|(name, _)| name);
+        let mut tables = ListBuilder::new(StringBuilder::new());
+        tables.extend(all.iter().map(|(_, model)| Some(model.tables().map(Some))));
+        batch([
+            ("name", texts(all, |(name, _)| Some(name))),
+            ("kind", texts(all, |(_, model)| Some(&model.using))),
+            ("table_name", texts(all, |(_, model)| Some(&model.on.0))),
+            ("column_name", texts(all, |(_, model)| Some(&model.on.1))),
+            ("part_of", texts(all, |(name, _)| whole_of(*name))),
+            ("tables", Arc::new(tables.finish())),
+        ])
+    }
+}
+
+/// Whether a model derives tables from its column, where others give theirs its probabilities.
+fn only_reads(Model { on: (table, column), derived, .. }: &Model) -> bool {
+    derived.values().any(|derivation| derivation.source == *table && derivation.columns.contains(column))
 }
 
 fn table_relation(table: &Table) -> Relation {

@@ -135,6 +135,10 @@ SELECT current_database() AS table_catalog, r.schema_name AS table_schema, r.nam
 FROM objects.attributes a JOIN objects.relations r ON r.oid = a.relation
 JOIN objects.types t ON t.oid = a.type_oid WHERE has_standard_columns;
 
+CREATE VIEW information_schema.models AS
+SELECT name AS model_name, kind AS model_kind, table_name, column_name, part_of, tables AS model_tables
+FROM objects.models;
+
 CREATE VIEW information_schema.table_constraints AS
 SELECT DISTINCT current_database() AS constraint_catalog, r.schema_name AS constraint_schema,
        k.name AS constraint_name, current_database() AS table_catalog, r.schema_name AS table_schema,

@@ -175,6 +175,8 @@ fn the_catalog_describes_the_database_with_lasting_oids() {
     let columns = "SELECT table_name, column_name, data_type, uncertain_values FROM information_schema.columns
                    WHERE ordinal_position = 3 ORDER BY 1";
     assert_eq!(lines(&mut client, columns), ["coin|side|text|{H,T}", "heads|std_error|double precision|NULL"]);
+    server.sql("CREATE TABLE note (id INT PRIMARY KEY, body TEXT); CREATE MODEL words ON note (body) USING tokens");
+    assert_eq!(lines(&mut client, "SELECT * FROM information_schema.models"), ["words|tokens|note|body|NULL|{words}"]);
     let mixed = client.batch_execute("SELECT * FROM coin JOIN pg_class ON relname = name");
     assert_eq!(code(mixed), SqlState::FEATURE_NOT_SUPPORTED);
 
