@@ -16,8 +16,6 @@
  */
 
 const PROGRESS_MILLISECONDS = 250;
-/** Short, so that a view is seen converging. */
-const VIEW_TIME_BUDGET_SECONDS = 0.25;
 
 /** An integer too long for a JavaScript number keeps its digits, as a string. So does every `numeric`. @returns {Answer} */
 function parseAnswer(json) {
@@ -45,8 +43,8 @@ async function post(path, init, { signal, onProgress }) {
   const id = crypto.getRandomValues(new Uint32Array(4)).join("-");
   let timer = onProgress && setTimeout(poll, PROGRESS_MILLISECONDS);
   async function poll() {
-    const progress = await fetch(`statements/${id}`).then(
-      (it) => it.ok && it.json(),
+    const progress = await fetch(`statements/${id}?if_running=true`).then(
+      (it) => it.status === 200 && it.json(),
       () => false,
     );
     if (timer && progress) onProgress(progress);
@@ -77,29 +75,46 @@ export async function records(sql, params, watch) {
   return rows.map((row) => Object.fromEntries(columns.map((column, index) => [column.name, row[index]])));
 }
 
-/** CSV in which no text can run as a formula. @type {(sql: string, watch: Watch) => Promise<Blob>} */
-export const spreadsheet = async (sql, watch) =>
-  (await post("sql?format=spreadsheet", statement(sql, []), watch)).blob();
+/** @type {(sql: string, format: string, watch: Watch) => Promise<Blob>} */
+export const download = async (sql, format, watch) =>
+  (await post(`sql?format=${format}`, statement(sql, []), watch)).blob();
+
+/** Of a load into a table that is made if it is missing. @type {(table: string, choices: object) => string} */
+export function uploadPath(table, choices) {
+  const parameters = new URLSearchParams(Object.entries({ create: true, ...choices }).filter(([, value]) => value));
+  return `tables/${encodeURIComponent(table)}/rows?${parameters}`;
+}
 
 /**
- * Loads all of the files or none, into a table that is made if it is missing.
- * @type {(table: string, files: File[], choices: object, watch: Watch) => Promise<{rows: number, evidence: number, notices: string[]}>}
+ * Loads all of the files or none.
+ * @type {(table: string, files: File[], choices: object, watch: Watch) => Promise<{rows: number, evidence: number, created: boolean, notices: string[]}>}
  */
 export async function upload(table, files, choices, watch) {
   const body = new FormData();
   files.forEach((file) => body.append("file", file));
-  const parameters = new URLSearchParams(Object.entries({ create: true, ...choices }).filter(([, value]) => value));
-  return (await post(`tables/${encodeURIComponent(table)}/rows?${parameters}`, { body }, watch)).json();
+  return (await post(uploadPath(table, choices), { body }, watch)).json();
 }
 
 /**
- * A materialized view's answer, unless it is still the one of this tag.
- * @type {(view: string, limit: number, tag: string | undefined, signal: AbortSignal) => Promise<{answer: Answer, tag: string} | undefined>}
+ * Follows all materialized views, until the signal fires.
+ * @param {{limit: number, distribution_limit: number}} limits
+ * @param {object} on
+ * @param {(views: {view: string, definition: string | null}[]) => void} on.views
+ * @param {(answer: Answer & {view: string}) => void} on.answer
+ * @param {(failure: {view: string, error: object}) => void} on.failure
+ * @param {() => void} on.lost The connection is tried again, and then starts with `views`.
+ * @param {AbortSignal} signal
  */
-export async function pollView(view, limit, tag, signal) {
-  const address = `views/${encodeURIComponent(view)}?limit=${limit}&time_budget=${VIEW_TIME_BUDGET_SECONDS}`;
-  const response = await fetch(address, { headers: tag ? { "If-None-Match": tag } : {}, cache: "no-store", signal });
-  if (response.status === 304) return undefined;
-  if (!response.ok) throw await errorOf(response);
-  return { answer: parseAnswer(await response.text()), tag: response.headers.get("ETag") };
+export function followViews(limits, on, signal) {
+  const { port } = new SharedWorker("console/relay.js");
+  const address = new URL(`events?${new URLSearchParams(limits)}`, location.href).href;
+  const [join, leave] = [() => port.postMessage(address), () => port.postMessage(null)];
+  port.onmessage = ({ data: { type, data } }) => on[type](data && (type === "answer" ? parseAnswer : JSON.parse)(data));
+  addEventListener("pageshow", join, { signal });
+  addEventListener("pagehide", leave, { signal });
+  signal.addEventListener("abort", () => {
+    leave();
+    port.close();
+  });
+  join();
 }

@@ -3,9 +3,19 @@
 import { records } from "./api.js";
 
 /**
- * @typedef {{name: string, type: string, values: string[] | null, model: string | null}} Column
+ * @typedef {{name: string, type: string, values: string[] | null, model: string | null, modelKind: string | null}} Column
  * `values` is null unless it is uncertain, and empty if it holds clusters.
- * @typedef {{name: string, kind: "table" | "view" | "live view", definition: string | null, columns: Column[], key: string[]}} Relation
+ * @typedef {{name: string, kind: string, table: string, column: string}} Model
+ *
+ * @typedef {object} Relation
+ * @property {string} name
+ * @property {"table" | "view" | "live view"} kind
+ * @property {string | null} definition
+ * @property {Column[]} columns
+ * @property {string[]} key
+ * @property {Model[]} models Those on its columns, other than parts of models.
+ * @property {Model} [madeBy] The one that fills it.
+ *
  * @typedef {{table: Relation, column: Column}} Subject An uncertain column.
  */
 
@@ -24,13 +34,18 @@ const COLUMNS = `
   WHERE c.table_schema = 'public'
   ORDER BY c.table_name, c.ordinal_position`;
 
+const MODELS = `
+  SELECT model_name AS name, model_kind AS kind, table_name AS "table", column_name AS "column", part_of, model_tables
+  FROM information_schema.models`;
+
 /** The catalog has `1.0` for the float that an answer gives as 1. @type {(value: string, type: string) => string} */
 const asInAnswers = (value, type) =>
   /^(real|double precision)$/.test(type) && Number.isFinite(Number(value)) ? String(Number(value)) : value;
 
 /** @type {(signal: AbortSignal) => Promise<Relation[]>} */
 export async function readCatalog(signal) {
-  const byRelation = Map.groupBy(await records(COLUMNS, [], { signal }), (row) => row.table_name);
+  const [columns, models] = await Promise.all([COLUMNS, MODELS].map((sql) => records(sql, [], { signal })));
+  const byRelation = Map.groupBy(columns, (row) => row.table_name);
   return Array.from(byRelation, ([name, rows]) => ({
     name,
     kind: rows[0].matviewname ? "live view" : rows[0].view_definition ? "view" : "table",
@@ -40,11 +55,14 @@ export async function readCatalog(signal) {
       type: row.data_type,
       values: row.uncertain_values?.map((value) => asInAnswers(value, row.data_type)) ?? null,
       model: row.model_name,
+      modelKind: models.find((model) => model.name === row.model_name)?.kind ?? null,
     })),
     key: rows
       .filter((row) => row.place)
       .sort((a, b) => a.place - b.place)
       .map((row) => row.column_name),
+    models: models.filter((model) => model.table === name && !model.part_of),
+    madeBy: models.find((model) => model.model_tables.includes(name)),
   }));
 }
 
@@ -58,11 +76,44 @@ export const subjectsOf = (catalog, isWanted = ({ values }) => values?.length > 
     .filter((table) => table.kind === "table")
     .flatMap((table) => table.columns.filter(isWanted).map((column) => ({ table, column })));
 
-/** A table of a column's model, such as its `verdicts`. @type {(catalog: Relation[], column: Column, part: string) => Relation | undefined} */
-export const partOf = (catalog, { model }, part) => catalog.find(({ name }) => model && name === `${model}_${part}`);
+/** @type {(catalog: Relation[], name: string) => Relation | undefined} */
+export const relationNamed = (catalog, name) => catalog.find((relation) => relation.name === name);
+
+/** A table of a model, such as its `verdicts`. @type {(catalog: Relation[], model: string | null, part: string) => Relation | undefined} */
+export const partOf = (catalog, model, part) => (model ? relationNamed(catalog, `${model}_${part}`) : undefined);
+
+/** @type {(catalog: Relation[]) => Model[]} */
+export const modelsIn = (catalog) => catalog.flatMap(({ models }) => models);
+
+/** The model that matches the names in a column. @type {(subject: Subject) => Model | undefined} */
+export const entitiesOn = ({ table, column }) =>
+  table.models.find((model) => model.kind === "entities" && model.column === column.name);
+
+/** The column that a model is on. @type {(catalog: Relation[], model: Model) => Subject} */
+export function subjectOf(catalog, model) {
+  const table = relationNamed(catalog, model.table);
+  return { table, column: table.columns.find(({ name }) => name === model.column) };
+}
 
 /** @type {(table: Relation, name: string) => boolean} */
 export const hasColumn = (table, name) => table.columns.some((column) => column.name === name && !column.values);
+
+/** @param {Relation} table */
+export const certainColumns = ({ columns }) => columns.filter(({ values }) => !values).map(({ name }) => name);
+
+/** The tables that are no part of a model. Tokens count, since further models go on them. @param {Relation[]} catalog */
+export function ownTables(catalog) {
+  const decisions = modelsIn(catalog).flatMap(({ name }) => [`${name}_verdicts`, `${name}_names`]);
+  const isPart = ({ name, madeBy }) => (madeBy ? madeBy.kind !== "tokens" : decisions.includes(name));
+  return catalog.filter((table) => table.kind === "table" && !isPart(table));
+}
+
+/** This name, with a number if one of the others has it. @type {(others: {name: string}[], wanted: string) => string} */
+export function unusedName(others, wanted) {
+  let name = wanted;
+  for (let number = 2; others.some((other) => other.name === name); number++) name = `${wanted}${number}`;
+  return name;
+}
 
 /** Whether a table's rows are the tokens of documents, in key order. @param {Relation} table */
 export const holdsTokens = (table) =>
@@ -71,14 +122,21 @@ export const holdsTokens = (table) =>
   table.key.length === 1 &&
   table.columns.some((column) => column.name === table.key[0] && /^(smallint|integer|bigint)$/.test(column.type));
 
+/** Whether `spans` can read a column. @param {Subject} subject */
+export const holdsNames = ({ table, column }) =>
+  holdsTokens(table) && hasColumn(table, "sent_id") && column.type === "text" && column.values?.length > 0;
+
 /** @param {string} name */
 export const identifier = (name) => `"${name.replaceAll('"', '""')}"`;
 
 /** The condition that a row's key is `$1`, `$2` and so on. @param {Relation} table */
 export const hasKey = (table) => table.key.map((name, index) => `${identifier(name)} = $${index + 1}`).join(" AND ");
 
-/** For names that SQL takes as strings, and for SQL that the user will edit. Values go as parameters. @param {string} value */
+/** For names that SQL takes as strings, for scripts, and for SQL that the user sees. @param {string} value */
 export const literal = (value) => `'${value.replaceAll("'", "''")}'`;
+
+/** A parameter takes the type of its place only in a single statement, and a literal does so in a script too. @param {unknown} value */
+export const constant = (value) => (value === null ? "NULL" : literal(String(value)));
 
 /** How `marginals`, `why` and `spans` name a column. It decides their result's types, so it is no parameter. @param {Subject} subject */
 export const columnArguments = ({ table, column }) => `${literal(table.name)}, ${literal(column.name)}`;

@@ -1,98 +1,127 @@
-// Evidence and verdicts. Each is stored by compare-and-set, so that nobody overwrites what they have not seen.
+// Labels, verdicts and names. Nobody overwrites what they have not seen, and each decision can be undone.
 
-import { run } from "./api.js";
-import { hasKey, identifier } from "./catalog.js";
 import { refusal } from "./parts/messages.js";
-import { pending, saveInBackground } from "./writes.js";
+import { asValue, isMismatch, read, swap } from "./stores.js";
+import { pending, queued, saveInBackground } from "./writes.js";
 
 /**
- * @typedef {string | null} Value Null is undecided.
- * @typedef {import("./api.js").Watch} Watch
+ * @typedef {import("./stores.js").Value} Value
+ * @typedef {import("./stores.js").Store} Store
+ * @typedef {{id: string, title: string, store: Store, key: unknown[], seen: Value, seenAt: number}} Slot A place for one value.
  *
- * @typedef {object} Decision
- * @property {string} id
- * @property {string} title
- * @property {Value} stored As it was last seen.
- * @property {(from: Value, to: Value, watch: Watch) => Promise<boolean>} swap False unless it held `from`.
- * @property {(watch: Watch) => Promise<Value | undefined>} read Undefined if its row is gone.
+ * @typedef {object} Decision Some values of one store, which are stored together or not at all.
+ * @property {string} label
+ * @property {string} address Of the page on which it was made.
+ * @property {number} time
+ * @property {Store} store
+ * @property {{id: string, key: unknown[], title: string, from: Value, to: Value}[]} changes
+ * @property {boolean} [isUndone]
  */
 
-/** What this window last stored, by id. A page may not have read that back yet. @type {Map<string, Value>} */
-const own = new Map();
+/** So many changes of the history outlast a reload. A browser has room for some ten times as many. */
+const MOST_KEPT_CHANGES = 3000;
 
-/** What it holds once the queue is through. @param {Decision} decision */
-export function intended({ id, stored }) {
-  const write = pending(id);
-  return write ? write.value : stored;
+/** The decisions that this window has stored, in order. @type {Decision[]} */
+export const history = JSON.parse(sessionStorage.getItem("history")) ?? [];
+/** What writes have learned of slots, which a page may not have read back yet. @type {Map<string, {value: Value, isOwn: boolean, at: number}>} */
+const learned = new Map();
+let clock = 0;
+
+/** @type {(store: Store, key: unknown[], title: string, seen: unknown) => Slot} */
+export function slotOf(store, key, title, seen) {
+  const id = JSON.stringify([store.table, store.column, key]);
+  return { id, title, store, key, seen: asValue(seen), seenAt: clock };
 }
 
-/** @type {(decision: Decision, value: Value) => void} */
-export function decide(decision, value) {
-  const { id, title, swap, read } = decision;
-  if (pending(id)?.value === value) return;
-  let seen = decision.stored;
-  async function work(watch) {
-    let expected = seen;
-    while (expected === value || !(await swap(expected, value, watch))) {
-      const stored = await read(watch);
-      if (stored === value) break;
-      if (stored === undefined || stored === expected) throw refusal("Its row is gone.");
-      if (stored !== own.get(id)) {
-        seen = decision.stored = stored;
-        throw refusal(`Someone else has ${stored === null ? "withdrawn it" : `chosen ${stored}`}.`, "Overwrite");
-      }
-      expected = stored;
-    }
-    own.set(id, (decision.stored = value));
+/** As far as this window knows. @type {(slot: Slot) => Value} */
+export const stored = ({ id, seen, seenAt }) => (learned.get(id)?.at > seenAt ? learned.get(id).value : seen);
+
+/** What it holds once the queue is through. @type {(slot: Slot) => Value} */
+export function intended(slot) {
+  const write = pending(slot.id);
+  return write ? write.values.get(slot.id) : stored(slot);
+}
+
+/** @type {(slot: Slot, value: Value) => void} */
+export const decideOne = (slot, value) => decide(labelOf(slot.title, value), [[slot, value]]);
+
+/** @type {(title: string, value: Value) => string} */
+export const labelOf = (title, value) => `${title} → ${value ?? "undecided"}`;
+
+/** @type {(label: string, choices: [Slot, Value][]) => void} */
+export function decide(label, choices) {
+  if (choices.every(([slot, value]) => pending(slot.id) && intended(slot) === value)) return;
+  const { write, changes } = writeOf(label, choices, () => decision && history.push(decision));
+  const isChange = changes.some(({ from, to }) => from !== to);
+  const decision = isChange && { label, address: location.hash, time: Date.now(), store: choices[0][0].store, changes };
+  saveInBackground({ ...write, decision });
+}
+
+/** @param {Decision} decision */
+export const canUndo = (decision) => !decision.isUndone && !queued().some(({ undoes }) => undoes === decision);
+
+/** It may still be in the queue. @returns {Decision | undefined} */
+export const lastUndoable = () => [...history, ...queued().flatMap(({ decision }) => decision || [])].findLast(canUndo);
+
+/** @param {Decision} decision */
+export function undo(decision) {
+  if (!canUndo(decision)) return;
+  const choices = decision.changes.map(({ key, title, from, to }) => [slotOf(decision.store, key, title, to), from]);
+  const { write } = writeOf(`Undo ${decision.label}`, choices, () => (decision.isUndone = true));
+  saveInBackground({ ...write, undoes: decision });
+}
+
+/** @type {(label: string, choices: [Slot, Value][], onStored: () => void) => {write: import("./writes.js").Write, changes: Decision["changes"]}} */
+function writeOf(label, choices, onStored) {
+  const { store } = choices[0][0];
+  const changes = choices.map(([slot, to]) => ({
+    id: slot.id,
+    key: slot.key,
+    title: slot.title,
+    from: intended(slot),
+    to,
+  }));
+  /** What the user knows that each slot may hold. */
+  const known = choices.map(([slot, to]) => new Set([intended(slot), stored(slot), to]));
+  const isForeign = (value, index) => {
+    const last = learned.get(changes[index].id);
+    return !known[index].has(value) && !(last?.isOwn && last.value === value);
+  };
+
+  /** What the slots hold in place of what was expected, if the user has seen that. */
+  async function reconsider(error, swaps, watch) {
+    if (!isMismatch(error)) throw error;
+    const held = await read(store, swaps, watch);
+    if (held.includes(undefined)) throw refusal("Its row is gone.");
+    if (held.every((value, index) => value === swaps[index].expected)) throw error;
+    const foreign = held.findIndex(isForeign);
+    changes.forEach((change, index) => {
+      if (isForeign(held[index], index)) learned.set(change.id, { value: held[index], isOwn: false, at: ++clock });
+      if (held[index] !== change.to) change.from = held[index];
+      known[index].add(held[index]);
+    });
+    if (foreign < 0) return held;
+    const act = held[foreign] === null ? "withdrawn it" : `chosen ${held[foreign]}`;
+    throw refusal(`${changes.length > 1 ? `${changes[foreign].title}: ` : ""}Someone else has ${act}.`, "Overwrite");
   }
-  saveInBackground({ id, value, label: `${title} → ${value ?? "undecided"}`, work });
+
+  async function work(watch, expected = changes.map(({ from }) => from)) {
+    const swaps = changes.map(({ key, to }, index) => ({ key, to, expected: expected[index] }));
+    try {
+      await swap(store, swaps, watch);
+    } catch (error) {
+      return work(watch, await reconsider(error, swaps, watch));
+    }
+    changes.forEach(({ id, to }) => learned.set(id, { value: to, isOwn: true, at: ++clock }));
+    onStored();
+  }
+
+  const values = new Map(changes.map(({ id, to }) => [id, to]));
+  return { write: { id: String([...values.keys()]), label, values, work }, changes };
 }
 
-const asValue = (value) => (value === null || value === undefined ? value : String(value));
-const changesRows = async (sql, params, watch) => !(await run(sql, params, watch)).command.endsWith(" 0");
-
-/** @type {(subject: import("./catalog.js").Subject, key: unknown[], title: string, observed: unknown) => Decision} */
-export function evidenceOn({ table, column }, key, title, observed) {
-  const [rows, cell] = [identifier(table.name), identifier(column.name)];
-  const isRow = hasKey(table);
-  return {
-    id: JSON.stringify([table.name, column.name, key]),
-    title,
-    stored: asValue(observed),
-    swap(from, to, watch) {
-      const [holds, params] = from === null ? ["IS NULL", [to]] : [`= $${key.length + 2}`, [to, from]];
-      const sql = `UPDATE ${rows} SET ${cell} = $${key.length + 1} WHERE ${isRow} AND observed(${cell}) ${holds}`;
-      return changesRows(sql, [...key, ...params], watch);
-    },
-    read: async (watch) =>
-      asValue((await run(`SELECT observed(${cell}) FROM ${rows} WHERE ${isRow}`, key, watch)).rows[0]?.[0]),
-  };
-}
-
-export const [SAME, DIFFERENT] = ["Same", "Different"];
-const asVerdict = (same) => (same === undefined ? null : same ? SAME : DIFFERENT);
-
-/**
- * @param {import("./catalog.js").Relation} table
- * @param {import("./catalog.js").Relation} verdicts
- * @param {unknown[]} keys Of two rows, which a stored verdict may name in either order.
- * @param {boolean} [same]
- * @returns {Decision}
- */
-export function verdictOn(table, verdicts, keys, same) {
-  const [rows, key, judged] = [table.name, table.key[0], verdicts.name].map(identifier);
-  const isPair = "(a = $1 AND b = $2 OR a = $2 AND b = $1)";
-  const insert = `INSERT INTO ${judged} (a, b, same) SELECT x.${key}, y.${key}, $3 FROM ${rows} x, ${rows} y
-                  WHERE x.${key} = $1 AND y.${key} = $2 AND NOT EXISTS (SELECT 1 FROM ${judged} WHERE ${isPair})`;
-  const update = `UPDATE ${judged} SET same = $3 WHERE ${isPair} AND same <> $3`;
-  const remove = `DELETE FROM ${judged} WHERE ${isPair} AND same = $3`;
-  return {
-    id: JSON.stringify([verdicts.name, keys]),
-    title: `Rows ${keys.join(" and ")}`,
-    stored: asVerdict(same),
-    swap: (from, to, watch) =>
-      changesRows(from === null ? insert : to === null ? remove : update, [...keys, (to ?? from) === SAME], watch),
-    read: async (watch) =>
-      asVerdict((await run(`SELECT same FROM ${judged} WHERE ${isPair}`, keys, watch)).rows[0]?.[0]),
-  };
-}
+addEventListener("pagehide", () => {
+  let changes = 0;
+  const lastLost = history.findLastIndex((decision) => (changes += decision.changes.length) > MOST_KEPT_CHANGES);
+  sessionStorage.setItem("history", JSON.stringify(history.slice(lastLost + 1)));
+});

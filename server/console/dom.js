@@ -46,6 +46,16 @@ export const writeButton = (label, onclick, properties = {}) =>
 /** Whether nothing in particular has the focus, as when its element was replaced. */
 export const isFocusFree = () => document.activeElement.matches("body, main");
 
+/** Whether a key is meant for a field. @param {KeyboardEvent} event */
+export const isTyping = ({ target }) => target.isContentEditable || target.matches("input, select");
+
+/** @type {(label: Child, href: string) => HTMLElement} */
+export const link = (label, href) => element("a", { href }, label);
+
+/** Dead without an address. @type {(label: Child, href: string | false | undefined) => HTMLElement} */
+export const linkButton = (label, href) =>
+  element("a", { class: "button", href, "aria-disabled": !href && "true" }, label);
+
 /** @type {(label: string, control: HTMLElement) => HTMLElement} */
 export const field = (label, control) => element("label", { class: "field" }, element("span", {}, label), control);
 
@@ -60,4 +70,8 @@ export const card = (title, aside, ...body) =>
   element("section", { class: "card" }, element("header", {}, element("h2", {}, title), aside), body);
 
 /** @type {(page: string, parameters: Record<string, any>) => string} */
-export const addressOf = (page, parameters) => `#${page}?${new URLSearchParams(parameters)}`;
+export const addressOf = (page, parameters) =>
+  `#${page}?${new URLSearchParams(Object.entries(parameters).filter(([, value]) => value !== null && value !== undefined))}`;
+
+/** How many items of a list come before those that the address asks for. @param {URLSearchParams} address */
+export const offsetIn = (address) => Math.max(0, Number.parseInt(address.get("offset")) || 0);

@@ -36,12 +36,13 @@ function examplesOn({ table, column }) {
     { title: "How many?", sql: `SELECT count(*)\n${rows}` },
     hasTokens && {
       title: "By document, with intervals",
-      sql: `SELECT doc_id, expected(count(*)) AS mean,\n       credible(count(*), 0.05) AS low, credible(count(*), 0.95) AS high\n${rows}\nGROUP BY doc_id ORDER BY doc_id LIMIT 100`,
+      sql: `SELECT doc_id, estimate(count(*)) AS tokens\n${rows}\nGROUP BY doc_id ORDER BY doc_id LIMIT 100`,
     },
     hasTokens &&
       hasColumn(table, "sent_id") && {
         title: "Doubtful names",
-        sql: `SELECT text, kind, probability, std_error\nFROM spans(${cells})\nWHERE doc_id < 3 AND probability BETWEEN 0.2 AND 0.9\nORDER BY text, probability DESC`,
+        sql: `SELECT text, kind, probability, std_error\nFROM spans(${cells})
+WHERE probability BETWEEN 0.2 AND 0.9\nORDER BY text, probability DESC LIMIT 100`,
       },
     { title: "Most doubtful cells", sql: `SELECT *\nFROM marginals(${cells})\nORDER BY entropy DESC LIMIT 20` },
   ].filter(Boolean);

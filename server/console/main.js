@@ -4,9 +4,12 @@ import { isReader, readCatalog } from "./catalog.js";
 import { button, element, fill } from "./dom.js";
 import { clustersPage } from "./pages/clusters.js";
 import { documentsPage } from "./pages/documents.js";
+import { historyPage } from "./pages/history.js";
 import { loadPage } from "./pages/load.js";
+import { modelsPage } from "./pages/models.js";
 import { queryPage } from "./pages/query.js";
 import { relationsPage } from "./pages/relations.js";
+import { resultsPage } from "./pages/results.js";
 import { reviewPage } from "./pages/review.js";
 import { viewsPage } from "./pages/views.js";
 import { failure } from "./parts/messages.js";
@@ -24,11 +27,14 @@ import { offerThemes } from "./theme.js";
 const PAGES = [
   { name: "query", title: "Query", build: queryPage, isForReader: true },
   { name: "views", title: "Live views", build: viewsPage, isForReader: true },
+  { name: "load", title: "Load", build: loadPage },
+  { name: "models", title: "Models", build: modelsPage },
+  { name: "results", title: "Results", build: resultsPage },
   { name: "documents", title: "Documents", build: documentsPage },
   { name: "review", title: "Review", build: reviewPage },
   { name: "clusters", title: "Clusters", build: clustersPage },
   { name: "relations", title: "Relations", build: relationsPage },
-  { name: "load", title: "Load and train", build: loadPage },
+  { name: "history", title: "History", build: historyPage },
 ];
 
 const main = document.querySelector("main");

@@ -5,7 +5,9 @@
  * @property {string} id What it writes to. A control is dead while a write of its id is pending.
  * @property {string} label
  * @property {(watch: import("./api.js").Watch) => Promise<any>} work
- * @property {string | null} [value] What it stores, if that is one value. Such a write is safe to repeat.
+ * @property {Map<string, string | null>} [values] What a decision stores, by the id of each slot. It is safe to repeat.
+ * @property {import("./decisions.js").Decision | false} [decision] The one that it makes.
+ * @property {import("./decisions.js").Decision} [undoes]
  *
  * @typedef {object} Entry A write that is pending or, if it has an `error`, one that failed.
  * @property {Write} write
@@ -26,8 +28,11 @@ export const onQueueChange = (listener, signal) => events.addEventListener("chan
 /** After each write, whether or not it succeeded. @type {(listener: () => void, signal: AbortSignal) => void} */
 export const onWriteEnd = (listener, signal) => events.addEventListener("end", listener, { signal });
 
-/** The last write of this id that has yet to end. @type {(id: string) => Write | undefined} */
-export const pending = (id) => [...unsaved].findLast(({ write, error }) => write.id === id && !error)?.write;
+/** Those that have yet to end, in order. @type {() => Write[]} */
+export const queued = () => [...unsaved].filter(({ error }) => !error).map(({ write }) => write);
+
+/** The last of those that has this id, or writes to this slot. @type {(id: string) => Write | undefined} */
+export const pending = (id) => queued().findLast((write) => write.id === id || write.values?.has(id));
 
 /** @param {Entry} entry */
 export function dismiss(entry) {

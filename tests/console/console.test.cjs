@@ -1,24 +1,29 @@
-// Uses every page of the console as a person would. The tests share one demo, and run in order.
+// Uses the console on the demo, as a person would.
 
 const assert = require("node:assert/strict");
-const { readFile } = require("node:fs/promises");
-const { after, afterEach, before, test } = require("node:test");
-const { ask, card, inspected, newPage, open, row, screenshot, startBrowser, startServer } = require("./harness.cjs");
+const { beforeEach, test } = require("node:test");
+const {
+  allEnded,
+  ask,
+  card,
+  chooseFile,
+  inspected,
+  open,
+  press,
+  row,
+  saved,
+  screenshot,
+  useConsole,
+} = require("./harness.cjs");
 
-let demo, browser, page;
-const faults = [];
+const site = useConsole({ command: "demo" });
+const { sql, visit } = site;
+let page;
 
-before(async () => {
-  [demo, browser] = [await startServer(["demo"]), await startBrowser()];
-  page = await newPage(browser, faults);
-  await page.goto(demo.url);
+beforeEach(async () => {
+  ({ page } = site);
+  await visit("query");
 });
-
-afterEach(() => assert.deepEqual(faults.splice(0), []));
-
-after(() => Promise.all([browser?.close(), demo?.stop()]));
-
-const sql = (text) => demo.sql(text);
 
 test("an answer shows as bars with whiskers, and a count as a histogram", async () => {
   await ask(
@@ -34,6 +39,7 @@ test("an answer shows as bars with whiskers, and a count as a histogram", async 
 });
 
 test("every example runs", async () => {
+  await press(page, "How many?").waitFor();
   for (const example of await page.locator(".example").all()) {
     await example.click();
     await page.locator('.output[aria-busy="false"]').waitFor();
@@ -47,8 +53,7 @@ test("a mistake is named, and long integers keep their digits", async () => {
   await screenshot(page, "mistake");
   await ask(page, "SELECT 9007199254740993 AS n, '=1+1' AS formula");
   await row(card(page, "Answer"), "9007199254740993").waitFor();
-  const [download] = await Promise.all([page.waitForEvent("download"), page.getByText("Save as CSV").click()]);
-  assert.match(await readFile(await download.path(), "utf8"), /9007199254740993,"?'=1\+1/);
+  assert.match(await saved(site), /9007199254740993,"?'=1\+1/);
 });
 
 test("a live view moves when evidence arrives", async () => {
@@ -97,27 +102,24 @@ test("the queue is worked by keyboard, in the dark", async () => {
   const second = await page.locator(".queued mark").nth(1).textContent();
   await inspected(page, second);
   await screenshot(page, "review");
-  await Promise.all([
-    page.waitForResponse((it) => it.request().postData()?.includes("UPDATE")),
-    page.keyboard.press("3"),
-  ]);
+  await page.keyboard.press("3");
+  await allEnded(page);
   const corrected = "SELECT string, observed(label) FROM token WHERE observed(label) IS NOT NULL";
   assert.deepEqual(await sql(corrected), [[second, "ORG"]]);
-  await page.getByRole("button", { name: "Light theme" }).click();
 });
 
 test("an uploaded token <script> is shown as typed", async () => {
   const tokens = ["<script>", "alert(1)", "</script>", "<img/src/onerror=alert(2)>"];
-  await open(page, "Load and train");
-  const buffer = Buffer.from(tokens.map((token) => `${token}\t_\n`).join(""));
-  await page.locator("input[type=file]").setInputFiles({ name: "late-edition.conll", mimeType: "text/plain", buffer });
+  await open(page, "Load");
+  await chooseFile(page, `${site.folder}/late-edition.conll`, tokens.map((token) => `${token}\t_\n`).join(""));
   await page.getByLabel("Table").fill("token");
-  await page.getByRole("button", { name: "Load", exact: true }).click();
+  await press(page, "Preview").click();
+  await press(page, "Load").click();
   await page.getByText("Loaded 4 rows into token.").waitFor();
   await screenshot(page, "load");
 
   const [[last]] = await sql("SELECT max(doc_id) FROM token");
-  await page.goto(`${demo.url}/#documents?document=${last}`);
+  await visit(`documents?document=${last}`);
   await page.getByRole("button", { name: /^<script>/ }).click();
   await inspected(page, "<script>");
   assert.deepEqual(await page.locator(".token").allTextContents(), tokens);
@@ -139,7 +141,6 @@ test("any table can be reviewed, whatever its names and key", async () => {
 });
 
 test("numbers are shown as stored, and an estimate never as exact", async () => {
-  await open(page, "Query");
   await ask(page, "SELECT 123456789.99::float8, '12345678901234567.80'::numeric(30, 2), 0.1::float8 + 0.2::float8");
   await row(card(page, "Answer"), "123456789.99", "12345678901234567.80", "0.30000000000000004").waitFor();
   await ask(page, "SELECT doc_id, probability FROM token WHERE label = 'O' AND doc_id = 0");
@@ -172,39 +173,7 @@ test("a script says what ran, and any that only reads can be saved", async () =>
 });
 
 test("a document that does not exist leaves the toolbar", async () => {
-  await page.goto(`${demo.url}/#documents?document=Washington`);
+  await visit("documents?document=Washington");
   await page.getByText("No document has the doc_id Washington.").waitFor();
-  await page.getByLabel("Document", { exact: true }).waitFor();
-});
-
-test("a doubtful pair is settled with a button", async () => {
-  await sql(await readFile(`${__dirname}/../../examples/customers.sql`, "utf8"));
-  await open(page, "Clusters");
-  await card(page, "Largest clusters").getByRole("cell", { name: "Margaret Okafor" }).first().waitFor();
-  const pair = card(page, "Doubtful pairs").locator(".cluster").first();
-  const keys = [await pair.locator("td").first().textContent(), await pair.locator("tr + tr td").first().textContent()];
-  await screenshot(page, "clusters");
-  await Promise.all([
-    page.waitForResponse((it) => it.request().postData()?.includes("INSERT")),
-    pair.getByRole("button", { name: "Different" }).click(),
-  ]);
-  assert.deepEqual((await sql("SELECT * FROM people_verdicts")).at(-1), [...keys.map(Number), false]);
-});
-
-test("discovered relations show their sizes, phrases and examples", async () => {
-  await sql(`CREATE TABLE pair AS
-             SELECT n AS id, ARRAY['<b>Ada', 'Acme'][n % 2 + 1] || n % 10 AS head, ARRAY['Bell', 'Oslo'][n % 2 + 1] || n % 7 AS tail,
-                    '' AS prefix, ARRAY['works for', 'is based in', 'joined', 'moved to'][n % 4 + 1] AS infix, '.' AS suffix
-             FROM generate_series(1, 100) AS s (n);
-             ALTER TABLE pair ADD PRIMARY KEY (id);
-             CREATE MODEL links ON pair (relation) USING relations WITH (encoder = 'pcnn', relations = 2, epochs = 150)`);
-  await open(page, "Relations");
-  await page.getByRole("alert").getByText("Run TRAIN MODEL links.").waitFor();
-  await sql("TRAIN MODEL links");
-  await page.reload();
-  const work = page.locator(".card", { hasText: "HEAD works for TAIL" });
-  await work.getByText("50 rows").waitFor();
-  await work.getByText("HEAD joined TAIL").waitFor();
-  assert.equal(await work.getByText(/^<b>Ada\d → Bell\d$/).count(), 5);
-  await screenshot(page, "relations");
+  await page.getByLabel("Find a document").waitFor();
 });

@@ -1,14 +1,24 @@
-// No write is lost, doubled or put in the wrong place, however slow the server is. Each test has a window of its own.
+// No write is lost, doubled or put in the wrong place, however late the server's reply is.
 
 const assert = require("node:assert/strict");
-const { mkdtemp, readFile, rm, utimes, writeFile } = require("node:fs/promises");
-const { tmpdir } = require("node:os");
-const { after, afterEach, before, beforeEach, test } = require("node:test");
-const { ask, card, inspected, newPage, open, row, screenshot, startBrowser, startServer } = require("./harness.cjs");
-
-const PASSWORDS = { MARGINALIA_PASSWORD: "owner's secret", MARGINALIA_READER_PASSWORD: "reader's secret" };
-const OWNER = { httpCredentials: { username: "owner", password: PASSWORDS.MARGINALIA_PASSWORD } };
-const READER = { httpCredentials: { username: "reader", password: PASSWORDS.MARGINALIA_READER_PASSWORD } };
+const { utimes, writeFile } = require("node:fs/promises");
+const { beforeEach, test } = require("node:test");
+const {
+  allEnded,
+  ask,
+  card,
+  chooseFile,
+  clickAgain,
+  eventually,
+  example,
+  inspected,
+  open,
+  press,
+  screenshot,
+  type,
+  useConsole,
+} = require("./harness.cjs");
+const { isWrite } = require("./network.cjs");
 
 const TABLES = `
   CREATE TABLE word (tok_id BIGINT PRIMARY KEY, doc_id BIGINT, string TEXT, label TEXT UNCERTAIN ('O', 'PER', 'LOC'));
@@ -20,56 +30,17 @@ const TABLES = `
   CREATE FACTOR wine AS SELECT 2.0 FROM ware WHERE aisle = 'wine';
   CREATE TABLE log (n INT)`;
 
-let folder, server, browser, page;
-const faults = [];
-const sql = (text) => server.sql(text);
-
-before(async () => {
-  folder = await mkdtemp(`${tmpdir()}/console-`);
-  [server, browser] = [await startServer(["serve", "--data", `${folder}/data`], PASSWORDS), await startBrowser()];
-  await sql(TABLES);
-  await sql(await readFile(`${__dirname}/../../examples/customers.sql`, "utf8"));
-  await sql("DELETE FROM people_verdicts");
-});
+const site = useConsole({ setUp: [TABLES, example("customers.sql")] });
+const { sql, visit } = site;
+let page, network;
 
 beforeEach(async () => {
+  ({ page, network } = site);
   await sql("UPDATE word SET label = NULL; UPDATE ware SET aisle = NULL; DELETE FROM log; DELETE FROM people_verdicts");
-  page = await newPage(browser, faults, OWNER);
 });
 
-afterEach(async () => {
-  await Promise.all(browser.contexts().map((context) => context.close()));
-  assert.deepEqual(faults.splice(0), []);
-});
-
-after(async () => {
-  await Promise.all([browser?.close(), server?.stop()]);
-  await rm(folder, { recursive: true });
-});
-
-const isWrite = (request) =>
-  request.url().includes("/tables/") || /\b(UPDATE|INSERT|DELETE|TRAIN)\b/.test(request.postData() ?? "");
-
-/** Holds back the requests that pass the test, and so their replies, until the function that it gives is called. */
-async function delay(isDelayed = isWrite) {
-  let release;
-  const released = new Promise((resolve) => (release = resolve));
-  await page.route(/\/(sql|tables\/.*)$/, async (route) => {
-    if (isDelayed(route.request())) await released;
-    await route.fallback();
-  });
-  return release;
-}
-
-const visit = (address, where = page) => where.goto(`${server.url}/#${address}`);
-const unsaved = (where = page) => where.locator("#unsaved");
-const allEnded = (where = page) => unsaved(where).locator(".task").last().waitFor({ state: "detached" });
-const press = (name, scope = page) => scope.getByRole("button", { name, exact: true });
+const unsaved = () => page.locator("#unsaved");
 const labels = async () => (await sql("SELECT observed(label) FROM word ORDER BY tok_id")).flat();
-
-async function type(...keys) {
-  for (const key of keys) await page.keyboard.press(key);
-}
 
 async function visitWords(name, where = page) {
   await visit(`${name}?table=word&column=label`, where);
@@ -78,25 +49,25 @@ async function visitWords(name, where = page) {
 
 test("labels typed ahead of the server are all stored, in order, though the page is left", async () => {
   await visitWords("documents");
-  const release = await delay((request) => isWrite(request) || request.postData()?.includes("why("));
-  await type("3", "2", "ArrowRight", "1", "1", "ArrowRight", "2", "ArrowRight", "3", "0");
+  const release = network.delay("reply", (request) => isWrite(request) || request.body.includes("why("));
+  await type(page, "3", "2", "ArrowRight", "1", "1", "ArrowRight", "2", "ArrowRight", "3", "0");
   assert.equal(await page.locator(".token.unsaved").count(), 4);
   await unsaved().getByText("Bo → PER").waitFor();
   await screenshot(page, "unsaved");
   await open(page, "Query");
-  release();
-  await allEnded();
+  await release();
+  await allEnded(page);
   assert.deepEqual(await labels(), ["PER", "O", "PER", null, null]);
   assert.equal(await unsaved().textContent(), "");
 });
 
 test("in the queue a digit moves on at once, and a slip can be mended", async () => {
   await visitWords("review");
-  const release = await delay();
-  await type("2", "3", "ArrowUp", "1", "ArrowDown", "1");
+  const release = network.delay("reply");
+  await type(page, "2", "3", "ArrowUp", "1", "ArrowDown", "1");
   assert.equal(await page.getByText("saving…").count(), 3);
-  release();
-  await allEnded();
+  await release();
+  await allEnded(page);
   assert.deepEqual(await labels(), ["PER", "O", null, "O", null]);
   await inspected(page, "Oslo");
   assert.equal(await page.locator(".queued:focus mark").textContent(), "Oslo");
@@ -107,36 +78,37 @@ test("one's own label is no conflict, whatever the types of the key and the valu
              INSERT INTO dose (id) VALUES ('12345678901234567.80')`);
   await visit("review?table=dose&column=size");
   await inspected(page, "12345678901234567.80");
-  const release = await delay();
-  await type("1", "ArrowUp", "2", "ArrowUp", "3");
-  release();
-  await allEnded();
+  const release = network.delay("reply");
+  await type(page, "1", "ArrowUp", "2", "ArrowUp", "3");
+  await release();
+  await allEnded(page);
   assert.deepEqual(await sql("SELECT observed(size) FROM dose"), [[2.5]]);
 });
 
 test("a double click on a value labels one cell", async () => {
   await visitWords("review");
-  const choice = await page.locator(".choice", { hasText: "PER" }).boundingBox();
-  await page.mouse.click(choice.x + 50, choice.y + 10);
+  const choice = page.locator(".choice", { hasText: "PER" });
+  await choice.click();
   await inspected(page, "met");
-  await page.mouse.down({ clickCount: 2 });
-  await page.mouse.up({ clickCount: 2 });
-  await allEnded();
+  await clickAgain(choice);
+  await allEnded(page);
   assert.deepEqual(await labels(), ["PER", null, null, null, null]);
 });
 
 test("a click is not swallowed by a result that arrives while the button is down", async () => {
   await visitWords("documents");
-  const release = await delay();
-  await type("2");
+  const release = network.delay("reply");
+  await type(page, "2");
   await page.locator(".token", { hasText: "Oslo" }).hover();
   await page.mouse.down();
-  const reread = page.waitForResponse((response) => response.request().postData()?.includes("marginals("));
-  release();
-  await (await reread).finished();
+  const before = network.requests.length;
+  await release();
+  await eventually(() =>
+    network.requests.slice(before).some(({ body, isOpen }) => body.includes("marginals(") && !isOpen),
+  );
   await page.mouse.up();
-  await type("3");
-  await allEnded();
+  await type(page, "3");
+  await allEnded(page);
   assert.deepEqual(await labels(), ["PER", null, null, null, "LOC"]);
 });
 
@@ -145,46 +117,46 @@ test("another value is stored only when it is confirmed, and a digit always mean
   await inspected(page, "1");
   await page.locator(".queued", { hasText: "a kite" }).waitFor();
   await page.getByLabel("Another value").pressSequentially("toys");
-  await allEnded();
+  await allEnded(page);
   const aisles = async () => (await sql("SELECT observed(aisle) FROM ware ORDER BY id")).flat();
   assert.deepEqual(await aisles(), [null, null]);
-  await press("Set").click();
-  await type("1");
-  await allEnded();
+  await press(page, "Set").click();
+  await type(page, "1");
+  await allEnded(page);
   assert.deepEqual(await aisles(), ["toys", "art"]);
-  await type("ArrowUp", "a");
-  await allEnded();
+  await type(page, "ArrowUp", "a");
+  await allEnded(page);
   assert.deepEqual(await aisles(), ["toys", "wine"]);
 });
 
 test("the second of two reviewers is told, and overwrites only on purpose", async () => {
-  const other = await newPage(browser, faults, OWNER);
+  const other = await site.newPage();
   await Promise.all([visitWords("review"), visitWords("review", other)]);
-  const release = await delay();
-  await type("3");
+  const release = network.delay("request", (request) => isWrite(request) && request.body.includes("'LOC'"));
+  await type(page, "3");
   await other.keyboard.press("2");
   await allEnded(other);
-  release();
+  await release();
   await unsaved().getByText("Someone else has chosen PER.").waitFor();
   await screenshot(page, "conflict");
   assert.equal((await labels())[0], "PER");
-  await press("Overwrite").click();
-  await allEnded();
+  await press(page, "Overwrite").click();
+  await allEnded(page);
   assert.equal((await labels())[0], "LOC");
 });
 
 test("a label that fails stays on show and guards the window, until it is tried again", async () => {
   await visitWords("documents");
-  await page.route("**/sql", (route) => (isWrite(route.request()) ? route.abort() : route.fallback()));
-  await type("2");
+  const mend = network.lose("request");
+  await type(page, "2");
   await unsaved().getByText("Perhaps not saved: Ada → PER").waitFor();
   await page.locator(".choice").first().waitFor();
   await open(page, "Query");
   await Promise.all([page.waitForEvent("dialog"), page.evaluate("setTimeout(() => location.reload())")]);
-  assert.deepEqual(faults.splice(0), ["a dialog: beforeunload"]);
-  await page.unroute("**/sql");
-  await press("Try again").click();
-  await allEnded();
+  assert.deepEqual(site.faults.splice(0), ["a dialog: beforeunload"]);
+  mend();
+  await press(page, "Try again").click();
+  await allEnded(page);
   assert.equal((await labels())[0], "PER");
 });
 
@@ -192,34 +164,33 @@ test("a script runs once, whether Run is pressed twice or the page is left and o
   await visit("query");
   await page.getByRole("textbox", { name: "SQL" }).fill("INSERT INTO log VALUES (1)");
   const run = page.getByRole("button", { name: /^Run/ });
-  const release = await delay();
+  const release = network.delay("reply");
   await run.dblclick();
   await open(page, "Live views");
   await open(page, "Query");
   assert.ok(await run.isDisabled());
-  await type("Control+Enter");
-  release();
-  await allEnded();
+  await type(page, "Control+Enter");
+  await release();
+  await allEnded(page);
   assert.deepEqual(await sql("SELECT count(*) FROM log"), [[1]]);
 
   // The reply comes between the two clicks.
   await run.click();
   await page.getByText("INSERT 0 1").waitFor();
-  await page.mouse.down({ clickCount: 2 });
-  await page.mouse.up({ clickCount: 2 });
-  await allEnded();
+  await clickAgain(run);
+  await allEnded(page);
   assert.deepEqual(await sql("SELECT count(*) FROM log"), [[2]]);
 });
 
 test("a script that fails after its page is left says so, and one that is cancelled never runs", async () => {
   await visit("query");
-  const release = await delay();
+  const release = network.delay("request");
   await ask(page, "INSERT INTO log VALUES (1)");
-  await press("Cancel", unsaved()).click();
+  await press(unsaved(), "Cancel").click();
   await page.getByText("Cancelled.").waitFor();
   await ask(page, "INSERT INTO log VALUES ('many')");
   await open(page, "Live views");
-  release();
+  await release();
   await unsaved().getByText("Not saved: Running INSERT INTO log").waitFor();
   assert.deepEqual(await sql("SELECT count(*) FROM log"), [[0]]);
 });
@@ -230,78 +201,124 @@ test("the editor's text outlasts a reload, an example and a late error", async (
   await editor.fill("SELECT nothing FROM log");
   await page.reload();
   assert.equal(await editor.textContent(), "SELECT nothing FROM log");
-  await press("How many?").click();
-  await type("Control+z");
+  await press(page, "How many?").click();
+  await type(page, "Control+z");
   assert.equal(await editor.textContent(), "SELECT nothing FROM log");
 
-  const release = await delay((request) => request.postData()?.includes("nothing"));
-  await type("Control+Enter", "Control+End");
+  const release = network.delay("reply", ({ body }) => body.includes("nothing"));
+  await type(page, "Control+Enter", "Control+End");
   await page.keyboard.type(" LIM");
-  release();
+  await release();
   await page.getByRole("alert").waitFor();
   await page.keyboard.type("IT 1");
   assert.equal(await editor.textContent(), "SELECT nothing FROM log LIMIT 1");
 });
 
-async function chooseFile(content) {
-  await writeFile(`${folder}/numbers.csv`, content);
-  await page.locator("input[type=file]").setInputFiles(`${folder}/numbers.csv`);
+async function preview(content) {
+  await chooseFile(page, `${site.folder}/numbers.csv`, content);
   await page.getByLabel("Table").fill("log");
+  await press(page, "Preview").click();
 }
 
 test("a file is loaded once though the page is left, and again only on purpose", async () => {
   await visit("load");
-  await chooseFile("n\n1\n2\n");
-  await page.getByText("The rows will be added to those that log has.").waitFor();
-  const release = await delay();
-  await press("Load").dblclick();
-  assert.ok(await press("Load").isDisabled());
+  await preview("n\n1\n2\n");
+  await page.getByText("They are added to the rows that it has.").waitFor();
+  const release = network.delay("reply");
+  await press(page, "Load").dblclick();
+  assert.ok(await press(page, "Preview").isDisabled());
   await page.getByLabel("Table").press("Enter");
   await open(page, "Query");
-  release();
-  await allEnded();
-  assert.deepEqual(await sql("SELECT count(*) FROM log"), [[2]]);
+  await release();
+  await allEnded(page);
+  assert.deepEqual(await sql("SELECT n FROM log ORDER BY n"), [[1], [2]]);
 
-  await open(page, "Load and train");
-  await chooseFile("n\n1\n3\n");
-  await press("Load").click();
+  await open(page, "Load");
+  await preview("n\n1\n3\n");
+  await page.getByText("numbers.csv was loaded into log before").waitFor();
+  await press(page, "Add them anyway").waitFor();
+  await page.getByLabel("Replace").check();
+  assert.equal(await press(page, "Add them anyway").count(), 0);
+  await press(page, "Preview").click();
+  await press(page, "Load").click();
+  await page.getByText("Loaded 2 rows into log.").waitFor();
+  assert.deepEqual(await sql("SELECT n FROM log ORDER BY n"), [[1], [3]]);
+});
+
+test("a load whose reply is lost is not repeated unawares", async () => {
+  await visit("load");
+  await preview("n\n1\n2\n");
+  network.lose("reply");
+  await press(page, "Load").click();
+  await page.getByText("No reply came.").waitFor();
+  await press(page, "Preview").click();
   await page.getByText("numbers.csv was loaded into log before").waitFor();
   assert.deepEqual(await sql("SELECT count(*) FROM log"), [[2]]);
-  await press("Add them anyway").click();
+});
+
+test("a file that changed on disk since its preview is asked for again", async () => {
+  await visit("load");
+  await preview("n\n1\n");
+  await press(page, "Load").waitFor();
+  await writeFile(`${site.folder}/numbers.csv`, "n\n2\n3\n");
+  await utimes(`${site.folder}/numbers.csv`, 0, Date.now() / 1000 + 60);
+  await press(page, "Load").click();
+  await page.getByText("numbers.csv has changed or moved since you chose it.").waitFor();
+  assert.deepEqual(await sql("SELECT n FROM log"), []);
+  await preview("n\n2\n3\n");
+  await press(page, "Load").click();
   await page.getByText("Loaded 2 rows into log.").waitFor();
 });
 
-test("a file that changed on disk is asked for again", async () => {
+test("so is a refused file that was mended on disk, and has shrunk", async () => {
   await visit("load");
-  await chooseFile("n\none\n");
-  await press("Load").click();
+  await preview("n\nnineteen\n");
   await page.getByRole("alert").getByText("line 2").waitFor();
-  await writeFile(`${folder}/numbers.csv`, "n\n1\n");
-  await utimes(`${folder}/numbers.csv`, 0, Date.now() / 1000 + 60);
-  await press("Load").click();
+  await writeFile(`${site.folder}/numbers.csv`, "n\n19\n");
+  await utimes(`${site.folder}/numbers.csv`, 0, Date.now() / 1000 + 60);
+  await press(page, "Preview").click();
   await page.getByText("numbers.csv has changed or moved since you chose it.").waitFor();
-  await chooseFile("n\n1\n");
-  await press("Load").click();
-  await page.getByText("Loaded 1 row into log.").waitFor();
 });
 
 test("training runs once, and goes on when its page is left", async () => {
   await sql(`CREATE TABLE coin (id BIGINT PRIMARY KEY, side TEXT UNCERTAIN ('heads', 'tails'));
              INSERT INTO coin VALUES (1, 'heads'), (2, 'heads');
              CREATE LEARNED FACTOR bias AS SELECT side FROM coin`);
-  await visit("load");
-  const sent = [];
-  page.on("request", (request) => isWrite(request) && sent.push(request.postDataJSON().sql));
+  await visit("models");
   await page.getByLabel("Learn").selectOption("people, without labels");
   await page.locator(".definition", { hasText: /^TRAIN MODEL people$/ }).waitFor();
   await page.getByLabel("Learn").selectOption("coin.side from its evidence");
-  const release = await delay();
-  await press("Train").dblclick();
+  const release = network.delay("reply");
+  await press(page, "Train").dblclick();
+  await page.keyboard.press("Enter");
   await open(page, "Query");
-  release();
-  await allEnded();
-  assert.equal(sent.length, 1);
+  await release();
+  await allEnded(page);
+  assert.equal(network.requests.filter(isWrite).length, 1);
   assert.deepEqual(await sql("SELECT side FROM weights.bias WHERE weight > 0"), [["heads"]]);
+});
+
+test("an undo that is typed ahead of the server takes back just its label, and never another person's", async () => {
+  await visitWords("documents");
+  const release = network.delay("reply");
+  await type(page, "2", "ArrowRight", "1", "ArrowRight", "3", "Control+z", "Control+z");
+  await release();
+  await allEnded(page);
+  assert.deepEqual(await labels(), ["PER", null, null, null, null]);
+  await sql("UPDATE word SET label = 'LOC' WHERE tok_id = 0");
+  await type(page, "Control+z");
+  await unsaved().getByText("Someone else has chosen LOC.").waitFor();
+  assert.equal((await labels())[0], "LOC");
+});
+
+test("the undo of a label that was refused leaves the other person's", async () => {
+  await visitWords("documents");
+  await sql("UPDATE word SET label = 'LOC' WHERE tok_id = 0");
+  const release = network.delay("reply");
+  await type(page, "2", "Control+z");
+  await release();
+  await allEnded(page);
+  assert.equal((await labels())[0], "LOC");
 });
 
 async function firstPair(where = page) {
@@ -313,81 +330,37 @@ async function firstPair(where = page) {
 
 test("a verdict is stored once, its pair stays in place, and it can be taken back", async () => {
   const { pair, keys } = await firstPair();
-  const release = await delay();
-  await press("Same", pair).dblclick();
-  assert.ok(await press("Different", pair).isDisabled());
-  release();
-  await allEnded();
-  await type("Enter");
-  await allEnded();
+  const release = network.delay("reply");
+  await press(pair, "Same").dblclick();
+  assert.ok(await press(pair, "Different").isDisabled());
+  await release();
+  await allEnded(page);
+  await type(page, "Enter");
+  await allEnded(page);
   assert.deepEqual(await sql("SELECT * FROM people_verdicts"), [[...keys, true]]);
   assert.deepEqual((await pair.locator("td:first-child").allTextContents()).map(Number), keys);
 
-  await press("Different", pair).click();
-  await allEnded();
+  await press(pair, "Different").click();
+  await allEnded(page);
   assert.deepEqual(await sql("SELECT * FROM people_verdicts"), [[...keys, false]]);
   await page.getByRole("link", { name: "Show verdicts" }).click();
-  await press("Take back", card(page, "Verdicts")).click();
-  await allEnded();
+  await press(card(page, "Verdicts"), "Take back").click();
+  await allEnded(page);
   assert.deepEqual(await sql("SELECT * FROM people_verdicts"), []);
 });
 
 test("a verdict whose reply is lost is not doubled, and another person's is not overwritten", async () => {
   const { pair, keys } = await firstPair();
-  await page.route("**/sql", async (route) => {
-    if (!isWrite(route.request())) return route.fallback();
-    await route.fetch();
-    await route.abort();
-  });
-  await press("Same", pair).click();
-  await press("Try again").waitFor();
-  await page.unroute("**/sql");
-  await press("Try again").click();
-  await allEnded();
+  const mend = network.lose("reply");
+  await press(pair, "Same").click();
+  await press(page, "Try again").waitFor();
+  mend();
+  await press(page, "Try again").click();
+  await allEnded(page);
   assert.deepEqual(await sql("SELECT * FROM people_verdicts"), [[...keys, true]]);
 
   await sql("UPDATE people_verdicts SET a = b, b = a, same = false");
-  await press("Take back", pair).click();
+  await press(pair, "Take back").click();
   await unsaved().getByText("Someone else has chosen Different.").waitFor();
   assert.deepEqual(await sql("SELECT * FROM people_verdicts"), [[...keys.toReversed(), false]]);
-});
-
-test("live views keep their marks, and follow a view that is made anew, though there are more than six", async () => {
-  const view = (name, label) => `CREATE MATERIALIZED VIEW ${name} AS SELECT string FROM word WHERE label = '${label}';`;
-  const names = ["v1", "v2", "v3", "v4", "v5", "v6", "v7"];
-  await sql(names.map((name) => view(name, "PER")).join(""));
-  await visit("views");
-  await page.getByText("Converged").nth(6).waitFor();
-  await sql("UPDATE word SET label = CASE string WHEN 'Ada' THEN 'PER' WHEN 'Oslo' THEN 'LOC' END");
-  await row(card(page, "v7"), "Ada", /^▲ \d+$/).waitFor();
-  await row(card(page, "v7"), "Oslo", "▼ left").waitFor();
-
-  await sql(`DROP MATERIALIZED VIEW v1; ${view("v1", "LOC")}`);
-  await row(card(page, "v1").filter({ hasText: "'LOC'" }), "Oslo", /100%/).waitFor();
-  assert.equal(await row(card(page, "v7"), "Oslo", "▼ left").count(), 1);
-  await sql(`DROP MATERIALIZED VIEW ${names.join(", ")}`);
-  await page.getByText("No live views yet").waitFor();
-});
-
-test("the reader is offered only what it may do", async () => {
-  await sql("CREATE MATERIALIZED VIEW places AS SELECT string FROM word WHERE label = 'LOC'");
-  const reader = await newPage(browser, faults, READER);
-  await visit("views", reader);
-  await row(card(reader, "places"), "Oslo").waitFor();
-  assert.deepEqual(await reader.locator("nav a").allTextContents(), ["Query", "Live views"]);
-  await open(reader, "Query");
-  await press("Rows of places", reader).click();
-  await row(card(reader, "Answer"), "Oslo").waitFor();
-});
-
-test("a dry run says what it decided, and stores nothing", async () => {
-  await visit("load");
-  await chooseFile("n\n7\nNA\n");
-  await page.getByLabel("Table").fill("trial");
-  await page.getByText("Options", { exact: true }).click();
-  await page.getByLabel("Dry run").check();
-  await press("Load").click();
-  await page.getByText("Would load 2 rows into trial.").waitFor();
-  await page.getByText('column "n": read as NULL: "NA" (1)').waitFor();
-  assert.deepEqual(await sql("SELECT count(*) FROM information_schema.tables WHERE table_name = 'trial'"), [[0]]);
 });

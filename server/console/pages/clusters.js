@@ -1,15 +1,19 @@
 // Which rows are one thing: how many there are, the largest clusters, and the pairs that most need a verdict.
 
 import { records, run } from "../api.js";
-import { identifier, literal, partOf, subjectsOf } from "../catalog.js";
-import { decide, DIFFERENT, intended, SAME, verdictOn } from "../decisions.js";
-import { addressOf, button, card, element, writeButton } from "../dom.js";
-import { counted, percent, text } from "../format.js";
+import { identifier, literal, subjectsOf } from "../catalog.js";
+import { decide, decideOne, intended, slotOf, stored } from "../decisions.js";
+import { addressOf, button, card, element, link, writeButton } from "../dom.js";
+import { counted, percent } from "../format.js";
+import { membersOf } from "../members.js";
 import { answerView } from "../parts/answer.js";
 import { probabilityBar } from "../parts/bar.js";
 import { note, nothingYet } from "../parts/messages.js";
+import { rowsView } from "../parts/records.js";
 import { chooseSubject, namesOf } from "../parts/subject.js";
 import { taskIn } from "../parts/task.js";
+import { undoTools } from "../parts/undo.js";
+import { DIFFERENT, SAME, verdictsIn } from "../stores.js";
 import { onQueueChange, onWriteEnd, pending } from "../writes.js";
 
 const PAIRS = 12;
@@ -19,42 +23,55 @@ const ROWS_OF_A_CLUSTER = 6;
 /** @param {import("../main.js").Context} context */
 export function clustersPage({ catalog, address, signal }) {
   const subjects = subjectsOf(catalog, ({ values }) => values?.length === 0);
-  const advice = "Once a table has a model of duplicates, its clusters and doubtful pairs show here.";
-  if (subjects.length === 0) return nothingYet("No clusters", advice, "#query", "Create a model");
+  const advice = "Once a table has a model of duplicates or of entities, its clusters and doubtful pairs show here.";
+  if (subjects.length === 0) return nothingYet("No clusters", advice, "#models", "Make a model");
   const { subject, chooser } = chooseSubject("clusters", subjects, address);
-  const verdicts = partOf(catalog, subject.column, "verdicts");
+  const members = membersOf(catalog, subject);
+  const { verdicts } = members;
   const showsJudged = verdicts && address.has("verdicts");
-  const names = sqlNames(subject);
+  const sought = element("input", { type: "search", placeholder: "Any value", "aria-label": "Find a cluster" });
   const [count, pairs, clusters] = [element("div"), element("div"), element("div")];
   const [countTask, pairsTask, clustersTask] = [count, pairs, clusters].map((node) => taskIn(node, signal));
 
   function refresh() {
-    const howMany = `SELECT count(DISTINCT ${names.cluster}) AS clusters FROM ${names.table}`;
+    const howMany = `SELECT count(DISTINCT ${identifier(subject.column.name)}) AS clusters FROM ${members.counted}`;
     countTask.read("Sampling", async (watch) => answerView(await run(howMany, [], watch)));
-    clustersTask.read("Resolving", (watch) => largestClusters(names, watch));
+    showClusters();
+  }
+
+  const showClusters = () =>
+    clustersTask.read("Resolving", async (watch) => {
+      const found = await largestClusters(subject, members, sought.value.trim(), watch);
+      if (found.length === 0)
+        return note(sought.value.trim() ? `No ${members.noun} has that.` : `Every ${members.noun} is alone.`);
+      const rowOf = await readRows(
+        members,
+        found.flatMap((cluster) => cluster.slice(0, ROWS_OF_A_CLUSTER).map(({ key }) => key)),
+        watch,
+      );
+      return found.map((cluster) => clusterView(members, cluster, rowOf, signal));
+    });
+
+  function onsubmit(event) {
+    event.preventDefault();
+    showClusters();
   }
 
   /** A pair stays in its place after a verdict, so that no other slides under the pointer. */
   function showPairs(offset = 0) {
     pairsTask.read("Sampling", async (watch) => {
-      const found = await (showsJudged ? judgedPairs(names, verdicts, offset, watch) : doubtfulPairs(names, watch));
-      const view = (pair) => {
-        const controls =
-          verdicts && verdictButtons(verdictOn(subject.table, verdicts, [pair.a0, pair.b0], pair.same), signal);
-        const toolbar = element(
-          "div",
-          { class: "toolbar" },
-          !showsJudged && probabilityBar(pair.p, pair.error),
-          controls,
-        );
-        return element(
-          "div",
-          { class: "cluster" },
-          rowsView(names, [names.read(pair, "a"), names.read(pair, "b")]),
-          toolbar,
-        );
-      };
+      const found = await (showsJudged ? judgedPairs(verdicts, offset, watch) : doubtfulPairs(subject, members, watch));
       if (found.length === 0) return note(showsJudged ? "No more verdicts." : "No pair is in doubt.");
+      const rowOf = await readRows(
+        members,
+        found.flatMap(({ a, b }) => [a, b]),
+        watch,
+      );
+      const view = ({ a, b, same, p, error }) => {
+        const controls = verdicts && verdictButtons(verdictOn(verdicts, [a, b], same), signal);
+        const toolbar = element("div", { class: "toolbar" }, !showsJudged && probabilityBar(p, error), controls);
+        return element("div", { class: "cluster" }, rowsView(members.headings, [a, b].map(rowOf)), toolbar);
+      };
       const more = button("More pairs", () => showPairs(offset + PAIRS));
       return [found.map(view), verdicts && element("div", { class: "actions" }, more)];
     });
@@ -65,60 +82,39 @@ export function clustersPage({ catalog, address, signal }) {
   showPairs();
   const other = addressOf("clusters", { ...namesOf(subject), ...(!showsJudged && { verdicts: "" }) });
   const aside = verdicts
-    ? element("a", { href: other }, showsJudged ? "Show doubtful pairs" : "Show verdicts")
+    ? link(showsJudged ? "Show doubtful pairs" : "Show verdicts", other)
     : element("small", {}, "Only a model takes verdicts");
+  const exporting = link("Export one row for each entity", addressOf("results", members.results));
+  const search = element("form", { class: "field", role: "search", onsubmit }, sought, element("button", {}, "Find"));
   return element(
     "div",
     { class: "stack" },
-    element("div", { class: "toolbar" }, chooser),
+    element("div", { class: "toolbar" }, chooser, exporting, undoTools(signal)),
     element(
       "div",
-      { class: "stack views-page" },
+      { class: "halves clusters-page" },
       card(showsJudged ? "Verdicts" : "Doubtful pairs", aside, pairs),
-      element("div", { class: "stack" }, card("How many", null, count), card("Largest clusters", null, clusters)),
+      element("div", { class: "stack" }, card("How many", null, count), card("Largest clusters", search, clusters)),
     ),
   );
 }
 
-/** As SQL. The shown columns get numbered aliases, since the table's own may have any name. */
-function sqlNames({ table, column }) {
-  const shown = table.columns.filter(({ name, values }) => !values && name !== table.key[0]);
-  const headings = [table.key[0], ...shown.map(({ name }) => name)];
-  const own = headings.map(identifier);
-  return {
-    headings,
-    table: identifier(table.name),
-    name: literal(table.name),
-    key: own[0],
-    cluster: identifier(column.name),
-    select: (row) => own.map((name, index) => `${row}.${name} AS ${row}${index}`).join(", "),
-    read: (record, row) => own.map((_, index) => record[`${row}${index}`]),
-  };
+/** Gives the row of each of the keys. One that is gone has only its key. */
+async function readRows(members, keys, watch) {
+  const rows = new Map((await members.read(keys, watch)).map((row) => [row[0], row]));
+  return (key) => rows.get(key) ?? [key];
 }
 
-/** Rows one under another, with the values that differ from the first row's marked. */
-function rowsView({ headings }, rows) {
-  const cell = (value, index) =>
-    element("td", { class: index > 0 && value !== rows[0][index] && "differs" }, value === null ? "" : text(value));
-  const head = element(
-    "tr",
-    {},
-    headings.map((name) => element("th", {}, name)),
-  );
-  const body = rows.map((row) => element("tr", {}, row.map(cell)));
-  return element(
-    "div",
-    { class: "records" },
-    element("table", {}, element("thead", {}, head), element("tbody", {}, body)),
-  );
-}
+/** @type {(verdicts: import("../catalog.js").Relation, keys: unknown[], same?: boolean) => import("../decisions.js").Slot} */
+const verdictOn = (verdicts, keys, same) =>
+  slotOf(verdictsIn(verdicts), keys, `Rows ${keys.join(" and ")}`, same === undefined ? null : same ? SAME : DIFFERENT);
 
-/** @type {(verdict: import("../decisions.js").Decision, signal: AbortSignal) => HTMLElement[]} */
+/** @type {(verdict: import("../decisions.js").Slot, signal: AbortSignal) => HTMLElement[]} */
 function verdictButtons(verdict, signal) {
   const values = [SAME, DIFFERENT, null];
-  const isDead = (value) => Boolean(pending(verdict.id)) || value === verdict.stored;
+  const isDead = (value) => Boolean(pending(verdict.id)) || value === stored(verdict);
   const buttons = values.map((value) =>
-    writeButton(value ?? "Take back", () => isDead(value) || decide(verdict, value)),
+    writeButton(value ?? "Take back", () => isDead(value) || decideOne(verdict, value)),
   );
   const update = () =>
     values.forEach((value, index) => {
@@ -130,52 +126,73 @@ function verdictButtons(verdict, signal) {
   return buttons;
 }
 
-const judgedPairs = ({ table, key, select }, verdicts, offset, watch) =>
+const judgedPairs = (verdicts, offset, watch) =>
   records(
-    `SELECT ${select("a")}, ${select("b")}, v.same
-     FROM ${identifier(verdicts.name)} v JOIN ${table} a ON a.${key} = v.a JOIN ${table} b ON b.${key} = v.b
-     ORDER BY a0, b0 LIMIT ${PAIRS} OFFSET ${offset}`,
+    `SELECT a, b, same FROM ${identifier(verdicts.name)} ORDER BY a, b LIMIT ${PAIRS} OFFSET ${offset}`,
     [],
     watch,
   );
 
-const doubtfulPairs = ({ table, key, cluster, select }, watch) =>
-  records(
-    `SELECT ${select("a")}, ${select("b")}, pair.p, pair.error
+function doubtfulPairs({ table, column }, { list }, watch) {
+  const [rows, key, cluster] = [table.name, table.key[0], column.name].map(identifier);
+  return records(
+    `WITH member AS (SELECT key, own FROM (${list}) listed WHERE stands_for)
+     SELECT a.key AS a, b.key AS b, pair.p, pair.error
      FROM (SELECT a.${key} AS a, b.${key} AS b, probability() AS p, std_error() AS error
-           FROM ${table} a JOIN ${table} b ON a.${cluster} = b.${cluster} AND a.${key} < b.${key}
-           WHERE probability() BETWEEN 0.02 AND 0.98 ORDER BY abs(probability() - 0.5), 1, 2 LIMIT ${PAIRS}) pair
-     JOIN ${table} a ON a.${key} = pair.a JOIN ${table} b ON b.${key} = pair.b ORDER BY abs(pair.p - 0.5), a0, b0`,
+           FROM ${rows} a JOIN ${rows} b ON a.${cluster} = b.${cluster} AND a.${key} < b.${key}
+           WHERE probability() BETWEEN 0.02 AND 0.98) pair
+     JOIN member a ON a.own = pair.a JOIN member b ON b.own = pair.b ORDER BY abs(pair.p - 0.5), 1, 2 LIMIT ${PAIRS}`,
     [],
     watch,
   );
+}
 
-async function largestClusters(names, watch) {
-  const { table, name, key, select, read } = names;
+/** The members of each, the least sure first. With text to seek, only clusters in which one has it. */
+async function largestClusters({ table }, { list }, sought, watch) {
+  const isSought = sought ? "strpos(lower(m.text), lower($1)) > 0" : "true";
   const rows = await records(
-    `SELECT ${select("t")}, r.entity_id, r.size, r.confidence
-     FROM (SELECT *, dense_rank() OVER (ORDER BY size DESC, entity_id) AS place
-           FROM (SELECT own, entity_id, count(*) OVER same AS size, min(confidence) OVER same AS confidence,
-                        row_number() OVER (PARTITION BY entity_id ORDER BY own) AS line
-                 FROM resolve(${name}) r (own, entity_id, confidence) WINDOW same AS (PARTITION BY entity_id)) sized
-           WHERE size > 1 AND line <= ${ROWS_OF_A_CLUSTER}) r
-     JOIN ${table} t ON t.${key} = r.own WHERE r.place <= ${CLUSTERS} ORDER BY r.place, t0`,
-    [],
+    `SELECT * FROM (
+       SELECT *, dense_rank() OVER (ORDER BY size DESC, entity_id) AS place
+       FROM (SELECT m.key, r.entity_id, r.confidence, count(*) OVER same AS size, bool_or(${isSought}) OVER same AS is_sought
+             FROM resolve(${literal(table.name)}) r (own, entity_id, confidence) JOIN (${list}) m ON m.own = r.own
+             WINDOW same AS (PARTITION BY r.entity_id)) sized
+       WHERE is_sought AND size > ${sought ? 0 : 1}) ranked
+     WHERE place <= ${CLUSTERS} ORDER BY place, confidence, key`,
+    sought ? [sought] : [],
     watch,
   );
-  const view = (members) => {
-    const [{ size, confidence }] = members;
-    const caption = element("small", {}, `${counted(size, "row")}, the least sure at ${percent(confidence, 1)}`);
-    return element(
-      "div",
-      { class: "cluster" },
-      rowsView(
-        names,
-        members.map((row) => read(row, "t")),
-      ),
-      caption,
+  return [...Map.groupBy(rows, (row) => row.entity_id).values()];
+}
+
+function clusterView(members, cluster, rowOf, signal) {
+  const [{ headings, noun, verdicts }, keys] = [members, cluster.map(({ key }) => key)];
+  const boxes = keys.map((key) => element("input", { type: "checkbox", "aria-label": `Row ${key}`, onchange: update }));
+  const keysWhere = (isTicked) => keys.filter((_, index) => boxes[index].checked === isTicked);
+  const split = writeButton("Split off the ticked rows", splitOff, { hidden: true });
+  function update() {
+    split.hidden = keysWhere(true).length === 0 || keysWhere(false).length === 0;
+  }
+
+  /** Each ticked row differs from each of the others. Verdicts on fewer pairs would let the rest join them again. */
+  function splitOff() {
+    const [leaving, staying] = [keysWhere(true), keysWhere(false)];
+    const choices = leaving.flatMap((a) => staying.map((b) => [verdictOn(verdicts, [a, b]), DIFFERENT]));
+    decide(`Split ${leaving.join(", ")} from ${counted(staying.length, `other ${noun}`)}`, choices);
+  }
+
+  const controls = verdicts && keys.length > 1 && boxes;
+  const caption = element(
+    "small",
+    {},
+    `${counted(keys.length, noun)}, the least sure at ${percent(cluster[0].confidence, 1)}`,
+  );
+  const table = element("div", {}, rowsView(headings, keys.slice(0, ROWS_OF_A_CLUSTER).map(rowOf), controls));
+  function showAll() {
+    all.remove();
+    taskIn(table, signal).read("Reading", async (watch) =>
+      rowsView(headings, keys.map(await readRows(members, keys, watch)), controls),
     );
-  };
-  const clusters = [...Map.groupBy(rows, (row) => row.entity_id).values()];
-  return clusters.length > 0 ? clusters.map(view) : note("Every row is alone.");
+  }
+  const all = keys.length > ROWS_OF_A_CLUSTER && button("Show all", showAll, { class: "quiet" });
+  return element("div", { class: "cluster" }, table, element("div", { class: "toolbar" }, caption, all, split));
 }

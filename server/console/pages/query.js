@@ -1,13 +1,13 @@
 // The SQL editor, with the schema beside it.
 
-import { run, spreadsheet } from "../api.js";
-import { readCatalog } from "../catalog.js";
+import { run } from "../api.js";
+import { certainColumns, readCatalog, subjectsOf } from "../catalog.js";
 import { button, card, element, fill, writeButton } from "../dom.js";
 import { examplesFor, readable } from "../examples.js";
 import { counted } from "../format.js";
-import { answerView, convergence } from "../parts/answer.js";
 import { createEditor } from "../parts/editor.js";
 import { note } from "../parts/messages.js";
+import { resultCard } from "../parts/result.js";
 import { deadDuring, taskIn } from "../parts/task.js";
 import { isSetting, onlyReads, statementsOf } from "../script.js";
 import { onWriteEnd, pending } from "../writes.js";
@@ -34,8 +34,11 @@ export function queryPage({ catalog, isReader, signal }) {
         if (error.line && editor.get() === sql && !signal.aborted) editor.moveTo(error.line, error.column);
         throw error;
       });
-      const notices = [...remarksOn(sql), ...(answer.notices ?? [])].map((notice) => note(notice));
-      return card("Answer", summary(sql, answer), notices, answerView(answer));
+      return resultCard(sql, answer, {
+        signal,
+        notices: remarksOn(sql),
+        subject: !isReader ? subjectIn(sql, catalog) : undefined,
+      });
     }
     if (onlyReads(sql)) task.read("Running", work);
     else task.write({ id: SCRIPT, label: `Running ${opening(sql)}`, work });
@@ -46,21 +49,8 @@ export function queryPage({ catalog, isReader, signal }) {
     if (onlyReads(sql)) execute();
   }
 
-  function summary(sql, answer) {
-    const download = element("span");
-    const save = () => taskIn(download, signal).read("Saving", (watch) => spreadsheet(sql, watch).then(saveFile));
-    const figures = [
-      answer.columns.length > 0 && counted(answer.rows.length, "row"),
-      `${Math.ceil(answer.elapsed_ms)} ms`,
-    ];
-    return [
-      element("small", {}, figures.filter(Boolean).join(" · ")),
-      convergence(answer, "Not converged"),
-      onlyReads(sql) && answer.columns.length > 0 && [button("Save as CSV", save, { class: "quiet" }), download],
-    ];
-  }
-
   function showCatalog(relations) {
+    catalog = relations;
     fill(
       examples,
       examplesFor(relations, isReader).map(({ title, sql }) => button(title, () => open(sql), { class: "example" })),
@@ -106,10 +96,12 @@ function remarksOn(sql) {
 
 const opening = (sql) => statementsOf(sql)[0].split(/\s+/).slice(0, 3).join(" ");
 
-function saveFile(blob) {
-  const href = URL.createObjectURL(blob);
-  element("a", { href, download: "answer.csv" }).click();
-  URL.revokeObjectURL(href);
+/** The first uncertain column that some SQL names, together with its table. */
+function subjectIn(sql, catalog) {
+  const words = new Set(sql.toLowerCase().match(/[\p{L}\p{N}_]+/gu));
+  return subjectsOf(catalog).find(({ table, column }) =>
+    [table, column].every(({ name }) => words.has(name.toLowerCase())),
+  );
 }
 
 function relationView({ name, kind, columns, key }, open) {
@@ -120,7 +112,7 @@ function relationView({ name, kind, columns, key }, open) {
     return element("li", {}, element("span", {}, name), remark);
   };
   // An uncertain column would multiply the rows, and LIMIT would then choose among all of them.
-  const certain = columns.filter(({ values }) => !values).map(({ name }) => readable(name));
+  const certain = certainColumns({ columns }).map(readable);
   const browse = `SELECT ${certain.length < columns.length ? certain.join(", ") : "*"} FROM ${readable(name)} LIMIT 100`;
   return element(
     "details",

@@ -1,151 +1,113 @@
-// The most doubtful cells, to settle one after another.
+// Cells to settle one after another: the most doubtful, those that an answer hangs on, or a random sample.
 
-import { records } from "../api.js";
-import { columnArguments, holdsTokens, identifier, subjectsOf } from "../catalog.js";
-import { evidenceOn, intended } from "../decisions.js";
-import { button, card, element, fill, isFocusFree } from "../dom.js";
-import { gap, text } from "../format.js";
-import { probabilityBar } from "../parts/bar.js";
-import { createInspector } from "../parts/inspector.js";
-import { note, nothingYet } from "../parts/messages.js";
-import { chooseSubject, valueChip } from "../parts/subject.js";
+import { run } from "../api.js";
+import { identifier, literal, subjectsOf } from "../catalog.js";
+import { addressOf, button, card, element } from "../dom.js";
+import { answerView, basisOf, convergence, MOST_ROWS } from "../parts/answer.js";
+import { createAudit } from "../parts/audit.js";
+import { createEditor } from "../parts/editor.js";
+import { nothingYet, refusal } from "../parts/messages.js";
+import { createQueue } from "../parts/queue.js";
+import { chooseSubject, namesOf } from "../parts/subject.js";
 import { taskIn } from "../parts/task.js";
-import { onQueueChange, onWriteEnd, pending } from "../writes.js";
+import { undoTools } from "../parts/undo.js";
+import { questionsOn } from "../questions.js";
+import { onlyReads } from "../script.js";
+import { onWriteEnd } from "../writes.js";
 
-const QUEUE_LENGTH = 20;
-/** So many settled cells stay in the list, where a slip can be mended. */
-const MOST_SETTLED = 5;
-const CONTEXT_TOKENS = 6;
+const MODES = { entropy: "Most doubtful", query: "For an answer", audit: "Audit" };
+
+/** @type {import("../parts/queue.js").Order} */
+const BY_ENTROPY = {
+  title: "Most doubtful first",
+  where: "m.entropy > 0",
+  by: "m.entropy DESC",
+  empty: "No cell is in doubt.",
+};
 
 /** @param {import("../main.js").Context} context */
 export function reviewPage({ catalog, address, signal }) {
   const subjects = subjectsOf(catalog);
-  const advice = "Once a table has an UNCERTAIN column, its most doubtful cells queue up here.";
-  if (subjects.length === 0) return nothingYet("Nothing to review", advice, "#query", "Declare a table");
-  const { subject, chooser } = chooseSubject("review", subjects, address);
+  const advice = "Once a table has an uncertain column, its most doubtful cells queue up here.";
+  if (subjects.length === 0) return nothingYet("Nothing to review", advice, "#models", "Make a model");
+  const mode = Object.hasOwn(MODES, address.get("mode")) ? address.get("mode") : "entropy";
+  const { subject, chooser } = chooseSubject("review", subjects, address, { mode });
+  const to = (changes) => addressOf("review", { ...namesOf(subject), mode, ...changes });
 
-  const list = element("div");
-  const task = taskIn(list, signal);
-  const inspector = createInspector(subject, signal, moveOnFrom);
-  /** `selected` is one past the end while more cells are awaited. */
-  let [cells, selected] = [[], 0];
+  // The query and its first answer last while documents are labelled on another page.
+  const memory = JSON.stringify(["watched", namesOf(subject)]);
+  const remembered = JSON.parse(sessionStorage.getItem(memory));
+  const sql = address.get("query") ?? remembered?.sql ?? questionsOn(catalog, subject)[0].sql();
+  const watched = remembered?.sql === sql ? remembered : { sql };
+  const remember = () => sessionStorage.setItem(memory, JSON.stringify(watched));
+  const watch = () => watchedAnswer(watched, remember, (query) => (location.hash = to({ query })), signal);
 
-  function select(index, shouldFocus = true) {
-    selected = index;
-    cells.forEach(({ node }, other) => (node.tabIndex = other === index ? 0 : -1));
-    if (shouldFocus) (cells[index] ?? cells.at(-1))?.node.focus();
-    if (cells[index]) inspector.show(cells[index]);
-    else inspector.clear("No cell is selected.");
+  function build() {
+    if (mode === "entropy") return createQueue(subject, BY_ENTROPY, signal);
+    const answer = watch();
+    if (mode === "audit") {
+      const audit = createAudit(subject, answer.refresh, signal);
+      return { ...audit, above: [answer.node, audit.calibration] };
+    }
+    onWriteEnd(answer.refresh, signal);
+    return { ...createQueue(subject, byGain(subject, sql), signal), above: answer.node };
   }
 
-  // At once, so that the cell that a key acts on never depends on how long a write takes.
-  function moveOnFrom(cell) {
-    if (cells.includes(cell)) select(cells.indexOf(cell) + (isSettled(cell) ? 1 : 0));
-  }
-
-  function onkeydown(event) {
-    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (!step) return;
-    event.preventDefault();
-    if (cells[selected + step]) select(selected + step);
-  }
-
-  function withNode(found) {
-    const cell = { ...found, state: element("span", { class: "state" }) };
-    const content = [element("span", { class: "context" }, cell.context), cell.state];
-    cell.node = button(content, () => select(cells.indexOf(cell)), { class: "queued" });
-    return cell;
-  }
-
-  function showState({ node, state, evidence, best, runner_up, probability }) {
-    const value = intended(evidence);
-    const status = value === null ? "open" : pending(evidence.id) ? "saving…" : "evidence";
-    if (state.dataset.shown === `${status} ${value}`) return;
-    state.dataset.shown = `${status} ${value}`;
-    node.classList.toggle("decided", value !== null);
-    const rivals = [valueChip(subject, best), runner_up !== null && [" or ", valueChip(subject, runner_up)]];
-    if (value === null) fill(state, element("small", {}, rivals), probabilityBar(probability));
-    else fill(state, element("small", {}, valueChip(subject, value)), element("small", {}, status));
-  }
-
-  /** The cells down to the selected one stay as they are. Those below it are the most doubtful now. */
-  function showQueue(found) {
-    const forgotten = cells.slice(0, selected).filter(isSettled).slice(0, -MOST_SETTLED);
-    const kept = cells.slice(0, selected + 1).filter((cell) => !forgotten.includes(cell));
-    const isNew = ({ evidence }) => !kept.some((cell) => cell.evidence.id === evidence.id);
-    const fresh = found.filter((cell) => isNew(cell) && !isSettled(cell)).slice(0, QUEUE_LENGTH);
-    [cells, selected] = [[...kept, ...fresh.map(withNode)], selected - forgotten.length];
-    cells.forEach(showState);
-    const nodes = cells.map(({ node }) => node);
-    fill(list, element("div", { onkeydown }, nodes), found.length === 0 && note("No cell is in doubt."));
-    select(selected, isFocusFree());
-  }
-
-  const refresh = () =>
-    task.read("Sampling", async (watch) => {
-      const found = await readQueue(subject, QUEUE_LENGTH + selected, watch);
-      return () => showQueue(found);
-    });
-
-  onQueueChange(() => cells.forEach(showState), signal);
-  onWriteEnd(refresh, signal);
-  refresh();
-  const keys = element("small", {}, "↑ ↓ move, a digit sets a value and moves on");
+  const { node, above, onUndo } = build();
+  const tab = ([name, title]) =>
+    element("a", { href: to({ mode: name }), "aria-current": name === mode && "true" }, title);
+  const tabs = element("span", { class: "tabs" }, Object.entries(MODES).map(tab));
   return element(
     "div",
     { class: "stack" },
-    element("div", { class: "toolbar" }, chooser),
-    element("div", { class: "inspecting" }, card("Most doubtful first", keys, list), inspector.node),
+    element("div", { class: "toolbar" }, chooser, tabs, undoTools(signal, onUndo)),
+    above && element("div", { class: mode === "audit" ? "inspecting" : "stack" }, above),
+    node,
   );
 }
 
-const isSettled = (cell) => intended(cell.evidence) !== null;
-
-async function readQueue({ table, column }, length, watch) {
-  const isToken = holdsTokens(table);
-  const others = table.columns
-    .filter(({ name, values }) => !values && !table.key.includes(name))
-    .map(({ name }) => name);
-  const described = isToken ? ["string", "doc_id"] : others;
-  // Numbered aliases, since the table's own columns may have any name.
-  const own = [...table.key, ...described];
-  const rows = await records(
-    `SELECT ${own.map((name, index) => `t.${identifier(name)} AS c${index}`)}, m.best, m.runner_up, m.probability
-     FROM marginals(${columnArguments({ table, column })}) m JOIN ${identifier(table.name)} t
-       ON ${table.key.map((name) => `m.${identifier(name)} = t.${identifier(name)}`).join(" AND ")}
-     WHERE m.observed IS NULL AND m.entropy > 0 ORDER BY m.entropy DESC, c0 LIMIT ${length}`,
-    [],
-    watch,
-  );
-  const cells = rows.map((row) => {
-    const values = own.map((_, index) => row[`c${index}`]);
-    const [key, details] = [values.slice(0, table.key.length), values.slice(table.key.length)];
-    const title = isToken ? details[0] : key.join(", ");
-    const detail = (value, index) => value !== null && [" ", element("small", {}, described[index]), " ", text(value)];
-    const context = [element("mark", {}, title), details.map(detail)];
-    return { ...row, key, details, context, evidence: evidenceOn({ table, column }, key, title, null) };
-  });
-  return isToken && cells.length > 0 ? inContext(table, cells, watch) : cells;
+/** `review` gives a key of several columns as their text. @returns {import("../parts/queue.js").Order} */
+function byGain({ table, column }, sql) {
+  const key = `concat_ws(', ', ${table.key.map((name) => `t.${identifier(name)}`)})`;
+  return {
+    title: "What would narrow it most",
+    join: `JOIN review(${literal(sql)}) r ON concat(r.key) = ${key}`,
+    where: `r."table" = ${literal(table.name)} AND r."column" = ${literal(column.name)}`,
+    by: "r.gain DESC",
+    empty: `No cell of ${table.name}.${column.name} would narrow this answer.`,
+  };
 }
 
-/** Sets each token among its neighbours. */
-async function inContext(table, cells, watch) {
-  const key = identifier(table.key[0]);
-  const isNear = cells.map((_, index) => `${key} BETWEEN $${2 * index + 1} AND $${2 * index + 2}`).join(" OR ");
-  const bounds = cells.flatMap((cell) =>
-    [-CONTEXT_TOKENS, CONTEXT_TOKENS].map((step) => String(BigInt(cell.key[0]) + BigInt(step))),
+/** A query, and its answer beside the `first` that it gave. */
+function watchedAnswer(watched, remember, onChange, signal) {
+  const [status, output] = [element("span", { class: "status" }), element("div")];
+  const task = taskIn(output, signal);
+  const apply = () => (editor.get() === watched.sql ? refresh() : onChange(editor.get()));
+  const editor = createEditor(watched.sql, apply);
+
+  function refresh() {
+    task.read("Sampling", async (watch) => {
+      if (!onlyReads(watched.sql)) throw refusal("Only a query can be watched, and this SQL may write.");
+      // It may have come in a link, so the server holds it to that too.
+      const answer = await run(`SET TRANSACTION READ ONLY; ${watched.sql}`, [], watch);
+      const previous = watched.first;
+      watched.first ??= { ...answer, rows: answer.rows.slice(0, MOST_ROWS + 1) };
+      remember();
+      status.replaceChildren(convergence(answer, "Not converged") || "");
+      return [
+        answerView(answer, { previous }),
+        element("footer", { class: "actions" }, element("small", {}, basisOf(answer))),
+      ];
+    });
+  }
+
+  refresh();
+  const query = element(
+    "details",
+    {},
+    element("summary", {}, "Its query"),
+    editor.node,
+    element("div", { class: "actions" }, button("Watch this query", apply)),
   );
-  const tokens = await records(
-    `SELECT ${key} AS key, doc_id, string FROM ${identifier(table.name)} WHERE ${isNear} ORDER BY 1`,
-    bounds,
-    watch,
-  );
-  return cells.map((cell) => {
-    const distance = (token) => Number(BigInt(token.key) - BigInt(cell.key[0]));
-    const near = tokens.filter(
-      (token) => token.doc_id === cell.details[1] && Math.abs(distance(token)) <= CONTEXT_TOKENS,
-    );
-    const word = (token) => (distance(token) === 0 ? element("mark", {}, token.string) : token.string);
-    return { ...cell, context: near.map((token, index) => [word(token), gap(token.string, near[index + 1]?.string)]) };
-  });
+  return { node: element("div", { class: "watched" }, card("The answer to narrow", status, query, output)), refresh };
 }

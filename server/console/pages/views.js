@@ -1,65 +1,51 @@
 // Materialized views, as they sharpen and as writes move them.
 
-import { pollView } from "../api.js";
-import { readCatalog } from "../catalog.js";
+import { followViews } from "../api.js";
 import { card, element, fill } from "../dom.js";
-import { isNumeric } from "../format.js";
 import { answerView, convergence, outcomesOf } from "../parts/answer.js";
-import { coloured } from "../parts/editor.js";
 import { failure, note, nothingYet } from "../parts/messages.js";
 import { movesBetween } from "../parts/moves.js";
+import { sqlView } from "../parts/step.js";
 
-const PAUSE_MILLISECONDS = 400;
-/** How soon a new view is noticed while the others stand still. */
-const ROUNDS_PER_CATALOG = 10;
 const MOST_ROWS = 500;
 /** A histogram needs every row of its distribution. */
 const MOST_OUTCOMES = 20_000;
 
 /** @param {import("../main.js").Context} context */
-export function viewsPage({ catalog, signal }) {
-  const node = element("div", { class: "views-page" });
-  let [cards, rounds] = [new Map(), 0];
+export function viewsPage({ signal }) {
+  const [connection, list] = [element("div", {}, note("Connecting…")), element("div", { class: "halves views-page" })];
+  let cards = new Map();
 
   /** A view that was made anew gets a new card. */
-  function arrange(relations) {
-    const views = relations.filter(({ kind }) => kind === "live view");
-    const identities = views.map((view) => JSON.stringify(view));
-    if (cards.size > 0 && String(identities) === String([...cards.keys()])) return;
-    cards = new Map(identities.map((identity, index) => [identity, cards.get(identity) ?? liveView(views[index])]));
+  function views(listed) {
+    const cardOf = ({ view, definition }) =>
+      cards.has(view) && cards.get(view).definition === definition ? cards.get(view) : liveView(view, definition);
+    cards = new Map(listed.map((it) => [it.view, cardOf(it)]));
     const advice = "CREATE MATERIALIZED VIEW keeps a query's answer up to date, and sharpens it in the background.";
     const nodes = Array.from(cards.values(), (view) => view.node);
-    fill(node, nodes.length > 0 ? nodes : nothingYet("No live views yet", advice, "#query", "Write a query"));
+    fill(list, nodes.length > 0 ? nodes : nothingYet("No live views yet", advice, "#query", "Write a query"));
+    fill(connection);
   }
 
-  // All the windows of a browser share six connections to a server. So views are polled in turn, and hold none.
-  async function follow() {
-    while (!signal.aborted) {
-      if (!document.hidden) await refresh();
-      await new Promise((resolve) => setTimeout(resolve, PAUSE_MILLISECONDS));
-    }
-  }
-
-  async function refresh() {
-    const updates = [];
-    for (const view of cards.values()) updates.push(await view.poll(signal));
-    // New rows may be those of a new definition, so that is read before they are shown.
-    if (updates.some(Boolean) || ++rounds % ROUNDS_PER_CATALOG === 0) await readCatalog(signal).then(arrange, () => {});
-    updates.forEach((update) => update?.());
-  }
-
-  arrange(catalog);
-  follow();
-  return node;
+  const listeners = {
+    views,
+    answer: (answer) => cards.get(answer.view).show(answer),
+    failure: ({ view, error }) => cards.get(view).fail(error),
+    lost: () =>
+      fill(
+        connection,
+        failure({ message: "The server does not answer.", hint: "These views may be out of date. Trying again…" }),
+      ),
+  };
+  followViews({ limit: MOST_ROWS + 1, distribution_limit: MOST_OUTCOMES }, listeners, signal);
+  return element("div", {}, connection, list);
 }
 
-/** @param {import("../catalog.js").Relation} view */
-function liveView({ name, definition, columns }) {
+/** @type {(name: string, definition: string | null) => object} The reader may not see definitions. */
+function liveView(name, definition) {
   const [status, body] = [element("span", { class: "status" }), element("div", {}, note("Sampling…"))];
-  const [first, ...others] = columns.filter(({ name }) => name !== "probability" && name !== "std_error");
-  const limit = others.length === 0 && isNumeric(first?.type) ? MOST_OUTCOMES : MOST_ROWS + 1;
   /** `settled` is the last answer that had converged. Marks compare with `baseline`, and stay until the next move. */
-  let [tag, settled, baseline] = [];
+  let [settled, baseline] = [];
 
   function show(answer) {
     const { outcomes } = outcomesOf(answer);
@@ -76,20 +62,10 @@ function liveView({ name, definition, columns }) {
     if (hadFocus) body.firstChild.focus();
   }
 
-  /** Gives the function that shows what has changed, if anything has. @param {AbortSignal} signal */
-  async function poll(signal) {
-    try {
-      const change = await pollView(name, limit, tag, signal);
-      if (!change) return undefined;
-      tag = change.tag;
-      return () => show(change.answer);
-    } catch (error) {
-      tag = undefined;
-      return () => fill(status) && fill(body, failure(error));
-    }
+  function fail(error) {
+    fill(status);
+    fill(body, failure(error));
   }
 
-  // The reader may not see definitions.
-  const sql = definition && element("pre", { class: "definition", tabindex: 0 }, coloured(definition));
-  return { node: card(name, status, sql, body), poll };
+  return { node: card(name, status, definition && sqlView(definition), body), definition, show, fail };
 }

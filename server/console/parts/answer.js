@@ -4,12 +4,13 @@ import { element } from "../dom.js";
 import { counted, isNumeric, text } from "../format.js";
 import { probabilityBar } from "./bar.js";
 import { histogram } from "./histogram.js";
+import { intervalColumn } from "./interval.js";
 import { note } from "./messages.js";
 import { movesBetween } from "./moves.js";
 
 /** @typedef {import("../api.js").Answer} Answer */
 
-const MOST_ROWS = 1000;
+export const MOST_ROWS = 1000;
 
 /** Splits each row into its values, its probability and that probability's error, which is null if it is unknown. @param {Answer} answer */
 export function outcomesOf({ columns, rows, worlds }) {
@@ -26,7 +27,8 @@ export function outcomesOf({ columns, rows, worlds }) {
 
 /**
  * @param {Answer} answer
- * @param {{previous?: Answer, mostRows?: number}} options With the `previous` answer, the rows that moved come first.
+ * @param {{previous?: Answer, mostRows?: number}} options With the `previous` answer, the rows that moved come first, and
+ * an interval is drawn beside its former self.
  */
 export function answerView(answer, { previous, mostRows = MOST_ROWS } = {}) {
   if (answer.columns.length === 0) return note(answer.command || "Done.");
@@ -38,16 +40,21 @@ export function answerView(answer, { previous, mostRows = MOST_ROWS } = {}) {
     );
   }
   const alignment = (column) => ({ class: isNumeric(column.type) && "number" });
-  const cell = (value, index) =>
-    element("td", alignment(columns[index]), value === null ? element("span", { class: "null" }, "NULL") : text(value));
-  const moves = previous ? movesBetween(outcomesOf(previous).outcomes, outcomes, mostRows) : outcomes;
+  const earlier = previous ? outcomesOf(previous).outcomes : [];
+  const moves = previous && isUncertain ? movesBetween(earlier, outcomes, mostRows) : outcomes;
+  const interval = intervalColumn(columns, outcomes.slice(0, mostRows), earlier.slice(0, mostRows));
+  const cell = (value, index, values) => {
+    const short = index === interval?.at && interval.rounded({ values });
+    const content = value === null ? element("span", { class: "null" }, "NULL") : short || text(value);
+    return element("td", { ...alignment(columns[index]), title: short && text(value) }, content);
+  };
   const row = ({ values, probability, error, change = 0, isNew, hasLeft }) => {
     const size = hasLeft ? "left" : isNew ? "new" : Math.round(100 * Math.abs(change));
     const chance = isUncertain && [
       element("td", { class: "chance" }, !hasLeft && probabilityBar(probability, error, probability - change)),
       element("td", { class: "change" }, change !== 0 && `${change > 0 ? "▲" : "▼"} ${size}`),
     ];
-    return element("tr", { class: hasLeft && "left" }, values.map(cell), chance);
+    return element("tr", { class: hasLeft && "left" }, values.map(cell), interval?.cell({ values }), chance);
   };
   const headings = columns.map((column) => element("th", { ...alignment(column), title: column.type }, column.name));
   return element(
@@ -56,7 +63,11 @@ export function answerView(answer, { previous, mostRows = MOST_ROWS } = {}) {
     element(
       "table",
       {},
-      element("thead", {}, element("tr", {}, headings, isUncertain && element("th", { colspan: 2 }, "probability"))),
+      element(
+        "thead",
+        {},
+        element("tr", {}, headings, interval?.heading, isUncertain && element("th", { colspan: 2 }, "probability")),
+      ),
       element("tbody", {}, moves.slice(0, mostRows).map(row)),
     ),
     outcomes.length === 0 && note("No rows."),
@@ -82,7 +93,26 @@ function isDistribution(columns, outcomes) {
   );
 }
 
-const BASES = { sample: "calibrated on a sample", training: "calibrated by training", assumed: "model error assumed" };
+/** What the doubt about the model rests on: in a few words, and in full. */
+const BASES = {
+  sample: [
+    "calibrated on a sample",
+    "It allows for the model's error, as a labelled random sample showed it. That holds for rows like the sample's.",
+  ],
+  training: [
+    "calibrated by training",
+    "It allows for the model's error on held-out training labels. That holds only for data like those.",
+  ],
+  assumed: [
+    "model error assumed",
+    "No label has checked this model, so its error is only assumed. The truth may lie outside these intervals.",
+  ],
+};
+
+/** What an answer's probabilities and intervals rest on, if it has any. @type {(answer: Answer) => string | false} */
+export const basisOf = ({ worlds, calibration }) =>
+  BASES[calibration]?.[1] ??
+  (worlds !== null && "It takes the model's weights as true, and allows for no error in them.");
 
 /** How far to trust an answer. @type {(answer: Answer, unsettled: string) => HTMLElement | false} */
 export const convergence = ({ worlds, converged, calibration }, unsettled) =>
@@ -90,5 +120,7 @@ export const convergence = ({ worlds, converged, calibration }, unsettled) =>
   element(
     "span",
     { class: converged ? "badge settled" : "badge unsettled" },
-    [converged ? "Converged" : unsettled, counted(worlds, "world"), BASES[calibration]].filter(Boolean).join(" · "),
+    [converged ? "Converged" : unsettled, counted(worlds, "world"), BASES[calibration]?.[0]]
+      .filter(Boolean)
+      .join(" · "),
   );

@@ -14,11 +14,14 @@ const GRAMMAR = {
   number: [Prism.languages.sql.number, Prism.languages.sql.boolean],
 };
 // Names that PostgreSQL reserves. Prism's list would also quote such common names as `text` and `value`.
-const RESERVED =
-  /^(all|and|any|array|as|asc|case|cast|check|column|create|default|desc|distinct|else|end|except|false|fetch|for|from|full|given|group|having|in|inner|intersect|into|is|join|left|like|limit|not|null|offset|on|or|order|right|select|some|table|then|to|true|union|unique|user|using|when|where|window|with)$/;
+const RESERVED = new Set(
+  `all and any array as asc case cast check column create default desc distinct else end except false fetch for from full
+   given group having in inner intersect into is join left like limit not null offset on or order right select some table
+   then to true union unique user using when where window with`.split(/\s+/),
+);
 
 /** @param {string} name */
-export const isKeyword = (name) => RESERVED.test(name);
+export const isKeyword = (name) => RESERVED.has(name);
 
 /** @param {string} sql */
 export const coloured = (sql) =>
@@ -42,9 +45,9 @@ export function createEditor(sql, onRun) {
   });
   // Tab is left to move the focus, so that the keyboard is never trapped here.
   const jar = CodeJar(node, () => fill(node, coloured(node.textContent)), { catchTab: false, addClosing: false });
-  // Lines that are dropped or dictated arrive as blocks. CodeJar would join them, and a comment could swallow the next.
+  // Lines that are dropped or dictated arrive as blocks or breaks. CodeJar would join them, and a comment could swallow the next.
   node.addEventListener("input", () => {
-    if (!node.querySelector("div")) return;
+    if (![...node.querySelectorAll("div, br")].some((part) => part.matches("div") || part.nextSibling)) return;
     jar.updateCode(node.innerText);
     getSelection().collapse(node, node.childNodes.length);
   });

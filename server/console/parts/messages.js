@@ -1,6 +1,6 @@
 // What a page says when it has no answer to show.
 
-import { button, element } from "../dom.js";
+import { button, element, link } from "../dom.js";
 
 /** @typedef {Error & {code?: string, hint?: string, line?: number, column?: number, remedy?: string}} Failure */
 
@@ -22,6 +22,7 @@ export function failure(error) {
     { class: "failure", role: "alert" },
     element("strong", {}, message),
     error.hint && element("p", {}, error.hint),
+    /^Run TRAIN/.test(error.hint) && link("Train it", "#models"),
     element("small", {}, details.filter(Boolean).join(" · ")),
   );
 }
@@ -41,12 +42,15 @@ export function progressView(label, onCancel) {
 /** @param {...import("../dom.js").Child} content */
 export const note = (...content) => element("p", { class: "note", role: "status" }, content);
 
+/** What the server had to say of a write. @param {string[]} [notices] */
+export const remarks = (notices = []) =>
+  notices.length > 0 &&
+  element(
+    "ul",
+    { class: "remarks" },
+    [...new Set(notices)].map((notice) => element("li", {}, notice)),
+  );
+
 /** @type {(title: string, advice: string, href: string, action: string) => HTMLElement} */
 export const nothingYet = (title, advice, href, action) =>
-  element(
-    "section",
-    { class: "nothing" },
-    element("h2", {}, title),
-    element("p", {}, advice),
-    element("a", { href }, action),
-  );
+  element("section", { class: "nothing" }, element("h2", {}, title), element("p", {}, advice), link(action, href));

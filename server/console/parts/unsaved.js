@@ -31,7 +31,7 @@ function pendingRow(entry) {
 /** @param {import("../writes.js").Entry} entry */
 function failedRow(entry) {
   const { write, error } = entry;
-  const remedy = error.remedy ?? (write.value !== undefined && "Try again");
+  const remedy = error.remedy ?? (write.values && "Try again");
   const again = () => {
     dismiss(entry);
     saveInBackground(write);

@@ -13,6 +13,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use marginalia_base::{Code, Result};
 use marginalia_database::Role;
 
+use super::console;
 use super::error::Refusal;
 use crate::access::{Passwords, role_of};
 use crate::app::{App, stopping};
@@ -37,6 +38,7 @@ pub async fn admit(
             let response = app.stopping.run_until_cancelled(next.run(request)).await;
             response.unwrap_or_else(|| Refusal::from(stopping()).into_response())
         }
+        Err(error) if request.uri().path() == "/" && console::is_browser(request.headers()) => console::refusal(error),
         Err(error) => Refusal::from(error).into_response(),
     };
     let status = response.status();

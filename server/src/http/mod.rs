@@ -2,6 +2,7 @@
 
 mod console;
 mod error;
+mod events;
 mod guard;
 mod progress;
 mod reply;
@@ -50,7 +51,8 @@ pub async fn serve(app: &App, listener: TcpListener) -> Result<()> {
         .route("/sql", post(sql::run))
         .route("/tables/{name}/rows", post(tables::append))
         .route("/views/{name}", get(views::answer))
-        .route("/views/{name}/events", get(views::events))
+        .route("/views/{name}/events", get(events::of_one))
+        .route("/events", get(events::of_all))
         .route("/statements/{id}", get(progress::report))
         .route("/backup", post(service::backup))
         .route("/metrics", get(service::metrics))

@@ -4,15 +4,17 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::extract::{FromRequestParts, Path};
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use marginalia_base::{Code, Progress};
 use marginalia_database::Role;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::error::{ErrorBody, Refusal};
 use super::header;
@@ -62,19 +64,31 @@ pub struct ProgressBody {
     pub total: u64,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Choice {
+    /// Gives 204 in place of 404, which a browser would log as an error.
+    if_running: Option<bool>,
+}
+
 /// The progress of the request that was sent with this `X-Statement-Id`
-#[utoipa::path(get, path = "/statements/{id}", params(("id" = String, Path)), responses(
+#[utoipa::path(get, path = "/statements/{id}", params(("id" = String, Path), Choice), responses(
     (status = 200, description = "It is running", body = ProgressBody),
+    (status = 204, description = "It is not, and `if_running` was given"),
     (status = 404, description = "It has not begun, or it has ended", body = ErrorBody),
 ))]
 pub async fn report(
     Extension(statements): Extension<Statements>,
     Extension(role): Extension<Role>,
     Path(id): Path<String>,
-) -> Result<Json<ProgressBody>, Refusal> {
+    choice: Result<Query<Choice>, QueryRejection>,
+) -> Result<Response, Refusal> {
     let report = statements.0.lock().get(&(role == Role::Owner, id.into_bytes())).cloned();
+    if choice?.if_running == Some(true) && report.is_none() {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
     let missing = || Refusal(StatusCode::NOT_FOUND, Code::UNDEFINED_OBJECT.error("no such statement is running"));
     let progress = report.ok_or_else(missing)?.lock().progress;
     let Progress { task, done, total } = progress.unwrap_or(Progress { task: "running", done: 0, total: 0 });
-    Ok(Json(ProgressBody { task: task.to_owned(), done, total }))
+    Ok(Json(ProgressBody { task: task.to_owned(), done, total }).into_response())
 }

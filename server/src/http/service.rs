@@ -15,13 +15,16 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 
 use super::error::{ErrorBody, Refusal};
 use super::progress::{self, Watched};
-use super::{sql, tables, views};
+use super::{events, sql, tables, views};
 use crate::app::{App, blocking};
 
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Marginalia", description = "SQL over uncertain data, answered with probabilities."),
-    paths(sql::run, tables::append, views::answer, views::events, progress::report, backup, health, metrics, openapi),
+    paths(
+        sql::run, tables::append, views::answer, events::of_one, events::of_all, progress::report, backup, health,
+        metrics, openapi,
+    ),
     security(("basic" = []), ("bearer" = []), ()),
 )]
 struct Interface;

@@ -1,23 +1,20 @@
-//! `GET /views/{name}` and its events, for dashboards.
+//! `GET /views/{name}`, for dashboards.
 
-use std::convert::Infallible;
 use std::sync::LazyLock;
 use std::time::Instant;
 
 use arrow::array::Float64Array;
 use arrow::compute::kernels::cmp::gt_eq;
 use arrow::compute::{cast, filter_record_batch};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Schema};
 use axum::Extension;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
 use axum::http::header::{CACHE_CONTROL, ETAG, IF_NONE_MATCH, VARY};
 use axum::http::{HeaderMap, StatusCode, Version};
-use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
-use futures::{StreamExt, stream};
 use marginalia_base::{Code, Result};
-use marginalia_database::{Answer, Role};
+use marginalia_database::{Answer, Role, Session};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use utoipa::IntoParams;
@@ -42,6 +39,8 @@ const EVENT_TIME_BUDGET_SECONDS: f64 = 0.25;
 pub struct Choices {
     /// At most this many rows, the most probable first.
     limit: Option<usize>,
+    /// In place of `limit`, for a view of one number, whose distribution needs all its rows.
+    distribution_limit: Option<usize>,
     /// Only rows that are at least this probable.
     min_probability: Option<f64>,
     /// The precision to wait for.
@@ -75,7 +74,8 @@ pub async fn answer(
 ) -> Result<Response, Refusal> {
     let (started, running, Query(choices)) = (Instant::now(), Running::start(), choices?);
     let format = Format::choose(choices.format, &headers);
-    let answer = choices.follower(&app, role, name?.0)?.next(&running.control).await.map_err(Refusal::or_not_found)?;
+    let mut follower = choices.follower(&app, role, catalog_name(&app, name?.0))?;
+    let answer = follower.next(&running.control).await.map_err(Refusal::or_not_found)?;
     app.metrics.answered(metrics::HTTP, started, answer.sampling.as_ref());
 
     let (number, converged) = identity(&answer);
@@ -93,57 +93,24 @@ pub async fn answer(
     Ok((caching, reply.into_response()).into_response())
 }
 
-/// A materialized view's answer now and after each change, as server-sent events
-#[utoipa::path(get, path = "/views/{name}/events", params(("name" = String, Path), Choices), responses(
-    (status = 200, description = "Events named `answer`, and at most one named `failure`",
-        content_type = "text/event-stream"),
-    (status = "default", description = "An error", body = ErrorBody),
-))]
-pub async fn events(
-    State(app): State<App>,
-    Extension(role): Extension<Role>,
-    name: Result<Path<String>, PathRejection>,
-    choices: Result<Query<Choices>, QueryRejection>,
-) -> Result<Response, Refusal> {
-    let Query(mut choices) = choices?;
-    choices.time_budget.get_or_insert(EVENT_TIME_BUDGET_SECONDS);
-    let mut events = Events { follower: choices.follower(&app, role, name?.0)?, running: Running::start(), choices };
-    let first = events.next().await.map_err(Refusal::or_not_found)?;
-    let rest = stream::try_unfold(events, |mut events| async move { Ok(Some((events.next().await?, events))) });
-    let all = stream::iter([Ok(first)]).chain(rest).map(|event: Result<Event>| {
-        let failure = |error| serde_json::to_string(&ErrorBody::from(error)).unwrap_or_default();
-        Ok::<_, Infallible>(event.unwrap_or_else(|error| Event::default().event("failure").data(failure(error))))
-    });
-    Ok(Sse::new(all.take_until(app.stopping.clone().cancelled_owned())).keep_alive(KeepAlive::new()).into_response())
-}
-
-struct Events {
-    follower: Follower,
-    running: Running,
-    choices: Choices,
-}
-
-impl Events {
-    async fn next(&mut self) -> Result<Event> {
-        let (answer, choices) = (self.follower.next(&self.running.control).await?, self.choices);
-        blocking(move || {
-            let json = choices.reply(&answer, Format::Json, Instant::now())?.into_bytes()?;
-            Ok(Event::default().event("answer").data(String::from_utf8_lossy(&json)))
-        })
-        .await
-    }
-}
-
 impl Choices {
-    fn follower(&self, app: &App, role: Role, view: String) -> Result<Follower> {
+    pub fn for_events(&self) -> Self {
+        Choices { time_budget: self.time_budget.or(Some(EVENT_TIME_BUDGET_SECONDS)), ..*self }
+    }
+
+    pub fn session(&self, app: &App, role: Role) -> Result<Session> {
         let mut session = app.database.session(role);
         for (name, value) in [("tolerance", self.tolerance), ("time_budget", self.time_budget)] {
             value.map(|value| session.set(name, &value.to_string())).transpose()?;
         }
-        Ok(Follower::new(session, catalog_name(app, view)))
+        Ok(session)
     }
 
-    fn reply(&self, answer: &Answer, format: Format, started: Instant) -> Result<Reply> {
+    pub fn follower(&self, app: &App, role: Role, view: String) -> Result<Follower> {
+        Ok(Follower::new(self.session(app, role)?, view))
+    }
+
+    pub fn reply(&self, answer: &Answer, format: Format, started: Instant) -> Result<Reply> {
         let mut rows = answer.rows.clone();
         if let Some(least) = self.min_probability {
             if !(0.0..=1.0).contains(&least) {
@@ -155,8 +122,14 @@ impl Choices {
             let likely = gt_eq(&cast(column, &DataType::Float64)?, &Float64Array::new_scalar(least))?;
             rows = filter_record_batch(&rows, &likely)?;
         }
-        let rows = rows.slice(0, rows.num_rows().min(self.limit.unwrap_or(usize::MAX)));
+        let limit = self.distribution_limit.filter(|_| is_one_number(rows.schema_ref())).or(self.limit);
+        let rows = rows.slice(0, rows.num_rows().min(limit.unwrap_or(usize::MAX)));
         let chosen = Answer::new(rows, answer.sampling);
         Reply::new(rows_of(&chosen), None, Vec::new(), format, started)
     }
+}
+
+fn is_one_number(schema: &Schema) -> bool {
+    let mut own = schema.fields().iter().filter(|field| !matches!(field.name().as_str(), "probability" | "std_error"));
+    own.next().is_some_and(|field| field.data_type().is_numeric()) && own.next().is_none()
 }

@@ -167,6 +167,32 @@ fn events_follow_a_view_until_it_is_dropped() {
 }
 
 #[test]
+fn one_stream_follows_all_views_as_they_come_fail_and_go() {
+    let server = Server::start();
+    server.sql(COINS);
+    let events = server.get("/events?limit=1&distribution_limit=9").call().unwrap();
+    let lines = BufReader::new(events.into_reader()).lines().map(Result::unwrap);
+    let mut data = lines.filter_map(|line| serde_json::from_str::<Value>(line.strip_prefix("data: ")?).ok());
+    assert_eq!(data.next().unwrap()[0]["view"], "heads");
+    assert_eq!(data.next().unwrap()["rows"].as_array().unwrap().len(), 1);
+    let mut next_of_n = || data.find(|event| event["view"] == "n" || event[1]["view"] == "n").unwrap();
+
+    server.sql("CREATE MATERIALIZED VIEW n AS SELECT 2 / id FROM coin ORDER BY 1");
+    assert_eq!(next_of_n()[1]["definition"], "SELECT 2 / id FROM coin ORDER BY 1");
+    assert_eq!(next_of_n()["rows"], json!([[1], [2]]));
+    server.sql("UPDATE coin SET id = 0 WHERE id = 1");
+    assert_eq!(next_of_n()["error"]["code"], "22012");
+    server.sql("DELETE FROM coin WHERE id = 0");
+    assert_eq!(std::iter::repeat_with(&mut next_of_n).find(|it| it["error"].is_null()).unwrap()["rows"], json!([[1]]));
+
+    server.sql("DROP MATERIALIZED VIEW n; CREATE MATERIALIZED VIEW n AS SELECT 7");
+    assert_eq!(next_of_n()[1]["definition"], "SELECT 7");
+    assert_eq!(next_of_n()["rows"], json!([[7]]));
+    server.sql("DROP MATERIALIZED VIEW heads, n");
+    assert!(data.any(|event| event == json!([])));
+}
+
+#[test]
 fn a_statement_reports_progress_and_ends_with_its_connection() {
     let server = Server::start();
     let sql = format!("CREATE TABLE t AS {ENDLESS}");
@@ -175,6 +201,7 @@ fn a_statement_reports_progress_and_ends_with_its_connection() {
     assert_eq!(server.get("/health").call().unwrap().status(), 200);
     drop(client);
     eventually("it is forgotten", || response(server.get("/statements/mine").call()).status() == 404);
+    assert_eq!(server.get("/statements/mine?if_running=true").call().unwrap().status(), 204);
     // It was the writer, so this would wait for as long as it ran.
     server.sql("SET statement_timeout = '20s'; CREATE TABLE t (n INT)");
 }

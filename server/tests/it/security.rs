@@ -58,7 +58,7 @@ fn both_ports_need_the_password_and_none_reaches_the_log() {
     {
         assert_eq!(status(wrong), 401, "{wrong}");
     }
-    for path in ["/", "/metrics", "/views/heads", "/views/heads/events", "/openapi.json"] {
+    for path in ["/", "/metrics", "/views/heads", "/views/heads/events", "/events", "/openapi.json"] {
         assert_eq!(refusal(server.get(path).call()), "401 28P01", "{path}");
     }
     assert_eq!(server.get("/health").call().unwrap().status(), 200);
