@@ -63,8 +63,8 @@ fn check_column(table: &Table, column: usize) -> Result<()> {
         return Ok(());
     }
     let name = &table.columns[column].name;
-    Err(Code::FEATURE_NOT_SUPPORTED
-        .error(format!("column \"{name}\" is in a temporary table, so it cannot be calibrated")))
+    let message = format!("column \"{name}\" is in a temporary table, so it cannot be calibrated");
+    Err(Code::FEATURE_NOT_SUPPORTED.error(message))
 }
 
 /// Stores the sample too, so that other weights can be calibrated on it. Not so the sizes of clusters, which new rows change.

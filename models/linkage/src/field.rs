@@ -54,6 +54,12 @@ pub(crate) struct Profile {
     stand_ins: Vec<u64>,
 }
 
+impl Profile {
+    pub fn unseen(&self) -> f64 {
+        UNSEEN_RECORDS * self.novelty
+    }
+}
+
 impl Field {
     /// Its frequencies are unknown until they are [counted](Field::count).
     pub(crate) fn new(texts: &[Option<&str>]) -> Field {
@@ -101,7 +107,7 @@ impl Field {
         }
         let present = counts.iter().sum::<f64>().max(1.0);
         profile.novelty = counts.iter().filter(|&&count| count == 1.0).count() as f64 / present;
-        profile.present = present + UNSEEN_RECORDS * profile.novelty;
+        profile.present = present + profile.unseen();
         let repeated = self.hashes.iter().zip(&counts).filter(|(_, count)| **count > 1.0);
         profile.repeated = repeated.map(|(&hash, &count)| (hash, count as f32)).collect();
         self.frequencies = counts.into_iter().map(|count| count / profile.present).collect();

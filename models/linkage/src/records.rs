@@ -87,7 +87,8 @@ impl Records {
     /// Random pairs include some of copies, which may be most of those that agree on a rare value.
     pub fn leave_out(&mut self, copies: &LevelCounts) {
         for ((field, by_chance), copies) in self.fields.iter().zip(&mut self.by_chance).zip(&copies.levels) {
-            let filled = field.codes.iter().flatten().count() as f64 / self.count as f64;
+            // The shares are those of a table with the unseen records too.
+            let filled = (field.codes.iter().flatten().count() as f64 + field.profile.unseen()) / self.count as f64;
             let pairs = (self.pair_count * filled * filled).max(1.0);
             for (share, copies) in by_chance.iter_mut().zip(copies) {
                 *share = (*share - copies / pairs).max(*share * LEAST_STRANGERS);

@@ -141,6 +141,19 @@ fn a_row_with_many_gaps_is_likely_a_copy_where_most_rows_are() {
 }
 
 #[test]
+fn a_town_alone_does_not_join_the_rows_of_a_tiny_table() {
+    let rows = [
+        (0, ["Margaret Okafor", "1961-03-14", "Leeds"]),
+        (0, ["Margret Okafor", "1961-03-14", "Leeds"]),
+        (1, ["Priya Raman", "1975-07-30", "Bath"]),
+        (2, ["Tom Hale", "", "Leeds"]),
+        (3, ["Wei Zhang", "1992-01-19", "Hull"]),
+    ];
+    let mut client = trained(&rows.map(|(thing, row)| (thing, row.map(String::from).to_vec())));
+    assert_eq!(client.rows("SELECT entity FROM likeliest_world('r') ORDER BY id"), ["0", "0", "2", "3", "4"]);
+}
+
+#[test]
 fn training_warns_of_columns_that_cannot_tell_rows_apart() {
     let random = &mut Random::seed_from_u64(13);
     let pool = (0..12).map(|_| word(random)).collect_vec();
