@@ -13,6 +13,12 @@ export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${
 /** With all its digits. @param {unknown} value */
 export const text = (value) => (typeof value === "object" ? JSON.stringify(value) : String(value));
 
+/** How a table's cell wraps: a short value never does, and a long one is given room. @param {unknown} value */
+export function fit(value) {
+  const { length } = text(value);
+  return length > 40 ? "long" : length <= 20 && "short";
+}
+
 /** @param {string} type A column's SQL type. */
 export const isNumeric = (type) => /^(smallint|integer|bigint|real|double precision|numeric)[^[]*$/.test(type);
 

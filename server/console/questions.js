@@ -107,15 +107,11 @@ FROM ${spans}${hasFiles ? rows : ""}\nWHERE probability > 0.5 ORDER BY s.first_t
 function onClusters({ table, column }) {
   const key = ofTable(table.key[0]);
   const resolved = `${readable(table.name)} t JOIN resolve(${literal(table.name)}) r (own, entity_id, confidence) ON r.own = ${key}`;
-  const surest = (name) =>
-    `  (array_agg(${ofTable(name)} ORDER BY r.confidence DESC, ${key}) FILTER (WHERE ${ofTable(name)} IS NOT NULL))[1] AS ${readable(name)}`;
   return [
     {
       name: "entities",
       title: "One row for each entity",
-      sql: () => `-- Each value is that of the surest row that has one.
-SELECT r.entity_id, count(*) AS row_count, min(r.confidence) AS confidence,
-${certainColumns(table).map(surest).join(",\n")}\nFROM ${resolved}\nGROUP BY r.entity_id ORDER BY r.entity_id`,
+      sql: () => `SELECT * FROM consolidate(${literal(table.name)}) ORDER BY entity_id`,
     },
     {
       name: "rows",

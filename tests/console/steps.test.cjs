@@ -152,7 +152,9 @@ test("a column of text is labelled and learned from, and its names are counted a
   await row(card(page, "Answer"), "Star", "Tom Byron", "1").waitFor();
 
   await visit("clusters?table=story_entities_groups&column=entity");
-  const pair = card(page, "Doubtful pairs").locator(".cluster", { hasText: /Tom Byron\s*PER/ });
+  const pair = card(page, "Doubtful pairs").locator(".cluster", {
+    has: page.getByRole("cell", { name: "Tom Byron", exact: true }),
+  });
   await press(pair, "Same").click();
   await allEnded(page);
   await page.getByRole("link", { name: "Export one row for each entity" }).click();

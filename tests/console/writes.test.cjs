@@ -325,7 +325,7 @@ async function firstPair(where = page) {
   await visit("clusters", where);
   const pair = card(where, "Doubtful pairs").locator(".cluster").first();
   await pair.waitFor();
-  return { pair, keys: (await pair.locator("td:first-child").allTextContents()).map(Number) };
+  return { pair, keys: (await pair.locator("tr:first-child td").allTextContents()).map(Number) };
 }
 
 test("a verdict is stored once, its pair stays in place, and it can be taken back", async () => {
@@ -338,7 +338,7 @@ test("a verdict is stored once, its pair stays in place, and it can be taken bac
   await type(page, "Enter");
   await allEnded(page);
   assert.deepEqual(await sql("SELECT * FROM people_verdicts"), [[...keys, true]]);
-  assert.deepEqual((await pair.locator("td:first-child").allTextContents()).map(Number), keys);
+  assert.deepEqual((await pair.locator("tr:first-child td").allTextContents()).map(Number), keys);
 
   await press(pair, "Different").click();
   await allEnded(page);

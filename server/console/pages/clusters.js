@@ -6,10 +6,10 @@ import { decide, decideOne, intended, slotOf, stored } from "../decisions.js";
 import { addressOf, button, card, element, link, writeButton } from "../dom.js";
 import { counted, percent } from "../format.js";
 import { membersOf } from "../members.js";
-import { answerView } from "../parts/answer.js";
+import { answerView, basisOf, convergence } from "../parts/answer.js";
 import { probabilityBar } from "../parts/bar.js";
 import { note, nothingYet } from "../parts/messages.js";
-import { rowsView } from "../parts/records.js";
+import { pairView, rowsView } from "../parts/records.js";
 import { chooseSubject, namesOf } from "../parts/subject.js";
 import { taskIn } from "../parts/task.js";
 import { undoTools } from "../parts/undo.js";
@@ -35,7 +35,11 @@ export function clustersPage({ catalog, address, signal }) {
 
   function refresh() {
     const howMany = `SELECT count(DISTINCT ${identifier(subject.column.name)}) AS clusters FROM ${members.counted}`;
-    countTask.read("Sampling", async (watch) => answerView(await run(howMany, [], watch)));
+    countTask.read("Sampling", async (watch) => {
+      const answer = await run(howMany, [], watch);
+      const trust = [convergence(answer, "Not converged"), element("small", {}, basisOf(answer))];
+      return [answerView(answer), element("div", { class: "actions toolbar" }, trust)];
+    });
     showClusters();
   }
 
@@ -68,9 +72,10 @@ export function clustersPage({ catalog, address, signal }) {
         watch,
       );
       const view = ({ a, b, same, p, error }) => {
-        const controls = verdicts && verdictButtons(verdictOn(verdicts, [a, b], same), signal);
+        const controls =
+          verdicts && element("span", { class: "field" }, verdictButtons(verdictOn(verdicts, [a, b], same), signal));
         const toolbar = element("div", { class: "toolbar" }, !showsJudged && probabilityBar(p, error), controls);
-        return element("div", { class: "cluster" }, rowsView(members.headings, [a, b].map(rowOf)), toolbar);
+        return element("div", { class: "cluster" }, pairView(members.headings, [a, b].map(rowOf)), toolbar);
       };
       const more = button("More pairs", () => showPairs(offset + PAIRS));
       return [found.map(view), verdicts && element("div", { class: "actions" }, more)];

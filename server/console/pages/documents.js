@@ -138,8 +138,9 @@ function labelling(subject, { document, pages, page }, firstKey, signal) {
 async function readTokens(subject, document, { first, last }, watch) {
   const { table } = subject;
   const key = identifier(table.key[0]);
+  const offsets = hasColumn(table, "start") && hasColumn(table, "stop") ? "t.start, t.stop," : "";
   const rows = await records(
-    `SELECT t.${key} AS key, ${hasColumn(table, "sent_id") ? "t.sent_id" : 0} AS sentence, t.string,
+    `SELECT t.${key} AS key, ${hasColumn(table, "sent_id") ? "t.sent_id" : 0} AS sentence, t.string, ${offsets}
             m.best, m.probability, m.observed
      FROM ${identifier(table.name)} t JOIN marginals(${columnArguments(subject)}) m ON m.${key} = t.${key}
      WHERE t.doc_id = $1 AND m.${key} BETWEEN $2 AND $3 ORDER BY 1`,

@@ -74,7 +74,7 @@ function byGain({ table, column }, sql) {
     join: `JOIN review(${literal(sql)}) r ON concat(r.key) = ${key}`,
     where: `r."table" = ${literal(table.name)} AND r."column" = ${literal(column.name)}`,
     by: "r.gain DESC",
-    empty: `No cell of ${table.name}.${column.name} would narrow this answer.`,
+    empty: `No cell of ${table.name}.${column.name} was found to narrow this answer.`,
   };
 }
 

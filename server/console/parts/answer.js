@@ -1,7 +1,7 @@
 // An answer, as a table with probability bars or as a histogram.
 
 import { element } from "../dom.js";
-import { counted, isNumeric, text } from "../format.js";
+import { counted, fit, isNumeric, text } from "../format.js";
 import { probabilityBar } from "./bar.js";
 import { histogram } from "./histogram.js";
 import { intervalColumn } from "./interval.js";
@@ -46,7 +46,11 @@ export function answerView(answer, { previous, mostRows = MOST_ROWS } = {}) {
   const cell = (value, index, values) => {
     const short = index === interval?.at && interval.rounded({ values });
     const content = value === null ? element("span", { class: "null" }, "NULL") : short || text(value);
-    return element("td", { ...alignment(columns[index]), title: short && text(value) }, content);
+    return element(
+      "td",
+      { class: alignment(columns[index]).class || fit(value), title: short && text(value) },
+      content,
+    );
   };
   const row = ({ values, probability, error, change = 0, isNew, hasLeft }) => {
     const size = hasLeft ? "left" : isNew ? "new" : Math.round(100 * Math.abs(change));
@@ -66,7 +70,13 @@ export function answerView(answer, { previous, mostRows = MOST_ROWS } = {}) {
       element(
         "thead",
         {},
-        element("tr", {}, headings, interval?.heading, isUncertain && element("th", { colspan: 2 }, "probability")),
+        element(
+          "tr",
+          {},
+          headings,
+          interval?.heading,
+          isUncertain && element("th", { class: "chance", colspan: 2 }, "probability"),
+        ),
       ),
       element("tbody", {}, moves.slice(0, mostRows).map(row)),
     ),
@@ -120,7 +130,11 @@ export const convergence = ({ worlds, converged, calibration }, unsettled) =>
   element(
     "span",
     { class: converged ? "badge settled" : "badge unsettled" },
-    [converged ? "Converged" : unsettled, counted(worlds, "world"), BASES[calibration]?.[0]]
+    [
+      converged ? "Converged" : unsettled,
+      converged && worlds === 1 ? "computed" : counted(worlds, "world"),
+      BASES[calibration]?.[0],
+    ]
       .filter(Boolean)
       .join(" · "),
   );

@@ -79,6 +79,6 @@ function binned(sorted) {
     const outcomes = members.get(index) ?? [];
     const probability = outcomes.reduce((sum, outcome) => sum + outcome.probability, 0);
     const start = first + index * pointsPerBin * step;
-    return { start, outcomes, probability, error: outcomes.length === 1 ? outcomes[0].error : 0 };
+    return { start, outcomes, probability, error: pointsPerBin === 1 && outcomes.length === 1 ? outcomes[0].error : 0 };
   });
 }

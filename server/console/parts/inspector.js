@@ -80,7 +80,7 @@ export function createInspector(subject, signal) {
 /** Each value's probability and error. One that no world had is rare, which is not to say impossible. */
 function chancesIn({ rows, worlds }, cells) {
   const chances = new Map(rows.map(([value, ...chance]) => [String(value), chance]));
-  const isOpen = worlds && cells.some(({ evidence }) => stored(evidence) === null);
+  const isOpen = worlds > 1 && cells.some(({ evidence }) => stored(evidence) === null);
   return { seen: [...chances.keys()], chanceOf: (value) => chances.get(value) ?? [0, isOpen ? 1 / worlds : 0] };
 }
 
@@ -94,6 +94,9 @@ async function readCell(subject, [cell], watch) {
   ]);
   const { seen, chanceOf } = chancesIn(answer, [cell]);
   const likeliest = [...new Set([...seen, ...column.values])].slice(0, MOST_EXPLAINED);
+  // The likeliest come first if they have no digit, so that they are in view on a small screen.
+  const keyed = column.values.slice(0, DIGITS);
+  const offered = [...likeliest.filter((value) => !keyed.includes(value)), ...keyed];
   const choice = (value) => ({
     value,
     text: value,
@@ -102,7 +105,7 @@ async function readCell(subject, [cell], watch) {
   });
   return {
     caption: table.key.map((name, index) => `${name} ${cell.key[index]}`).join(", "),
-    choices: [...new Set([...column.values.slice(0, DIGITS), ...likeliest])].map(choice),
+    choices: offered.map(choice),
     why: explanation(pulls, column.values.length <= MOST_EXPLAINED ? column.values : likeliest),
   };
 }

@@ -10,7 +10,7 @@ import { hueOf } from "./subject.js";
 /** A token whose best label is less likely than this is marked as doubtful. */
 const DOUBTFUL = 0.9;
 
-/** @typedef {import("./inspector.js").Cell & {string: string, sentence: unknown, probability: number}} Token */
+/** @typedef {import("./inspector.js").Cell & {string: string, sentence: unknown, probability: number, start?: number, stop?: number}} Token */
 
 /**
  * @param {import("../catalog.js").Subject} subject
@@ -93,7 +93,7 @@ export function createProse(subject, signal, onSelect) {
       tokenView(subject, token, tokens[index + 1], (event) => onClick(event, index)),
     );
     const sentences = Map.groupBy(tokens.keys(), (index) => tokens[index].sentence);
-    const word = (index) => [nodes[index], gap(tokens[index].string, tokens[index + 1]?.string)];
+    const word = (index) => [nodes[index], gapBetween(tokens[index], tokens[index + 1])];
     fill(
       node,
       Array.from(sentences.values(), (indices) => element("p", {}, indices.map(word))),
@@ -115,6 +115,9 @@ export function createProse(subject, signal, onSelect) {
     selectSlot: (id) => select(tokens.findIndex(({ evidence }) => evidence.id === id)),
   };
 }
+
+/** None if they touch in their source. */
+const gapBetween = (token, next) => (token.stop && token.stop === next?.start ? "" : gap(token.string, next?.string));
 
 function tokenView(subject, { string, sentence, best, probability, evidence }, next, onclick) {
   const [hue, isEvidence] = [hueOf(subject, best), evidence.seen !== null];

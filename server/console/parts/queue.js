@@ -73,14 +73,14 @@ export function createQueue(subject, order, signal) {
     return cell;
   }
 
-  function showState({ node, state, evidence, best, runner_up, probability }) {
+  function showState({ node, state, evidence, best, runner_up, probability, error }) {
     const value = intended(evidence);
     const status = value === null ? "open" : pending(evidence.id) ? "saving…" : "evidence";
     if (state.dataset.shown === `${status} ${value}`) return;
     state.dataset.shown = `${status} ${value}`;
     node.classList.toggle("decided", value !== null);
     const rivals = [valueChip(subject, best), runner_up !== null && [" or ", valueChip(subject, runner_up)]];
-    if (value === null) fill(state, element("small", {}, rivals), probabilityBar(probability));
+    if (value === null) fill(state, element("small", {}, rivals), probabilityBar(probability, error));
     else fill(state, element("small", {}, valueChip(subject, value)), element("small", {}, status));
   }
 
@@ -120,7 +120,7 @@ async function readQueue(subject, { join = "", where = "true", by }, length, wat
   const described = isToken ? ["string", "doc_id"] : certainColumns(table).filter((name) => !table.key.includes(name));
   // Numbered aliases, since the table's own columns may have any name.
   const own = [...table.key, ...described].map((name, index) => `t.${identifier(name)} AS c${index}`);
-  const { rows, notices } = await run(
+  const { rows, notices, worlds } = await run(
     `SELECT m.best, m.runner_up, m.probability, ${own}
      FROM marginals(${columnArguments(subject)}) m JOIN ${identifier(table.name)} t
        ON ${table.key.map((name) => `m.${identifier(name)} = t.${identifier(name)}`).join(" AND ")} ${join}
@@ -137,6 +137,8 @@ async function readQueue(subject, { join = "", where = "true", by }, length, wat
       best,
       runner_up,
       probability,
+      // `marginals` gives none. This is that of independent worlds.
+      error: worlds > 1 ? Math.sqrt((probability * (1 - probability)) / worlds) : 0,
       key,
       details,
       context,
