@@ -46,6 +46,8 @@ impl FromStr for HeaderLine {
 pub enum Decimal {
     #[default]
     Unknown,
+    /// Some field has a decimal comma, so a point may set off thousands.
+    MaybeComma,
     /// Semicolons separate the fields, as they do where a comma is the mark.
     LikelyComma,
     /// The same, but a point is PostgreSQL's.

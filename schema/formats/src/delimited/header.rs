@@ -9,8 +9,9 @@ use super::dialect::Dialect;
 use crate::names::{Columns, check_width, shown};
 use crate::portions::Portion;
 use crate::tokens::tags;
+use crate::values::has_decimal_comma;
 use crate::values::missing::is_missing;
-use crate::{HeaderLine, malformed};
+use crate::{Decimal, HeaderLine, malformed};
 
 const SNIFFED_BYTES: usize = 16 << 10;
 
@@ -25,6 +26,17 @@ pub struct Header {
     pub end: usize,
     /// The records of the sample below it, but for empty ones.
     rows: Vec<Vec<String>>,
+}
+
+impl Header {
+    /// What the delimiter and the first rows say of the decimal mark.
+    pub fn decimal(&self) -> Decimal {
+        match self.dialect.delimiter {
+            b';' => Decimal::LikelyComma,
+            _ if self.rows.iter().flatten().any(|field| has_decimal_comma(field)) => Decimal::MaybeComma,
+            _ => Decimal::Unknown,
+        }
+    }
 }
 
 struct Record {

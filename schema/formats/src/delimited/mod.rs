@@ -60,7 +60,7 @@ pub fn read(
         (_, 1) => format!("{found}header on line 1"),
         (_, line) => format!("{found}header on line {line}, and the lines above it skipped"),
     });
-    let decimal = options.decimal.unwrap_or(if delimiter == ';' { Decimal::LikelyComma } else { Decimal::Unknown });
+    let decimal = options.decimal.unwrap_or_else(|| header.decimal());
     let header_text = Some(header.text).filter(|_| fields.len() > 1);
     let (is_new, found) = (matches!(columns, Columns::Open), Found::default());
     let layout = Layout { dialect: header.dialect, fields, is_new, copy: None, decimal, header: header_text, found };

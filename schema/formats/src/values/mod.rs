@@ -20,6 +20,7 @@ use marginalia_base::{Code, Error, Result};
 use marginalia_schema::Column;
 use marginalia_values::storable_type;
 
+pub use self::spelling::has_decimal_comma;
 use self::spelling::{Convention, may_be_thousands, respell};
 use super::Decimal;
 use super::names::shown;
@@ -77,7 +78,7 @@ impl ColumnReader<'_> {
             && let Some(row) = cells.iter().position(|cell| cell.as_ref().is_some_and(|text| text.contains('.')))
         {
             let mut pointed = cells.iter().flatten().filter(|text| text.contains('.'));
-            if matches!(self.decimal, Decimal::LikelyComma | Decimal::Comma)
+            if matches!(self.decimal, Decimal::MaybeComma | Decimal::LikelyComma | Decimal::Comma)
                 && pointed.all(|text| may_be_thousands(text))
             {
                 return self.read_respelled(cells);

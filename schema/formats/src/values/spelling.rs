@@ -42,6 +42,12 @@ pub fn may_be_thousands(text: &str) -> bool {
     number(text.trim(), Convention::European).is_some()
 }
 
+/// Whether a text such as `20,25` is a number only if its comma sets off decimals.
+pub fn has_decimal_comma(text: &str) -> bool {
+    let is_number = |convention| number(text.trim(), convention).is_some_and(|it| it.parse::<f64>().is_ok());
+    text.contains(',') && is_number(Convention::European) && !is_number(Convention::American)
+}
+
 fn number(text: &str, convention: Convention) -> Option<String> {
     let (decimal_mark, group_mark) = if convention == Convention::American { ('.', ',') } else { (',', '.') };
     let (sign, text) = text.strip_prefix(['-', '\u{2212}']).map_or(("", text), |rest| ("-", rest));

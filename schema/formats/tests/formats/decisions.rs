@@ -92,6 +92,8 @@ fn options_settle_what_is_refused() {
     let with = |file: &[u8], options: Options| told(Format::Csv, file, &options).unwrap().0;
     let towns = "id;einwohner\n1;1.234\n2;12.500\n3;980\n";
     assert_refused(csv(towns), "\"1.234\" is ambiguous");
+    assert_refused(csv("price\tstock\n20,25\t12.000\n3,5\t73\n"), "\"12.000\" is ambiguous");
+    assert_read("pair\tmass\n1,2\t12.5\n3,4,5\t1.234\n", "pair|mass / 1,2|12.5 / 3,4,5|1.234", "");
     let decimal = |mark| with(towns.as_bytes(), Options { decimal: Some(mark), ..Options::default() });
     assert_eq!(decimal(Decimal::Comma), "id|einwohner / 1|1234.0 / 2|12500.0 / 3|980.0");
     assert_eq!(decimal(Decimal::Point), "id|einwohner / 1|1.234 / 2|12.5 / 3|980.0");
