@@ -156,7 +156,17 @@ fn columns_of_values<'a>(
                 values.iter().filter_map(|value| Some((value.clone(), column(value)?))).collect_vec()
             };
             let prefixes = numbers.clone().filter_map(|column| column.name.split_inclusive('_').next()).duplicates();
-            prefixes.chain([""]).map(under).max_by_key(Vec::len).unwrap_or_default()
+            let layouts = prefixes.chain([""]).map(|prefix| (prefix, under(prefix)));
+            let (prefix, found) = layouts.max_by_key(|(_, found)| found.len()).unwrap_or_default();
+            let is_left = |column: &&Column| found.iter().all(|(_, it)| it.name != column.name);
+            let is_like = |column: &&Column| column.name.starts_with(prefix) && !column.data_type.is_integer();
+            if let Some(left) = numbers.filter(is_like).find(is_left).filter(|_| found.len() > 1) {
+                let message = format!("column \"{}\" of \"{}\" is named after no value", left.name, table.name);
+                let hint =
+                    "Rename or drop it. If it holds no probabilities, give a prefix such as p_ to those that do.";
+                return Err(Code::INVALID_TEXT_REPRESENTATION.error(message).with_hint(hint));
+            }
+            found
         }
         None => {
             let fractions = numbers.filter(|column| !column.data_type.is_integer());

@@ -12,6 +12,7 @@ use marginalia_schema::Column;
 use rayon::prelude::*;
 
 use crate::names::shown;
+use crate::portions::RowLines;
 use crate::values::missing::{Missing, is_missing};
 use crate::values::{ColumnReader, Readings};
 use crate::{Contents, Decimal, Options, outer_rows};
@@ -180,11 +181,16 @@ fn misfit(contents: &Contents, index: usize) -> Option<String> {
         if 4 * fitting < 3 * sample.len() {
             return None;
         }
-        arrays.iter().zip(&contents.lines).find_map(|(array, lines)| {
+        let read = |(array, lines): (&ArrayRef, &RowLines)| {
             let cells = array.as_string_view().iter().map(|text| text.filter(|it| !is_missing(it)).map(Cow::Borrowed));
-            let place = &|row| format!("line {}", lines.of(row));
-            ColumnReader { place, ..reader }.read(&cells.collect_vec()).err().map(|error| error.message)
-        })
+            ColumnReader { place: &|row| format!("line {}", lines.of(row)), ..reader }.read(&cells.collect_vec())
+        };
+        let parts: Result<Vec<Readings>> = arrays.iter().zip(&contents.lines).map(read).collect();
+        let agreed = parts.and_then(|parts| {
+            let Ok(convention) = Readings::settle(parts.iter()) else { return Ok(()) };
+            parts.iter().try_for_each(|part| part.under(convention).map(drop))
+        });
+        agreed.err().map(|error| error.message)
     })
 }
 

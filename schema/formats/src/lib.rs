@@ -109,7 +109,7 @@ fn read_contents(
         Format::Binary => binary::read(bytes, columns, control).map(contents),
         Format::Json => json::read(portions(bytes)?, columns, control),
         Format::Xlsx => {
-            let csv = workbook::as_csv(&source::whole(bytes)?, target.options.sheet.as_deref(), control)?;
+            let csv = workbook::as_csv(&source::whole(bytes)?, &target.options, control)?;
             delimited::read(Portions::new(Box::new(csv.as_bytes()), control), b",", columns, &target.options, control)
         }
         Format::Parquet => typed::parquet::read(source::whole(bytes)?.into(), columns, control),

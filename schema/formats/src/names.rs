@@ -43,6 +43,16 @@ pub fn check_distinct<'a>(columns: impl Iterator<Item = &'a Column> + Clone, pla
     }
 }
 
+/// Refuses keys of JSON that would name one column, and differ in more than their case and separators.
+pub fn check_keys<'a>(keys: impl Iterator<Item = &'a String>) -> Result<()> {
+    let signs = |key: &str| key.replace(|c: char| !c.is_ascii_punctuation() || "_-./()".contains(c), "");
+    let distinct = keys.unique().sorted().unique_by(|key| (folded(key), signs(key)));
+    distinct.duplicates_by(|key| folded(key)).next().map_or(Ok(()), |key| {
+        let message = format!("key {} and another both name the column {}", shown(key), shown(&folded(key)));
+        Err(Code::DUPLICATE_COLUMN.error(message).with_hint("Create the table first, with the keys as its columns."))
+    })
+}
+
 /// Tells apart the columns of a new table whose names fold alike: the second `margin` becomes `margin_2`.
 pub fn number_repeats(mut columns: Vec<&mut Column>, control: &Control) {
     let mut taken: foldhash::HashSet<String> = columns.iter().map(|column| column.name.clone()).collect();
@@ -72,7 +82,12 @@ pub fn check_width(columns: usize) -> Result<()> {
 fn folded(name: &str) -> String {
     let is_separator = |c: char| c.is_whitespace() || (c.is_ascii_punctuation() && c != '_');
     let words = name.split(is_separator).filter(|word| !word.is_empty()).join("_");
-    if words.is_empty() { name.trim().to_owned() } else { words.to_lowercase() }
+    // Classes may be named -1 and 1.
+    if words.is_empty() || name.trim().parse::<i64>().is_ok_and(i64::is_negative) {
+        name.trim().to_owned()
+    } else {
+        words.to_lowercase()
+    }
 }
 
 /// A user's text as a message shows it: quoted, short, and with control characters spelled out.

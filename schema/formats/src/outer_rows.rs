@@ -1,4 +1,4 @@
-//! Rows at the edges of a table that are not its data: totals, units, or a second header.
+//! Rows at the edges of a table that are not its data: totals, a note, units, or a second header.
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
 use arrow::compute::cast;
@@ -25,7 +25,7 @@ pub fn report(batches: &[RecordBatch], control: &Control) {
     }
 }
 
-/// Refuses a second header, a row of units or a row of totals, which would pass for data by making numbers text.
+/// Refuses a second header, a row of units, a row of totals or a closing note, which would pass for data.
 pub fn refuse(batches: &[RecordBatch]) -> Result<()> {
     let filled = batches.iter().filter(|batch| batch.num_rows() > 0).collect_vec();
     let edges = if let [first, _, .., last] = filled[..] { vec![first, last] } else { filled.clone() };
@@ -55,11 +55,17 @@ fn refuse_by(batches: &[Vec<StringViewArray>], inner_rows: usize) -> Result<()> 
     let last = |index: usize| cells(index).next_back().flatten();
     let has_figure = rows > 1 && (1..width).filter_map(last).any(is_figure);
     let total = last(0).filter(|text| (figures.contains(&0) && is_word(text)) || (has_figure && says_total(text)));
-    let Some((row, word, kind)) =
-        heading.map(|word| (1, word, "a heading")).or(total.map(|word| (rows, word, "totals")))
-    else {
-        return Ok(());
+    let adds_up = |&index: &usize| {
+        let mut numbers = cells(index).rev().map(|text| text.and_then(|text| text.trim().parse::<f64>().ok()));
+        let (last, sum) = (numbers.next().flatten().filter(|&last| last != 0.0), numbers.flatten().sum::<f64>());
+        // Only all the rows can tell.
+        last.is_some_and(|last| inner_rows < usize::MAX || (last - sum).abs() <= 1e-9 * last.abs())
     };
+    let bare_total = figures.iter().find(|it| last(0).is_none() && adds_up(it)).and_then(|&index| last(index));
+    let is_alone = figures.iter().any(|&index| index > 0) && (1..width).all(|index| last(index).is_none());
+    let note = last(0).filter(|text| is_alone && (text.contains(": ") || text.starts_with('*')));
+    let edges = [(1, heading, "a heading"), (rows, total.or(bare_total), "totals"), (rows, note, "a note")];
+    let Some((row, Some(word), kind)) = edges.into_iter().find(|(_, word, _)| word.is_some()) else { return Ok(()) };
     let message = format!("row {row} may be {kind}, not data: it has {} among figures", shown(word));
     Err(Code::BAD_COPY_FILE_FORMAT.error(message).with_hint("Delete that row, or create the table first."))
 }

@@ -3,15 +3,17 @@
 use std::fmt::Write;
 use std::io::{self, Cursor, Read};
 
-use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
-use chrono::NaiveTime;
+use calamine::{DataRef, DataType, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
+use chrono::{Datelike, NaiveDateTime, NaiveTime, TimeDelta};
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use marginalia_base::{Code, Control, Error, Result};
 use zip::ZipArchive;
 
-use crate::malformed;
 use crate::names::{check_width, shown};
 use crate::source::check_inflation;
+use crate::values::{may_be_thousands, needs_decimal_comma};
+use crate::{Decimal, Options, malformed};
 
 type Workbook<'a> = Xlsx<Cursor<&'a [u8]>>;
 
@@ -22,17 +24,17 @@ struct Row {
     fields: String,
 }
 
-pub fn as_csv(file: &[u8], sheet: Option<&str>, control: &Control) -> Result<String> {
+pub fn as_csv(file: &[u8], options: &Options, control: &Control) -> Result<String> {
     check_archive(file, control)?;
     let mut workbook = Workbook::new(Cursor::new(file)).map_err(not_workbook)?;
-    let name = choose(&mut workbook, sheet)?;
+    let name = choose(&mut workbook, options.sheet.as_deref())?;
     control.notice(format!("sheet {}", shown(&name)));
     let merged = workbook.merge_cells_by_sheet_name(&name).map_err(not_workbook)?;
     let tall = merged.iter().filter(|range| range.end.0 > range.start.0).map(|range| u64::from(range.start.0) + 1);
     if let Some(line) = tall.min() {
         control.notice(format!("cells are merged over rows, first on line {line}: only the top one has the value"));
     }
-    let rows = rows(&mut workbook, &name, file.len() as u64, control)?;
+    let rows = rows(&mut workbook, &name, file.len() as u64, options.decimal == Some(Decimal::Comma), control)?;
     let first = rows.iter().map(|row| *row.columns.start()).min().unwrap_or_default();
     let last = rows.iter().map(|row| *row.columns.end()).max().unwrap_or_default();
     check_width((last - first) as usize + 1)?;
@@ -99,9 +101,9 @@ fn has_cells(workbook: &mut Workbook, name: &str) -> Result<bool> {
     Ok(false)
 }
 
-fn rows(workbook: &mut Workbook, name: &str, file_bytes: u64, control: &Control) -> Result<Vec<Row>> {
+fn rows(workbook: &mut Workbook, name: &str, file_bytes: u64, is_comma: bool, control: &Control) -> Result<Vec<Row>> {
     let mut cells = workbook.worksheet_cells_reader(name).map_err(not_workbook)?;
-    let (mut rows, mut bytes) = (Vec::<Row>::new(), 0);
+    let (mut rows, mut bytes, mut marks) = (Vec::<Row>::new(), 0, Marks::default());
     while let Some(cell) = cells.next_cell_with_formula_metadata().map_err(not_workbook)? {
         let (number, column) = cell.pos;
         if cell.value == DataRef::Empty {
@@ -123,7 +125,10 @@ fn rows(workbook: &mut Workbook, name: &str, file_bytes: u64, control: &Control)
         let row = rows.last_mut().expect("it was just found or pushed");
         let before = row.fields.len();
         pad(&mut row.fields, ',', column - row.columns.end());
-        write_field(&cell.value, &mut row.fields).expect("a string takes any text");
+        write_field(&cell.value, is_comma, &mut row.fields).expect("a string takes any text");
+        if !is_comma {
+            marks.check(&cell.value, cell.pos)?;
+        }
         row.columns = *row.columns.start()..=column;
         bytes += (row.fields.len() - before) as u64;
         check_inflation(file_bytes, bytes)?;
@@ -132,12 +137,37 @@ fn rows(workbook: &mut Workbook, name: &str, file_bytes: u64, control: &Control)
     Ok(rows)
 }
 
-fn write_field(value: &DataRef, out: &mut String) -> std::fmt::Result {
+/// The columns with a number such as 1.234, and the first row of each that has text such as `1,5`. A column with both
+/// would be read with a decimal comma, and the number as a thousand and more.
+#[derive(Default)]
+struct Marks {
+    points: HashSet<u32>,
+    commas: HashMap<u32, u32>,
+}
+
+impl Marks {
+    fn check(&mut self, value: &DataRef, (row, column): (u32, u32)) -> Result<()> {
+        match value {
+            DataRef::Float(it) if it.fract() != 0.0 && may_be_thousands(&it.to_string()) => {
+                self.points.extend([column])
+            }
+            _ if value.get_string().is_some_and(needs_decimal_comma) => drop(self.commas.entry(column).or_insert(row)),
+            _ => return Ok(()),
+        }
+        self.commas.get(&column).filter(|_| self.points.contains(&column)).map_or(Ok(()), |&row| {
+            let cause = format!("column {} has text with a decimal comma among its numbers", column + 1);
+            Err(malformed(u64::from(row) + 1, cause).with_hint("Set decimal to comma."))
+        })
+    }
+}
+
+fn write_field(value: &DataRef, is_comma: bool, out: &mut String) -> std::fmt::Result {
+    let mark = if is_comma { "," } else { "." };
     let text = match value {
         DataRef::Int(number) => return write!(out, "{number}"),
-        // Past 15 digits, a whole number would pass for a key.
-        DataRef::Float(number) if number.abs() >= 1e15 => return write!(out, "{number:e}"),
-        DataRef::Float(number) => return write!(out, "{number}"),
+        // Past 2⁵³ the last digits of a whole number are not known.
+        DataRef::Float(number) if number.abs() > 2f64.powi(53) => &format!("{number:e}").replace('.', mark),
+        DataRef::Float(number) => &number.to_string().replace('.', mark),
         DataRef::Bool(truth) => return write!(out, "{truth}"),
         DataRef::DateTime(moment) => return write_moment(moment, out),
         DataRef::Error(error) => &error.to_string(),
@@ -154,7 +184,9 @@ fn write_field(value: &DataRef, out: &mut String) -> std::fmt::Result {
 /// Excel counts days. A time of day is less than one, and a duration is known by its format.
 fn write_moment(moment: &ExcelDateTime, out: &mut String) -> std::fmt::Result {
     let days = moment.as_f64();
-    match moment.as_datetime() {
+    // `calamine` panics far beyond the year 9999, and makes up for Excel's 29 February 1900 even before day 0.
+    let before_1900 = |it: NaiveDateTime| it - TimeDelta::days(i64::from(it.year() < 1900));
+    match (days.abs() < 3e6).then(|| moment.as_datetime()).flatten().map(before_1900) {
         _ if moment.is_duration() || (0.0..1.0).contains(&days) => {
             let milliseconds = (days.abs() * 86_400_000.0).round() as u64;
             let (sign, seconds) = (if days < 0.0 { "-" } else { "" }, milliseconds / 1000);

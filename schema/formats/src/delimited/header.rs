@@ -9,8 +9,8 @@ use super::dialect::Dialect;
 use crate::names::{Columns, check_width, shown};
 use crate::portions::Portion;
 use crate::tokens::tags;
-use crate::values::has_decimal_comma;
 use crate::values::missing::is_missing;
+use crate::values::needs_decimal_comma;
 use crate::{Decimal, HeaderLine, malformed};
 
 const SNIFFED_BYTES: usize = 16 << 10;
@@ -33,7 +33,7 @@ impl Header {
     pub fn decimal(&self) -> Decimal {
         match self.dialect.delimiter {
             b';' => Decimal::LikelyComma,
-            _ if self.rows.iter().flatten().any(|field| has_decimal_comma(field)) => Decimal::MaybeComma,
+            _ if self.rows.iter().flatten().any(|field| needs_decimal_comma(field)) => Decimal::MaybeComma,
             _ => Decimal::Unknown,
         }
     }

@@ -13,7 +13,7 @@ use jiter::{Jiter, JiterError, Peek};
 use marginalia_base::{Code, Control, Result};
 use marginalia_schema::{Column, SEGMENT_ROWS};
 
-use crate::names::{Columns, check_width, shown};
+use crate::names::{Columns, check_keys, check_width, shown};
 use crate::parts::{Part, assemble};
 use crate::portions::{Portion, Portions, RowLines, line_end, lines};
 use crate::values::{Cell, ColumnReader, Readings};
@@ -34,10 +34,11 @@ fn parser(json: &[u8]) -> Jiter<'_> {
 }
 
 fn read_lines(portions: Portions, columns: Columns) -> Result<Contents> {
-    let (parts, strings, lines): (Vec<Part>, Vec<Vec<String>>, Vec<RowLines>) =
+    let (parts, strings, keys, lines): (Vec<Part>, Vec<Names>, Vec<Names>, Vec<RowLines>) =
         portions.parse(line_end, |portion| parse(portion, columns))?.into_iter().multiunzip();
     let batches = assemble(&parts)?;
     if let Columns::Open = columns {
+        check_keys(keys.iter().flatten())?;
         check_is_untagged(&batches)?;
         check_is_records(&batches)?;
     }
@@ -65,8 +66,8 @@ fn check_is_records(batches: &[RecordBatch]) -> Result<()> {
         return Ok(());
     }
     let values = || batch.columns().iter().map(|array| array.as_string_view_opt().map_or("", |texts| texts.value(0)));
-    let holds_rows =
-        |json: &str| json.strip_prefix('[').is_some_and(|items| items.trim_start().starts_with(['{', '[']));
+    let starts_row = |items: &str| items.trim_start().starts_with(['{', '[']);
+    let holds_rows = |json: &str| json.starts_with(['{', '[']) && json.split('[').skip(1).any(starts_row);
     if !values().any(holds_rows) && !values().all(|json| json.starts_with(['{', '['])) {
         return Ok(());
     }
@@ -93,8 +94,10 @@ struct Gatherer<'a> {
     pattern: (Vec<(&'a str, usize)>, &'a str),
 }
 
-/// The portion's rows, and the columns in which it has strings.
-fn parse(portion: &Portion, columns: Columns) -> Result<(Part, Vec<String>, RowLines)> {
+type Names = Vec<String>;
+
+/// The portion's rows, the columns in which it has strings, and its keys.
+fn parse(portion: &Portion, columns: Columns) -> Result<(Part, Names, Names, RowLines)> {
     let (gathered, by_key, starts, pattern) = Default::default();
     let mut gatherer = Gatherer { portion, columns, gathered, by_key, starts, pattern };
     for (start, line) in lines(portion.text()?).filter(|(_, line)| !line.trim_ascii().is_empty()) {
@@ -103,7 +106,7 @@ fn parse(portion: &Portion, columns: Columns) -> Result<(Part, Vec<String>, RowL
         }
         gatherer.starts.push(start);
     }
-    let Gatherer { gathered, starts, .. } = gatherer;
+    let Gatherer { gathered, starts, by_key, .. } = gatherer;
     let place = &|row: usize| format!("line {}", portion.line(starts[row]));
     let strings = gathered.iter().filter(|it| it.has_strings).map(|it| it.column.name.clone()).collect();
     let mut part = Part { rows: starts.len(), columns: Vec::new() };
@@ -116,7 +119,7 @@ fn parse(portion: &Portion, columns: Columns) -> Result<(Part, Vec<String>, RowL
         };
         part.columns.push((column, readings));
     }
-    Ok((part, strings, portion.row_lines(&starts)))
+    Ok((part, strings, by_key.into_keys().collect(), portion.row_lines(&starts)))
 }
 
 impl<'a> Gatherer<'a> {

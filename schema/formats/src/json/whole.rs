@@ -22,11 +22,12 @@ pub fn as_lines(file: &[u8], control: &Control) -> Result<Option<Vec<u8>>> {
     let not_json = |error: JiterError| {
         malformed(parser(file).error_position(error.index).line as u64, cause(&error, file)).with_hint(HINT)
     };
-    let (keys, rows) = match (file.trim_ascii_start().starts_with(b"["), table(file)) {
-        (true, _) => (None, file),
-        (false, Some((keys, rows))) => (Some(keys), rows),
+    let Table { keys, rows, index } = match (file.trim_ascii_start().starts_with(b"["), table(file)) {
+        (true, _) => Table { keys: None, rows: file, index: Vec::new() },
+        (false, Some(table)) => table,
         (false, None) => return Ok(None),
     };
+    let mut index = index.into_iter();
     let mut lines = Vec::with_capacity(file.len());
     for (row, number) in items(rows).map_err(not_json)?.into_iter().zip(1..) {
         control.check()?;
@@ -34,7 +35,8 @@ pub fn as_lines(file: &[u8], control: &Control) -> Result<Option<Vec<u8>>> {
         match &keys {
             None => lines.extend(row),
             Some(keys) => {
-                let values = items(row).ok().filter(|values| values.len() == keys.len());
+                let values = items(row).ok().map(|values| index.next().into_iter().chain(values).collect::<Vec<_>>());
+                let values = values.filter(|values| values.len() == keys.len());
                 let values = values.ok_or_else(|| malformed(number, "expected one value for each of the columns"))?;
                 let entries: Vec<_> =
                     keys.iter().zip(values).map(|(key, it)| [key.as_bytes(), it].join(&b':')).collect();
@@ -50,14 +52,25 @@ pub fn as_lines(file: &[u8], control: &Control) -> Result<Option<Vec<u8>>> {
     Ok(Some(lines))
 }
 
-/// The names of the columns as JSON strings, and the array of rows.
-fn table(file: &[u8]) -> Option<(Vec<String>, &[u8])> {
-    let (mut json, mut rows) = (parser(file), None);
+struct Table<'a> {
+    /// The names of the columns as JSON strings, if the rows are arrays.
+    keys: Option<Vec<String>>,
+    /// An array.
+    rows: &'a [u8],
+    /// pandas' label of each row, which is the first column, unless those only count the rows.
+    index: Vec<&'a [u8]>,
+}
+
+fn table(file: &[u8]) -> Option<Table<'_>> {
+    let (mut json, mut rows, mut index) = (parser(file), None, Vec::new());
     json.next_object().ok()?;
     let columns: Vec<Value> = serde_json::from_slice(next_value(&mut json).ok()?).ok()?;
     while let Some(key) = json.next_key().ok()? {
-        let holds_rows = key == "rows" || key == "data";
+        let (holds_rows, is_index) = (key == "rows" || key == "data", key == "index");
         let value = next_value(&mut json).ok()?;
+        if is_index {
+            index = items(value).ok()?;
+        }
         rows = rows.or((holds_rows && value.starts_with(b"[")).then_some(value));
     }
     json.finish().ok()?;
@@ -65,7 +78,11 @@ fn table(file: &[u8]) -> Option<(Vec<String>, &[u8])> {
         Value::Number(number) => Some(format!("\"{number}\"")),
         name => name.is_string().then(|| name.to_string()),
     };
-    Some((columns.iter().map(key).collect::<Option<_>>()?, rows?))
+    if index.iter().enumerate().all(|(row, label)| *label == row.to_string().as_bytes()) {
+        index.clear();
+    }
+    let keys = index.first().map(|_| Some(r#""index""#.to_owned())).into_iter().chain(columns.iter().map(key));
+    Some(Table { keys: Some(keys.collect::<Option<_>>()?), rows: rows?, index })
 }
 
 fn items(array: &[u8]) -> Result<Vec<&[u8]>, JiterError> {

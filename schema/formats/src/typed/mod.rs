@@ -32,7 +32,8 @@ impl Fields {
         let mut kept = Vec::new();
         for (position, field) in schema.fields().iter().enumerate() {
             // pandas saves the row numbers of a filtered frame as a column that its user never sees.
-            if field.name().starts_with("__index_level_") && columns.declared(field.name()).is_none() {
+            let is_row_number = field.name().starts_with("__index_level_") && field.data_type().is_integer();
+            if is_row_number && columns.declared(field.name()).is_none() {
                 continue;
             }
             let mut column = columns.find(field.name(), || PLACE.to_owned())?;

@@ -9,9 +9,9 @@ use marginalia_base::{Control, Result};
 use super::{Cell, ColumnReader, Readings};
 use crate::names::shown;
 
-const MARKERS: [&str; 17] = [
+const MARKERS: [&str; 19] = [
     "NA", "N/A", "N.A.", "#N/A", "<NA>", "NULL", "None", "NaT", "\\N", "-", "?", "#DIV/0!", "#VALUE!", "#REF!",
-    "#NUM!", "#NAME?", "#NULL!",
+    "#NUM!", "#NAME?", "#NULL!", "#SPILL!", "#CALC!",
 ];
 
 pub fn is_missing(text: &str) -> bool {

@@ -20,8 +20,8 @@ use marginalia_base::{Code, Error, Result};
 use marginalia_schema::Column;
 use marginalia_values::storable_type;
 
-pub use self::spelling::has_decimal_comma;
-use self::spelling::{Convention, may_be_thousands, respell};
+use self::spelling::{Convention, respell};
+pub use self::spelling::{may_be_thousands, needs_decimal_comma};
 use super::Decimal;
 use super::names::shown;
 

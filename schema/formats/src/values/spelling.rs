@@ -42,10 +42,10 @@ pub fn may_be_thousands(text: &str) -> bool {
     number(text.trim(), Convention::European).is_some()
 }
 
-/// Whether a text such as `20,25` is a number only if its comma sets off decimals.
-pub fn has_decimal_comma(text: &str) -> bool {
+/// Whether a text such as `20,25` or `1.234.567` is a number only where a comma sets off decimals.
+pub fn needs_decimal_comma(text: &str) -> bool {
     let is_number = |convention| number(text.trim(), convention).is_some_and(|it| it.parse::<f64>().is_ok());
-    text.contains(',') && is_number(Convention::European) && !is_number(Convention::American)
+    text.contains([',', '.']) && is_number(Convention::European) && !is_number(Convention::American)
 }
 
 fn number(text: &str, convention: Convention) -> Option<String> {

@@ -127,3 +127,29 @@ fn json_is_rows_or_refused() {
     assert_refused(json(r#"{"id":1,"tokens":["Al"],"ner_tags":[1]}"#), "look like tokens with their tags");
     assert_refused(json(r#"{"a":{"0":1,"1":2},"b":{"0":"x","1":"y"}}"#), "not one object a row");
 }
+
+#[test]
+fn names_that_differ_stay_apart_and_an_index_stays() {
+    let headed = Options { header: Some(HeaderLine::At(1)), ..Options::default() };
+    assert_eq!(told(Format::Csv, "-1,1\n0.7,0.3\n", &headed).unwrap().0, "-1|1 / 0.7|0.3");
+    let json = |file: &str| told(Format::Json, file, &Options::default()).map(|it| it.0);
+    assert_refused(json("{\"Margin ($)\":100}\n{\"Margin (%)\":2}"), "both name the column \"margin\"");
+    assert_eq!(json("{\"First Name\":\"Al\"}\n{\"first_name\":\"Bo\"}").unwrap(), "first_name / Al / Bo");
+    assert_eq!(json(r#"{"columns":["n"],"index":["Ayr","Ely"],"data":[[2],[1]]}"#).unwrap(), "index|n / Ayr|2 / Ely|1");
+    assert_refused(json(r#"{"ok":true,"data":{"items":[{"a":1}]}}"#), "one object of objects");
+}
+
+#[test]
+fn a_last_row_that_is_no_data_is_refused() {
+    let table = "town,n\nAyr,1\nEly,2\nRye,4\n";
+    assert_refused(csv(&format!("{table},7\n")), "row 4 may be totals");
+    assert_refused(csv(&format!("{table}Source: a survey,\n")), "row 4 may be a note");
+    assert_read(&format!("{table},8\n"), "town|n / Ayr|1 / Ely|2 / Rye|4 / ~|8", "");
+    assert_read(&format!("{table}Old Sarum,\n"), "town|n / Ayr|1 / Ely|2 / Rye|4 / Old Sarum|~", "");
+}
+
+#[test]
+fn a_spelling_that_changes_between_portions_is_named() {
+    let file = format!("id,mass\n{}2,\"1,5\"\n", "1,1.5\n".repeat(marginalia_schema::SEGMENT_ROWS));
+    assert!(csv(&file).unwrap().1.contains("so the column is text"));
+}

@@ -4,7 +4,7 @@ use std::io::{Cursor, Write};
 
 use itertools::Itertools;
 use marginalia_base::Format;
-use marginalia_formats::Options;
+use marginalia_formats::{Decimal, Options};
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
@@ -78,4 +78,17 @@ fn what_a_workbook_cannot_give_is_refused() {
     assert_refused(read(&["'id|'price", "1|=A2*2"]), "line 2: the formula in column 2 was saved without its value");
     assert_refused(read(&["'id", "1", "", "1.5"]), "line 4, column \"id\": \"1.5\" is not a whole number");
     assert_refused(load(&Format::Xlsx, "id\n1\n", &people()), "cannot be read as a workbook");
+}
+
+#[test]
+fn a_stored_number_keeps_its_value() {
+    let read = |rows: &[&str], decimal| {
+        told(Format::Xlsx, workbook(&[("Data", rows)]), &Options { decimal, ..Options::default() }).map(|it| it.0)
+    };
+    let mixed = ["'mass", "1.234", "'1,5", "2.125"];
+    assert_refused(read(&mixed, None), "line 3: column 1 has text with a decimal comma");
+    assert_eq!(read(&mixed, Some(Decimal::Comma)).unwrap(), "mass / 1.234 / 1.5 / 2.125");
+    assert_eq!(read(&["'card", "4111111111111111"], None).unwrap(), "card / 4111111111111111");
+    assert_eq!(read(&["'born", "@-18198"], None).unwrap(), "born / 1850-03-04");
+    assert_eq!(read(&["'born", "@-1e14"], None).unwrap(), "born / -100000000000000");
 }
