@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringViewBuilder
 use arrow::compute::{partition, take};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use marginalia_base::{Code, Control, OptionList, Result};
 use marginalia_database::Rows;
@@ -114,25 +114,50 @@ fn tokens(documents: &RecordBatch, control: &Control) -> Result<RecordBatch> {
     Ok(RecordBatch::try_from_iter(std::iter::zip(&COLUMNS[1..], columns))?)
 }
 
-/// For each new token, itself among the old ones, if its document had the same sentence before it was edited.
+/// For each new token, itself among the old ones, if its document had the same sentence before it was edited, or had
+/// the same words under a key that is gone.
 fn same_sentences(old: &RecordBatch, new: &RecordBatch) -> Result<UInt32Array> {
-    let converter = RowConverter::new(vec![SortField::new(old["doc_id"].data_type().clone())])?;
-    let sentences = |tokens: &RecordBatch| -> Result<Vec<(Vec<u8>, Range<usize>)>> {
-        let (documents, words) =
-            (converter.convert_columns(&tokens.columns()[..1])?, tokens["string"].as_string_view());
-        let spelled = |rows: Range<usize>| {
-            let words = rows.clone().map(|row| words.value(row)).join(" ");
-            ([documents.row(rows.start).data(), words.as_bytes()].concat(), rows)
-        };
-        Ok(partition(&tokens.columns()[..2])?.ranges().into_iter().map(spelled).collect())
-    };
-    let mut unclaimed: HashMap<Vec<u8>, VecDeque<usize>> = HashMap::default();
-    for (sentence, rows) in sentences(old)? {
-        unclaimed.entry(sentence).or_default().push_back(rows.start);
+    let (old, new) = (sentences(old)?, sentences(new)?);
+    let mut gone = documents_only_in(&old, &new).rev().map(|(key, words)| (words, key)).into_group_map();
+    let former_keys: HashMap<&[u8], &[u8]> =
+        documents_only_in(&new, &old).filter_map(|(key, words)| Some((key, gone.get_mut(&words)?.pop()?))).collect();
+    let mut unclaimed: HashMap<(&[u8], &str), VecDeque<usize>> = HashMap::default();
+    for Sentence { document, words, rows } in &old {
+        unclaimed.entry((document, words)).or_default().push_back(rows.start);
     }
-    let predecessors = sentences(new)?.into_iter().flat_map(|(sentence, rows)| {
-        let first = unclaimed.get_mut(&sentence).and_then(VecDeque::pop_front);
+    let predecessors = new.iter().flat_map(|Sentence { document, words, rows }| {
+        let document = former_keys.get(&document[..]).copied().unwrap_or(document);
+        let first = unclaimed.get_mut(&(document, words)).and_then(VecDeque::pop_front);
         (0..rows.len()).map(move |offset| first.map(|first| (first + offset) as u32))
     });
     Ok(predecessors.collect())
+}
+
+struct Sentence {
+    /// Its document's key.
+    document: Vec<u8>,
+    words: String,
+    rows: Range<usize>,
+}
+
+fn sentences(tokens: &RecordBatch) -> Result<Vec<Sentence>> {
+    let converter = RowConverter::new(vec![SortField::new(tokens["doc_id"].data_type().clone())])?;
+    let (documents, words) = (converter.convert_columns(&tokens.columns()[..1])?, tokens["string"].as_string_view());
+    let sentence = |rows: Range<usize>| Sentence {
+        document: documents.row(rows.start).data().to_vec(),
+        words: rows.clone().map(|row| words.value(row)).join(" "),
+        rows,
+    };
+    Ok(partition(&tokens.columns()[..2])?.ranges().into_iter().map(sentence).collect())
+}
+
+/// The key of each, and its sentences in any order.
+fn documents_only_in<'a>(
+    these: &'a [Sentence],
+    others: &[Sentence],
+) -> impl DoubleEndedIterator<Item = (&'a [u8], String)> + use<'a> {
+    let others: HashSet<&Vec<u8>> = others.iter().map(|sentence| &sentence.document).collect();
+    let own = these.iter().filter(|sentence| !others.contains(&sentence.document));
+    let documents = own.map(|sentence| (&sentence.document[..], &sentence.words)).into_group_map();
+    documents.into_iter().sorted().map(|(key, sentences)| (key, sentences.iter().sorted().join("\n")))
 }

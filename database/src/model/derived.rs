@@ -1,9 +1,9 @@
 //! The rows of a derived table: all at first, and then those of some partitions in place of their old ones.
 
 use datafusion::arrow::array::{Array, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{concat_batches, take};
+use datafusion::arrow::compute::{concat_batches, filter, filter_record_batch, is_not_null, not, take};
 use itertools::Itertools;
-use marginalia_base::Result;
+use marginalia_base::{Code, Error, Result};
 use marginalia_inference::Rows;
 use marginalia_schema::{Catalog, Derivation, Model, Table};
 
@@ -19,9 +19,26 @@ pub fn declare(catalog: &Catalog, name: &str, rows: &Rows) -> Result<Table> {
     Table::new(name, columns_of(&rows.schema)?)
 }
 
-pub fn derive(execution: &Execution, model: &Model, name: &str, source: &Execution) -> Result<Rows> {
-    let rows = Context(source).query(&model.derived[name].sql)?;
-    execution.models.kind(&model.using)?.derive(model, name, rows, &Context(execution))
+/// All the rows of a new model's table.
+pub fn first_rows(execution: &Execution, model: &Model, name: &str) -> Result<Rows> {
+    let (derivation, kind, context) = (&model.derived[name], execution.models.kind(&model.using)?, Context(execution));
+    match kind.derive(model, name, context.query(&derivation.sql)?, &context) {
+        Err(error) if reads_worlds(derivation, execution.catalog()) && lacks_worlds(&error) => {
+            kind.derive(model, name, Rows::new(context.describe(&derivation.sql)?, Vec::new()), &context)
+        }
+        rows => rows,
+    }
+}
+
+pub fn reads_worlds(derivation: &Derivation, catalog: &Catalog) -> bool {
+    let mut columns = catalog.tables[&derivation.source].columns.iter();
+    columns.any(|column| column.is_uncertain() && derivation.columns.contains(&column.name))
+}
+
+/// Whether there are no worlds until a later statement trains the factors or mends the evidence. A table that reads
+/// worlds is empty meanwhile.
+pub fn lacks_worlds(error: &Error) -> bool {
+    [Code::OBJECT_NOT_IN_PREREQUISITE_STATE, Code::CHECK_VIOLATION].contains(&error.code)
 }
 
 /// Derives these partitions of a model's table anew.
@@ -43,13 +60,17 @@ pub fn refresh(
 fn refreshed(execution: &Execution, model: &Model, name: &str, partitions: &Partitions) -> Result<Table> {
     let (catalog, derivation) = (execution.catalog(), &model.derived[name]);
     let read = partitions.rows(catalog.table(&derivation.source)?, &derivation.partition)?;
-    let mut rows = derive(execution, model, name, &with_only(execution, derivation, &read)?)?;
+    let context = Context(execution);
+    let rows = context.query_rows(derivation, &read)?;
+    let rows = execution.models.kind(&model.using)?.derive(model, name, rows, &context)?;
     let table = catalog.table(name)?;
     let outdated = partitions.rows(table, derivation.partition_as.as_ref().unwrap_or(&derivation.partition))?;
-    if derivation.reserved.is_some() && !outdated.is_empty() {
-        rows = with_annotations(execution, model, table, &outdated, rows)?;
+    if derivation.reserved.is_none() || outdated.is_empty() {
+        return amended(execution, name, Amendment { outdated, rows });
     }
-    amended(execution, name, Amendment { outdated, rows })
+    let [successors, others] = succession(execution, model, table, &outdated, rows)?;
+    let mut table = amended(execution, name, Amendment { outdated, rows: successors })?;
+    append(execution, &mut table, others).map(|()| table)
 }
 
 pub fn amended(execution: &Execution, name: &str, Amendment { outdated, rows }: Amendment) -> Result<Table> {
@@ -91,20 +112,22 @@ pub fn append(execution: &Execution, table: &mut Table, rows: Rows) -> Result<()
     table.insert(batches, execution.control).map(drop)
 }
 
-/// The new rows, with what users had stored in the outdated rows that they succeed.
-fn with_annotations(execution: &Execution, model: &Model, table: &Table, outdated: &[u32], rows: Rows) -> Result<Rows> {
+/// The new rows that succeed outdated ones, with the keys and the annotations of those, and then the other new rows.
+fn succession(execution: &Execution, model: &Model, table: &Table, outdated: &[u32], rows: Rows) -> Result<[Rows; 2]> {
     let (schema, reserved) = (rows.schema.clone(), model.derived[&table.name].reserved.iter().flatten().collect_vec());
     let new = concat_batches(&schema, &rows.collect::<Result<Vec<_>>>()?)?;
     let names = schema.fields().iter().map(|field| field.name().clone()).collect_vec();
     let old = RecordBatch::try_from_iter(std::iter::zip(&names, gather(table, &names, outdated)?))?;
     let predecessors: UInt32Array = execution.models.kind(&model.using)?.predecessors(&old, &new)?;
+    let succeeds = is_not_null(&predecessors)?;
+    let predecessors = filter(&predecessors, &succeeds)?;
 
-    let mut columns = std::iter::zip(&names, new.columns().to_vec()).collect_vec();
-    for (position, column) in table.columns.iter().enumerate().filter(|(_, it)| !reserved.contains(&&it.name)) {
+    let mut columns = std::iter::zip(&names, filter_record_batch(&new, &succeeds)?.columns().to_vec()).collect_vec();
+    for (position, column) in table.columns.iter().enumerate().filter(|(_, it)| !names.contains(&it.name)) {
         let before = column.decode(&table.gather(position, outdated)?)?;
         let after = take(&before, &predecessors, None)?;
-        let lost = (before.len() - before.null_count()).saturating_sub(after.len() - after.null_count());
-        if lost > 0 && new.num_rows() > 0 {
+        let lost = (before.len() - before.null_count()) - (after.len() - after.null_count());
+        if lost > 0 && !reserved.contains(&&column.name) {
             let (column, table) = (&column.name, &table.name);
             execution
                 .control
@@ -112,6 +135,6 @@ fn with_annotations(execution: &Execution, model: &Model, table: &Table, outdate
         }
         columns.push((&column.name, after));
     }
-    let batch = RecordBatch::try_from_iter(columns)?;
-    Ok(Rows::new(batch.schema(), vec![batch]))
+    let batches = [RecordBatch::try_from_iter(columns)?, filter_record_batch(&new, &not(&succeeds)?)?];
+    Ok(batches.map(|batch| Rows::new(batch.schema(), vec![batch])))
 }

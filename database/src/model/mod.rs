@@ -19,7 +19,7 @@ use marginalia_inference::{Rows, Settings};
 use marginalia_planner::TableFunction;
 use marginalia_schema::{Catalog, Derivation, Model, Table};
 
-pub(crate) use self::upkeep::maintain;
+pub(crate) use self::upkeep::{catch_up, maintain};
 use crate::execution::Execution;
 use crate::{define, write};
 
@@ -63,7 +63,7 @@ pub trait ModelKind: Send + Sync {
         false
     }
 
-    /// For each new row of a table that users annotate, the outdated row whose annotations it takes, if any.
+    /// For each new row of a table that users annotate, the outdated row whose key and annotations it takes, if any.
     fn predecessors(&self, _outdated: &RecordBatch, new: &RecordBatch) -> Result<UInt32Array> {
         Ok(UInt32Array::new_null(new.num_rows()))
     }
@@ -164,7 +164,7 @@ pub(crate) fn create(execution: &Execution, request: &CreateModel) -> Result<Cat
             Step::Run(sql) | Step::Prepare(sql) => run(&execution, &sql, &mut model),
             Step::Derive(name, derivation) | Step::Compute(name, derivation) => {
                 model.derived.insert(name.clone(), derivation);
-                let rows = derived::derive(&execution, &model, &name, &execution);
+                let rows = derived::first_rows(&execution, &model, &name);
                 rows.and_then(|rows| with_rows(&execution, before, &name, rows))
             }
             Step::Parameters(name, schema) => {

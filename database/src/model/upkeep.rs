@@ -9,6 +9,7 @@ use marginalia_base::{Code, Error, Result};
 use marginalia_dialect::quote_identifier;
 use marginalia_schema::{Catalog, Column, Dependencies, Derivation, Model, Table};
 
+use super::derived::{lacks_worlds, reads_worlds};
 use super::partitions::{Partitions, unmatched_rows};
 use super::{Context, derived};
 use crate::calibrate;
@@ -37,14 +38,18 @@ pub fn maintain(execution: &Execution, catalog: &mut Catalog) -> Result<()> {
     late.into_iter().try_for_each(|name| follow(execution, catalog, &owners, name))
 }
 
+/// Has models that were made of the execution's tables follow the rows that `catalog` has gained and lost since.
+pub fn catch_up(execution: &Execution, catalog: &mut Catalog, is_new: impl Fn(&String) -> bool) -> Result<()> {
+    let models = execution.catalog().models.iter().filter(|(name, _)| is_new(name));
+    let owners: Owners =
+        models.flat_map(|(name, it)| it.derived.keys().map(move |table| (table, (&**it, name)))).collect();
+    let mut in_order = owners.keys().copied().sorted_by_key(|name| lineage(&owners, name).count());
+    in_order.try_for_each(|name| follow(execution, catalog, &owners, name))
+}
+
 /// A table, its source, the source of that, and so on.
 fn lineage<'a>(owners: &'a Owners, table: &'a String) -> impl Iterator<Item = &'a String> {
     std::iter::successors(Some(table), |name| Some(&owners.get(name)?.0.derived[*name].source))
-}
-
-fn reads_worlds(derivation: &Derivation, catalog: &Catalog) -> bool {
-    let mut columns = catalog.tables[&derivation.source].columns.iter();
-    columns.any(|column| column.is_uncertain() && derivation.columns.contains(&column.name))
 }
 
 /// Brings one derived table up to date.
@@ -52,17 +57,23 @@ fn follow(execution: &Execution, catalog: &mut Catalog, owners: &Owners, name: &
     let (before, (model, owner)) = (execution.catalog(), owners[name]);
     let derivation = &model.derived[name];
     let (old, new) = (before.table(&derivation.source)?, catalog.table(&derivation.source)?);
+    let reads_worlds = reads_worlds(derivation, before);
     let is_all_outdated = derivation.consults.iter().any(|table| !is_kept(table, before, catalog))
-        || reads_worlds(derivation, before) && !has_same_factors(&derivation.source, owners, before, catalog);
+        || reads_worlds && !has_same_factors(&derivation.source, owners, before, catalog);
     let changed =
         if is_all_outdated { Some(Partitions::default()) } else { Partitions::changed(derivation, old, new)? };
     let Some(partitions) = changed else { return Ok(()) };
+    let may_have_lacked_worlds = reads_worlds && before.table(name)?.row_count() == 0;
+    let partitions = if may_have_lacked_worlds { Partitions::default() } else { partitions };
     let execution = &execution.with_catalog(catalog.clone());
-    match execution.models.kind(&model.using)?.amend(model, name, old, &Context(execution))? {
+    let followed = match execution.models.kind(&model.using)?.amend(model, name, old, &Context(execution))? {
         Some(amendment) => derived::amended(execution, name, amendment).map(|table| catalog.put_table(table)),
         None => derived::refresh(execution, catalog, (owner, name), &partitions),
+    };
+    match followed {
+        Err(error) if reads_worlds && lacks_worlds(&error) => catalog.table_mut(name).map(Table::truncate),
+        followed => followed.map_err(Error::unplaced),
     }
-    .map_err(Error::unplaced)
 }
 
 fn is_kept(table: &str, before: &Catalog, after: &Catalog) -> bool {
@@ -74,7 +85,11 @@ fn has_same_factors(table: &String, owners: &Owners, before: &Catalog, after: &C
     let root = lineage(owners, table).last();
     let [old, new] = [before, after].map(|catalog| {
         let mut network = Dependencies::new(catalog).of([table.as_str()]);
-        network.tables.retain(|name, _| lineage(owners, name).last() != root);
+        // A model's factors keep to its partitions, but a user's may read anything.
+        let is_models = |factor: &String| catalog.models.values().any(|model| model.factors.contains(factor));
+        if network.factors.keys().all(is_models) {
+            network.tables.retain(|name, _| lineage(owners, name).last() != root);
+        }
         network
     });
     old.is_same(&new)
@@ -109,11 +124,18 @@ fn check_intact(name: &str, model: &Model, before: &Catalog, after: &Catalog) ->
         };
         return Err(refuse(format!("derives {what}table \"{table}\", which nothing else may change")).with_hint(hint));
     }
-    if let Some(view) = model.views.iter().find(|view| !after.views.contains_key(*view)) {
+    if let Some(view) = model.views.iter().find(|view| after.views.get(*view) != before.views.get(*view)) {
         return Err(needs(format!("view \"{view}\"")));
     }
-    for Derivation { source, columns, consults, .. } in model.derived.values() {
+    for Derivation { source, columns, consults, partition_as, .. } in model.derived.values() {
         columns.iter().try_for_each(|column| kept(source, column))?;
+        let key = |catalog: &Catalog| {
+            let table = &catalog.tables[source];
+            table.primary_key.iter().map(|&at| table.columns[at].name.clone()).collect_vec()
+        };
+        if partition_as.is_some() && key(before) != key(after) {
+            return Err(needs(format!("the primary key of table \"{source}\"")));
+        }
         consults
             .iter()
             .try_for_each(|table| before.tables[table].columns.iter().try_for_each(|it| kept(table, &it.name)))?;

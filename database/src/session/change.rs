@@ -54,12 +54,18 @@ impl Session {
 
         self.temporary = temporary;
         self.transaction()?.start_again();
-        let (latest, control) = (self.snapshot_to_write(control)?, &control.quiet());
+        let latest = self.snapshot_to_write(control)?;
         let learned = catalog.filter(|_| change == Change::Learning);
-        let (catalog, output) = match learned.and_then(|it| rebased(it, snapshot.catalog(), latest.catalog())) {
-            Some(catalog) => (Some(catalog), output),
-            None => work(self, latest, control)?,
-        };
+        let (catalog, output) =
+            match learned.and_then(|it| Some((rebased(&it, snapshot.catalog(), latest.catalog())?, it))) {
+                Some((mut catalog, learned)) => {
+                    let execution = self.execution(snapshot.with_catalog(learned), &[], control);
+                    model::catch_up(&execution, &mut catalog, |model| !snapshot.catalog().models.contains_key(model))?;
+                    (Some(catalog), output)
+                }
+                None => work(self, latest, &control.quiet())?,
+            };
+        // What others wrote may be lost with the rows that this replaces, so models are heard again.
         self.apply(catalog, control).map(|()| output)
     }
 
@@ -84,8 +90,9 @@ impl Session {
 }
 
 /// A catalog that was made of `base`, with the rows that others have written since. `None` if they did more than write
-/// rows, or wrote to a table that it has changed too or has derived another from.
-fn rebased(mut catalog: Catalog, base: &Catalog, latest: &Catalog) -> Option<Catalog> {
+/// rows, or wrote to a table that it has changed too or has derived an older model's table from.
+fn rebased(learned: &Catalog, base: &Catalog, latest: &Catalog) -> Option<Catalog> {
+    let mut catalog = learned.clone();
     let is_kept = |name: &String, other: &Catalog| {
         base.tables.get(name).zip(other.tables.get(name)).is_some_and(|(old, new)| Arc::ptr_eq(old, new))
     };
@@ -93,7 +100,7 @@ fn rebased(mut catalog: Catalog, base: &Catalog, latest: &Catalog) -> Option<Cat
         && base.models.values().map(Arc::as_ptr).eq(latest.models.values().map(Arc::as_ptr))
         && (&base.views, &base.factors) == (&latest.views, &latest.factors);
     let written: Vec<_> = latest.tables.iter().filter(|(name, _)| !is_kept(name, latest)).collect();
-    let derivations = catalog.models.values().flat_map(|model| &model.derived);
+    let derivations = base.models.values().flat_map(|model| &model.derived);
     let read: Vec<_> = derivations.filter(|(name, _)| !is_kept(name, &catalog)).flat_map(|it| it.1.reads()).collect();
     let is_apart = written.iter().all(|&(name, table)| {
         let is_users = Catalog::split_name(name).0 == "public";

@@ -17,6 +17,7 @@ use crate::part::Part;
 use crate::request::sole_key;
 
 pub const NAME: &str = "entities";
+const KEEP_VERDICTS: &str = "keep_verdicts";
 
 /// The table of the spans that may be names.
 const SPANS: Part = Part("spans");
@@ -35,12 +36,21 @@ impl ModelKind for Entities {
     }
 
     fn steps(&self, statement: &CreateModel, context: &Context) -> Result<Vec<Step>> {
-        statement.options.refuse_unknown(NAME, &[])?;
+        statement.options.refuse_unknown(NAME, &[KEEP_VERDICTS])?;
         let [(table, column)] = &statement.on[..] else {
             return Err(Code::INVALID_OBJECT_DEFINITION.error("a model of entities is on one column of labels"));
         };
         // It says what is wrong with the table.
         context.describe(&format!("SELECT * FROM spans({}, {})", quote_literal(table), quote_literal(column)))?;
+        // Tokens that are made anew count from the start, so an old verdict's keys may now be those of other words.
+        let verdicts = VERDICTS.of(&statement.name);
+        let has_verdicts = context.catalog().table(&verdicts).is_ok_and(|table| table.row_count() > 0);
+        if has_verdicts && statement.options.flag(KEEP_VERDICTS)? != Some(true) {
+            let message = format!("table \"{verdicts}\" holds verdicts that may be about other tokens");
+            let hint =
+                format!("If the tokens have kept their keys, add WITH ({KEEP_VERDICTS} = true). If not, empty it.");
+            return Err(Code::OBJECT_NOT_IN_PREREQUISITE_STATE.error(message).with_hint(hint));
+        }
         steps(&statement.name, context.catalog().table(table)?, column)
     }
 

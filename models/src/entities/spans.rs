@@ -1,7 +1,7 @@
 //! The spans that are names in some worlds. Any one may be asked for its entity, so all are grouped.
 
 use itertools::Itertools;
-use marginalia_base::{Code, Result};
+use marginalia_base::Result;
 use marginalia_database::model::Context;
 use marginalia_database::{Rows, Settings};
 use marginalia_dialect::{quote_identifier, quote_literal, quote_table};
@@ -37,12 +37,8 @@ pub fn possible(model: &Model, documents: Rows, context: &Context) -> Result<Row
     let mut batches = Vec::new();
     for documents in documents.chunks(DOCUMENTS_PER_QUERY) {
         let condition = format!("doc_id IN ({})", documents.iter().map(|it| quote_literal(it)).format(", "));
-        match context.query_with(&query(tokens, &model.on.1, &condition)?, &settings).and_then(Iterator::collect) {
-            Ok::<Vec<_>, _>(found) => batches.extend(found),
-            // There are no worlds until a later statement trains the factors or mends the evidence.
-            Err(error) if [Code::OBJECT_NOT_IN_PREREQUISITE_STATE, Code::CHECK_VIOLATION].contains(&error.code) => {}
-            Err(error) => return Err(error),
-        }
+        let found = context.query_with(&query(tokens, &model.on.1, &condition)?, &settings)?;
+        batches.extend(found.collect::<Result<Vec<_>>>()?);
     }
     Ok(Rows::new(schema, batches))
 }

@@ -75,7 +75,7 @@ fn namesakes_that_a_verdict_parts_get_distinct_names() {
     assert_eq!(names(&mut client), ["John Smith"; 2]);
     client.run("INSERT INTO who_verdicts VALUES (0, 100, false)");
     assert_eq!(names(&mut client).into_iter().sorted().collect_vec(), ["John Smith", "John Smith (2)"]);
-    client.run(&format!("DROP MODEL who; {MODEL}"));
+    client.run(&format!("DROP MODEL who; {MODEL} WITH (keep_verdicts = true)"));
     assert_eq!(names(&mut client).into_iter().unique().count(), 2);
     client.run("DELETE FROM who_verdicts");
     assert_eq!(names(&mut client), ["John Smith"; 2]);
@@ -141,4 +141,43 @@ fn after_any_writes_it_equals_a_new_model() {
         assert_eq!(kept, parts.each_ref().map(|query| client.rows(query)));
         client.run("ROLLBACK");
     }
+}
+
+#[test]
+fn verdicts_outlast_an_edit_but_not_their_tokens() {
+    let mut client = Client::in_memory();
+    let corpus = |text: &str| {
+        format!(
+            "CREATE TABLE article (id BIGINT PRIMARY KEY, body TEXT); INSERT INTO article VALUES (1, '{text}');
+             CREATE MODEL token ON article (body) USING tokens;
+             ALTER TABLE token ADD COLUMN label TEXT UNCERTAIN ('O', 'B-PER');
+             UPDATE token SET label = CASE WHEN tok_id IN (1, 3) THEN 'B-PER' ELSE 'O' END"
+        )
+    };
+    client.run(&format!("{}; {MODEL}; INSERT INTO who_verdicts VALUES (1, 3, true)", corpus("Bill met William.")));
+    client.run("UPDATE article SET body = 'Well. ' || body; UPDATE token SET label = 'O' WHERE sent_id = 0");
+    assert_eq!(names(&mut client).iter().dedup_with_count().map(|(count, _)| count).collect_vec(), [2]);
+
+    client.run(&format!("DROP TABLE article CASCADE; {}", corpus("Ada met Charles.")));
+    assert!(client.try_run(MODEL).unwrap_err().message.contains("may be about other tokens"));
+    client.run(&format!("TRUNCATE who_verdicts; {MODEL}"));
+    assert_eq!(names(&mut client), ["Ada", "Charles"]);
+}
+
+#[test]
+fn it_follows_evidence_that_was_impossible_for_a_time_and_all_that_a_users_factor_reads() {
+    let mut client = with_documents(&["P[Ada Lovelace] wrote P[Lovelace]", "it rained", "P[Mary Shelley] or Shelley"]);
+    client.run("CREATE ASSERTION dry CHECK (NOT EXISTS (SELECT FROM token WHERE string = 'rained' AND label <> 'O'))");
+    client.run(
+        "BEGIN; UPDATE token SET label = 'B-PER' WHERE tok_id IN (2, 101);
+         UPDATE token SET label = 'O' WHERE tok_id = 101; COMMIT",
+    );
+    assert_eq!(names(&mut client), ["Ada Lovelace", "wrote", "Ada Lovelace", "Mary Shelley"]);
+
+    client.run(
+        "ALTER TABLE token ADD COLUMN hint TEXT DEFAULT 'O'; UPDATE token SET label = NULL WHERE tok_id = 203;
+         CREATE FACTOR hinted AS SELECT 20.0 FROM token WHERE label = hint",
+    );
+    client.run("UPDATE token SET hint = 'B-PER' WHERE tok_id = 203");
+    assert_eq!(names(&mut client)[3..], ["Mary Shelley", "Mary Shelley"]);
 }

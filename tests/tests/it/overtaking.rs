@@ -76,3 +76,15 @@ fn training_keeps_both_its_weights_and_the_writes_that_came_meanwhile() {
     assert_eq!(overtake(&mut client, train, "training", redefine).0, Ok(()));
     assert_eq!(client.row("SELECT count(*) FROM weights.other"), "4");
 }
+
+#[test]
+fn a_model_of_texts_is_made_once_and_then_follows_those_that_came_meanwhile() {
+    let (_folder, mut client) = with_sentences(&["left"]);
+    client.run(
+        "CREATE TABLE article (id BIGINT PRIMARY KEY, body TEXT); INSERT INTO article VALUES (1, 'Ada left Oslo')",
+    );
+    let model = "CREATE MODEL ner ON article (body) USING named_entities WITH (pretrained = 'tiny')";
+    let outcome = overtake(&mut client, model, "tagging", "INSERT INTO article VALUES (2, 'Byron')");
+    assert_eq!(outcome, (Ok(()), vec![3, 1]));
+    assert_eq!(client.rows(&NAMES.replace("'token'", "'ner_tokens'")), ["Ada", "Oslo", "Byron"]);
+}
