@@ -1,4 +1,4 @@
-"""A file into a new table on disk, beside DuckDB writing its own file. Each time is the median of five, taken in turns."""
+"""A file into a new table on disk, beside DuckDB writing its own file. Each time is the median of five turns."""
 
 import statistics
 import subprocess

@@ -143,7 +143,7 @@ async function readTokens(subject, document, { first, last }, watch) {
     `SELECT t.${key} AS key, ${hasColumn(table, "sent_id") ? "t.sent_id" : 0} AS sentence, t.string, ${offsets}
             m.best, m.probability, m.observed
      FROM ${identifier(table.name)} t JOIN marginals(${columnArguments(subject)}) m ON m.${key} = t.${key}
-     WHERE t.doc_id = $1 AND m.${key} BETWEEN $2 AND $3 ORDER BY 1`,
+     WHERE t.doc_id = $1 AND m.${key} BETWEEN $2 AND $3 ORDER BY 2, 1`,
     [document, first, last],
     watch,
   );
