@@ -19,7 +19,7 @@ impl Session {
         self.check_may_change(table)?;
         let load = Load { columns: columns.to_vec(), ..Load::new(table, format.clone()) };
         let columns = load.target_columns(self.snapshot()?.catalog().table(table)?)?.len();
-        Ok(Output::CopyIn { load, columns })
+        Ok(Output::CopyIn { load: Box::new(load), columns })
     }
 
     pub(super) fn copy_to(

@@ -95,7 +95,7 @@ pub enum Output {
     },
     /// The caller gets the data from its client, and passes it to [`Session::load`].
     CopyIn {
-        load: Load,
+        load: Box<Load>,
         columns: usize,
     },
     CopyOut {

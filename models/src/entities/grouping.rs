@@ -22,7 +22,9 @@ use crate::request::texts;
 
 /// The statement's last grouping, and the tables that it was made of. Three tables come of each.
 #[derive(Default)]
-struct Last(Mutex<Option<([Arc<Table>; 2], Arc<Grouping>)>>);
+struct Last(Mutex<Option<(Sources, Arc<Grouping>)>>);
+
+type Sources = [Arc<Table>; 2];
 
 /// The rows of one of the three. `rows` are those of the table of `spans`, in reading order.
 pub fn table(name: &str, spans: &str, verdicts: &str, rows: Rows, context: &Context) -> Result<Rows> {

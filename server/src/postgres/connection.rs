@@ -204,7 +204,7 @@ impl<'a> Connection<'a> {
     pub async fn carry_out(&mut self, output: Output, formats: Option<&Formats>) -> Outcome<String> {
         let tag = match output {
             Output::Done { tag } | Output::Rows { tag, .. } => tag,
-            Output::CopyIn { load, columns } => self.copy_in(load, columns).await?,
+            Output::CopyIn { load, columns } => self.copy_in(*load, columns).await?,
             Output::CopyOut { rows, options } => return self.copy_out(rows, options).await,
             Output::Subscribe { view } => match self.subscribe(view, formats).await? {},
             Output::Deallocate { tag, name } => {

@@ -132,8 +132,11 @@ fn ranges(batch: &Batch, column: ColumnId) -> Vec<Range<u32>> {
     ranges
 }
 
-/// Says so if the doubt about the model outweighs what the first cells would settle.
+/// Says so if no cell is listed, or if the doubt about the model outweighs what the first cells would settle.
 fn advise(query: &QueryContext, reads: &Reads, answer: &Answer, untilted: &[Batch], gains: &[Gain]) -> Result<()> {
+    if gains.is_empty() {
+        query.control().notice("no cell's gain stands out from the noise of sampling; more worlds may show some");
+    }
     if query.notes.calibration.get().is_none() {
         return Ok(());
     }
@@ -147,7 +150,7 @@ fn advise(query: &QueryContext, reads: &Reads, answer: &Answer, untilted: &[Batc
             "an audit would narrow this answer more: {:.0}% of its variance is doubt about the model, which CALIBRATE \
              on a random sample lessens, and the first {TYPICAL_LABELS} cells settle {:.0}%",
             100.0 * (whole - within) / whole,
-            100.0 * settled / whole
+            100.0 * settled.abs() / whole
         ));
     }
     Ok(())
