@@ -11,15 +11,18 @@ PARTS = ["duplicates", "scale", "citations"]
 
 
 def compare(sets: dict[str, Records]) -> None:
-    print("| Set | Rows | Pairs | F1 | Splink's F1 | Time, s | Splink's, s | Converged |\n" + "|---" * 8 + "|")
+    print("| Set | Rows | Pairs | F1 | Splink's F1 | Things | Counted | CPU s | Splink's | Converged |")
+    print("|---" * 10 + "|")
     for name, records in sets.items():
-        (f1, time, pairs, converged), (their_f1, their_time) = model.resolve(records), baseline.resolve(records)
-        figures = f"{f1:.3f} | {their_f1:.3f} | {time:.1f} | {their_time:.1f}"
-        print(f"| {name} | {len(records.rows):,} | {pairs:,} | {figures} | {converged} |", flush=True)
+        ours, (their_f1, their_time) = model.resolve(records), baseline.resolve(records)
+        sizes, scores = f"{len(records.rows):,} | {ours.pairs:,}", f"{ours.f1:.3f} | {their_f1:.3f}"
+        counts = "{:,} | {:,.0f} ({:,} to {:,})".format(len(set(records.truth)), *ours.count)
+        times = f"{ours.cpu_seconds:.1f} | {their_time:.1f}"
+        print(f"| {name} | {sizes} | {scores} | {counts} | {times} | {ours.converged} |", flush=True)
 
 
-def match(folder: Path, seeds: int) -> None:
-    papers, words = citations.read(folder)
+def match(folder: Path, seeds: int, parts_marks: bool) -> None:
+    papers, words = citations.read(folder, parts_marks)
     folds = range(len(citations.FOLDS))
     truth = [[row["truth"] for row in papers if row["fold"] == fold] for fold in folds]
     print("| Model | F1, all pairs | F1 by fold | Their mean | Fields right | Training, s | Answer, s |")
@@ -41,6 +44,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path, help="a folder with a folder for each set")
 parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
 parser.add_argument("--seeds", type=int, default=3)
+parser.add_argument("--marks", action="store_true", help="make each punctuation mark of a citation a token")
 arguments = parser.parse_args()
 
 if "duplicates" in arguments.parts:
@@ -48,4 +52,4 @@ if "duplicates" in arguments.parts:
 if "scale" in arguments.parts:
     compare({f"{count:,} people": generated_people(count) for count in (100_000, 1_000_000)})
 if "citations" in arguments.parts:
-    match(arguments.data / "cora-ref", arguments.seeds)
+    match(arguments.data / "cora-ref", arguments.seeds, arguments.marks)

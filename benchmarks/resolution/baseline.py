@@ -40,7 +40,7 @@ def blocking_rules(frame: pd.DataFrame, columns: list[str]) -> list[tuple[str, .
 
 
 def resolve(records: Records) -> tuple[float, float]:
-    """The F1 at the best of three thresholds, and the seconds from the rows to the clusters at one of them."""
+    """The F1 at the best of three thresholds, and the CPU seconds from the rows to the clusters at one of them."""
     logging.disable(logging.WARNING)
     frame = pd.DataFrame(records.rows, columns=records.columns, dtype=object).replace("", None)
     frame["unique_id"] = range(len(frame))
@@ -51,7 +51,7 @@ def resolve(records: Records) -> tuple[float, float]:
         comparisons=[comparison(frame[column]) for column in records.columns],
         blocking_rules_to_generate_predictions=[block_on(*rule) for rule in rules],
     )
-    start = time.perf_counter()
+    start = time.process_time()
     linker = Linker(tables, settings, DuckDBAPI(), input_table_aliases=[f"list_{at}" for at in range(len(tables))])
     keys = sorted({column for rule in rules for column in rule}, key=lambda column: -frame[column].nunique())[:3]
     strict = [block_on(*rule) for rule in itertools.combinations(keys, 2)]
@@ -66,5 +66,5 @@ def resolve(records: Records) -> tuple[float, float]:
         return list(found.as_pandas_dataframe().sort_values("unique_id")["cluster_id"])
 
     first = clusters(THRESHOLDS[0])
-    elapsed = time.perf_counter() - start
+    elapsed = time.process_time() - start
     return max(pairwise_f1(records.truth, found) for found in [first, *map(clusters, THRESHOLDS[1:])]), elapsed

@@ -19,7 +19,7 @@ SCHEMA = """CREATE TABLE citation (id BIGINT PRIMARY KEY, place INT, fold INT, t
 Rows = list[dict[str, Any]]
 
 
-def read(folder: Path) -> tuple[Rows, Rows]:
+def read(folder: Path, parts_marks: bool) -> tuple[Rows, Rows]:
     """The citations and their words. A word is of the last tag before it, and all but authors and titles are venue."""
     citations: Rows = []
     words: Rows = []
@@ -29,10 +29,10 @@ def read(folder: Path) -> tuple[Rows, Rows]:
         for paper, body in re.findall(r"<NEWREFERENCE>\d*\s*([^\s<]+)(.*?)(?=<NEWREFERENCE>|\Z)", text, re.DOTALL):
             kind = "venue"
             for closes, tag, word in re.findall(r"<(/?)(\w+)>?|([^\s<]+)", body):
-                if word:
-                    row = {"tok_id": len(words), "doc_id": len(citations), "string": word, "fold": fold, "truth": kind}
+                for token in re.findall(r"\w+|\S" if parts_marks else r"\S+", word):
+                    row = {"tok_id": len(words), "doc_id": len(citations), "string": token, "fold": fold, "truth": kind}
                     words.append(row)
-                elif not closes:
+                if tag and not closes:
                     kind = FIELDS.get(tag, "venue")
             citations.append({"id": len(citations), "place": len(citations), "fold": fold, "truth": paper})
     return citations, words
