@@ -7,7 +7,8 @@ from statistics import mean
 from . import baseline, citations, model
 from .records import SETS, Records, generated_people, pairwise_f1
 
-PARTS = ["duplicates", "scale", "citations"]
+PARTS = ["duplicates", "scale", "writes", "citations"]
+SIZES = [100_000, 1_000_000]
 
 
 def compare(sets: dict[str, Records]) -> None:
@@ -50,6 +51,10 @@ arguments = parser.parse_args()
 if "duplicates" in arguments.parts:
     compare({name: read(arguments.data / name) for name, read in SETS.items()})
 if "scale" in arguments.parts:
-    compare({f"{count:,} people": generated_people(count) for count in (100_000, 1_000_000)})
+    compare({f"{count:,} people": generated_people(count) for count in SIZES})
+if "writes" in arguments.parts:
+    for count in SIZES:
+        insert, verdict = model.time_writes(generated_people(count))
+        print(f"{count:,} people: {1000 * insert:.0f} CPU ms for an insert, {1000 * verdict:.0f} for a verdict")
 if "citations" in arguments.parts:
     match(arguments.data / "cora-ref", arguments.seeds, arguments.marks)
