@@ -107,7 +107,7 @@ impl Component {
             .with_hint("Raise time_budget, or give evidence for some of these cells.")
     }
 
-    fn terms(&self) -> impl Iterator<Item = (&Potential, &[u32])> {
+    pub fn terms(&self) -> impl Iterator<Item = (&Potential, &[u32])> {
         terms::read(&self.terms, &self.potentials)
             .map(|(number, variables)| (&self.potentials[number as usize], variables))
     }

@@ -35,6 +35,7 @@ mod terms;
 mod training;
 mod walk;
 
+pub use self::terms::Potential;
 pub use blocks::{has_evidence, refuse_unlinked};
 pub use column::{CellKind, CellRange, ColumnId, describe_cells};
 pub use component::Component;

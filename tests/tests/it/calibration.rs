@@ -254,6 +254,28 @@ fn intervals_of_the_number_of_clusters_hold_the_truth_as_often_as_they_say() {
 }
 
 #[test]
+fn a_standing_rule_counts_in_the_fit_and_verdicts_on_the_sample_do_not() {
+    for judged in ["true", "id < 120"] {
+        let mut client = Client::in_memory();
+        client.run(&format!(
+            "CREATE TABLE r (id INT PRIMARY KEY, truth INT, entity INT UNCERTAIN CLUSTER);
+             INSERT INTO r SELECT i, i - (i % 4 = 3)::int FROM generate_series(0, 399) g (i);
+             ALTER TABLE r ALTER entity CLUSTER ALONG (SELECT id, id + 1 FROM r WHERE id % 2 = 0);
+             CREATE FACTOR alike AS SELECT 3 FROM r a JOIN r b ON b.id = a.id + 1 WHERE a.entity = b.entity;
+             CREATE TABLE apart AS SELECT id FROM r WHERE id % 4 = 0 AND {judged};
+             CREATE ASSERTION parted CHECK (NOT EXISTS (
+               SELECT FROM apart p JOIN r a ON a.id = p.id JOIN r b ON b.id = p.id + 1 WHERE a.entity = b.entity));
+             CALIBRATE r SET entity = truth WHERE id < 120"
+        ));
+        let count = client.run("SELECT estimate(count(DISTINCT entity)) FROM r");
+        let mean: f64 = count.rows[0][0].parse().unwrap();
+        // There are 300. Without a rule, each pair that no verdict parts is a copy as often as in the sample: half the time.
+        let expected = if judged == "true" { 300.0 } else { 315.0 };
+        assert!((mean - expected).abs() < 8.0, "{judged}: {:?}", count.rows);
+    }
+}
+
+#[test]
 fn a_sample_of_clusters_needs_the_true_values_of_its_likely_copies() {
     let mut client = paired(-20.0, 1.0, &mut Random::seed_from_u64(21));
     for (rest, fault) in [

@@ -12,6 +12,7 @@ use marginalia_schema::{Catalog, Dependencies, Table};
 use marginalia_values::show_value;
 
 use super::groups::{self, each_as_text};
+use super::settled::Thinning;
 use super::{Basis, Calibrations, ColumnCalibration, Entry, GroupColumn, Scheme, group_shares, stored};
 use crate::component::Component;
 use crate::graph::Graph;
@@ -40,7 +41,7 @@ pub fn fit(
     let start = || ColumnCalibration { basis, scheme: scheme.clone(), calibration: neutral.clone() };
     // The folds of training have other weights, so nothing that is grounded serves them.
     let earlier = if basis == Basis::Sample { worlds.graph_of([id], control)? } else { Arc::default() };
-    let (mut components, mut units) = (Vec::new(), HashMap::default());
+    let (mut components, mut units, mut thinning) = (Vec::new(), HashMap::default(), Thinning::default());
     for LabelledRows { catalog, labels, firsts } in samples {
         let network = Dependencies::new(catalog).of([table.name.as_str()]);
         let graph = Graph::new(worlds.store(), &network, &earlier, None, control)?;
@@ -50,6 +51,10 @@ pub fn fit(
         let ground = all.filter(|component| is_read(&component.ranges, &reads)).map(|it| it.ground.clone()).collect();
         let entry = Entry::new(catalog, catalog.table(&table.name)?, column, start())?;
         let truths: HashMap<u32, u32> = labels.iter().copied().collect();
+        if table.columns[column].is_cluster() {
+            let all = graph.shards.iter().flat_map(|shard| &shard.components).map(|it| &*it.ground);
+            thinning = Thinning::new(all, &truths.keys().copied().collect(), table.row_count());
+        }
         let of_rows = units.len() as u64;
         for component in Calibrations(vec![(id, entry.into())]).apply(catalog, ground)? {
             let (cells, mut labels) = (component.cells().collect_vec(), vec![None; component.len()]);
@@ -75,8 +80,9 @@ pub fn fit(
     // Answers after training are mostly about text that comes later.
     let sampled_share = if basis == Basis::Sample { sampled as f64 / all as f64 } else { 0.0 };
     let design = Design { units: units.len(), sampled_share, shares, seed: neutral.stream };
+    let mut credit = 0.0;
     let labelled = components.iter().map(|(component, labels): &(Arc<Component>, _)| Labelled {
-        graph: component.graph(),
+        graph: thinning.graph(component, &mut credit),
         calibrated: component.calibrated.to_vec(),
         labels: Vec::clone(labels),
     });

@@ -5,6 +5,7 @@
 
 mod fitting;
 mod groups;
+mod settled;
 mod stored;
 pub mod units;
 

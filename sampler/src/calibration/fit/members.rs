@@ -18,7 +18,7 @@ use crate::calibration::corrected::Corrected;
 use crate::calibration::trade::Postings;
 use crate::calibration::{Calibrated, Calibration, FIRST, ModelError, Tilts};
 use crate::request::Stop;
-use crate::{Factor, Failure, Graph, Options, Request};
+use crate::{Factor, Failure, Options, Request};
 
 const SHARPNESSES: [f64; 5] = [1.0, 0.7, 0.5, 0.35, 0.25];
 /// They are tried in turn, until the residuals change sign, or the tilt is wide enough.
@@ -36,8 +36,6 @@ type Spreads = Vec<(u32, u32, Mask)>;
 
 struct Sample<'a> {
     components: &'a [Labelled<'a>],
-    /// Without the pairs that must be together or apart, which may have been judged for this very sample.
-    graphs: Vec<Graph<'a>>,
     design: &'a Design,
     stop: Stop<'a>,
 }
@@ -53,11 +51,7 @@ struct Trial {
 
 /// A label's value is the size of its member's true cluster.
 pub fn fit(start: Calibration, components: &[Labelled], design: &Design, stop: Stop) -> Result<Calibration, Misfit> {
-    let graphs = components.iter().map(|Labelled { graph, .. }| {
-        let unjudged = graph.factors.iter().filter(|it| !(matches!(it, Factor::Pair { .. }) && it.forbids()));
-        Graph { sizes: graph.sizes.clone(), factors: unjudged.copied().collect() }
-    });
-    let sample = Sample { components, graphs: graphs.collect(), design, stop };
+    let sample = Sample { components, design, stop };
     let start = Calibration { degrees_of_freedom: design.units as f64 - 1.0, ..start };
     let unsampled = (1.0 - design.sampled_share).max(0.0);
     let mut widest: Option<(f64, Calibration)> = None;
@@ -101,14 +95,14 @@ impl Sample<'_> {
 
     fn trial(&self, calibration: Calibration) -> Result<Trial, Misfit> {
         let shared = Arc::new(calibration.clone());
-        let draw = |(number, graph): (usize, &Graph)| {
+        let draw = |(number, Labelled { graph, .. }): (usize, &Labelled)| {
             let (request, mut spreads) = (self.request(number), Spreads::new());
             let keep = &mut |_, variable, value, worlds: &Mask| spreads.push((variable, value, *worlds));
             let corrected = Corrected::new(graph, &self.cells(number, &shared), &mut |_, _| 0.0);
             corrected.draw(crate::draw, &request, keep).map_err(|failure| (number, failure))?;
             Ok(spreads)
         };
-        let worlds: Vec<Spreads> = self.graphs.par_iter().enumerate().map(draw).collect::<Result<_, Misfit>>()?;
+        let worlds: Vec<Spreads> = self.components.par_iter().enumerate().map(draw).collect::<Result<_, Misfit>>()?;
         let mut residuals = vec![0.0; self.design.units];
         for (component, spreads) in self.components.iter().zip(&worlds) {
             component.labels.iter().flatten().for_each(|it| residuals[it.unit as usize] += 1.0 / f64::from(it.value));
@@ -141,7 +135,7 @@ impl Sample<'_> {
         let tilt = tilts.shared(&calibration, FIRST).map(f64::from);
         let mean = tilt.iter().sum::<f64>() / BATCH_WORLDS as f64;
         let mut covariance = 0.0;
-        for (number, (graph, spreads)) in self.graphs.iter().zip(&trial.worlds).enumerate() {
+        for (number, (Labelled { graph, .. }, spreads)) in self.components.iter().zip(&trial.worlds).enumerate() {
             let mut postings = Postings::new(graph.sizes.len());
             spreads.iter().for_each(|(variable, value, worlds)| postings.add(*variable, *value, worlds));
             let traded = postings.trade(graph, &self.cells(number, &calibration), &mut tilts, number as u64, self.stop);
