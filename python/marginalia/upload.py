@@ -7,9 +7,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pyarrow as pa
+
+if TYPE_CHECKING:
+    import pandas
 
 CHUNK_BYTES = 1 << 20
 BATCH_ROWS = 1 << 16
@@ -64,16 +67,27 @@ def _parts(source: Source) -> list[Part]:
 
 
 def _stream(frame: Any) -> memoryview:  # noqa: ANN401
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(frame, pandas.DataFrame):
-        # An index is data, unless it only numbers the rows, or was made of columns that are still there.
-        is_numbering = frame.index.names == [None] and (frame.index.dtype.kind in "iu" or frame.empty)
-        is_repeated = all(name in frame.columns for name in frame.index.names)
-        frame = pa.Table.from_pandas(frame.reset_index(drop=is_numbering or is_repeated), preserve_index=False)
+    if "pandas" in sys.modules and isinstance(frame, sys.modules["pandas"].DataFrame):
+        frame = _from_pandas(frame)
     table, file = pa.table(frame), pa.BufferOutputStream()
     with pa.ipc.new_stream(file, table.schema) as writer:
         writer.write_table(table, BATCH_ROWS)
     return memoryview(file.getvalue())
+
+
+def _from_pandas(frame: "pandas.DataFrame") -> pa.Table:
+    import pandas
+
+    # An index is data, unless it only numbers the rows, or was made of columns that are still there.
+    is_numbering = frame.index.names == [None] and (frame.index.dtype.kind in "iu" or frame.empty)
+    is_repeated = all(name in frame.columns for name in frame.index.names)
+    frame = frame.reset_index(drop=is_numbering or is_repeated)
+    # Arrow would hold the month 2020-01 as the number 600, and a bin as a struct.
+    for name, kind in frame.dtypes.items():
+        of_values = kind.categories.dtype if isinstance(kind, pandas.CategoricalDtype) else kind
+        if isinstance(of_values, pandas.PeriodDtype | pandas.IntervalDtype):
+            frame[name] = frame[name].map(str, na_action="ignore").astype("string")
+    return pa.Table.from_pandas(frame, preserve_index=False)
 
 
 def _files(path: object) -> Iterator[Path]:

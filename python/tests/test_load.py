@@ -1,7 +1,7 @@
 """Frames and files on their way in."""
 
 import gzip
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import numpy as np
@@ -52,6 +52,28 @@ def test_an_index_is_kept_unless_it_numbers_the_rows(db):
     for number, (given, columns) in enumerate(cases):
         db.load(f"t{number}", given)
         assert db.sql(f"SELECT * FROM t{number}").columns == columns
+
+
+def test_periods_and_bins_are_stored_as_they_are_shown(db):
+    months = pd.PeriodIndex(["2020-01", None], freq="M", name="month")
+    db.load("t", pd.DataFrame({"age": pd.cut([5, 99], [0, 10])}, index=months))
+    assert list(db.sql("SELECT month, age FROM t ORDER BY month")) == [("2020-01", "(0, 10]"), (None, None)]
+
+
+def test_durations_come_back_as_durations(db):
+    waits = [timedelta(days=-2, microseconds=5), timedelta(0), None]
+    db.load("t", pd.DataFrame({"id": range(3), "wait": waits}))
+    answer = db.sql("SELECT wait FROM t ORDER BY id")
+    assert answer.to_polars()["wait"].to_list() == waits
+    assert answer.to_pandas()["wait"].tolist() == [*waits[:2], pd.NaT]
+    assert db.sql("SELECT interval '1 month' AS wait").to_pandas()["wait"][0].months == 1
+
+
+def test_a_key_may_be_named_as_the_frame_names_it(db):
+    frame = pd.DataFrame({"Article ID": [1]})
+    db.load("t", frame, key="Article ID")
+    with pytest.raises(marginalia.Error, match="23505"):
+        db.load("t", frame)
 
 
 def test_a_million_rows_go_both_ways(db):

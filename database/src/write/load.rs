@@ -7,7 +7,7 @@ use datafusion::arrow::compute::{cast, max};
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use itertools::Itertools;
 use marginalia_base::{Code, Control, Error, Format, Result};
-use marginalia_formats::{self as formats, Inferred, Options, Target};
+use marginalia_formats::{self as formats, Columns, Inferred, Options, Target};
 use marginalia_schema::{Catalog, Column, KeyKind, Table};
 use marginalia_values::type_name;
 
@@ -136,8 +136,10 @@ impl Load {
             (Received::NewTable(inferred), Some(table)) => (table.clone(), &inferred.batches),
             (Received::NewTable(inferred), None) => {
                 let mut table = Table::new(&self.table, define::columns_of(&inferred.schema)?)?;
-                let key =
-                    if self.key.is_empty() { inferred.primary_key.clone() } else { table.positions(&self.key)? };
+                // It may be spelled as in the file.
+                let named =
+                    self.key.iter().map(|it| Columns::Declared(&table.columns).declared(it).map_or(it, |it| &it.name));
+                let key = if self.key.is_empty() { inferred.primary_key.clone() } else { table.positions(named)? };
                 if !key.is_empty() {
                     table.add_key(None, KeyKind::Primary, key)?;
                 }

@@ -27,7 +27,7 @@ use marginalia_schema::Column;
 
 pub use self::binary::{BINARY_HEADER, BINARY_TRAILER};
 pub use self::inference::Inferred;
-use self::names::Columns;
+pub use self::names::Columns;
 pub use self::options::{Decimal, HeaderLine, Options};
 use self::portions::{Portions, RowLines};
 pub use self::tokens::prose::split as split_prose;
