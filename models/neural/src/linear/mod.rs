@@ -176,7 +176,12 @@ mod tests {
             let product = |(&x, &weight): (&u8, &i8)| (i32::from(x) - i32::from(ZERO)) * i32::from(weight);
             let pairs = inputs.chunks(width).cartesian_product(weights.chunks(width));
             let expected: Vec<i32> = pairs.map(|(x, weights)| izip!(x, weights).map(product).sum()).collect();
-            for packed in [Packed::fastest(&weights, width), Packed::rten(&weights, width)] {
+            let kernels = [
+                Some(Packed::rten(&weights, width)),
+                #[cfg(target_arch = "x86_64")]
+                avx2::Weights::new(&weights, width).map(Packed::Avx2),
+            ];
+            for packed in kernels.into_iter().flatten() {
                 for count in [1, inputs.len() / width] {
                     let mut sums = vec![0; count * weights.len() / width];
                     packed.multiply(&inputs[..count * width], &mut sums);
