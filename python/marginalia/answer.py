@@ -46,6 +46,8 @@ class Answer:
             if column.null_count and pa.types.is_integer(column.type):
                 integers = column.to_pandas(types_mapper=lambda _: pandas.Int64Dtype())
                 frame.isetitem(position, integers.array)
+            elif pa.types.is_nested(column.type):
+                frame.isetitem(position, pandas.Series(column.to_pylist(), dtype=object).array)
         return frame
 
     def to_polars(self) -> "polars.DataFrame":

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode
 
 import pyarrow as pa
 
-from marginalia import parameters, server, upload
+from marginalia import intervals, parameters, server, upload
 from marginalia.answer import Answer
 from marginalia.errors import CONNECTION_CLOSED, ConvergenceWarning, DatabaseWarning, Error
 from marginalia.progress import is_watched
@@ -74,7 +74,7 @@ class Database:
         reply = self._post("/sql?format=arrow", json.dumps(request).encode(), "application/json")
         worlds = reply.text("X-Worlds")
         answer = Answer(
-            pa.ipc.open_stream(reply.body).read_all(),
+            intervals.as_durations(pa.ipc.open_stream(reply.body).read_all()),
             worlds=None if worlds is None else int(worlds),
             converged=reply.text("X-Converged") == "true",
             calibration=reply.text("X-Calibration"),

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 MOST_ROWS = 50
 MOST_CHARACTERS = 200
+FLOAT_DIGITS = 15
 COLOUR = "#3b82c4"
 # Without these classes, a notebook typesets what lies between two dollar signs.
 NO_MATHEMATICS = "tex2jax_ignore mathjax_ignore"
@@ -61,7 +62,7 @@ def _is_drawable(value: object) -> bool:
 
 
 def _bar(probability: float, error: float | None) -> str:
-    label = _rounded(probability) + (f" ± {error:.2g}" if error else "")
+    label = _rounded(probability, 1 - float(probability)) + (f" ± {error:.2g}" if error else "")
     return _figure(label, _mark(0, float(probability), opacity=1))
 
 
@@ -71,11 +72,12 @@ def _intervals(means: list[Any], lows: list[Any], highs: list[Any]) -> list[str]
     least, extent = min(ends), (max(ends) - min(ends)) or 1
 
     def cell(*values: float | None) -> str:
-        places = [(float(value) - least) / extent for value in values if value is not None]
-        label = "{} ({} to {})".format(*map(_rounded, values))
-        if len(places) < len(values):
+        known = [float(value) for value in values if value is not None]
+        width = max(known, default=0) - min(known, default=0)
+        label = "{} ({} to {})".format(*(_rounded(value, width) for value in values))
+        if len(known) < len(values):
             return _figure(label, "")
-        mean, low, high = places
+        mean, low, high = ((value - least) / extent for value in known)
         return _figure(label, _mark(low, high, opacity=0.4) + _mark(mean, mean, opacity=1))
 
     return list(map(cell, means, lows, highs))
@@ -91,10 +93,15 @@ def _figure(label: str, marks: str) -> str:
     return f'<td style="text-align:left;white-space:nowrap"><span style="{track}">{marks}</span> {label}</td>'
 
 
-def _rounded(estimate: float | None) -> str:
+def _rounded(estimate: float | None, doubt: float) -> str:
+    """Four digits, or as many as show two of the doubt, so that rounding never makes it look certain."""
     if not isinstance(estimate, float):
         return _value(estimate)
-    return f"{estimate:.0f}" if 1000 <= abs(estimate) < 1e15 else f"{estimate:.4g}"
+    magnitude = Decimal(estimate).adjusted()
+    needed = magnitude - Decimal(doubt).adjusted() + 2 if doubt else FLOAT_DIGITS
+    whole = magnitude + 1 if magnitude < FLOAT_DIGITS else 0
+    digits = max(4, needed, whole)
+    return f"{estimate:.{digits}g}" if digits <= FLOAT_DIGITS else repr(estimate)
 
 
 def _value(value: object) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from datetime import date, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
 
@@ -27,8 +27,13 @@ def encode(value: object) -> Json:
         case Iterable() if not isinstance(value, Mapping):
             return [encode(item) for item in value]
         # pandas' missing time is a date too, and differs from itself.
+        case date() if value != value:
+            return None
+        # A plain timestamp ignores the offset, and a load would store UTC there.
+        case datetime() if value.utcoffset() is not None:
+            return value.astimezone(UTC).isoformat()
         case date() | time():
-            return value.isoformat() if value == value else None
+            return value.isoformat()
         case timedelta():
             return f"{value.days} days {value.seconds} seconds {value.microseconds} microseconds"
         case _:
@@ -37,6 +42,10 @@ def encode(value: object) -> Json:
 
 def _plain(value: object) -> object:
     """A value of NumPy, pandas or Arrow as one of Python's own."""
+    # Arrow lacks NumPy's units that are longer than a second.
+    item = value.item() if type(value).__module__ == "numpy" and hasattr(value, "item") else value
+    if isinstance(item, date | timedelta | None):
+        return item
     refusal = TypeError(f"a parameter cannot be a {type(value).__name__}")
     try:
         plain = pa.scalar(value, from_pandas=True).as_py()  # type: ignore[call-overload]

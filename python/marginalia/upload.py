@@ -67,6 +67,8 @@ def _parts(source: Source) -> list[Part]:
 
 
 def _stream(frame: Any) -> memoryview:  # noqa: ANN401
+    if hasattr(type(frame), "to_frame"):
+        frame = frame.to_frame()
     if "pandas" in sys.modules and isinstance(frame, sys.modules["pandas"].DataFrame):
         frame = _from_pandas(frame)
     table, file = pa.table(frame), pa.BufferOutputStream()

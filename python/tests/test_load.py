@@ -40,6 +40,37 @@ def test_categories_are_text_and_values_are_evidence(coins):
     assert list(coins.sql("SELECT side, probability FROM coin WHERE id = 3")) == [("T", 1)]
 
 
+def test_periods_and_ranges_are_text(db):
+    months = pd.PeriodIndex(["2020-01", None], freq="M", name="month")
+    frame = pd.DataFrame({"band": pd.cut([1, np.nan], [0, 2]), "span": [pd.Interval(1, 2), None]}, index=months)
+    frame["kind"] = pd.Categorical(months)
+    db.load("t", frame)
+    assert list(db.sql("SELECT * FROM t ORDER BY 1")) == [("2020-01", "(0, 2]", "(1.0, 2.0]", "2020-01"), (None,) * 4]
+
+
+def test_periods_in_a_file_or_a_list_are_refused(db, tmp_path):
+    frame = pd.DataFrame({"month": pd.period_range("2020-01", periods=2, freq="M")})
+    frame.to_parquet(tmp_path / "months.parquet")
+    lists = pa.table({"month": pa.ListArray.from_arrays([0, 2], pa.array(frame["month"]))})
+    for source in (tmp_path / "months.parquet", lists):
+        with pytest.raises(marginalia.Error, match="month.*pandas.period"):
+            db.load("t", source)
+
+
+def test_durations_come_back_as_durations(db):
+    lengths = [timedelta(seconds=-1), timedelta(0), timedelta(days=1, hours=2), None]
+    db.load("t", pd.DataFrame({"x": pd.to_timedelta(lengths)}))
+    answer = db.sql("SELECT x FROM t ORDER BY x")
+    assert answer.to_polars()["x"].to_list() == lengths
+    assert answer.to_pandas()["x"].tolist() == [*lengths[:3], pd.NaT]
+
+
+def test_a_series_is_a_frame_of_one_column(db):
+    db.load("t", pd.Series([1], name="x"))
+    db.load("t", pl.Series("x", [2]))
+    assert list(db.sql("SELECT x FROM t ORDER BY x")) == [(1,), (2,)]
+
+
 def test_an_index_is_kept_unless_it_numbers_the_rows(db):
     frame = pd.DataFrame({"id": range(3), "n": [5, 6, 7]})
     cases = [

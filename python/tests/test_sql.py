@@ -35,7 +35,14 @@ import marginalia
             datetime(2024, 1, 1, tzinfo=timezone(timedelta(hours=2))),
             datetime(2023, 12, 31, 22, tzinfo=UTC),
         ),
-        ("INTERVAL", timedelta(days=-1, seconds=2, microseconds=3), pa.MonthDayNano([0, -1, 2_000_003_000])),
+        ("INTERVAL", timedelta(days=-1, seconds=2, microseconds=3), ...),
+        ("INTERVAL", "1 month 2 days", pa.MonthDayNano([1, 2, 0])),
+        ("INTERVAL", "200000000 days", pa.MonthDayNano([0, 200_000_000, 0])),
+        ("INTERVAL", np.timedelta64(3, "h"), timedelta(hours=3)),
+        ("TIMESTAMP", pd.Timestamp("2020-01-01 12:00", tz="Asia/Tokyo"), datetime(2020, 1, 1, 3)),
+        ("DATE", np.datetime64("2020-01-01"), date(2020, 1, 1)),
+        ("TIMESTAMP", np.datetime64("2020-01-01T01:02"), datetime(2020, 1, 1, 1, 2)),
+        ("TIMESTAMP", np.datetime64("2020-01-01T01:02", "ns"), datetime(2020, 1, 1, 1, 2)),
         ("BIGINT", np.int64(2**60 + 1), ...),
         ("BOOLEAN", np.bool_(False), ...),
         ("TIMESTAMP", np.datetime64("2024-01-01T01:00:00"), datetime(2024, 1, 1, 1)),
@@ -99,6 +106,8 @@ def test_frames_keep_long_integers_beside_nulls(db):
     assert answer.to_pandas()["n"].dtype == np.int32
     assert answer.to_polars().rows() == pl.DataFrame(answer).rows() == [(9007199254740993, 1, "a"), (None, 2, None)]
     assert pa.table(answer) == answer.to_arrow()
+    arrays = db.sql("SELECT array[9007199254740993, NULL] AS ids").to_pandas()
+    assert arrays["ids"].tolist() == [[9007199254740993, None]]
 
 
 def test_threads_share_a_connection(db):
@@ -118,6 +127,23 @@ def test_probabilities_are_bars_and_estimates_are_intervals(coins):
     interval, mean = marks(intervals)
     assert interval == ("50.0", "50.0") and float(mean[0]) == pytest.approx(75, abs=3)
     assert "(1 to 2)" in intervals._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("columns", "label"),
+    [
+        ({"y": 2020.4, "y_low": 2020.1, "y_high": 2020.45}, "2020.4 (2020.1 to 2020.45)"),
+        ({"y": 123456.789, "y_low": 100000.5, "y_high": 150000.1}, "123457 (100000 to 150000)"),
+        ({"y": 2020.4, "y_low": 2020.4, "y_high": 2020.4}, "2020.4 (2020.4 to 2020.4)"),
+        ({"probability": 0.99996}, "0.99996"),
+        ({"probability": 1 - 2**-53}, "0.9999999999999999"),
+        ({"probability": 1 / 3}, "0.3333"),
+        ({"probability": 1.0}, "1"),
+    ],
+)
+def test_rounding_keeps_the_doubt(db, columns, label):
+    answer = db.sql("SELECT " + ", ".join(f"'{value}'::float8 AS {name}" for name, value in columns.items()))
+    assert f"</span> {label}</td>" in answer._repr_html_()
 
 
 def test_columns_that_only_have_such_names_are_plain(db):

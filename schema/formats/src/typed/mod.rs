@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, make_array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Float64Type, Int64Type, SchemaRef, TimeUnit::Nanosecond};
+use arrow::datatypes::{DataType, Field, Float64Type, Int64Type, Schema, SchemaRef, TimeUnit::Nanosecond};
 use arrow::json::writer::{EncoderOptions, make_encoder};
 use itertools::Itertools;
 use marginalia_base::{Code, Result};
@@ -37,6 +37,11 @@ impl Fields {
                 continue;
             }
             let mut column = columns.find(field.name(), || PLACE.to_owned())?;
+            if let Some(kind) = coded_type(field) {
+                let message =
+                    format!("column {} has the type {}, which would be lost", shown(&column.name), shown(&kind));
+                return Err(Code::FEATURE_NOT_SUPPORTED.error(message).with_hint("Save it as text."));
+            }
             // A list, a struct or a map stays text, and holds its JSON.
             if let (Columns::Open, Ok(data_type)) = (columns, storable_type(field.data_type())) {
                 column.data_type = data_type;
@@ -67,6 +72,13 @@ impl Fields {
         let strings = self.kept.into_iter().map(|(_, column)| column.name).collect();
         Ok(Contents { batches: assemble(&parts)?, strings, ..Contents::default() })
     }
+}
+
+/// An extension type, at any depth, whose integers mean nothing without it, such as pandas' periods.
+fn coded_type(field: &Field) -> Option<String> {
+    let schema = Schema::new(vec![field.clone()]);
+    let integers = schema.flattened_fields().into_iter().filter(|field| field.data_type().is_integer());
+    integers.filter_map(Field::extension_type_name).find(|name| *name != "arrow.bool8").map(str::to_owned)
 }
 
 /// What neither a column of this type nor JSON can hold.
