@@ -163,8 +163,12 @@ fn source<'a>(request: &Request<'a>) -> Result<Option<&'a str>> {
 }
 
 fn compared<'a>(request: &Request<'a>) -> Result<Vec<&'a str>> {
-    let listed =
-        request.options().text("compare").unwrap_or_default().split(',').filter(|name| !name.trim().is_empty());
+    let mut is_quoted = false;
+    let names = request.options().text("compare").unwrap_or_default().split(|character| {
+        is_quoted ^= character == '"';
+        character == ',' && !is_quoted
+    });
+    let listed = names.filter(|name| !name.trim().is_empty());
     let columns: Vec<&str> = listed.map(|name| column(request, name)).try_collect()?;
     request.table.positions(&columns)?;
     if !(1..=MAX_COMPARED).contains(&columns.len()) {
@@ -177,7 +181,9 @@ fn compared<'a>(request: &Request<'a>) -> Result<Vec<&'a str>> {
 
 /// A name as it is, or else as SQL would read it.
 fn column<'a>(request: &Request<'a>, name: &str) -> Result<&'a str> {
-    let name = name.trim().trim_matches('"');
+    let name = name.trim();
+    let unquoted = name.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    let name = &unquoted.map_or_else(|| name.to_owned(), |inner| inner.replace("\"\"", "\""));
     let column =
         certain(request.table, name).or_else(|error| certain(request.table, &name.to_lowercase()).or(Err(error)));
     Ok(&column?.name)

@@ -1,6 +1,6 @@
 // Labels, verdicts and names. Nobody overwrites what they have not seen, and each decision can be undone.
 
-import { refusal } from "./parts/messages.js";
+import { isUnanswered, refusal } from "./parts/messages.js";
 import { asValue, isMismatch, read, swap } from "./stores.js";
 import { pending, queued, saveInBackground } from "./writes.js";
 
@@ -16,6 +16,7 @@ import { pending, queued, saveInBackground } from "./writes.js";
  * @property {Store} store
  * @property {{id: string, key: unknown[], title: string, from: Value, to: Value}[]} changes
  * @property {boolean} [isUndone]
+ * @property {boolean} [isStuck] Its undo was refused, so Ctrl+Z passes over it.
  */
 
 /** So many changes of the history outlast a reload. A browser has room for some ten times as many. */
@@ -27,10 +28,13 @@ export const history = JSON.parse(sessionStorage.getItem("history")) ?? [];
 const learned = new Map();
 let clock = 0;
 
-/** @type {(store: Store, key: unknown[], title: string, seen: unknown) => Slot} */
-export function slotOf(store, key, title, seen) {
+/** Taken before a read that writes may overtake, it is the `seenAt` of that read's slots. */
+export const now = () => clock;
+
+/** @type {(store: Store, key: unknown[], title: string, seen: unknown, seenAt?: number) => Slot} */
+export function slotOf(store, key, title, seen, seenAt = clock) {
   const id = JSON.stringify([store.table, store.column, key]);
-  return { id, title, store, key, seen: asValue(seen), seenAt: clock };
+  return { id, title, store, key, seen: asValue(seen), seenAt };
 }
 
 /** As far as this window knows. @type {(slot: Slot) => Value} */
@@ -61,14 +65,25 @@ export function decide(label, choices) {
 export const canUndo = (decision) => !decision.isUndone && !queued().some(({ undoes }) => undoes === decision);
 
 /** It may still be in the queue. @returns {Decision | undefined} */
-export const lastUndoable = () => [...history, ...queued().flatMap(({ decision }) => decision || [])].findLast(canUndo);
+export const lastUndoable = () =>
+  [...history, ...queued().flatMap(({ decision }) => decision || [])].findLast((it) => canUndo(it) && !it.isStuck);
 
 /** @param {Decision} decision */
 export function undo(decision) {
   if (!canUndo(decision)) return;
   const choices = decision.changes.map(({ key, title, from, to }) => [slotOf(decision.store, key, title, to), from]);
-  const { write } = writeOf(`Undo ${decision.label}`, choices, () => (decision.isUndone = true));
-  saveInBackground({ ...write, undoes: decision });
+  const { write, changes } = writeOf(`Undo ${decision.label}`, choices, () => (decision.isUndone = true));
+  async function work(watch) {
+    // What the decision replaced is known only once it has run.
+    changes.forEach((change, index) => write.values.set(change.id, (change.to = decision.changes[index].from)));
+    try {
+      await write.work(watch);
+    } catch (error) {
+      decision.isStuck = !isUnanswered(error);
+      throw error;
+    }
+  }
+  saveInBackground({ ...write, work, undoes: decision });
 }
 
 /** @type {(label: string, choices: [Slot, Value][], onStored: () => void) => {write: import("./writes.js").Write, changes: Decision["changes"]}} */
@@ -82,10 +97,12 @@ function writeOf(label, choices, onStored) {
     to,
   }));
   /** What the user knows that each slot may hold. */
-  const known = choices.map(([slot, to]) => new Set([intended(slot), stored(slot), to]));
+  const known = choices.map(([slot]) => new Set([intended(slot), stored(slot)]));
+  /** After a try that had no reply, a slot that already holds its new value may have it from that try. */
+  let mayBeStored = false;
   const isForeign = (value, index) => {
     const last = learned.get(changes[index].id);
-    return !known[index].has(value) && !(last?.isOwn && last.value === value);
+    return value !== changes[index].to && !known[index].has(value) && !(last?.isOwn && last.value === value);
   };
 
   /** What the slots hold in place of what was expected, if the user has seen that. */
@@ -97,7 +114,7 @@ function writeOf(label, choices, onStored) {
     const foreign = held.findIndex(isForeign);
     changes.forEach((change, index) => {
       if (isForeign(held[index], index)) learned.set(change.id, { value: held[index], isOwn: false, at: ++clock });
-      if (held[index] !== change.to) change.from = held[index];
+      if (held[index] !== change.to || !mayBeStored) change.from = held[index];
       known[index].add(held[index]);
     });
     if (foreign < 0) return held;
@@ -110,6 +127,7 @@ function writeOf(label, choices, onStored) {
     try {
       await swap(store, swaps, watch);
     } catch (error) {
+      mayBeStored ||= isUnanswered(error);
       return work(watch, await reconsider(error, swaps, watch));
     }
     changes.forEach(({ id, to }) => learned.set(id, { value: to, isOwn: true, at: ++clock }));

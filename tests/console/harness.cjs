@@ -98,16 +98,18 @@ async function type(page, ...keys) {
   for (const key of keys) await page.keyboard.press(key);
 }
 
-/** The text of the file that "Save as CSV" gives. Firefox's driver tells of no download, so its folder is watched. */
-async function saved({ page, downloads }) {
+/** The file that "Save as" gives. Firefox's driver tells of no download, so its folder is watched. */
+async function savedAs({ page, downloads }, format) {
   const earlier = readdirSync(downloads);
   const isWhole = (name) =>
     !/\.(part|crdownload)$/.test(name) && statSync(`${downloads}/${name}`, { throwIfNoEntry: false })?.size > 0;
   const added = () => readdirSync(downloads).find((name) => !earlier.includes(name) && isWhole(name));
-  await press(page, "Save as CSV").click();
+  await press(page, `Save as ${format}`).click();
   await eventually(added);
-  return readFile(`${downloads}/${added()}`, "utf8");
+  return readFile(`${downloads}/${added()}`);
 }
+
+const saved = async (site) => String(await savedAs(site, "CSV"));
 
 /** Chooses a file of this content on the page Load. */
 async function chooseFile(page, path, content) {
@@ -165,6 +167,7 @@ module.exports = {
   press,
   row,
   saved,
+  savedAs,
   screenshot,
   startServer,
   type,

@@ -38,8 +38,8 @@ async function startNetwork(target) {
     const sent = http.request(target + request.path, options).on("error", () => outgoing.destroy());
     const [reply] = await once(sent.end(body), "response");
     await pass("reply");
-    // A browser sends a request again if it fails on a connection that was used before, so none is.
-    await pipeline(reply, outgoing.writeHead(reply.statusCode, { ...reply.headers, connection: "close" }));
+    // As on the server itself, connections are used again. A browser resends a request that fails on such a one.
+    await pipeline(reply, outgoing.writeHead(reply.statusCode, { ...reply.headers, connection: "keep-alive" }));
   }
 
   /** Gives the function that ends the rule. */
@@ -62,6 +62,10 @@ async function startNetwork(target) {
       return () => eventually(() => held > 0).then(end);
     },
     lose: (leg, applies = isWrite) => add(leg, applies, () => Promise.reject(new Error("lost"))),
+    /** Loses only the first. */
+    loseOne(leg, applies = isWrite) {
+      const end = add(leg, applies, () => Promise.reject(new Error("lost")).finally(end));
+    },
     /** Breaks off every connection. */
     cut: () => proxy.closeAllConnections(),
     reset() {

@@ -5,10 +5,10 @@ const { setTimeout } = require("node:timers/promises");
 
 const PATIENCE_MILLISECONDS = 60_000;
 
-/** @param {() => boolean} isSo */
+/** @param {() => boolean | Promise<boolean>} isSo */
 async function eventually(isSo) {
   const end = Date.now() + PATIENCE_MILLISECONDS;
-  while (!isSo()) {
+  while (!(await isSo())) {
     assert.ok(Date.now() < end, String(isSo));
     await setTimeout(20);
   }

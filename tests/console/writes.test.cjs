@@ -14,6 +14,7 @@ const {
   inspected,
   open,
   press,
+  savedAs,
   screenshot,
   type,
   useConsole,
@@ -248,12 +249,24 @@ test("a file is loaded once though the page is left, and again only on purpose",
 test("a load whose reply is lost is not repeated unawares", async () => {
   await visit("load");
   await preview("n\n1\n2\n");
-  network.lose("reply");
+  network.loseOne("reply");
   await press(page, "Load").click();
   await page.getByText("No reply came.").waitFor();
   await press(page, "Preview").click();
   await page.getByText("numbers.csv was loaded into log before").waitFor();
   assert.deepEqual(await sql("SELECT count(*) FROM log"), [[2]]);
+});
+
+test("a script that the browser sends again by itself writes once, and a query is answered", async () => {
+  await visit("query");
+  network.loseOne("reply");
+  await ask(page, "INSERT INTO log VALUES (1)");
+  await page.getByText("It may have been stored.").waitFor();
+  assert.equal(network.requests.filter(isWrite).length, 2);
+  assert.deepEqual(await sql("SELECT n FROM log"), [[1]]);
+  network.loseOne("reply", ({ body }) => body.includes("4321"));
+  await ask(page, "SELECT 'n' || 4321");
+  await page.getByRole("cell", { name: "n4321" }).waitFor();
 });
 
 test("a file that changed on disk since its preview is asked for again", async () => {
@@ -319,6 +332,93 @@ test("the undo of a label that was refused leaves the other person's", async () 
   await release();
   await allEnded(page);
   assert.equal((await labels())[0], "LOC");
+});
+
+for (const isAhead of [false, true]) {
+  test(`an undo ${isAhead ? "typed ahead" : "of a stored label"} leaves the same label of another person`, async () => {
+    await visitWords("documents");
+    await sql("UPDATE word SET label = 'PER' WHERE tok_id = 0");
+    const release = network.delay("reply");
+    await type(page, "2");
+    if (!isAhead) await release().then(() => allEnded(page));
+    await type(page, "Control+z");
+    await release();
+    await allEnded(page);
+    assert.equal((await labels())[0], "PER");
+    assert.equal(await unsaved().textContent(), "");
+  });
+}
+
+test("an undo that is refused does not hold up the earlier ones", async () => {
+  await sql("INSERT INTO word (tok_id, doc_id, string) VALUES (5, 0, 'today')");
+  await visitWords("documents");
+  await type(page, "2");
+  await page.locator(".token", { hasText: "today" }).click();
+  await type(page, "1");
+  await allEnded(page);
+  await sql("DELETE FROM word WHERE tok_id = 5");
+  await type(page, "Control+z");
+  await unsaved().getByText("Its row is gone.").waitFor();
+  await type(page, "Control+z");
+  await allEnded(page);
+  assert.deepEqual(await labels(), [null, null, null, null, null]);
+});
+
+test("the queue is refilled while labels are typed, and says when keys label nothing", async () => {
+  await sql(`CREATE TABLE toss (id BIGINT PRIMARY KEY, side TEXT UNCERTAIN ('heads', 'tails'));
+             INSERT INTO toss (id) SELECT * FROM generate_series(1, 22)`);
+  const labelled = async () => (await sql("SELECT count(observed(side)) FROM toss"))[0][0];
+  const isRefill = ({ body }) => body.includes("m.runner_up");
+  await visit("review?table=toss&column=side");
+  await page.locator(".choice").first().waitFor();
+  const release = network.delay("reply", isRefill);
+  await type(page, "1");
+  await eventually(() => network.requests.filter(isRefill).length === 2);
+  await type(page, ...Array(24).fill("1"));
+  await page.getByText("keys label nothing").waitFor();
+  await allEnded(page);
+  assert.equal(await labelled(), 20);
+  assert.deepEqual(
+    network.requests.filter(isRefill).map(({ isOpen }) => isOpen),
+    [false, true],
+  );
+  await release();
+  await eventually(async () => (await page.locator(".queued:not(.decided)").count()) === 2);
+  await type(page, "2", "2");
+  await page.getByText("There is nothing to label.").waitFor();
+  assert.deepEqual(await sql("SELECT count(*) FROM toss WHERE observed(side) = 'tails'"), [[2]]);
+  assert.equal(await labelled(), 22);
+});
+
+test("a split replaces a verdict of Same, and its undo brings that back", async () => {
+  const [[a, b]] = await sql(`SELECT min(id), max(id) FROM resolve('customer') r (id, entity_id)
+                              GROUP BY entity_id HAVING count(*) > 1 ORDER BY 1 LIMIT 1`);
+  await sql(`INSERT INTO people_verdicts VALUES (${b}, ${a}, true)`);
+  await visit("clusters");
+  await page.getByRole("checkbox", { name: `Row ${a}`, exact: true }).check();
+  await press(page, "Split off the ticked rows").click();
+  await allEnded(page);
+  assert.deepEqual(await sql("SELECT DISTINCT same FROM people_verdicts"), [[false]]);
+  await press(page, "Undo").click();
+  await allEnded(page);
+  assert.deepEqual(await sql("SELECT * FROM people_verdicts"), [[a, b, true]]);
+});
+
+test("Duplicates compares columns of any name", async () => {
+  await sql(`CREATE TABLE guest (id BIGINT PRIMARY KEY, "Last, First" TEXT, "Size 5""" TEXT);
+             INSERT INTO guest VALUES (1, 'Okafor, Margaret', 'a'), (2, 'Okafor, Margaret', 'a'), (3, 'Zhang, Wei', 'b')`);
+  await visit("models?table=guest");
+  for (const name of ["Last, First", 'Size 5"']) await page.getByRole("checkbox", { name }).check();
+  await press(page, "Create").click();
+  await page.getByText(/^Created/).waitFor();
+  assert.deepEqual(await sql("SELECT a, b FROM guest_duplicates_pairs WHERE a = 1 AND b = 2"), [[1, 2]]);
+});
+
+test("Results saves its rows as Parquet", async () => {
+  await visit("results?table=word&column=label");
+  const file = await savedAs(site, "Parquet");
+  await fetch(`${site.server.url}/tables/from_parquet/rows?format=parquet&create=true`, { method: "POST", body: file });
+  assert.deepEqual(await sql("SELECT label FROM from_parquet ORDER BY 1"), [["LOC"], ["O"], ["PER"]]);
 });
 
 async function firstPair(where = page) {

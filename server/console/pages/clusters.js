@@ -1,7 +1,7 @@
 // Which rows are one thing: how many there are, the largest clusters, and the pairs that most need a verdict.
 
 import { records, run } from "../api.js";
-import { identifier, literal, subjectsOf } from "../catalog.js";
+import { constant, identifier, literal, subjectsOf } from "../catalog.js";
 import { decide, decideOne, intended, slotOf, stored } from "../decisions.js";
 import { addressOf, button, card, element, link, writeButton } from "../dom.js";
 import { counted, percent } from "../format.js";
@@ -53,7 +53,8 @@ export function clustersPage({ catalog, address, signal }) {
         found.flatMap((cluster) => cluster.slice(0, ROWS_OF_A_CLUSTER).map(({ key }) => key)),
         watch,
       );
-      return found.map((cluster) => clusterView(members, cluster, rowOf, signal));
+      const verdictOf = verdicts && (await readVerdicts(verdicts, found.flat(), watch));
+      return found.map((cluster) => clusterView(members, cluster, rowOf, verdictOf, signal));
     });
 
   function onsubmit(event) {
@@ -114,6 +115,16 @@ async function readRows(members, keys, watch) {
 const verdictOn = (verdicts, keys, same) =>
   slotOf(verdictsIn(verdicts), keys, `Rows ${keys.join(" and ")}`, same === undefined ? null : same ? SAME : DIFFERENT);
 
+/** Gives the slot of the verdict on any two of these members. */
+async function readVerdicts(verdicts, members, watch) {
+  const keys = members.map(({ key }) => constant(key));
+  const sql = `SELECT a, b, same FROM ${identifier(verdicts.name)} WHERE a IN (${keys}) AND b IN (${keys})`;
+  const { rows } = await run(sql, [], watch);
+  const pairOf = (a, b) => JSON.stringify([a, b].map(String).sort());
+  const judged = new Map(rows.map(([a, b, same]) => [pairOf(a, b), same]));
+  return (a, b) => verdictOn(verdicts, [a, b], judged.get(pairOf(a, b)));
+}
+
 /** @type {(verdict: import("../decisions.js").Slot, signal: AbortSignal) => HTMLElement[]} */
 function verdictButtons(verdict, signal) {
   const values = [SAME, DIFFERENT, null];
@@ -169,7 +180,7 @@ async function largestClusters({ table }, { list }, sought, watch) {
   return [...Map.groupBy(rows, (row) => row.entity_id).values()];
 }
 
-function clusterView(members, cluster, rowOf, signal) {
+function clusterView(members, cluster, rowOf, verdictOf, signal) {
   const [{ headings, noun, verdicts }, keys] = [members, cluster.map(({ key }) => key)];
   const boxes = keys.map((key) => element("input", { type: "checkbox", "aria-label": `Row ${key}`, onchange: update }));
   const keysWhere = (isTicked) => keys.filter((_, index) => boxes[index].checked === isTicked);
@@ -181,7 +192,7 @@ function clusterView(members, cluster, rowOf, signal) {
   /** Each ticked row differs from each of the others. Verdicts on fewer pairs would let the rest join them again. */
   function splitOff() {
     const [leaving, staying] = [keysWhere(true), keysWhere(false)];
-    const choices = leaving.flatMap((a) => staying.map((b) => [verdictOn(verdicts, [a, b]), DIFFERENT]));
+    const choices = leaving.flatMap((a) => staying.map((b) => [verdictOf(a, b), DIFFERENT]));
     decide(`Split ${leaving.join(", ")} from ${counted(staying.length, `other ${noun}`)}`, choices);
   }
 

@@ -9,12 +9,17 @@ export const refusal = (message, remedy) => Object.assign(new Error(message), { 
 
 const isDisconnected = (error) => error instanceof TypeError && /fetch|load|network/i.test(error.message);
 
+/** The server's refusal of a write that the browser has sent again, having had no reply. */
+const COMPLETION_UNKNOWN = "40003";
+
 /** Whether the server's reply never came, so that a write may or may not be stored. @param {Failure} error */
-export const isUnanswered = (error) => isDisconnected(error) || ["AbortError", "GatewayError"].includes(error.name);
+export const isUnanswered = (error) =>
+  isDisconnected(error) || error.code === COMPLETION_UNKNOWN || ["AbortError", "GatewayError"].includes(error.name);
 
 /** @param {Failure} error */
 export function failure(error) {
   if (error.name === "AbortError") return note("Cancelled.");
+  if (error.code === COMPLETION_UNKNOWN) return failure(new Error("The connection broke. It may have been stored."));
   const message = isDisconnected(error) ? "The server does not answer." : error.message;
   const details = [error.line && `Line ${error.line}, column ${error.column}`, error.code && `SQLSTATE ${error.code}`];
   return element(

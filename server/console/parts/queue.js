@@ -2,11 +2,11 @@
 
 import { run } from "../api.js";
 import { certainColumns, columnArguments, holdsTokens, identifier } from "../catalog.js";
-import { decideOne, intended, slotOf } from "../decisions.js";
+import { decideOne, intended, now, slotOf } from "../decisions.js";
 import { button, card, element, fill, isFocusFree, link } from "../dom.js";
 import { text } from "../format.js";
 import { evidenceOf } from "../stores.js";
-import { onQueueChange, onWriteEnd, pending } from "../writes.js";
+import { onQueueChange, onWriteEnd, pending, queued } from "../writes.js";
 import { probabilityBar } from "./bar.js";
 import { readContexts } from "./context.js";
 import { documentAddress } from "./finder.js";
@@ -35,13 +35,15 @@ export function createQueue(subject, order, signal) {
   const inspector = createInspector(subject, signal);
   /** `selected` is one past the end while more cells are awaited. */
   let [cells, selected] = [[], 0];
+  let [isReading, isStale] = [false, false];
 
   function select(index, shouldFocus = true) {
     selected = index;
     cells.forEach(({ node }, other) => (node.tabIndex = other === index ? 0 : -1));
     if (shouldFocus) (cells[index] ?? cells.at(-1))?.node.focus();
     if (cells[index]) inspect(cells[index]);
-    else inspector.clear("No cell is selected.");
+    else if (isStale || queued().length > 0) inspector.clear("Waiting for more cells. Until then, keys label nothing.");
+    else inspector.clear("There is nothing to label.");
   }
 
   function inspect(cell) {
@@ -98,11 +100,29 @@ export function createQueue(subject, order, signal) {
     select(selected, isFocusFree());
   }
 
-  const refresh = () =>
-    task.read("Sampling", async (watch) => {
+  async function refill(watch) {
+    try {
       const queue = await readQueue(subject, order, QUEUE_LENGTH + selected, watch);
       return () => showQueue(queue);
-    });
+    } catch (error) {
+      // The error takes the place of the list, and no key may label a cell that is not on show.
+      [cells, selected] = [[], 0];
+      inspector.clear("There is nothing to label.");
+      throw error;
+    }
+  }
+
+  /** A read that is under way is left to end, or steady typing would never let one. */
+  async function refresh() {
+    isStale = true;
+    if (isReading) return;
+    isReading = true;
+    while (isStale && !signal.aborted) {
+      isStale = false;
+      await task.read("Sampling", refill);
+    }
+    isReading = false;
+  }
 
   onQueueChange(() => cells.forEach(showState), signal);
   onWriteEnd(refresh, signal);
@@ -116,7 +136,7 @@ const isSettled = (cell) => intended(cell.evidence) !== null;
 
 async function readQueue(subject, { join = "", where = "true", by }, length, watch) {
   const { table } = subject;
-  const isToken = holdsTokens(table);
+  const [isToken, seenAt] = [holdsTokens(table), now()];
   const described = isToken ? ["string", "doc_id"] : certainColumns(table).filter((name) => !table.key.includes(name));
   // Numbered aliases, since the table's own columns may have any name.
   const own = [...table.key, ...described].map((name, index) => `t.${identifier(name)} AS c${index}`);
@@ -142,7 +162,7 @@ async function readQueue(subject, { join = "", where = "true", by }, length, wat
       key,
       details,
       context,
-      evidence: slotOf(evidenceOf(subject), key, title, null),
+      evidence: slotOf(evidenceOf(subject), key, title, null, seenAt),
     };
   });
   return { found: isToken ? await inContext(subject, cells, watch) : cells, notices };

@@ -2,6 +2,7 @@
 
 import { certainColumns, hasColumn, unusedName } from "../catalog.js";
 import { element, field, select } from "../dom.js";
+import { readable } from "../examples.js";
 import { columnFor, createModel, keyChoice, TRAIN_IT } from "./common.js";
 
 export function duplicates(table, keys) {
@@ -19,8 +20,8 @@ export function duplicates(table, keys) {
       field("Never merge rows with the same", source),
     ],
     sql(name) {
-      const compare = boxes.flatMap(({ checked, value }) => (checked ? [value] : [])).join(", ");
-      const options = { compare, unique_within: source.selectedIndex > 0 && source.value };
+      const compare = boxes.flatMap(({ checked, value }) => (checked ? [readable(value)] : [])).join(", ");
+      const options = { compare, unique_within: source.selectedIndex > 0 && readable(source.value) };
       return compare !== "" && key.sql() + createModel(name, on, "duplicates", options);
     },
     wanting: "Tick the columns that say which thing a row is.",

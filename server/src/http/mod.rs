@@ -4,6 +4,7 @@ mod console;
 mod error;
 mod events;
 mod guard;
+mod once;
 mod progress;
 mod reply;
 mod service;
@@ -64,6 +65,7 @@ pub async fn serve(app: &App, listener: TcpListener) -> Result<()> {
         // Outside the guard, so that a probe needs no password and no free connection.
         .route("/health", get(service::health))
         .layer(Extension(progress::Statements::default()))
+        .layer(Extension(once::Written::default()))
         .with_state(app.clone());
     listener::accept(app, listener, |stream, address| connection(app.clone(), router.clone(), stream, address)).await;
     Ok(())

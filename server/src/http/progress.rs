@@ -50,7 +50,11 @@ impl<S: Sync> FromRequestParts<S> for Watched {
 impl Drop for Watched {
     fn drop(&mut self) {
         if let Some((statements, key)) = &self.listing {
-            statements.0.lock().remove(key);
+            // A request that was sent again has taken its place.
+            let mut listed = statements.0.lock();
+            if listed.get(key).is_some_and(|report| Arc::ptr_eq(report, &self.running.report)) {
+                listed.remove(key);
+            }
         }
     }
 }

@@ -21,6 +21,7 @@ use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
 use super::error::{ErrorBody, Refusal};
+use super::once::Once;
 use super::progress::Watched;
 use super::reply::{AnswerBody, Format, Reply};
 use crate::app::{App, blocking};
@@ -52,7 +53,7 @@ pub struct Choice {
 
 /// Runs SQL, and returns the last statement's result
 #[utoipa::path(post, path = "/sql",
-    params(Choice, ("X-Statement-Id" = Option<String>, Header, description = "A name for `/statements/{id}`")),
+    params(Choice, ("X-Statement-Id" = Option<String>, Header, description = "A unique name, for `/statements/{id}`")),
     request_body(content((String = "text/plain"), (SqlRequest = "application/json"))),
     responses(
         (status = 200, description = "The result",
@@ -67,7 +68,7 @@ pub async fn run(
     choice: Result<Query<Choice>, QueryRejection>,
     version: Version,
     headers: HeaderMap,
-    watched: Watched,
+    (watched, once): (Watched, Once),
     body: Body,
 ) -> Result<Response, Refusal> {
     let format = Format::choose(choice?.format, &headers);
@@ -75,7 +76,7 @@ pub async fn run(
     let (started, running) = (Instant::now(), watched.running.handle());
     let reply = blocking(move || {
         let request = SqlRequest::parse(&headers, &body)?;
-        let (rows, command) = request.execute(app.database.session(role), &running.control)?;
+        let (rows, command) = once.run(|once| request.execute(app.database.session(role), once, &running.control))?;
         app.metrics.answered(metrics::HTTP, started, rows.sampling.as_ref());
         Reply::new(rows, command, running.take_notices(), format, started)?.begun(version)
     });
@@ -109,7 +110,7 @@ impl SqlRequest {
         })
     }
 
-    fn execute(self, mut session: Session, control: &Control) -> Result<(Rows, Option<String>)> {
+    fn execute(self, mut session: Session, once: &mut Once, control: &Control) -> Result<(Rows, Option<String>)> {
         for (name, value) in self.settings.iter().flatten().filter(|(_, value)| !value.is_null()) {
             session.set(name, &value.as_str().map_or_else(|| value.to_string(), str::to_owned))?;
         }
@@ -133,6 +134,9 @@ impl SqlRequest {
                 Output::CopyOut { .. } => return elsewhere("COPY", "a query with Accept: text/csv"),
                 Output::Subscribe { .. } => return elsewhere("SUBSCRIBE", "GET /views/{name}/events"),
             };
+            if session.has_writes() {
+                once.claim()?;
+            }
         }
         if session.status() != marginalia_database::Status::Idle {
             let error =

@@ -18,6 +18,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::catalog_name;
 use super::error::{ErrorBody, Refusal};
+use super::once::Once;
 use super::progress::Watched;
 use crate::app::{App, blocking};
 use crate::{metrics, upload};
@@ -102,7 +103,7 @@ pub async fn append(
     table: Result<Path<String>, PathRejection>,
     choices: Result<Query<Choices>, QueryRejection>,
     headers: HeaderMap,
-    watched: Watched,
+    (watched, once): (Watched, Once),
     body: Body,
 ) -> Result<Json<LoadedBody>, Refusal> {
     let started = Instant::now();
@@ -114,7 +115,7 @@ pub async fn append(
     let (files, queue) = mpsc::channel(1);
     let (session, control) = (app.database.session(role), watched.running.control.clone());
     let is_dry = choices.dry_run == Some(true);
-    let loading = blocking(move || load(session, queue, is_dry, &control));
+    let loading = blocking(move || once.run(|once| load(session, queue, is_dry, once, &control)));
     let receiver = Receiver { table: catalog_name(&app, table), choices, files };
     let received = match multer::parse_boundary(text(CONTENT_TYPE)) {
         Ok(boundary) => receiver.form(multer::Multipart::new(&mut body, boundary)).await,
@@ -143,6 +144,7 @@ fn load(
     mut session: Session,
     mut queue: mpsc::Receiver<Option<File>>,
     is_dry: bool,
+    once: &mut Once,
     control: &Control,
 ) -> Result<LoadedBody> {
     let files = std::iter::from_fn(|| queue.blocking_recv().ok_or_else(upload::incomplete).transpose());
@@ -158,7 +160,7 @@ fn load(
         let error = Code::BAD_COPY_FILE_FORMAT.error("there is no row to replace the table's rows with");
         return Err(error.with_hint("To empty the table, run TRUNCATE."));
     }
-    if is_dry { session.rehearse(control) } else { session.finish(control) }?;
+    if is_dry { session.rehearse(control) } else { once.claim().and_then(|()| session.finish(control)) }?;
     Ok(LoadedBody { rows, evidence, created, ..LoadedBody::default() })
 }
 

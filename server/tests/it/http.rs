@@ -207,6 +207,31 @@ fn a_statement_reports_progress_and_ends_with_its_connection() {
 }
 
 #[test]
+fn a_request_that_is_sent_again_writes_once_and_reads_again() {
+    let server = Server::start();
+    let send = |path: &str, id: &str, body: &str| server.post(path).set("X-Statement-Id", id).send_string(body);
+    let writes = [
+        ("/sql", "CREATE TABLE t (n INT)"),
+        ("/sql", "INSERT INTO t VALUES (1) RETURNING n"),
+        ("/sql", "BEGIN; INSERT INTO t VALUES (2); COMMIT; SELECT 1"),
+        ("/tables/t/rows?format=csv", "n\n3\n"),
+    ];
+    for (id, (path, body)) in writes.into_iter().enumerate() {
+        send(path, &id.to_string(), body).unwrap();
+        assert_eq!(refusal(send(path, &id.to_string(), body)), "400 40003");
+    }
+    let stored = std::thread::scope(|scope| {
+        let racing = [(); 8].map(|()| scope.spawn(|| send("/sql", "race", "INSERT INTO t VALUES (4)").is_ok()));
+        racing.map(|thread| thread.join().unwrap())
+    });
+    assert_eq!(stored.iter().filter(|is_stored| **is_stored).count(), 1);
+    for _ in 0..2 {
+        send("/tables/t/rows?format=csv&dry_run=true", "trial", "n\n5\n").unwrap();
+        assert_eq!(json(send("/sql", "read", "SELECT n FROM t ORDER BY n")).1["rows"], json!([[1], [2], [3], [4]]));
+    }
+}
+
+#[test]
 fn the_description_lists_the_requests_and_defines_what_it_names() {
     let (_, interface) = json(Server::start().get("/openapi.json").call());
     assert!(interface["paths"]["/sql"]["post"].is_object() && interface["paths"]["/views/{name}"]["get"].is_object());
