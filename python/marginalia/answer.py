@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -40,7 +39,7 @@ class Answer:
     def to_pandas(self) -> "pandas.DataFrame":
         import pandas
 
-        frame = _with_durations(self._table).to_pandas()
+        frame = self._table.to_pandas()
         # By default, integers beside a NULL become floats, which changes a long key.
         for position, column in enumerate(self._table.columns):
             if column.null_count and pa.types.is_integer(column.type):
@@ -53,7 +52,7 @@ class Answer:
     def to_polars(self) -> "polars.DataFrame":
         import polars
 
-        return polars.DataFrame(_with_durations(self._table))
+        return polars.DataFrame(self._table)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._table.__arrow_c_stream__(requested_schema)  # type: ignore[no-untyped-call]
@@ -82,15 +81,3 @@ class Answer:
         if self.calibration:
             facts.append(BASES.get(self.calibration, self.calibration))
         return [" · ".join(facts), *self.notices]
-
-
-def _with_durations(table: pa.Table) -> pa.Table:
-    """Frames compute with durations, and not with intervals. A column with months has no such form, and stays."""
-    for position, column in enumerate(table.columns):
-        if not pa.types.is_interval(column.type):
-            continue
-        intervals = column.to_pylist()
-        if not any(it and it.months for it in intervals):
-            durations = [it and timedelta(it.days, microseconds=it.nanoseconds // 1000) for it in intervals]
-            table = table.set_column(position, table.column_names[position], pa.array(durations, pa.duration("us")))
-    return table

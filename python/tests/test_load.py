@@ -57,14 +57,6 @@ def test_periods_in_a_file_or_a_list_are_refused(db, tmp_path):
             db.load("t", source)
 
 
-def test_durations_come_back_as_durations(db):
-    lengths = [timedelta(seconds=-1), timedelta(0), timedelta(days=1, hours=2), None]
-    db.load("t", pd.DataFrame({"x": pd.to_timedelta(lengths)}))
-    answer = db.sql("SELECT x FROM t ORDER BY x")
-    assert answer.to_polars()["x"].to_list() == lengths
-    assert answer.to_pandas()["x"].tolist() == [*lengths[:3], pd.NaT]
-
-
 def test_a_series_is_a_frame_of_one_column(db):
     db.load("t", pd.Series([1], name="x"))
     db.load("t", pl.Series("x", [2]))
