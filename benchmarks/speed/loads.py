@@ -1,4 +1,4 @@
-"""A file into a new table on disk, beside DuckDB writing its own file. Each time is the median of five turns."""
+"""A file into a new table on disk, beside DuckDB writing its own file. Each time is the median of five runs."""
 
 import statistics
 import subprocess
@@ -41,6 +41,7 @@ def run(corpus: Corpus, size: int) -> None:
             for form in ("csv", "jsonl", "parquet"):
                 path = Path(folder, f"t.{form}")
                 duck.execute(f"COPY {table} TO '{path}'")
-                runs = [[load(path) for load in (by_http, by_command, by_duckdb)] for _ in range(RUNS)]
-                medians = " | ".join(f"{statistics.median(times):.2f} s" for times in zip(*runs, strict=True))
+                # In a virtual machine, the first run after another program's can be slow, so they take no turns.
+                runs = [[load(path) for _ in range(RUNS)] for load in (by_http, by_command, by_duckdb)]
+                medians = " | ".join(f"{statistics.median(times):.2f} s" for times in runs)
                 print(f"| {table} | {form} | {medians} |", flush=True)

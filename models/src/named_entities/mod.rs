@@ -22,7 +22,7 @@ use crate::tokens::{self, Tokens};
 const OPTIONS: [&str; 8] = ["skip_edges", "passage", PRETRAINED, "sample", "doc_id", "sent_id", "string", "truth"];
 /// A transition is a table of pairs of labels, for each token.
 const MAX_LABELS: usize = 256;
-const PASSAGE_SENTENCES: u32 = 512;
+const PASSAGE_SENTENCES: u32 = 128;
 
 /// The table of what surrounds each token.
 pub const CONTEXT: Part = Part("context");
