@@ -56,9 +56,11 @@ pub fn narrow(contents: Contents, options: &Options, control: &Control) -> Resul
     for (index, field) in schema.fields().iter().enumerate() {
         let mut column = Column::new(field.name(), field.data_type().clone());
         let mut values = contents.batches.iter().map(|batch| batch.column(index).clone()).collect_vec();
-        if options.text.contains(field.name()) && column.data_type.is_numeric() {
+        if options.text.contains(field.name())
+            && (column.data_type.is_numeric() || column.data_type == DataType::Boolean)
+        {
             column.data_type = DataType::Utf8View;
-            values = values.iter().map(|numbers| cast(numbers, &column.data_type)).try_collect()?;
+            values = values.iter().map(|plain| cast(plain, &column.data_type)).try_collect()?;
         }
         let is_open = column.data_type == DataType::Utf8View && !options.text.contains(field.name());
         let is_string = contents.strings.contains(field.name());

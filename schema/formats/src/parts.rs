@@ -33,7 +33,7 @@ pub fn assemble(parts: &[Part]) -> Result<Vec<RecordBatch>> {
         let convention = Readings::settle(readings.clone().flatten())?;
         let read: Vec<Option<ArrayRef>> =
             readings.map(|it| it.map(|it| it.under(convention)).transpose()).try_collect()?;
-        // A column of text is one of numbers if every part read plain ones of one kind. If not, those are printed again.
+        // A column of text has another type if every part read plain values of it. If not, those are printed again.
         let mut types = read.iter().flatten().filter(|it| it.null_count() < it.len()).map(|it| it.data_type());
         let data_type = types.all_equal_value().unwrap_or(&column.data_type);
         for ((arrays, array), part) in arrays.iter_mut().zip(&read).zip(parts) {

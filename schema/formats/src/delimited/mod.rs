@@ -224,7 +224,7 @@ impl Layout<'_> {
                 let reader = ColumnReader { column, decimal: self.decimal, place };
                 let takes_markers = self.copy.is_none() && column.nullable && column.domain().is_none();
                 let readings = match self.is_new.then(|| Readings::plain(&cells, self.decimal)).flatten() {
-                    Some(numbers) => numbers,
+                    Some(plain) => plain,
                     None if takes_markers => self.found.missing.read(&reader, &mut cells)?,
                     None => reader.read(&cells)?,
                 };

@@ -112,9 +112,9 @@ fn parse(portion: &Portion, columns: Columns) -> Result<(Part, Names, Names, Row
     let mut part = Part { rows: starts.len(), columns: Vec::new() };
     for Gathered { column, mut cells, has_strings } in gathered {
         cells.resize(starts.len(), None);
-        let may_be_numbers = matches!(columns, Columns::Open) && !has_strings;
-        let readings = match may_be_numbers.then(|| Readings::plain(&cells, Decimal::Point)).flatten() {
-            Some(numbers) => numbers,
+        let may_be_plain = matches!(columns, Columns::Open) && !has_strings;
+        let readings = match may_be_plain.then(|| Readings::plain(&cells, Decimal::Point)).flatten() {
+            Some(plain) => plain,
             None => ColumnReader { column: &column, decimal: Default::default(), place }.read(&cells)?,
         };
         part.columns.push((column, readings));

@@ -39,9 +39,9 @@ impl Readings {
         Readings { arrays: [Ok(array.clone()), Ok(array)], tie: None }
     }
 
-    /// Cells that would be kept as text, if they are [`plain`] numbers.
+    /// Cells that would be kept as text, if they are [`plain`] values.
     pub fn plain(cells: &[Cell], decimal: Decimal) -> Option<Self> {
-        plain::numbers(cells, decimal).map(Readings::agreed)
+        plain::values(cells, decimal).map(Readings::agreed)
     }
 
     pub fn under(&self, convention: Convention) -> Result<ArrayRef> {

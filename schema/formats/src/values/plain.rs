@@ -1,11 +1,11 @@
-//! Numbers that are written just as they print.
+//! Numbers and booleans that are written just as they print.
 //!
 //! A new table's columns are kept as text until the whole file has had its say on their types. Text takes twice the memory
-//! of a number, and a second pass. A plain number can be read at once, since printing gives its text again.
+//! of a number, and a second pass. A plain value can be read at once, since printing gives its text again.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, NullBufferBuilder, PrimitiveArray};
+use arrow::array::{ArrayRef, BooleanArray, NullBufferBuilder, PrimitiveArray};
 use arrow::datatypes::{ArrowPrimitiveType, Float64Type, Int64Type};
 
 use super::Cell;
@@ -14,13 +14,19 @@ use crate::Decimal;
 /// A double tells apart all decimals of this many digits, and holds them exactly without their point.
 const MAX_DIGITS: usize = 15;
 
-/// The cells as whole numbers or as fractions, if all are plain ones of one kind.
-pub fn numbers(cells: &[Cell], decimal: Decimal) -> Option<ArrayRef> {
-    match cells.iter().flatten().next()?.contains('.') {
-        false => each::<Int64Type>(cells, whole),
-        true if matches!(decimal, Decimal::Unknown | Decimal::Point) => each::<Float64Type>(cells, fraction),
-        true => None,
+/// The cells as booleans, whole numbers or fractions, if all are plain ones of one kind.
+pub fn values(cells: &[Cell], decimal: Decimal) -> Option<ArrayRef> {
+    match &**cells.iter().flatten().next()? {
+        "true" | "false" => booleans(cells),
+        first if !first.contains('.') => each::<Int64Type>(cells, whole),
+        _ if matches!(decimal, Decimal::Unknown | Decimal::Point) => each::<Float64Type>(cells, fraction),
+        _ => None,
     }
+}
+
+fn booleans(cells: &[Cell]) -> Option<ArrayRef> {
+    let truths = cells.iter().map(|cell| cell.as_deref().map(str::parse::<bool>).transpose());
+    Some(Arc::new(truths.collect::<Result<BooleanArray, _>>().ok()?))
 }
 
 fn each<T: ArrowPrimitiveType>(cells: &[Cell], read: impl Fn(&[u8]) -> Option<T::Native>) -> Option<ArrayRef> {

@@ -35,8 +35,9 @@ fn a_number_has_its_nearest_double_and_in_a_column_of_text_its_own_spelling() {
     let mut digits = |most: usize| {
         (0..rng.random_range(1..=most)).map(|_| rng.random_range(-3..10).max(0).to_string()).collect::<String>()
     };
-    let edges = ["-0", "0", "0.0", "-0.0", "1.50", "0.001", "0.00001", "99999999999999.9", "1.", "-", "1.2.3", "1e3"];
+    let edges = ["-0", "0", "0.0", "-0.0", "1.50", "0.001", "0.00001", "99999999999999.9", "1.", "-", "1.2.3", "true"];
     let mut texts = edges.map(String::from).to_vec();
+    texts.push("1e3".into());
     for sign in ["", "-"].repeat(200) {
         texts.extend([format!("{sign}{}", digits(20)), format!("{sign}{}.{}", digits(8), digits(10))]);
     }
@@ -54,9 +55,10 @@ fn a_number_has_its_nearest_double_and_in_a_column_of_text_its_own_spelling() {
     let as_text = Options { text: as_text, ..Options::default() };
     assert_eq!(rows(&infer(&file, &as_text).unwrap().batches), [texts.join("|")]);
 
-    let late = format!("a,b\n{}x,y\n{}", "-7,0.25\n".repeat(SEGMENT_ROWS), "12,3.0\n".repeat(2 * SEGMENT_ROWS));
+    let (before, after) = ("-7,0.25,true\n".repeat(SEGMENT_ROWS), "12,3.0,false\n".repeat(2 * SEGMENT_ROWS));
+    let late = format!("a,b,c\n{before}x,y,z\n{after}");
     let read = rows(&infer(&late, &as_found).unwrap().batches);
-    assert_eq!(read.into_iter().dedup().collect_vec(), ["-7|0.25", "x|y", "12|3.0"]);
+    assert_eq!(read.into_iter().dedup().collect_vec(), ["-7|0.25|true", "x|y|z", "12|3.0|false"]);
 }
 
 #[test]
