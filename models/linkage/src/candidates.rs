@@ -1,7 +1,7 @@
 //! Each record's nearest others, found through an index of *terms*, with no rule from the user.
 //!
-//! A term is a word, in whichever column; or the values of two short columns together, which are rare even if each is
-//! common. Records are near if the terms that they share are rare enough to single out a few of all the records.
+//! A term is a word, in whichever column; or the usual spellings in two short columns together, which are rare even if each
+//! is common. Records are near if the terms that they share are rare enough to single out a few of all the records.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -105,14 +105,15 @@ impl Index {
 fn terms(fields: &[Field]) -> impl Fn(usize) -> Vec<u64> {
     let short = fields.iter().filter(|field| field.is_short());
     let short = short.sorted_by(|a, b| a.profile.collision.total_cmp(&b.profile.collision));
-    let short = short.take(PAIRED_COLUMNS).collect_vec();
+    let short = short.take(PAIRED_COLUMNS).map(|field| (&field.codes, field.usual_spellings())).collect_vec();
     move |record| {
         let whole = move |field: &Field| Some(field.hashes[field.codes[record]? as usize]);
         let phrases = fields.iter().filter_map(|field| field.value(record as u32)).filter(|value| value.contains(' '));
         let mut terms = Vec::with_capacity(32);
         terms.extend(phrases.flat_map(|value| value.split(' ').take(MOST_WORDS)).map(hash));
         terms.extend(fields.iter().filter_map(whole));
-        let paired = short.iter().enumerate().filter_map(|(at, field)| Some((at, whole(field)?)));
+        let paired =
+            short.iter().enumerate().filter_map(|(at, (codes, usual))| Some((at, usual[codes[record]? as usize])));
         terms.extend(paired.array_combinations::<2>().map(|pair| FixedState::default().hash_one(pair)));
         terms.sort_unstable();
         terms.dedup();

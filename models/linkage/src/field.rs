@@ -11,6 +11,7 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
 use crate::likeness::{EQUAL, Level, Likeness, Scale, of_names};
+use crate::spellings::Spellings;
 
 /// A small table cannot show how rare its values are, so it is taken as part of one with this many more records.
 const UNSEEN_RECORDS: f64 = 200.0;
@@ -52,6 +53,7 @@ pub(crate) struct Profile {
     present: f64,
     repeated: HashMap<u64, f32>,
     stand_ins: Vec<u64>,
+    spellings: Spellings,
 }
 
 impl Profile {
@@ -69,7 +71,8 @@ impl Field {
         let is_usual = |kind: &Content| contents.iter().filter(|it| **it == Some(*kind)).count() > contents.len() / 2;
         let content = [Content::Words, Content::Dates].into_iter().find(is_usual).unwrap_or(Content::Details);
         let (scale, repeated, stand_ins) = (Scale::of(&values), HashMap::default(), Vec::new());
-        let profile = Profile { scale, content, collision: 1.0, novelty: 0.0, present: 1.0, repeated, stand_ins };
+        let (collision, novelty, present, spellings) = (1.0, 0.0, 1.0, Spellings::default());
+        let profile = Profile { scale, content, collision, novelty, present, repeated, stand_ins, spellings };
         Field::of_values(codes, values, profile.into())
     }
 
@@ -110,8 +113,15 @@ impl Field {
         profile.present = present + profile.unseen();
         let repeated = self.hashes.iter().zip(&counts).filter(|(_, count)| **count > 1.0);
         profile.repeated = repeated.map(|(&hash, &count)| (hash, count as f32)).collect();
+        profile.spellings = Spellings::new(&self.values, &counts);
         self.frequencies = counts.into_iter().map(|count| count / profile.present).collect();
         profile.collision = self.frequencies.iter().map(|it| it * it).sum::<f64>().max(profile.present.powi(-2));
+    }
+
+    /// For each value, the hash of its usual spelling.
+    pub(crate) fn usual_spellings(&self) -> Vec<u64> {
+        let counts = self.frequencies.par_iter().map(|frequency| frequency * self.profile.present);
+        self.values.par_iter().zip(counts).map(|(value, count)| self.profile.spellings.usual(value, count)).collect()
     }
 
     /// Whether it says which thing a record is, as a name or a date of birth does. An address or a number may change.

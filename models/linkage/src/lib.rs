@@ -2,7 +2,7 @@
 //!
 //! 1. Each column becomes a `field`: its distinct values, tidied, and the `likeness` that suits them. Values
 //!    that are `stand_ins` for a missing one are left out.
-//! 2. `candidates` finds each record's nearest others through the rare terms that they share.
+//! 2. `candidates` finds each record's nearest others through the rare terms that they share, in their usual `spellings`.
 //! 3. Those `records` are compared, and a [`Fit`] learns without labels what each level of likeness weighs, and what
 //!    `related` things share.
 //! 4. A [`Linkage`] gives the pairs that could match, and later those of new records.
@@ -17,6 +17,7 @@ mod pairs;
 mod phrases;
 mod records;
 mod related;
+mod spellings;
 mod stand_ins;
 mod weights;
 
