@@ -51,6 +51,11 @@ impl<T: Clone> Ragged<T> {
         self.starts.len() as u32 - 1
     }
 
+    /// Where a row begins among the items.
+    pub fn start(&self, row: u32) -> usize {
+        self.starts[row as usize]
+    }
+
     pub fn rows(&self) -> impl Iterator<Item = &[T]> {
         (0..self.len()).map(|row| &self[row])
     }

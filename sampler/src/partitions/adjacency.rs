@@ -10,8 +10,8 @@ use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::paths::{self, Step};
+use super::terms::{Term, Terms};
 use crate::chains::lures::CROWD;
-use crate::field::Scope;
 use crate::ragged::Ragged;
 use crate::random::Random;
 use crate::{Factor, Graph, Residue, Table};
@@ -35,11 +35,6 @@ pub(super) struct Bond {
     pub is_link: bool,
 }
 
-pub(super) struct Term<'a> {
-    pub scope: Scope,
-    pub weights: &'a [f64],
-}
-
 pub(super) struct Census<'a> {
     pub members: &'a [u32],
     /// By how many of them a cluster holds.
@@ -56,10 +51,11 @@ pub(super) struct Adjacency<'a> {
     pub links: Ragged<Bond>,
     /// For the graph's variables and then the pairs. A member has none.
     pub priors: Ragged<f64>,
-    /// Tables of two or more variables, but for those along `paths`, and each variable's.
-    pub terms: Vec<Term<'a>>,
-    pub terms_of: Ragged<u32>,
+    /// But for those along `paths`.
+    pub terms: Terms<'a>,
     pub paths: Vec<Vec<Step>>,
+    /// The numbers of those that each member [owns](paths::owned).
+    pub paths_of: Ragged<u32>,
     pub censuses: Vec<Census<'a>>,
     pub censuses_of: Ragged<u32>,
     pub residues: Vec<(&'a [u32], &'a Residue)>,
@@ -118,16 +114,17 @@ impl<'a> Adjacency<'a> {
         let read = (0..).zip(&residues).flat_map(|(at, it)| (0..).zip(it.0).map(move |(place, &it)| (it, (at, place))));
         let residues_of = Ragged::grouped(priors.len() as usize, read);
         let paths = paths::cut(&mut terms, &priors, count, &residues_of, penalty, long_paths);
+        let ends = |pair: u32| Some(pairs.ends[(pair as usize).checked_sub(count)?].0);
         Adjacency {
+            paths_of: paths::owned(&paths, &terms, count, &residues_of, ends),
             reads_members: residues.iter().flat_map(|it| it.0).any(|&variable| places[variable as usize].is_some()),
-            terms_of: owners(priors.len() as usize, terms.iter().map(|term| &term.scope[..])),
+            terms: Terms::new(terms, &priors, penalty),
             censuses_of: owners(count, censuses.iter().map(|census| census.members)),
             blocks,
             places,
             links: Ragged::from_rows(bonds.rows().map(|bonds| bonds.iter().copied().filter(|bond| bond.is_link))),
             bonds,
             priors,
-            terms,
             paths,
             censuses,
             residues,
@@ -152,9 +149,9 @@ impl<'a> Adjacency<'a> {
 
     /// Those of them that sway many others, or many pairs.
     pub fn hubs(&self) -> Vec<u32> {
-        let tied = self.terms_of.rows().filter(|terms| !terms.is_empty()).count();
-        let least = (HUB_LEAD * self.terms_of.items.len() / tied.max(1)).max(CROWD);
-        self.others().filter(|&other| self.terms_of[other].len() >= least).collect()
+        let degrees = (0..self.priors.len()).map(|variable| self.terms.degree(variable)).filter(|&degree| degree > 0);
+        let least = (HUB_LEAD * degrees.clone().sum::<usize>() / degrees.count().max(1)).max(CROWD);
+        self.others().filter(|&other| self.terms.degree(other) >= least).collect()
     }
 
     pub fn is_linked(&self, member: u32) -> bool {

@@ -29,6 +29,8 @@ const MEAN_VISITS: usize = 20;
 /// One run multiplies a member's visits by at most this, and does so with this chance though it mixes well.
 const MOST_SHORTFALL: f64 = 12.0;
 const NEEDLESS_VISITS: f64 = 1e-3;
+/// A slow member's neighbours get its visits too, if they are at most this many.
+const MOST_ANCHORS: usize = 32;
 /// Fewer variables than this are swept on one thread.
 const FEW_VARIABLES: u32 = 256;
 /// No more effort is asked for beyond this level.
@@ -117,7 +119,8 @@ fn add_visits(adjacency: &Adjacency, slow: Vec<(u32, f64)>, before: &mut Vec<usi
     let mut visits = before.clone();
     for (member, shortfall) in slow {
         let wanted = (before[member as usize] as f64 * shortfall.clamp(3.0, MOST_SHORTFALL)) as usize;
-        adjacency.links(member).chain([member]).for_each(|it| visits[it as usize] = wanted.max(visits[it as usize]));
+        let anchors = adjacency.links(member).filter(|_| adjacency.links[member].len() <= MOST_ANCHORS);
+        anchors.chain([member]).for_each(|it| visits[it as usize] = wanted.max(visits[it as usize]));
     }
     let is_affordable = adjacency.members().map(|member| visits[member as usize]).sum::<usize>()
         <= MEAN_VISITS * adjacency.members().count().max(FEW_VARIABLES as usize);
@@ -156,7 +159,7 @@ impl Schedule {
 struct Verdict {
     /// Of the worst statistic.
     mixing: Mixing,
-    /// The members whose own mixing is poor, each with the times more sweeps that it needs.
+    /// The members that mix poorly, or whose paths do, each with the times more sweeps that it needs.
     slow: Vec<(u32, f64)>,
     /// Whether chains kept apart in their very log weights.
     has_phases: bool,
@@ -198,11 +201,15 @@ impl Traces {
         let focus = (1..most_visits).flat_map(|pass| visits.iter().positions(move |&it| it > pass));
         let focus = focus.map(|member| member as u32).collect_vec();
         let due = |pass| groups.iter().filter(move |group| group.members.iter().all(|&it| visits[it as usize] > pass));
-        let groups = (0..most_visits).flat_map(due).collect_vec();
+        let (slow_groups, groups) = ((1..most_visits).flat_map(due).collect_vec(), groups.iter().collect_vec());
+        let all_groups = [&groups[..], &slow_groups].concat();
         let run = |(worlds, seed): (Vec<Vec<u32>>, u64)| {
             let mut chain = Chain::in_world(adjacency, &worlds[worlds.len() - 1], Random::new(seed, Stream::Search));
             (chain.focus, chain.groups, chain.jump) = (&focus, &groups, jump.as_ref());
+            // Any group may be stuck where its chain began.
+            chain.slow_groups = if adjacency.paths_of.items.is_empty() { &slow_groups } else { &all_groups };
             advance(&mut chain, moves, burn_in / 2, stop)?;
+            chain.slow_groups = &slow_groups;
             let (mut traces, mut weights) = (vec![Trace::new(); adjacency.len() as usize], Vec::new());
             for time in 0..CHAIN_WORLDS {
                 advance(&mut chain, moves, thinning, stop)?;
@@ -262,11 +269,15 @@ impl Traces {
             .push(above_median(&(0..CHAIN_WORLDS).map(|time| Lanes(each(|lane| self.0[lane].1[time]))).collect_vec()));
         let (judge, keener) = (Judge::new(&statistics, FALSE_ALARMS), Judge::new(&[], NEEDLESS_VISITS));
         let (mixing, has_phases) = (judge.all(&statistics), !judge.all(&statistics[owners.len()..]).agree);
-        let slow = owners
-            .into_iter()
-            .zip(statistics.chunks(1))
-            .filter(|(owner, _)| adjacency.places[*owner as usize].is_some());
-        let slow = slow.map(|(member, statistic)| (member, keener.all(statistic).shortfall()));
+        let mut shortfalls = vec![1.0f64; adjacency.len() as usize];
+        for (variable, statistic) in owners.into_iter().zip(statistics.chunks(1)) {
+            shortfalls[variable as usize] = keener.all(statistic).shortfall().max(shortfalls[variable as usize]);
+        }
+        let slow = adjacency.members().map(|member| {
+            let steps = adjacency.paths_of[member].iter().flat_map(|&path| &adjacency.paths[path as usize]);
+            let variables = steps.map(|step| step.variable).chain([member]);
+            (member, variables.map(|variable| shortfalls[variable as usize]).fold(1.0, f64::max))
+        });
         let is_poor = !mixing.agree || mixing.time > GOOD_TIME;
         Verdict { mixing, slow: slow.filter(|it| is_poor && it.1 > 1.0).collect(), has_phases }
     }

@@ -2,9 +2,11 @@
 //!
 //! A member has no small domain, so nothing is eliminated. A graph with few worlds is `enumerated`. Any other is
 //! sampled by `chains`, which `start` scattered or where `scouts` ended. Their `state` holds the clusters that exist, and
-//! is changed by `moves` of members and of `groups`, by a `jump` of them all, and by `paths` of the other variables.
+//! is changed by `moves` of members and of `groups`, by a `jump` of them all, by `paths` of the other variables, and by
+//! a `carry` of members with their paths.
 
 mod adjacency;
+mod carry;
 mod chains;
 mod enumerated;
 mod groups;
@@ -14,6 +16,7 @@ mod paths;
 mod scouts;
 mod start;
 mod state;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod walk;

@@ -26,6 +26,9 @@ const MERGE_CHANCE: f64 = 0.7;
 const RIVAL_TRIES: usize = 2;
 /// Beside groups, one visit in this many tries splits and merges.
 const VISITS_PER_REGROUPING: usize = 8;
+/// Unless it is slow, a group with more bonds than this is reseated in one sweep of that many.
+const MANY_BONDS: usize = 4096;
+const SWEEPS_PER_LARGE_GROUP: usize = 4;
 const NONE: u32 = u32::MAX;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,17 +48,27 @@ pub(super) struct Chain<'a> {
     pub focus: &'a [u32],
     /// The same for groups. Where there are any, they do most of the splitting and merging.
     pub groups: &'a [Group<'a>],
+    /// Those that mixed slowly, which also move with their paths.
+    pub slow_groups: &'a [Group<'a>],
     pub jump: Option<&'a Jump>,
     pub walker: Walker,
-    path_sampler: PathSampler,
-    /// Slots that a member has bonds into, with their total strength and whether one is a link; and each slot's place
-    /// among them.
-    options: Vec<(u32, f64, bool)>,
-    option_of: Vec<u32>,
+    pub path_sampler: PathSampler,
+    /// Those of one group, and each slot's place among them while they are found.
+    pub seats: Vec<Seat>,
+    seat_of: Vec<u32>,
     gains: Vec<f64>,
     /// While a cluster is divided: each member's side, and each census's count on either.
     sides: Vec<u32>,
     counts: Vec<[usize; 2]>,
+}
+
+/// A cluster that a group has bonds into, or the one in which it is alone.
+#[derive(Clone, Copy)]
+pub(super) struct Seat {
+    pub slot: u32,
+    /// Of all those bonds.
+    strength: f64,
+    is_linked: bool,
 }
 
 /// One way to divide some members in two.
@@ -70,20 +83,21 @@ struct Division {
 impl<'a> Chain<'a> {
     pub fn new(adjacency: &'a Adjacency<'a>, random: Random) -> Chain<'a> {
         let (state, count) = (State::new(adjacency), adjacency.len() as usize);
-        let (path_sampler, options, gains) = Default::default();
+        let (path_sampler, seats, gains) = Default::default();
         Chain {
-            option_of: vec![NONE; state.clusters.len()],
+            seat_of: vec![NONE; state.clusters.len()],
             sides: vec![NONE; count],
             counts: vec![[0; 2]; adjacency.censuses.len()],
             walker: Walker::new(count),
             beta: 1.0,
             focus: &[],
             groups: &[],
+            slow_groups: &[],
             jump: None,
             state,
             random,
             path_sampler,
-            options,
+            seats,
             gains,
         }
     }
@@ -106,7 +120,18 @@ impl<'a> Chain<'a> {
                 self.regroup(member, moves == Moves::Eager);
             }
         }
-        self.groups.iter().for_each(|&group| self.reseat_group(group));
+        for &group in self.groups {
+            if group.bonds.len() <= MANY_BONDS || self.random.below(SWEEPS_PER_LARGE_GROUP) == 0 {
+                self.reseat_group(group);
+            }
+        }
+        for &group in self.slow_groups {
+            self.reseat_group(group);
+            self.carry(group);
+        }
+        if moves != Moves::Single {
+            self.focus.iter().for_each(|member| self.carry(Group::of_one(adjacency, member)));
+        }
         if let Some(jump) = self.jump {
             jump.step(self);
         }
@@ -158,39 +183,51 @@ impl<'a> Chain<'a> {
     /// has a link to.
     #[inline]
     pub fn reseat_group(&mut self, group: Group) {
-        let (adjacency, from) = (self.state.adjacency, self.state.slot(group.members[0]));
-        if group.members[1..].iter().any(|&member| self.state.slot(member) != from) {
+        if !self.find_seats(group) {
             return;
         }
-        let mut options = std::mem::take(&mut self.options);
-        options.clear();
-        options.push((self.lone_slot(group.members), 0.0, true));
+        self.gains.clear();
+        for at in 0..self.seats.len() {
+            let gain = self.gain(group, self.seats[at].slot, self.seats[at].strength);
+            self.gains.push(gain);
+        }
+        let to = self.seats[self.random.choose(&mut self.gains)].slot;
+        if to != self.state.slot(group.members[0]) && self.can_leave(group) {
+            self.state.relocate(&mut changes(group, to));
+        }
+    }
+
+    /// False unless the group is together in one of them. Without links it may be elsewhere, and could not return there.
+    #[inline]
+    pub fn find_seats(&mut self, group: Group) -> bool {
+        let from = self.state.slot(group.members[0]);
+        if group.members[1..].iter().any(|&member| self.state.slot(member) != from) {
+            return false;
+        }
+        let lone = self.lone_slot(group.members);
+        let Chain { state, seats, seat_of, .. } = self;
+        seats.clear();
+        seats.push(Seat { slot: lone, strength: 0.0, is_linked: true });
         for bond in group.bonds {
-            let slot = self.state.slot(bond.other);
-            let place = &mut self.option_of[slot as usize];
+            let slot = state.slot(bond.other);
+            let place = &mut seat_of[slot as usize];
             if *place == NONE {
-                *place = options.len() as u32;
-                options.push((slot, 0.0, false));
+                *place = seats.len() as u32;
+                seats.push(Seat { slot, strength: 0.0, is_linked: false });
             }
-            let option = &mut options[*place as usize];
-            *option = (slot, option.1 + self.state.strength(bond.pair), option.2 | bond.is_link);
+            let seat = &mut seats[*place as usize];
+            seat.strength += state.strength(bond.pair);
+            seat.is_linked |= bond.is_link;
         }
-        options.iter().for_each(|option| self.option_of[option.0 as usize] = NONE);
-        options.retain(|option| option.2);
-        // Without links it may be in a cluster that is not among these, and could not return there.
-        if options.iter().any(|option| option.0 == from) {
-            self.gains.clear();
-            for &(slot, bonds, _) in &options {
-                let gain = self.gain(group, slot, bonds);
-                self.gains.push(gain);
-            }
-            let to = options[self.random.choose(&mut self.gains)].0;
-            let is_free = !adjacency.is_linked(group.members[0]);
-            if to != from && (is_free || self.walker.can_spare(group.members, |it| self.state.linked(it))) {
-                self.state.relocate(&mut changes(group, to));
-            }
-        }
-        self.options = options;
+        seats.iter().for_each(|seat| seat_of[seat.slot as usize] = NONE);
+        seats.retain(|seat| seat.is_linked);
+        seats.iter().any(|seat| seat.slot == from)
+    }
+
+    /// Whether its cluster would stay connected.
+    pub fn can_leave(&mut self, group: Group) -> bool {
+        !self.state.adjacency.is_linked(group.members[0])
+            || self.walker.can_spare(group.members, |it| self.state.linked(it))
     }
 
     /// Metropolis-Hastings where there are no links: to be alone, or to join a partner's cluster, with even chances.

@@ -1,8 +1,14 @@
 //! The variables that are not members, redrawn a path at a time, given all else. Along a sequence of labels, that
 //! shifts a boundary or relabels a whole run in one move.
 
-use super::adjacency::{Term, owners};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use itertools::Itertools;
+
+use super::adjacency::owners;
 use super::state::State;
+use super::terms::Term;
 use crate::path::{PathSampler, Transition};
 use crate::ragged::Ragged;
 use crate::random::Random;
@@ -10,8 +16,8 @@ use crate::random::Random;
 /// A variable of a path. Its tables with the one before it are all that ties it to any earlier one.
 pub(super) struct Step {
     pub variable: u32,
-    /// The sum of those tables.
-    transition: Transition,
+    /// The sum of those tables. Steps share equal ones, which keeps them in the processor's cache.
+    transition: Arc<Transition>,
 }
 
 /// Cuts the first `count` variables into paths, and takes the tables along them out of `terms`.
@@ -27,6 +33,7 @@ pub(super) fn cut(
     // For each term and then each residue, the number of paths when it was last met.
     let mut met = vec![0; terms.len() + residues_of.items.len()];
     let (mut paths, mut taken) = (Vec::<Vec<Step>>::new(), vec![false; terms.len()]);
+    let mut transitions = HashMap::default();
     for variable in (0..count as u32).filter(|&variable| !priors[variable].is_empty()) {
         let residues = residues_of[variable].iter().map(|&(residue, _)| terms.len() + residue as usize);
         let factors = terms_of[variable].iter().map(|&term| term as usize).chain(residues);
@@ -47,24 +54,65 @@ pub(super) fn cut(
             taken[term] = true;
         }
         factors.for_each(|it| met[it] = paths.len());
-        paths.last_mut().expect("one was begun").push(Step { variable, transition: Transition::new(link) });
+        let bits = link.iter().map(|weight| weight.to_bits()).collect_vec();
+        let transition = transitions.entry(bits).or_insert_with(|| Arc::new(Transition::new(link))).clone();
+        paths.last_mut().expect("one was begun").push(Step { variable, transition });
     }
     let mut taken = taken.into_iter();
     terms.retain(|_| taken.next() == Some(false));
     paths
 }
 
-/// Of the tables along all paths.
-pub(super) fn log_weight(state: &State) -> f64 {
+/// For each member, the paths that it *owns*: those that bear on its pairs, on no others, and on no residue. `ends` gives
+/// the members of a pair.
+pub(super) fn owned(
+    paths: &[Vec<Step>],
+    terms: &[Term],
+    count: usize,
+    residues_of: &Ragged<(u32, u32)>,
+    ends: impl Fn(u32) -> Option<[u32; 2]>,
+) -> Ragged<u32> {
+    let (mut path_of, mut owners) = (vec![0; count], vec![None; paths.len()]);
+    for (number, path) in paths.iter().enumerate() {
+        path.iter().for_each(|step| path_of[step.variable as usize] = number);
+        if path.iter().any(|step| !residues_of[step.variable].is_empty()) {
+            owners[number] = Some([None; 2]);
+        }
+    }
+    for (scope, ends) in terms.iter().filter_map(|term| Some((&term.scope, ends(term.scope[0])?))) {
+        for &variable in &scope[1..] {
+            let common = owners[path_of[variable as usize]].get_or_insert(ends.map(Some));
+            *common = common.map(|member| member.filter(|member| ends.contains(member)));
+        }
+    }
+    let each = |(path, owners): (u32, Option<[Option<u32>; 2]>)| {
+        owners.into_iter().flatten().flatten().map(move |it| (it, path))
+    };
+    Ragged::grouped(count, (0..).zip(owners).flat_map(each))
+}
+
+/// Of the tables along a path.
+pub(super) fn log_weight(state: &State, path: &[Step]) -> f64 {
     let value = |step: &Step| state.values[step.variable as usize] as usize;
-    let pairs = state.adjacency.paths.iter().flat_map(|path| path.windows(2));
-    pairs
-        .map(|it| it[1].transition.log_weights[value(&it[1]) * state.fields[it[0].variable].len() + value(&it[0])])
-        .sum()
+    let entry = |it: &[Step]| value(&it[1]) * state.fields[it[0].variable].len() + value(&it[0]);
+    path.windows(2).map(|it| it[1].transition.log_weights[entry(it)]).sum()
 }
 
 /// With all log weights times `beta`.
 pub(super) fn redraw(sampler: &mut PathSampler, state: &mut State, path: &[Step], beta: f64, random: &mut Random) {
+    filter(sampler, state, path, beta);
+    sampler.draw(|place| &path[place].transition, beta, random, |place, value| state.set(path[place].variable, value));
+}
+
+/// That a path which no residue reads would be redrawn as it is.
+pub(super) fn log_chance(sampler: &mut PathSampler, state: &mut State, path: &[Step], beta: f64) -> f64 {
+    filter(sampler, state, path, beta);
+    let fields = path.iter().map(|step| state.fields[step.variable][state.values[step.variable as usize] as usize]);
+    beta * (fields.sum::<f64>() + log_weight(state, path)) - sampler.sum()
+}
+
+#[inline]
+fn filter(sampler: &mut PathSampler, state: &mut State, path: &[Step], beta: f64) {
     let adjacency = state.adjacency;
     for Step { variable, transition } in path {
         let weights = sampler.extend(transition, beta);
@@ -75,5 +123,4 @@ pub(super) fn redraw(sampler: &mut PathSampler, state: &mut State, path: &[Step]
             });
         }
     }
-    sampler.draw(|place| &path[place].transition, beta, random, |place, value| state.set(path[place].variable, value));
 }

@@ -44,7 +44,7 @@ pub(super) fn explore(
     random: &mut Random,
     stop: Stop,
 ) -> Result<Vec<Vec<u32>>, Failure> {
-    let is_crowded = |other: u32| adjacency.terms_of[other].len() >= CROWD || !adjacency.residues_of[other].is_empty();
+    let is_crowded = |other: u32| adjacency.terms.degree(other) >= CROWD || !adjacency.residues_of[other].is_empty();
     let lures = match adjacency.others().any(|other| effort > 0 || is_crowded(other)) {
         true => lures::all(&without_members(graph, adjacency), &adjacency.hubs(), random, stop),
         false => Ok(Vec::new()),

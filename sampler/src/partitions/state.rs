@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::adjacency::{Adjacency, Term};
+use super::adjacency::Adjacency;
 use super::paths;
 use super::walk::Walker;
 use crate::circuit::Evaluation;
@@ -43,6 +43,8 @@ pub(super) struct State<'a> {
     pub score: f64,
     /// Each member's place in its cluster's list.
     places: Vec<u32>,
+    /// Its slot, as far as the pairs' variables show.
+    bonded: Vec<u32>,
     empty: Vec<u32>,
 }
 
@@ -61,15 +63,12 @@ impl<'a> State<'a> {
             Evaluation::new(residue, |at| adjacency.places[scope[at] as usize].map_or(0, |(_, position)| position))
         };
         let residues: Vec<Evaluation> = adjacency.residues.iter().map(evaluation).collect();
-        let firsts =
-            adjacency.priors.rows().chain(adjacency.terms.iter().map(|term| term.weights)).filter_map(<[f64]>::first);
-        let score = firsts.map(|weight| weight.max(adjacency.penalty)).sum::<f64>()
+        let score = adjacency.terms.first_score
             + adjacency.censuses.iter().map(|census| census.weights[1] * census.members.len() as f64).sum::<f64>()
             + residues.iter().map(|residue| residue.weight.penalized(adjacency.penalty)).sum::<f64>();
-        let (fields, places) = (adjacency.priors.clone(), vec![0; adjacency.len() as usize]);
-        let mut state = State { adjacency, values, fields, clusters, residues, score, places, empty };
-        adjacency.terms.iter().for_each(|term| state.spread(term, None, 1.0));
-        state
+        let (fields, places) = (adjacency.terms.first_fields.clone(), vec![0; adjacency.len() as usize]);
+        let bonded = values[..adjacency.len() as usize].to_vec();
+        State { adjacency, values, fields, clusters, residues, score, places, bonded, empty }
     }
 
     pub fn of_world(adjacency: &'a Adjacency<'a>, world: &[u32]) -> State<'a> {
@@ -95,7 +94,7 @@ impl<'a> State<'a> {
     }
 
     pub fn log_weight(&self) -> f64 {
-        self.score + paths::log_weight(self)
+        self.score + self.adjacency.paths.iter().map(|path| paths::log_weight(self, path)).sum::<f64>()
     }
 
     pub fn is_possible(&self) -> bool {
@@ -130,7 +129,8 @@ impl<'a> State<'a> {
     /// What a pair gains by sharing a cluster.
     #[inline]
     pub fn strength(&self, pair: u32) -> f64 {
-        let field = &self.fields[pair];
+        // The pairs come last, with two values each.
+        let field = &self.fields.items[self.fields.items.len() - 2 * (self.values.len() - pair as usize)..];
         field[1] - field[0]
     }
 
@@ -163,19 +163,14 @@ impl<'a> State<'a> {
             return;
         }
         self.score += self.fields[variable][value as usize] - self.fields[variable][old as usize];
-        for (value, sign) in [(old, -1.0), (value, 1.0)] {
-            self.values[variable as usize] = value;
-            adjacency.terms_of[variable]
-                .iter()
-                .for_each(|&it| self.spread(&adjacency.terms[it as usize], Some(variable), sign));
-        }
+        adjacency.terms.set(&mut self.fields, &mut self.values, variable, value);
         self.show_residues(variable, value);
     }
 
     /// Puts members in other slots, and leaves in `changes` what undoes that.
     pub fn relocate(&mut self, changes: &mut [(u32, u32)]) {
         let mut slots = SmallVec::<[u32; 4]>::new();
-        for (member, slot) in changes {
+        for (member, slot) in &mut *changes {
             let from = self.slot(*member);
             if from != *slot {
                 self.shift(*member, from, *slot);
@@ -183,6 +178,8 @@ impl<'a> State<'a> {
             }
             *slot = from;
         }
+        changes.iter().for_each(|&(member, _)| self.rebond(member));
+        changes.iter().for_each(|&(member, _)| self.bonded[member as usize] = self.slot(member));
         slots.sort_unstable();
         slots.dedup();
         for slot in slots {
@@ -194,9 +191,6 @@ impl<'a> State<'a> {
 
     fn shift(&mut self, member: u32, from: u32, to: u32) {
         let adjacency = self.adjacency;
-        for bond in &adjacency.bonds[member] {
-            self.set(bond.pair, (self.slot(bond.other) == to).into());
-        }
         for &census in &adjacency.censuses_of[member] {
             let weights = &adjacency.censuses[census as usize].weights;
             let left = self.clusters[from as usize].recount(census, -1);
@@ -217,23 +211,19 @@ impl<'a> State<'a> {
         new.push(member);
     }
 
-    fn first_position(&self, members: &[u32]) -> u32 {
-        members.iter().filter_map(|&member| Some(self.adjacency.places[member as usize]?.1)).min().unwrap_or(0)
+    /// Only once all have moved, so that the pairs within a group stay as they are.
+    fn rebond(&mut self, member: u32) {
+        let (from, to) = (self.bonded[member as usize], self.slot(member));
+        for bond in self.adjacency.bonds[member].iter().filter(|_| from != to) {
+            let is_together = self.slot(bond.other) == to;
+            if is_together != (self.bonded[bond.other as usize] == from) {
+                self.set(bond.pair, is_together.into());
+            }
+        }
     }
 
-    /// Adds `sign` times a term's pull to the field of each of its variables but one.
-    fn spread(&mut self, Term { scope, weights }: &Term, except: Option<u32>, sign: f64) {
-        let (values, penalty) = (&self.values, self.adjacency.penalty);
-        let entry = scope.iter().fold(0, |entry, &it| entry * self.fields[it].len() + values[it as usize] as usize);
-        let mut stride = 1;
-        for &variable in scope.iter().rev() {
-            let field = &mut self.fields[variable];
-            if Some(variable) != except {
-                let slice = weights[entry - values[variable as usize] as usize * stride..].iter().step_by(stride);
-                field.iter_mut().zip(slice).for_each(|(sum, weight)| *sum += sign * weight.max(penalty));
-            }
-            stride *= field.len();
-        }
+    fn first_position(&self, members: &[u32]) -> u32 {
+        members.iter().filter_map(|&member| Some(self.adjacency.places[member as usize]?.1)).min().unwrap_or(0)
     }
 
     fn show_residues(&mut self, variable: u32, value: u32) {

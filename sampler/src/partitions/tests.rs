@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::adjacency::Adjacency;
-use super::groups::{Groups, Sightings};
+use super::groups::{Group, Groups, Sightings};
 use super::jump::Jump;
 use super::moves::{Chain, Moves};
 use crate::random::{Random, Stream};
@@ -14,6 +14,8 @@ use crate::{Circuit, Factor, Graph, Options, Request, Residue, Table, draw, like
 const MEMBERS: u32 = 6;
 /// The members, and then a path of two booleans.
 const VARIABLES: [u32; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
+/// From this seed on, members 1 and 2 each own one of those booleans.
+const OWNED_PATHS: u64 = 8;
 
 struct Case {
     links: Option<Vec<[u32; 2]>>,
@@ -31,7 +33,12 @@ impl Case {
             .is_multiple_of(2)
             .then(|| all.clone().filter(|it| it[0] + 1 == it[1] || random.below(3) == 0).collect());
         let scopes = all.filter_map(|pair| Some([&pair[..], [&[][..], &[6], &[6, 7]].get(random.below(6))?].concat()));
-        let scopes = scopes.collect_vec();
+        let mut scopes = scopes.collect_vec();
+        if seed >= OWNED_PATHS {
+            let owned = |pair: [u32; 2]| [1, 2].into_iter().filter(move |it| pair.contains(it)).map(|it| it + 5);
+            scopes =
+                (0..MEMBERS).array_combinations().map(|pair| pair.into_iter().chain(owned(pair)).collect()).collect();
+        }
         let mut weights = |count: usize| (0..count).map(|_| 2.0 * random.uniform() - 1.0).collect_vec();
         let table = |scope: Vec<u32>| {
             let table = Table::new(vec![2; scope.len() - 1], weights(1 << (scope.len() - 1)));
@@ -138,12 +145,15 @@ fn every_move_is_invariant() {
         "wander" if !chain.state.adjacency.is_linked(member) => chain.wander(member),
         "split or merge" => chain.regroup(member, false),
         "groups" if member == 0 => chain.groups.iter().for_each(|&group| chain.reseat_group(group)),
+        "carry" => chain.carry(Group::of_one(chain.state.adjacency, &(1 + member % 2))),
+        "carry groups" if member == 0 => chain.groups.iter().for_each(|&group| chain.carry(group)),
         "jump" if member.is_multiple_of(3) => chain.jump.unwrap().step(chain),
         "sweep" | "sweep with groups" if member == 0 => chain.sweep(Moves::All),
         _ => {}
     };
     let names = ["reseat", "wander", "split or merge", "groups", "jump", "sweep", "sweep with groups"];
-    for (seed, name) in (0..4).cartesian_product(names) {
+    let carried = (OWNED_PATHS..OWNED_PATHS + 4).cartesian_product(["carry", "carry groups"]);
+    for (seed, name) in (0..4).cartesian_product(names).chain(carried) {
         let case = Case::new(seed);
         let graph = case.graph();
         let adjacency = Adjacency::new(&graph, true);
@@ -162,7 +172,7 @@ fn every_move_is_invariant() {
             world
         });
         assert_follows(moved.collect(), &case.exact(), &format!("{name}, seed {seed}"));
-        let least_changed = if name == "groups" { 2000 } else { 8000 };
+        let least_changed = if ["groups", "carry groups"].contains(&name) { 2000 } else { 8000 };
         assert!(changed > least_changed || name == "wander" && case.links.is_some(), "{name} moved {changed}");
     }
 }
