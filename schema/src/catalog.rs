@@ -47,6 +47,8 @@ pub struct Factor {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FactorKind {
     Given,
+    /// Given too, but `TRAIN` fits the learned ones without it.
+    AfterTraining,
     Learned {
         times: Option<String>,
     },

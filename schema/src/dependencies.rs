@@ -90,7 +90,7 @@ impl<'a> Dependencies<'a> {
                 let own_table = match &factors[name].kind {
                     FactorKind::Learned { .. } => tables.get(&Catalog::weights_table(name)).map(|table| &table.name),
                     FactorKind::Along { table, .. } => Some(table),
-                    FactorKind::Given | FactorKind::Assertion => None,
+                    FactorKind::Given | FactorKind::AfterTraining | FactorKind::Assertion => None,
                 };
                 factors[name].reads.iter().chain(own_table).map(String::as_str).collect()
             }

@@ -47,7 +47,7 @@ impl fmt::Display for Object {
 pub fn factor_kind(kind: &FactorKind) -> ObjectKind {
     match kind {
         FactorKind::Assertion | FactorKind::Along { .. } => ObjectKind::Assertion,
-        FactorKind::Given | FactorKind::Learned { .. } => ObjectKind::Factor,
+        FactorKind::Given | FactorKind::AfterTraining | FactorKind::Learned { .. } => ObjectKind::Factor,
     }
 }
 

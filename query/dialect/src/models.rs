@@ -72,8 +72,11 @@ impl Parser<'_> {
         let learned = self.eat("LEARNED");
         self.expect("FACTOR")?;
         let name = self.name()?;
-        let kind =
-            if learned { FactorKind::Learned { times: self.after("TIMES", Self::name)? } } else { FactorKind::Given };
+        let kind = match learned {
+            true => FactorKind::Learned { times: self.after("TIMES", Self::name)? },
+            false if self.eat("AFTER TRAINING") => FactorKind::AfterTraining,
+            false => FactorKind::Given,
+        };
         self.expect("AS")?;
         let (start, sql) = self.factor_text()?;
         Ok(Definition::CreateFactor { name, or_replace, kind, sql, start })

@@ -36,7 +36,7 @@ pub fn factor_query(planner: &Planner, factor: &Factor) -> Result<LogicalPlan> {
             Err(Code::INVALID_OBJECT_DEFINITION
                 .error(format!("TIMES must name a numeric column of the query, and \"{times}\" is none")))
         }
-        FactorKind::Given if fields.len() != 1 || !numeric(0) => {
+        FactorKind::Given | FactorKind::AfterTraining if fields.len() != 1 || !numeric(0) => {
             let error = Code::INVALID_OBJECT_DEFINITION
                 .error("a factor's query must have exactly one column, and that numeric");
             Err(error

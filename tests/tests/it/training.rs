@@ -277,3 +277,20 @@ fn a_cancelled_training_reports_progress_and_keeps_the_old_weights() {
     assert_eq!(outcome.err().unwrap().code.0, "57014");
     assert_eq!(client.rows("SELECT * FROM weights.emission"), before);
 }
+
+/// Three in four are true. Weights that see the doubling cancel it, and others leave odds of six to one.
+#[test]
+fn training_leaves_out_a_factor_that_comes_after_it() {
+    for (when, expected) in [("", 0.75), ("AFTER TRAINING", 6.0 / 7.0)] {
+        let mut client = Client::in_memory();
+        client.run(&format!(
+            "CREATE TABLE coin (id INT PRIMARY KEY, truth BOOLEAN, heads BOOLEAN UNCERTAIN);
+             INSERT INTO coin (id, truth) SELECT value, value % 4 > 0 FROM generate_series(1, 400);
+             CREATE LEARNED FACTOR side AS SELECT heads FROM coin;
+             CREATE FACTOR doubling {when} AS SELECT ln(2) FROM coin WHERE heads;
+             TRAIN coin SET heads = truth WITH (folds = 0); SET model_error = off"
+        ));
+        let (probability, _) = client.probabilities("SELECT id FROM coin WHERE id = 1 AND heads")["1"];
+        assert!((probability - expected).abs() < 0.005, "{when}: {probability}");
+    }
+}

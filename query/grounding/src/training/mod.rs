@@ -52,14 +52,14 @@ pub fn trained_factors(grounder: Grounder, targets: &[Target]) -> Result<Vec<Str
     Ok(learned(grounder.catalog, &factors, targets)?.iter().map(|factor| factor.name.clone()).collect())
 }
 
-/// Each factor's own query, which for a learned one gives features.
+/// The own query of each factor that training sees, which for a learned one gives features.
 fn plan_queries(Grounder { executor, catalog, control, .. }: Grounder) -> Result<Vec<PlannedFactor>> {
     let plan = |(name, factor): (&String, &Arc<Factor>)| {
         let plan = factor_query(&Planner::new(executor, catalog, Parameters::Values(&[])), factor);
         let plan = plan.and_then(|plan| executor.optimize(plan, control)).map_err(|error| blamed(name, error))?;
         Ok(PlannedFactor { name: name.clone(), plan, untrained: false })
     };
-    catalog.factors.iter().map(plan).collect()
+    catalog.factors.iter().filter(|(_, factor)| factor.kind != FactorKind::AfterTraining).map(plan).collect()
 }
 
 fn learned<'a>(catalog: &Catalog, factors: &'a [PlannedFactor], targets: &[Target]) -> Result<Vec<&'a PlannedFactor>> {
