@@ -21,6 +21,8 @@ pub const OPTIONS: [&str; 2] = ["compare", "unique_within"];
 const MAX_COMPARED: usize = 32;
 /// With more for each row, a row's equal is about as likely a namesake as a copy.
 const MOST_NAMESAKES: f64 = 0.3;
+/// Fitting takes columns for independent witnesses, which makes it too sure. So its weights are multiplied by this.
+const SHARPNESS: f64 = 0.6;
 
 /// The factor that weighs each cluster, and its one feature.
 const CLUSTERS: Part = Part("clusters");
@@ -115,11 +117,11 @@ fn train(name: &str, options: &OptionList, context: &Context) -> Result<Trained>
     let batch = RecordBatch::try_from_iter([
         ("feature", Arc::new(StringViewArray::from(features)) as ArrayRef),
         ("level", Arc::new(Int16Array::from(levels))),
-        ("weight", Arc::new(Float64Array::from(weights))),
+        ("weight", Arc::new(Float64Array::from_iter_values(weights.into_iter().map(|it| SHARPNESS * it)))),
     ])?;
     let of_cluster = RecordBatch::try_from_iter([
         ("feature", Arc::new(StringViewArray::from(vec![CLUSTER])) as ArrayRef),
-        ("weight", Arc::new(Float64Array::from(vec![*cluster]))),
+        ("weight", Arc::new(Float64Array::from(vec![SHARPNESS * cluster]))),
     ])?;
     // A stored model keeps the factors that it was made with.
     let tables = [(LIKENESS.of(name), batch), (CLUSTERS.of(name), of_cluster)].into_iter();
