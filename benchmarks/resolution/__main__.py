@@ -8,6 +8,7 @@ from . import baseline, citations, model
 from .records import SETS, Records, generated_people, pairwise_f1
 
 PARTS = ["duplicates", "scale", "writes", "citations"]
+JOINTS = ["none", "semi", "full"]
 SIZES = [100_000, 1_000_000]
 
 
@@ -22,30 +23,31 @@ def compare(sets: dict[str, Records]) -> None:
         print(f"| {name} | {sizes} | {scores} | {counts} | {times} | {ours.converged} |", flush=True)
 
 
-def match(folder: Path, seeds: int, parts_marks: bool) -> None:
+def match(folder: Path, joints: list[str], seeds: int, parts_marks: bool) -> None:
     papers, words = citations.read(folder, parts_marks)
     folds = range(len(citations.FOLDS))
     truth = [[row["truth"] for row in papers if row["fold"] == fold] for fold in folds]
-    print("| Model | F1, all pairs | F1 by fold | Their mean | Fields right | Training, s | Answer, s |")
-    print("|---" * 7 + "|")
-    for joint in ["none", "semi", "full"]:
+    print("| Model | F1 by fold | Their mean | Fields right | Training, s | Likeliest, s | Counted | Seconds | Converged |")
+    print("|---" * 9 + "|")
+    for joint in joints:
         by_seed = [[citations.match(papers, words, fold, joint, seed) for fold in folds] for seed in range(seeds)]
         runs = [run for own in by_seed for run in own]
         by_fold = [mean(pairwise_f1(truth[fold], own[fold].papers) for own in by_seed) for fold in folds]
-        together = [[(fold, paper) for fold in folds for paper in own[fold].papers] for own in by_seed]
-        pooled = mean(pairwise_f1([row["truth"] for row in papers], found) for found in together)
         fields = (label for run in runs for label in run.fields)
         right = mean(label == row["truth"] for label, row in zip(fields, words * seeds, strict=True))
-        scores = f"{pooled:.3f} | {', '.join(f'{f1:.3f}' for f1 in by_fold)} | {mean(by_fold):.3f} | {right:.3f}"
-        times = f"{mean(run.training for run in runs):.1f} | {mean(run.answer for run in runs):.1f}"
-        print(f"| `{joint}` | {scores} | {times} |", flush=True)
+        scores = f"{', '.join(f'{f1:.3f}' for f1 in by_fold)} | {mean(by_fold):.3f} | {right:.3f}"
+        times = " | ".join(f"{mean(run.seconds[step] for run in runs):.1f}" for step in range(2))
+        counts = ", ".join("{:.0f} ({} to {})".format(*run.count) for run in runs)
+        ends = ", ".join(f"{run.seconds[2]:.0f}" for run in runs), ", ".join(str(run.converged) for run in runs)
+        print(f"| `{joint}` | {scores} | {times} | {counts} | {' | '.join(ends)} |", flush=True)
 
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path, help="a folder with a folder for each set")
 parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-parser.add_argument("--seeds", type=int, default=3)
-parser.add_argument("--marks", action="store_true", help="make each punctuation mark of a citation a token")
+parser.add_argument("--joint", nargs="+", choices=JOINTS, default=JOINTS)
+parser.add_argument("--seeds", type=int, default=1)
+parser.add_argument("--marks", action="store_true", help="make each punctuation mark a token, and add a fourth field")
 arguments = parser.parse_args()
 
 if "duplicates" in arguments.parts:
@@ -57,4 +59,4 @@ if "writes" in arguments.parts:
         insert, verdict = model.time_writes(generated_people(count))
         print(f"{count:,} people: {1000 * insert:.0f} CPU ms for an insert, {1000 * verdict:.0f} for a verdict")
 if "citations" in arguments.parts:
-    match(arguments.data / "cora-ref", arguments.seeds, arguments.marks)
+    match(arguments.data / "cora-ref", arguments.joint, arguments.seeds, arguments.marks)

@@ -13,6 +13,7 @@ from ..server import Server, seconds
 
 FOLDS = ["fahl-labeled", "kibl-labeled", "utgo-labeled.gz"]
 FIELDS = {"author": "author", "title": "title", "titile": "title"}
+VENUES = ["journal", "booktitle", "booktile", "tech", "type", "institution"]
 SCHEMA = """CREATE TABLE citation (id BIGINT PRIMARY KEY, place INT, fold INT, truth TEXT);
     CREATE TABLE word (tok_id BIGINT PRIMARY KEY, doc_id BIGINT, string TEXT, fold INT, truth TEXT)"""
 
@@ -20,20 +21,24 @@ Rows = list[dict[str, Any]]
 
 
 def read(folder: Path, parts_marks: bool) -> tuple[Rows, Rows]:
-    """The citations and their words. A word is of the last tag before it, and all but authors and titles are venue."""
+    """The citations and their words. A word is of the last tag before it, and all but authors and titles are venue.
+
+    With `parts_marks`, each punctuation mark is a token, and what is not the venue's name is of a fourth field.
+    """
+    fields, rest = FIELDS | dict.fromkeys(VENUES, "venue"), "other" if parts_marks else "venue"
     citations: Rows = []
     words: Rows = []
     for fold, name in enumerate(FOLDS):
         data = (folder / name).read_bytes()
         text = (gzip.decompress(data) if name.endswith(".gz") else data).decode("latin-1")
         for paper, body in re.findall(r"<NEWREFERENCE>\d*\s*([^\s<]+)(.*?)(?=<NEWREFERENCE>|\Z)", text, re.DOTALL):
-            kind = "venue"
+            kind = rest
             for closes, tag, word in re.findall(r"<(/?)(\w+)>?|([^\s<]+)", body):
                 for token in re.findall(r"\w+|\S" if parts_marks else r"\S+", word):
                     row = {"tok_id": len(words), "doc_id": len(citations), "string": token, "fold": fold, "truth": kind}
                     words.append(row)
                 if tag and not closes:
-                    kind = FIELDS.get(tag, "venue")
+                    kind = fields.get(tag, rest)
             citations.append({"id": len(citations), "place": len(citations), "fold": fold, "truth": paper})
     return citations, words
 
@@ -50,12 +55,14 @@ def load(server: Server, citations: Rows, words: Rows, fold: int, seed: int) -> 
 
 @dataclass
 class Matching:
-    """The test's papers and fields in the likeliest world; and the seconds to train, and to find that world."""
+    """The test's papers and fields in the likeliest world, and its sampled number of papers with a 90% interval."""
 
     papers: list[int]
     fields: list[str]
-    training: float
-    answer: float
+    count: list[float]
+    converged: bool
+    seconds: list[float]
+    """To train, to find that world, and to count."""
 
 
 def match(citations: Rows, words: Rows, fold: int, joint: str, seed: int) -> Matching:
@@ -70,4 +77,7 @@ def match(citations: Rows, words: Rows, fold: int, joint: str, seed: int) -> Mat
 
         training, start = seconds(server.sql, model), time.perf_counter()
         papers, fields = best("citation", "paper", "place"), best("word", "field", "tok_id")
-        return Matching(papers, fields, training, time.perf_counter() - start)
+        found = time.perf_counter()
+        count = server.sql(f"SELECT estimate(count(DISTINCT paper)) FROM citation WHERE fold = {fold}", time_budget=300)
+        times = [training, found - start, time.perf_counter() - found]
+        return Matching(papers, fields, count["rows"][0], count["converged"], times)

@@ -54,10 +54,25 @@ def split_citations(folder: Path) -> Records:
     return Records(header[1:-1], [row[1:-1] for row in rows], list(first))
 
 
+def with_matching_ids(folder: Path) -> Records:
+    """One table with a column `id`, and pairs of those."""
+    (path,) = folder.glob("*.csv.gz")
+    header, *rows = read(path)
+    at, clusters = header.index("id"), dict[str, frozenset[str]]()
+    for pair in read(folder / "gt.csv")[1:]:
+        cluster = frozenset(pair).union(*(clusters.get(key, ()) for key in pair))
+        clusters |= dict.fromkeys(cluster, cluster)
+    truth: list[Hashable] = [clusters.get(row[at], row[at]) for row in rows]
+    columns, *rows = (row[:at] + row[at + 1 :] for row in [header, *rows])
+    return Records(columns, rows, truth)
+
+
 SETS: dict[str, Callable[[Path], Records]] = {
     "splink-fake-1000": fake_people,
     "dblp-acm": libraries,
     "cora-1295": split_citations,
+    "abt-buy": with_matching_ids,
+    "cddb": with_matching_ids,
 }
 
 

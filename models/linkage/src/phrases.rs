@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 use itertools::Itertools;
+use rayon::prelude::*;
 
 use crate::likeness::bigrams;
 
@@ -9,10 +10,10 @@ use crate::likeness::bigrams;
 pub const SHORTEST_PHRASE: usize = 10;
 /// Each has a bit of a signed integer.
 pub const MOST_PHRASES: usize = 63;
-/// A phrase is found if editing at most one letter in this many gives one of the other text's.
-const LETTERS_PER_EDIT: usize = 4;
 /// Longer phrases are found only as they are.
 const MOST_EDITED_LETTERS: usize = 400;
+/// So many pairs of texts share a table of the edits between phrases.
+const PAIRS_AT_ONCE: usize = 1 << 15;
 
 pub struct Phrases {
     /// The distinct phrases, with their numbers of letters and their bigrams.
@@ -39,24 +40,43 @@ impl Phrases {
         Phrases { texts: texts.collect(), known }
     }
 
-    /// A bit for each phrase of the first text, set if the second has it.
-    pub fn found(&self, first: u32, second: u32) -> i64 {
-        let ((count, own), (_, others)) = (&self.texts[first as usize], &self.texts[second as usize]);
-        let is_found = |phrase: &u32| {
-            self.known[*phrase as usize].1 >= SHORTEST_PHRASE
-                && (others.contains(phrase) || others.iter().any(|other| self.are_alike(*phrase, *other)))
+    /// For each pair of texts and each allowance, a bit for each phrase of the first. It is set if editing at most one
+    /// letter in that many gives a phrase of the second. No allowance is below two.
+    pub fn found<const N: usize>(&self, pairs: &[[u32; 2]], allowances: [usize; N]) -> Vec<[i64; N]> {
+        let of_pair = |known: &mut HashMap<[u32; 2], usize>, [first, second]: [u32; 2]| {
+            let ((count, own), (_, others)) = (&self.texts[first as usize], &self.texts[second as usize]);
+            let mut bits = [0; N];
+            for (at, &phrase) in own[..*count].iter().enumerate() {
+                let nearness = |&other: &u32| match self.may_be_near(phrase, other) {
+                    true => *known.entry([phrase, other]).or_insert_with(|| self.letters_per_edit(phrase, other)),
+                    false => 0,
+                };
+                let nearest = others.iter().map(nearness).max().unwrap_or(0);
+                bits.iter_mut().zip(allowances).for_each(|(bits, least)| *bits |= i64::from(nearest >= least) << at);
+            }
+            bits
         };
-        own[..*count].iter().positions(is_found).fold(0, |bits, at| bits | 1 << at)
+        let of_chunk = |pairs: &[[u32; 2]]| {
+            let mut known = HashMap::default();
+            pairs.iter().map(|&pair| of_pair(&mut known, pair)).collect_vec()
+        };
+        pairs.par_chunks(PAIRS_AT_ONCE).flat_map_iter(of_chunk).collect()
     }
 
-    fn are_alike(&self, a: u32, b: u32) -> bool {
-        let (a, b) = (&self.known[a as usize], &self.known[b as usize]);
-        let allowed = a.1.max(b.1) / LETTERS_PER_EDIT;
-        // An edit takes away at most two bigrams.
-        let lost = (a.2 & !b.2).count_ones().max((b.2 & !a.2).count_ones()) as usize;
-        a.1.abs_diff(b.1) <= allowed
-            && lost <= 2 * allowed
-            && a.1 <= MOST_EDITED_LETTERS
-            && strsim::levenshtein(&a.0, &b.0) <= allowed
+    /// Phrases that share under a third of their bigrams are taken not to be, which spares most of them the edits.
+    fn may_be_near(&self, a: u32, b: u32) -> bool {
+        let ((_, letters, own), (_, _, other)) = (&self.known[a as usize], &self.known[b as usize]);
+        *letters >= SHORTEST_PHRASE
+            && (a == b || *letters <= MOST_EDITED_LETTERS)
+            && 3 * (own & other).count_ones() >= own.count_ones().max(other.count_ones())
+    }
+
+    fn letters_per_edit(&self, a: u32, b: u32) -> usize {
+        let ((a, own, _), (b, other, _)) = (&self.known[a as usize], &self.known[b as usize]);
+        match own.abs_diff(*other) {
+            _ if a == b => usize::MAX,
+            apart if apart > *own.min(other) => 0,
+            _ => own.max(other) / strsim::levenshtein(a, b),
+        }
     }
 }

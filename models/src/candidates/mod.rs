@@ -4,7 +4,7 @@ mod amend;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, Int16Array, Int64Array, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, Int16Array, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take};
 use arrow::datatypes::DataType;
 use itertools::Itertools;
@@ -12,10 +12,9 @@ use marginalia_base::{Progress, Result};
 use marginalia_database::Rows;
 use marginalia_database::model::{Amendment, Context, ModelKind, Step};
 use marginalia_dialect::CreateModel;
-use marginalia_linkage::{Linkage, Pair, Phrases, Texts};
+use marginalia_linkage::{Linkage, Pair, Texts};
 use marginalia_schema::{Model, Table};
 use marginalia_values::assign;
-use rayon::prelude::*;
 
 use crate::clusters::Clusters;
 use crate::request::{Holds, Request};
@@ -50,14 +49,18 @@ impl ModelKind for Candidates {
 
     fn derive(&self, model: &Model, table: &str, rows: Rows, context: &Context) -> Result<Rows> {
         let (mut rows, control) = (in_one_batch(rows)?, context.control());
-        let phrases = rows.schema().index_of(citations::PHRASES).ok().map(|column| rows.remove_column(column));
+        let phrases = rows.schema().index_of(citations::pairs::PHRASES).ok().map(|column| rows.remove_column(column));
         control.progress(Progress { task: "finding pairs", done: 0, total: 1 });
         let found = with_texts(&rows, |texts| Linkage::new(texts, &|| control.check().is_err()))?;
         control.check()?;
         let (linkage, mut pairs) = found.expect("it was not stopped");
         if let Some(phrases) = phrases {
-            citations::share_equally(&mut pairs, rows.num_rows());
-            return as_rows(&rows, &pairs, found_phrases(&phrases, &pairs)?);
+            let mut more = citations::pairs::describe(&mut pairs, &phrases)?;
+            // A stored model keeps the columns that it was made with.
+            if let Some(stored) = context.catalog().tables.get(table) {
+                more.retain(|(name, _)| stored.position(name).is_ok());
+            }
+            return as_rows(&rows, &pairs, more);
         }
         let source = context.catalog().table(&model.derived[table].source)?.clone();
         *model.memo.lock() = Some(Arc::new(Linked { linkage, source, keys: rows.column(0).clone() }));
@@ -79,7 +82,7 @@ impl ModelKind for Candidates {
 fn steps(statement: &CreateModel, context: &Context) -> Result<Vec<Step>> {
     let (derivation, request) = if statement.on.len() == 2 {
         let [request, words] = Request::each(statement, citations::COLUMNS, &citations::PAIR_OPTIONS, context)?;
-        (citations::texts(&words)?, request)
+        (citations::pairs::texts(&words)?, request)
     } else {
         let [request] = Request::each(statement, [Holds::Clusters], &duplicates::OPTIONS, context)?;
         (duplicates::texts(&request)?, request)
@@ -105,7 +108,7 @@ fn keys(records: &RecordBatch, pairs: &[Pair], side: usize) -> Result<ArrayRef> 
 }
 
 /// The keys `a` and `b` of each pair, whether it is a `candidate`, its `share` and `rarity`, its levels, and any more.
-fn as_rows(records: &RecordBatch, pairs: &[Pair], more: Vec<(&str, ArrayRef)>) -> Result<Rows> {
+fn as_rows(records: &RecordBatch, pairs: &[Pair], more: Vec<(String, ArrayRef)>) -> Result<Rows> {
     let small =
         |value: &dyn Fn(&Pair) -> Option<i16>| Arc::new(Int16Array::from_iter(pairs.iter().map(value))) as ArrayRef;
     let mut columns = vec![
@@ -118,17 +121,7 @@ fn as_rows(records: &RecordBatch, pairs: &[Pair], more: Vec<(&str, ArrayRef)>) -
     for (at, field) in records.schema_ref().fields()[2..].iter().enumerate() {
         columns.push((field.name(), small(&|pair| pair.pattern.levels[at].map(i16::from))));
     }
-    let batch = RecordBatch::try_from_iter(columns.into_iter().chain(more))?;
+    let batch =
+        RecordBatch::try_from_iter(columns.into_iter().chain(more.iter().map(|(name, it)| (&name[..], it.clone()))))?;
     Ok(Rows::new(batch.schema(), vec![batch]))
-}
-
-/// For citations, `a_found` and `b_found` have a bit for each phrase of that one which the other has.
-fn found_phrases(texts: &ArrayRef, pairs: &[Pair]) -> Result<Vec<(&'static str, ArrayRef)>> {
-    let texts = assign(texts, &DataType::Utf8View)?;
-    let phrases = Phrases::new(texts.as_string_view().iter().map(Option::unwrap_or_default));
-    let found = |side: usize| {
-        let bits: Vec<i64> = pairs.par_iter().map(|it| phrases.found(it.records[side], it.records[1 - side])).collect();
-        Arc::new(Int64Array::from(bits)) as ArrayRef
-    };
-    Ok(vec![("a_found", found(0)), ("b_found", found(1))])
 }

@@ -20,13 +20,12 @@ const WINDOW: [(&str, &str, u8); 4] =
     [("2_before", "lag", 2), ("before", "lag", 1), ("after", "lead", 1), ("2_after", "lead", 2)];
 
 /// A name, an expression of type text, and a scale.
-type Feature = (String, String, f64);
+pub type Feature = (String, String, f64);
 
 /// A row for each token, with the key of the one before it in its sentence, and the words and shapes around it.
 pub fn context(tokens: &Tokens) -> String {
     let Tokens { table, key, doc_id, sent_id, string, .. } = tokens;
-    let places = tokens.places().map(|column| format!("t.{column} AS {}", in_context(tokens, column))).join(", ");
-    let shape = shape("string", "+");
+    let (places, shape) = (places(tokens), shape("string", "+"));
     let around = WINDOW.iter().format_with(",\n", |(place, look, far), write| {
         let [word, shape] = ["word", "shape"].map(|it| format!("{look}(w.{it}, {far}) OVER sentence AS {it}_{place}"));
         write(&format_args!("  {word}, {shape}"))
@@ -45,6 +44,11 @@ WINDOW sentence AS (PARTITION BY t.{doc_id}, t.{sent_id} ORDER BY t.{key})"
     )
 }
 
+/// The first columns of a table that describes each token `t`.
+pub fn places(tokens: &Tokens) -> String {
+    tokens.places().map(|column| format!("t.{column} AS {}", in_context(tokens, column))).join(", ")
+}
+
 /// The context's name for one of the tokens' columns. A key with the name of one of its own gets another.
 fn in_context<'a>(tokens: &Tokens, column: &'a str) -> &'a str {
     let around = WINDOW.iter().flat_map(|(place, ..)| [format!("word_{place}"), format!("shape_{place}")]);
@@ -53,7 +57,7 @@ fn in_context<'a>(tokens: &Tokens, column: &'a str) -> &'a str {
 }
 
 /// The start of a word, with `A` for capitals, `a` for other letters and `0` for digits. A `repeat` of + merges runs.
-fn shape(word: &str, repeat: &str) -> String {
+pub fn shape(word: &str, repeat: &str) -> String {
     let classes = [(r"[\p{Lu}\p{Lt}]", 'A'), (r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", 'a'), (r"\p{N}", '0')];
     let replace = |text, (class, mark)| format!("regexp_replace({text}, '{class}{repeat}', '{mark}', 'g')");
     format!("left({}, 8)", classes.into_iter().fold(word.to_owned(), replace))
@@ -76,16 +80,7 @@ pub fn neighbours(tokens: &Tokens, context: &str) -> String {
 /// The suffix of each learned factor's name, and the rest of its definition. Skip edges need the table of `repeats`.
 pub fn factors(tokens: &Tokens, context: &str, repeats: Option<&str>) -> Vec<(String, String)> {
     let Tokens { string, label, .. } = tokens;
-    let weigh = |name: &str, features: Vec<Feature>| {
-        let cases = features.iter().map(|(name, value, _)| format!("    WHEN '{name}' THEN {value}\n")).join("");
-        let scales = features.iter().map(|(name, _, scale)| format!("('{name}', {scale:?})")).join(", ");
-        let definition = format!(
-            "TIMES scale AS\nSELECT f.feature, CASE f.feature\n{cases}  END AS value, t.{label} AS label, f.scale
-FROM {}\n  CROSS JOIN (VALUES {scales}) f (feature, scale)",
-            each_token(tokens, context)
-        );
-        (name.to_owned(), definition)
-    };
+    let weigh = |name: &str, features: Vec<Feature>| (name.to_owned(), weighing(tokens, context, &features));
     let transition = format!("AS\nSELECT p.{label} AS before, t.{label} FROM {}", neighbours(tokens, context));
     let mut factors = vec![("transition".to_owned(), transition)];
     factors.extend([weigh("word", of_word(&format!("t.{string}"))), weigh("shape", of_shapes())]);
@@ -101,7 +96,19 @@ FROM {}\n  CROSS JOIN (VALUES {scales}) f (feature, scale)",
     factors
 }
 
-fn feature(name: &str, value: &str, scale: f64) -> Feature {
+/// The definition of a factor that weighs each token's label with these.
+pub fn weighing(tokens: &Tokens, context: &str, features: &[Feature]) -> String {
+    let cases = features.iter().map(|(name, value, _)| format!("    WHEN '{name}' THEN {value}\n")).join("");
+    let scales = features.iter().map(|(name, _, scale)| format!("('{name}', {scale:?})")).join(", ");
+    format!(
+        "TIMES scale AS\nSELECT f.feature, CASE f.feature\n{cases}  END AS value, t.{} AS label, f.scale
+FROM {}\n  CROSS JOIN (VALUES {scales}) f (feature, scale)",
+        tokens.label,
+        each_token(tokens, context)
+    )
+}
+
+pub fn feature(name: &str, value: &str, scale: f64) -> Feature {
     (name.to_owned(), value.to_owned(), scale)
 }
 

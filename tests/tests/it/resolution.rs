@@ -293,6 +293,46 @@ fn only_joint_factors_let_fields_decide_which_citations_match() {
 }
 
 #[test]
+fn phrases_and_pairs_do_not_depend_on_how_words_are_cut() {
+    let texts = [
+        "Okafor,M.(1994).The monk's tides:a first count.Report CL-TR-90-100, pp. 40--55.",
+        "M. Okafor. “The monks' tides: a first count”. Coastal Letters, 40 - 55, 1994.",
+        "M. Okafor. The monks' tides, a second account. Report CL-TR-40-55, 1995.",
+    ];
+    let [whole, words, marks] = [r".+", r"\S+", r"\w+|\S"].map(|token| {
+        let mut client = Client::in_memory();
+        client.run(&format!(
+            "CREATE TABLE citation (id BIGINT PRIMARY KEY, text TEXT); INSERT INTO citation VALUES {};
+             CREATE TABLE word (n BIGINT PRIMARY KEY, doc_id BIGINT, string TEXT, field TEXT UNCERTAIN ('title', 'other'));
+             INSERT INTO word (n, doc_id, string) SELECT 100 * id + place, id, tokens[place] FROM (
+               SELECT *, generate_subscripts(tokens, 1) AS place
+               FROM (SELECT id, string_to_array(regexp_replace(text, '({token})', '\\1|', 'g'), '|') AS tokens FROM citation) cut
+             ) places;
+             CREATE MODEL cites ON citation (paper), word (field) USING citations",
+            texts.iter().enumerate().map(|(id, text)| format!("({id}, $${text}$$)")).format(", ")
+        ));
+        let pairs = "SELECT a, b, pages_level, a_near, a_same, b_near, b_same FROM cites_pairs WHERE a = 0 ORDER BY b";
+        [client.rows("SELECT doc_id, number, text FROM cites_phrases ORDER BY 1, 2"), client.rows(pairs)]
+    });
+    assert_eq!(whole[0][..2], ["0 | 3 | themonkstidesafirstcount", "0 | 4 | reportcltr90100"]);
+    assert_eq!(whole[1], ["0 | 1 | 7 | 8 | 8 | 4 | 4", "0 | 2 | NULL | 24 | 0 | 28 | 0"]);
+    assert!(whole == words && words == marks, "{words:?} {marks:?}");
+}
+
+/// There are far more ways to scatter so many than their pairs alone would outweigh.
+#[test]
+fn a_paper_that_is_cited_very_often_is_one_in_sampled_worlds() {
+    let mut client = citations("full");
+    client.run(&format!(
+        "{TRAIN_CITATIONS}; INSERT INTO citation SELECT value FROM generate_series(100, 249);
+         INSERT INTO word SELECT 100 * id + place, id, string
+         FROM citation, (SELECT row_number() OVER (ORDER BY n) AS place, string FROM word WHERE doc_id = 70) w WHERE id >= 100"
+    ));
+    let papers = number(&mut client, "SELECT expected(count(DISTINCT paper)) FROM citation WHERE id >= 100");
+    assert!(papers < 1.5, "{papers}");
+}
+
+#[test]
 fn the_printed_model_of_citations_gives_the_same_answers() {
     let mut client = citations("full");
     assert!(client.error("TRAIN word SET field = truth").message.contains("true clusters are needed too"));
