@@ -9,7 +9,7 @@ use itertools::Itertools;
 use crate::field::{Content, Field};
 use crate::likeness::{ALIKE, EQUAL, LEVELS};
 use crate::records::Records;
-use crate::weights::{ITERATIONS, LevelCounts};
+use crate::weights::{ITERATIONS, LevelCounts, rising};
 use crate::{Pattern, Weights};
 
 /// The levels of random pairs count as this many of a class.
@@ -162,8 +162,9 @@ impl Class {
         self.weights.prior = (of_class.pairs / records.pair_count).max(f64::MIN_POSITIVE).ln();
         for (field, (counts, by_chance)) in of_class.levels.iter().zip(&records.by_chance).enumerate() {
             let total: f64 = counts.iter().sum();
-            let learned = |level: usize| ((counts[level] / by_chance[level] + GUESS) / (total + GUESS)).ln();
-            self.weights.levels[field] = std::array::from_fn(learned);
+            let share = |level: usize| (counts[level] + GUESS * by_chance[level]) / (total + GUESS);
+            // A slip in a common value is rarer by chance than the value. If only a class gained by that, it would take the copies.
+            self.weights.levels[field] = rising(std::array::from_fn(share), by_chance, ALIKE);
         }
         let own = &mut self.weights.levels[self.field];
         own[ALIKE.into()..].fill(0.0);

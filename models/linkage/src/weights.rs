@@ -115,7 +115,8 @@ impl Weights {
         let weigh = |(counts, by_chance): (&[f64; LEVELS], &[f64; LEVELS])| {
             let total: f64 = counts.iter().sum();
             let guessed = GUESS.0 + GUESS.1 * total;
-            rising(std::array::from_fn(|level| (counts[level] + guessed * USUAL[level]) / (total + guessed)), by_chance)
+            let share = |level: usize| (counts[level] + guessed * USUAL[level]) / (total + guessed);
+            rising(std::array::from_fn(share), by_chance, 0)
         };
         let prior = (matches.pairs.max(0.5) / (records.pair_count - matches.pairs).max(0.5)).ln();
         Weights { prior, levels: matches.levels.iter().zip(&records.by_chance).map(weigh).collect() }
@@ -135,12 +136,14 @@ impl Weights {
     }
 }
 
-/// Log likelihood ratios, with neighbouring levels pooled wherever more likeness would weigh less.
-fn rising(of_matches: [f64; LEVELS], by_chance: &[f64; LEVELS]) -> [f64; LEVELS] {
+/// Log likelihood ratios, with neighbouring levels from the `first` on pooled wherever more likeness would weigh less.
+pub(crate) fn rising(shares: [f64; LEVELS], by_chance: &[f64; LEVELS], first: Level) -> [f64; LEVELS] {
     let mut pools: Vec<(f64, f64, usize)> = Vec::new();
-    for (&own, &chance) in of_matches.iter().zip(by_chance) {
+    for (level, (&own, &chance)) in (0..).zip(shares.iter().zip(by_chance)) {
         let mut pool = (own, chance, 1);
-        while let Some(last) = pools.pop_if(|last| last.0 / last.1 > pool.0 / pool.1) {
+        while let Some(last) =
+            pools.pop_if(|last| level >= first + pool.2 as Level && last.0 / last.1 > pool.0 / pool.1)
+        {
             pool = (last.0 + pool.0, last.1 + pool.1, last.2 + pool.2);
         }
         pools.push(pool);

@@ -144,15 +144,14 @@ fn a_row_with_many_gaps_is_likely_a_copy_where_most_rows_are() {
 #[test]
 fn a_copy_with_a_slip_in_most_columns_is_compared() {
     let random = &mut Random::seed_from_u64(14);
-    let pools = [(); 4].map(|()| (0..40).map(|_| word(random)).collect_vec());
+    let pools = [(); 6].map(|()| (0..40).map(|_| word(random)).collect_vec());
     let mut person = |_| pools.iter().map(|pool| pool.choose(random).unwrap().clone()).collect_vec();
     let mut rows = (0..16_000).map(&mut person).enumerate().collect_vec();
     for (thing, mut copy) in rows[..50].to_vec() {
         copy[1..].iter_mut().for_each(|value| value.insert(1 + thing % 7, char::from(b'a' + (thing % 26) as u8)));
         rows.push((thing, copy));
     }
-    let compared = "SELECT count(*) FROM m_pairs WHERE b = a + 16000";
-    assert!(trained(&rows).row(compared).parse::<u32>().unwrap() > 45);
+    assert_eq!(trained(&rows).row("SELECT count(*) FROM m_pairs WHERE b = a + 16000"), "50");
 }
 
 #[test]
