@@ -117,6 +117,8 @@ FROM {neighbours}
 
 /// Affinity and repulsion: how nearly each phrase of a citation is found in the others of its cluster. Given the labels of
 /// `titles`, only theirs count; given none, each field has its own weights.
+///
+/// Each nearness has a weight, and all share a slope. So titles that agree teach that one which differs parts a pair.
 fn found(clusters: &Clusters, tokens: &Tokens, phrases: &str, titles: Option<&Vec<String>>) -> String {
     let (Clusters { cluster, pairs, .. }, Tokens { table, key, doc_id, label, .. }) = (clusters, tokens);
     let (field, join) = match titles {
@@ -128,9 +130,11 @@ fn found(clusters: &Clusters, tokens: &Tokens, phrases: &str, titles: Option<&Ve
     let [a, b] = ["a", "b"].map(|side| {
         let nearness = NEARNESSES.map(|(name, _)| format!("((p.{side}_{name} >> h.number) & 1)")).join(" + ");
         format!(
-            "SELECT {field}{nearness} AS nearness, p.share AS scale
+            "SELECT {field}CASE WHEN NOT f.is_slope THEN {nearness} END AS nearness,
+  p.share * CASE WHEN f.is_slope THEN ({nearness}) / 1.5::float8 - 1 ELSE 1 END AS scale
 FROM {pairs} p {}
   JOIN {phrases} h ON h.{doc_id} = p.{side}{join}
+  CROSS JOIN (VALUES (false), (true)) f (is_slope)
 WHERE a.{cluster} = b.{cluster}{only}",
             clusters.both_rows("p")
         )

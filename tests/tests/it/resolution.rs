@@ -315,7 +315,7 @@ fn phrases_and_pairs_do_not_depend_on_how_words_are_cut() {
         [client.rows("SELECT doc_id, number, text FROM cites_phrases ORDER BY 1, 2"), client.rows(pairs)]
     });
     assert_eq!(whole[0][..2], ["0 | 3 | themonkstidesafirstcount", "0 | 4 | reportcltr90100"]);
-    assert_eq!(whole[1], ["0 | 1 | 7 | 8 | 8 | 4 | 4", "0 | 2 | NULL | 24 | 0 | 28 | 0"]);
+    assert_eq!(whole[1], ["0 | 1 | 7 | 8 | 8 | 4 | 4", "0 | 2 | NULL | 24 | 0 | 20 | 0"]);
     assert!(whole == words && words == marks, "{words:?} {marks:?}");
 }
 
