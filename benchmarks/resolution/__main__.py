@@ -23,14 +23,16 @@ def compare(sets: dict[str, Records]) -> None:
         print(f"| {name} | {sizes} | {scores} | {counts} | {times} | {ours.converged} |", flush=True)
 
 
-def match(folder: Path, joints: list[str], seeds: int, parts_marks: bool) -> None:
+def match(folder: Path, joints: list[str], seeds: int, budget: float, parts_marks: bool) -> None:
     papers, words = citations.read(folder, parts_marks)
     folds = range(len(citations.FOLDS))
     truth = [[row["truth"] for row in papers if row["fold"] == fold] for fold in folds]
-    print("| Model | F1 by fold | Their mean | Fields right | Training, s | Likeliest, s | Counted | Seconds | Converged |")
+    print(
+        "| Model | F1 by fold | Their mean | Fields right | Training, s | Likeliest, s | Counted | Seconds | Converged |"
+    )
     print("|---" * 9 + "|")
     for joint in joints:
-        by_seed = [[citations.match(papers, words, fold, joint, seed) for fold in folds] for seed in range(seeds)]
+        by_seed = [[citations.match(papers, words, at, joint, seed, budget) for at in folds] for seed in range(seeds)]
         runs = [run for own in by_seed for run in own]
         by_fold = [mean(pairwise_f1(truth[fold], own[fold].papers) for own in by_seed) for fold in folds]
         fields = (label for run in runs for label in run.fields)
@@ -47,6 +49,7 @@ parser.add_argument("data", type=Path, help="a folder with a folder for each set
 parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
 parser.add_argument("--joint", nargs="+", choices=JOINTS, default=JOINTS)
 parser.add_argument("--seeds", type=int, default=1)
+parser.add_argument("--budget", type=float, default=120, help="the seconds that a count of papers may take")
 parser.add_argument("--marks", action="store_true", help="make each punctuation mark a token, and add a fourth field")
 arguments = parser.parse_args()
 
@@ -59,4 +62,4 @@ if "writes" in arguments.parts:
         insert, verdict = model.time_writes(generated_people(count))
         print(f"{count:,} people: {1000 * insert:.0f} CPU ms for an insert, {1000 * verdict:.0f} for a verdict")
 if "citations" in arguments.parts:
-    match(arguments.data / "cora-ref", arguments.joint, arguments.seeds, arguments.marks)
+    match(arguments.data / "cora-ref", arguments.joint, arguments.seeds, arguments.budget, arguments.marks)

@@ -65,7 +65,7 @@ class Matching:
     """To train, to find that world, and to count."""
 
 
-def match(citations: Rows, words: Rows, fold: int, joint: str, seed: int) -> Matching:
+def match(citations: Rows, words: Rows, fold: int, joint: str, seed: int, budget: float) -> Matching:
     model = f"""CREATE MODEL cites ON citation (paper), word (field) USING citations WITH (joint = '{joint}');
         TRAIN citation SET paper = truth WHERE fold <> {fold}, word SET field = truth WHERE fold <> {fold}"""
     with Server() as server:
@@ -78,6 +78,8 @@ def match(citations: Rows, words: Rows, fold: int, joint: str, seed: int) -> Mat
         training, start = seconds(server.sql, model), time.perf_counter()
         papers, fields = best("citation", "paper", "place"), best("word", "field", "tok_id")
         found = time.perf_counter()
-        count = server.sql(f"SELECT estimate(count(DISTINCT paper)) FROM citation WHERE fold = {fold}", time_budget=300)
+        count = server.sql(
+            f"SELECT estimate(count(DISTINCT paper)) FROM citation WHERE fold = {fold}", time_budget=budget
+        )
         times = [training, found - start, time.perf_counter() - found]
         return Matching(papers, fields, count["rows"][0], count["converged"], times)

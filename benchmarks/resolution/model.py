@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..server import Server
 from .records import Records, pairwise_f1
 
-COUNT = "SET time_budget = 600; SELECT estimate(count(DISTINCT entity)) FROM record"
+COUNT = "SET time_budget = 40; SELECT estimate(count(DISTINCT entity)) FROM record"
 WRITES = 100
 
 

@@ -41,7 +41,7 @@ impl Phrases {
     }
 
     /// For each pair of texts and each allowance, a bit for each phrase of the first. It is set if editing at most one
-    /// letter in that many gives a phrase of the second. No allowance is below two.
+    /// letter in that many gives a phrase of the second that [may be near](Self::may_be_near). No allowance is below two.
     pub fn found<const N: usize>(&self, pairs: &[[u32; 2]], allowances: [usize; N]) -> Vec<[i64; N]> {
         let of_pair = |known: &mut HashMap<[u32; 2], usize>, [first, second]: [u32; 2]| {
             let ((count, own), (_, others)) = (&self.texts[first as usize], &self.texts[second as usize]);

@@ -11,7 +11,7 @@ use marginalia_database::model::{Context, ModelKind, Step};
 use marginalia_dialect::{CreateModel, quote_identifier, quote_literal};
 use marginalia_schema::Model;
 
-use self::pairs::{NEARNESSES, VERY_ALIKE};
+use self::pairs::{NEARNESSES, NUMBERS, VERY_ALIKE};
 use crate::clusters::Clusters;
 use crate::named_entities::{self, CONTEXT, features};
 use crate::part::Part;
@@ -75,7 +75,7 @@ fn steps([citations, words]: &[Request; 2]) -> Result<Vec<Step>> {
     let titles = labels.iter().filter(|label| compares_fields && tokens::kind(label).eq_ignore_ascii_case("title"));
     let titles: Vec<String> = titles.map(|label| quote_literal(label)).collect();
     let agree = |(name, level)| (String::from(name), format!("CAST(p.{name}_level >= {level} AS SMALLINT)"));
-    let numbers = [("pages", 4), ("year", 7)].map(agree);
+    let numbers = NUMBERS.map(agree);
     steps.push(clusters.likeness(titles.is_empty().then_some(("text", "p.text_level / 7::float8")), &numbers));
 
     let mut factors = features::factors(&tokens, &context, None);
@@ -89,18 +89,25 @@ fn steps([citations, words]: &[Request; 2]) -> Result<Vec<Step>> {
     let given = |part: Part, query: String| {
         Step::Run(format!("CREATE FACTOR {} AFTER TRAINING AS\n{query}", quote_identifier(&words.part(part))))
     };
-    steps.push(given(EXEMPLARS, exemplars(&clusters)));
+    steps.extend((!titles.is_empty()).then(|| given(EXEMPLARS, exemplars(&clusters, &tokens, &phrases, &titles))));
     steps.extend((joint == Joint::Semi).then(|| given(RUNS, runs(&clusters, &tokens, &context))));
     Ok(steps)
 }
 
-/// The few strays that people's labels leave beside each large cluster would teach training to cancel this weight.
-fn exemplars(clusters: &Clusters) -> String {
-    let Clusters { cluster, pairs, .. } = clusters;
-    format!(
-        "SELECT ln(p.followers::float8) FROM {pairs} p {}\nWHERE a.{cluster} = b.{cluster} AND p.followers > 1",
-        clusters.both_rows("p")
-    )
+/// The pull of an exemplar, of which each side loses half for a phrase of its title that the other lacks. The few strays
+/// that people's labels leave beside each large cluster would teach training to cancel it.
+fn exemplars(clusters: &Clusters, tokens: &Tokens, phrases: &str, titles: &[String]) -> String {
+    let (Clusters { cluster, pairs, .. }, Tokens { table, key, doc_id, label, .. }) = (clusters, tokens);
+    let (rows, titles) = (clusters.both_rows("p"), titles.join(", "));
+    let follows = format!("a.{cluster} = b.{cluster} AND p.followers > 1");
+    let [a, b] = ["a", "b"].map(|side| {
+        format!(
+            "SELECT -ln(p.followers::float8) / 2 FROM {pairs} p {rows}
+  JOIN {phrases} h ON h.{doc_id} = p.{side} JOIN {table} t ON t.{key} = h.middle
+WHERE {follows} AND ((p.{side}_same >> h.number) & 1) = 0 AND t.{label} IN ({titles})"
+        )
+    });
+    format!("SELECT ln(p.followers::float8) FROM {pairs} p {rows}\nWHERE {follows}\nUNION ALL\n{a}\nUNION ALL\n{b}")
 }
 
 /// How whole fields end and begin.
@@ -147,17 +154,17 @@ WHERE a.{cluster} = b.{cluster}{only}",
 fn runs(clusters: &Clusters, Tokens { table, key, doc_id, string, label, .. }: &Tokens, context: &str) -> String {
     let Clusters { cluster, pairs, .. } = clusters;
     format!(
-        "WITH run AS (
+        "WITH \"#run\" AS (
   SELECT t.{key} AS token, t.{doc_id} AS doc,
     regexp_replace(c.word_before || lower(t.{string}) || c.word_after, '[\\W_]', '', 'g') AS words
   FROM {table} t JOIN {context} c ON c.{key} = t.{key}
-), nearest AS (
+), \"#nearest\" AS (
   SELECT max(a) AS a, b FROM {pairs} WHERE text_level >= {VERY_ALIKE} GROUP BY b
-), shared AS (
+), \"#shared\" AS (
   SELECT n.a, n.b, min(x.token) AS x, y.token AS y
-  FROM nearest n JOIN run y ON y.doc = n.b JOIN run x ON x.doc = n.a AND x.words = y.words GROUP BY n.a, n.b, y.token
+  FROM \"#nearest\" n JOIN \"#run\" y ON y.doc = n.b JOIN \"#run\" x ON x.doc = n.a AND x.words = y.words GROUP BY n.a, n.b, y.token
 )
-SELECT {UNLIKE_RUN}::float8 FROM shared s {}
+SELECT {UNLIKE_RUN}::float8 FROM \"#shared\" s {}
   JOIN {table} x ON x.{key} = s.x JOIN {table} y ON y.{key} = s.y
 WHERE a.{cluster} = b.{cluster} AND x.{label} <> y.{label}",
         clusters.both_rows("s")

@@ -19,7 +19,9 @@ use crate::tokens::Tokens;
 pub const PHRASES: &str = "#phrases";
 /// The columns of a pair, after `a_` or `b_`, with a bit for each phrase of that citation which the other has. Each
 /// allows one edit in so many letters.
-pub const NEARNESSES: [(&str, usize); 3] = [("found", 4), ("near", 2), ("same", 7)];
+pub const NEARNESSES: [(&str, usize); 3] = [("near", 2), ("found", 4), ("same", 7)];
+/// The fields after the whole text, each with the level from which two citations agree in it.
+pub const NUMBERS: [(&str, Level); 2] = [("year", 7), ("pages", 4)];
 /// Levels of two whole texts.
 const ALIKE: Level = 3;
 pub const VERY_ALIKE: Level = 5;
@@ -42,17 +44,34 @@ ORDER BY 1"##
 
 /// Sets the shares of the pairs, and gives their further columns, from each citation's phrases.
 pub fn describe(pairs: &mut [Pair], phrases: &ArrayRef) -> Result<Vec<(String, ArrayRef)>> {
-    share_equally(pairs, phrases.len());
-    let mut columns = found_phrases(phrases, pairs)?;
-    columns.push(("followers".into(), Arc::new(followers(pairs, phrases.len()))));
+    let (citations, texts) = (phrases.len(), assign(phrases, &DataType::Utf8View)?);
+    let phrases = Phrases::new(texts.as_string_view().iter().map(Option::unwrap_or_default));
+    let find = |pairs: Vec<[u32; 2]>| phrases.found(&pairs, NEARNESSES.map(|(_, letters)| letters));
+    let found = [0, 1].map(|side| find(pairs.iter().map(|it| [it.records[side], it.records[1 - side]]).collect()));
+    let mut columns = Vec::new();
+    for ((prefix, found), (at, (name, _))) in
+        ["a", "b"].iter().zip(&found).cartesian_product(NEARNESSES.iter().enumerate())
+    {
+        let bits = Int64Array::from_iter_values(found.iter().map(|bits| bits[at]));
+        columns.push((format!("{prefix}_{name}"), Arc::new(bits) as ArrayRef));
+    }
+
+    // Labels can teach nothing against the pull of an exemplar, so its followers' numbers must not differ.
+    let is_copy = |number: usize| {
+        let levels = &pairs[number].pattern.levels;
+        let agrees = |(level, (_, least)): (&Option<Level>, (_, Level))| level.is_none_or(|level| level >= least);
+        levels[0] >= Some(VERY_ALIKE) && levels[1..].iter().zip(NUMBERS).all(agrees)
+    };
+    columns.push(("followers".into(), Arc::new(followers(pairs.len(), &neighbours(pairs, citations, is_copy)))));
+    share_equally(pairs, citations);
     Ok(columns)
 }
 
-/// For each citation, the others whose text is at least this alike, each with the number of their pair.
-fn neighbours(pairs: &[Pair], citations: usize, least: Level) -> Vec<Vec<(usize, usize)>> {
+/// For each citation, the others with which it is in a `chosen` pair, each with the number of that.
+fn neighbours(pairs: &[Pair], citations: usize, chosen: impl Fn(usize) -> bool) -> Vec<Vec<(usize, usize)>> {
     let mut neighbours = vec![Vec::new(); citations];
-    for (number, pair) in pairs.iter().enumerate().filter(|(_, pair)| pair.pattern.levels[0] >= Some(least)) {
-        let [a, b] = pair.records.map(|record| record as usize);
+    for number in (0..pairs.len()).filter(|&number| chosen(number)) {
+        let [a, b] = pairs[number].records.map(|record| record as usize);
         neighbours[a].push((b, number));
         neighbours[b].push((a, number));
     }
@@ -62,39 +81,23 @@ fn neighbours(pairs: &[Pair], citations: usize, least: Level) -> Vec<Vec<(usize,
 /// A citation's pairs with those that are like it count as one in all. If they counted for more, a large cluster could
 /// outweigh all that a phrase's own words say of its field.
 fn share_equally(pairs: &mut [Pair], citations: usize) {
-    let alike = neighbours(pairs, citations, ALIKE).iter().map(|others| (others.len() + 1) as f64).collect_vec();
+    let alike = neighbours(pairs, citations, |number| pairs[number].pattern.levels[0] >= Some(ALIKE));
+    let alike = alike.iter().map(|others| (others.len() + 1) as f64).collect_vec();
     for pair in pairs {
         pair.share = 0.5f64.powf((pair.records.map(|it| alike[it as usize].log2()).iter().sum::<f64>() / 2.0).round());
     }
 }
 
 /// With such shares a cluster of `n` weighs in proportion to `n`, while the ways to scatter it are about `exp(n ln n)`.
-/// So a citation with many that are very like it is their *exemplar*, and each of its `n` followers gains `ln n` by
+/// So a citation with many near copies is their *exemplar*, and each of its `n` followers gains `ln n` by
 /// being with it, as in a Chinese restaurant process. This is `n` for such a pair, and 0 for any other.
-fn followers(pairs: &[Pair], citations: usize) -> Int32Array {
-    let neighbours = neighbours(pairs, citations, VERY_ALIKE);
-    let (mut counts, mut is_taken) = (vec![0; pairs.len()], vec![false; citations]);
-    for exemplar in (0..citations).sorted_by_key(|&citation| Reverse(neighbours[citation].len())) {
+fn followers(pairs: usize, neighbours: &[Vec<(usize, usize)>]) -> Int32Array {
+    let (mut counts, mut is_taken) = (vec![0; pairs], vec![false; neighbours.len()]);
+    for exemplar in (0..neighbours.len()).sorted_by_key(|&citation| Reverse(neighbours[citation].len())) {
         if !std::mem::replace(&mut is_taken[exemplar], true) {
             let own = neighbours[exemplar].iter().filter(|(other, _)| !is_taken[*other]).collect_vec();
             own.iter().for_each(|&&(other, pair)| (is_taken[other], counts[pair]) = (true, own.len() as i32));
         }
     }
     counts.into()
-}
-
-/// The columns of [`NEARNESSES`].
-fn found_phrases(texts: &ArrayRef, pairs: &[Pair]) -> Result<Vec<(String, ArrayRef)>> {
-    let texts = assign(texts, &DataType::Utf8View)?;
-    let phrases = Phrases::new(texts.as_string_view().iter().map(Option::unwrap_or_default));
-    let (mut columns, allowances) = (Vec::new(), NEARNESSES.map(|(_, letters)| letters));
-    for (side, prefix) in ["a", "b"].into_iter().enumerate() {
-        let own_first = pairs.iter().map(|pair| [pair.records[side], pair.records[1 - side]]).collect_vec();
-        let found = phrases.found(&own_first, allowances);
-        for (at, (name, _)) in NEARNESSES.iter().enumerate() {
-            let bits = Int64Array::from_iter_values(found.iter().map(|bits| bits[at]));
-            columns.push((format!("{prefix}_{name}"), Arc::new(bits) as ArrayRef));
-        }
-    }
-    Ok(columns)
 }

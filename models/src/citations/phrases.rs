@@ -6,7 +6,7 @@ use marginalia_linkage::{MOST_PHRASES, SHORTEST_PHRASE};
 use crate::named_entities::features::{self, Feature, feature};
 use crate::tokens::Tokens;
 
-const MARKS: &str = r#".,;?!()"“”"#;
+const MARKS: &str = r#".,;?!()"“”。，；？！（）،؛।"#;
 /// A phrase *like a title* has at least this many letters, and three words.
 const TITLE_LETTERS: usize = 15;
 const MOST_COUNTED_WORDS: usize = 6;
@@ -16,32 +16,32 @@ const MOST_COUNTED_TITLES: usize = 3;
 /// or digit goes with the phrase before it.
 fn tables(Tokens { table, key, doc_id, string, .. }: &Tokens) -> String {
     format!(
-        r"WITH cut AS (
+        r##"WITH "#cut" AS (
   SELECT {key} AS token, {doc_id} AS doc,
-    string_to_array(regexp_replace(coalesce({string}, '') || ' ', '([{MARKS}])', '\1|', 'g'), '|') AS texts
+    string_to_array(regexp_replace(replace(coalesce(CAST({string} AS TEXT), ''), '|', ' ') || ' ', '([{MARKS}])', '\1|', 'g'), '|') AS texts
   FROM {table}
-), part AS (
+), "#part" AS (
   SELECT token, doc, place, texts[place] AS text, regexp_replace(lower(texts[place]), '[\W_]', '', 'g') AS letters,
     CAST(texts[place] ~ '[{MARKS}]' AS INT) AS marks
-  FROM (SELECT *, generate_subscripts(texts, 1) AS place FROM cut) places
-), piece AS (
+  FROM (SELECT *, generate_subscripts(texts, 1) AS place FROM "#cut") places
+), "#piece" AS (
   SELECT *, dense_rank() OVER (PARTITION BY doc ORDER BY run) - 1 AS number,
     sum(length(letters)) OVER (PARTITION BY doc, run ORDER BY token, place) AS reached,
     sum(length(letters)) OVER (PARTITION BY doc, run) AS length
   FROM (SELECT *, max(CASE letters WHEN '' THEN 0 ELSE marks_before END) OVER (PARTITION BY doc ORDER BY token, place) AS run
-        FROM (SELECT *, sum(marks) OVER (PARTITION BY doc ORDER BY token, place) - marks AS marks_before FROM part) counted) runs
-), phrase AS (
+        FROM (SELECT *, sum(marks) OVER (PARTITION BY doc ORDER BY token, place) - marks AS marks_before FROM "#part") counted) runs
+), "#phrase" AS (
   SELECT doc, number, min(token) FILTER (WHERE 2 * reached >= length) AS middle,
     string_agg(letters, '' ORDER BY token, place) AS letters, string_agg(text, '' ORDER BY token, place) AS text
-  FROM piece GROUP BY doc, number
-)"
+  FROM "#piece" GROUP BY doc, number
+)"##
     )
 }
 
 /// For each citation `doc`, the letters of all its `phrases`, with a bar between them.
 pub fn listed(tokens: &Tokens) -> String {
     format!(
-        "{}\nSELECT doc, string_agg(letters, '|' ORDER BY number) AS phrases FROM phrase GROUP BY doc",
+        "{}\nSELECT doc, string_agg(letters, '|' ORDER BY number) AS phrases FROM \"#phrase\" GROUP BY doc",
         tables(tokens)
     )
 }
@@ -50,7 +50,7 @@ pub fn listed(tokens: &Tokens) -> String {
 pub fn compared(tokens: &Tokens) -> String {
     format!(
         "{}\nSELECT middle, doc AS {}, number, letters AS text
-FROM phrase WHERE length(letters) >= {SHORTEST_PHRASE} AND number < {MOST_PHRASES}",
+FROM \"#phrase\" WHERE length(letters) >= {SHORTEST_PHRASE} AND number < {MOST_PHRASES}",
         tables(tokens),
         tokens.doc_id
     )
@@ -61,23 +61,23 @@ pub fn surroundings(tokens: &Tokens) -> String {
     let (Tokens { table, key, .. }, places) = (tokens, features::places(tokens));
     let shape = features::shape("words", "+");
     format!(
-        r"{}, worded AS (
+        r##"{}, "#worded" AS (
   SELECT doc, number, letters, trim(regexp_replace(text, '[\W_]+', ' ', 'g')) AS words,
     regexp_replace(text, '[^{MARKS}]', '', 'g') AS marks
-  FROM phrase
-), counted AS (
+  FROM "#phrase"
+), "#counted" AS (
   SELECT *, regexp_count(words, '\S+') AS count, CAST(length(letters) >= {TITLE_LETTERS} AND words ~ ' .* ' AS INT) AS titles
-  FROM worded
-), described AS (
+  FROM "#worded"
+), "#described" AS (
   SELECT doc, number, lower(split_part(words, ' ', 1)) AS phrase_first, lower(split_part(words, ' ', -1)) AS phrase_last,
     {shape} AS phrase_shape, CAST(least(count, {MOST_COUNTED_WORDS}) AS TEXT) AS phrase_words,
     coalesce(right(lag(marks) OVER citation, 2), '') AS phrase_opening, left(marks, 2) AS phrase_closing,
     least(sum(titles) OVER citation - titles, {MOST_COUNTED_TITLES}) || ' ' || titles AS phrase_titles
-  FROM counted WINDOW citation AS (PARTITION BY doc ORDER BY number)
+  FROM "#counted" WINDOW citation AS (PARTITION BY doc ORDER BY number)
 )
 SELECT {places}, d.phrase_first, d.phrase_last, d.phrase_shape, d.phrase_words, d.phrase_opening, d.phrase_closing, d.phrase_titles
-FROM {table} t JOIN (SELECT token, doc, max(number) AS number FROM piece GROUP BY token, doc) own ON own.token = t.{key}
-  JOIN described d ON d.doc = own.doc AND d.number = own.number",
+FROM {table} t JOIN (SELECT token, doc, max(number) AS number FROM "#piece" GROUP BY token, doc) own ON own.token = t.{key}
+  JOIN "#described" d ON d.doc = own.doc AND d.number = own.number"##,
         tables(tokens)
     )
 }

@@ -48,7 +48,7 @@ pub(super) struct Chain<'a> {
     pub focus: &'a [u32],
     /// The same for groups. Where there are any, they do most of the splitting and merging.
     pub groups: &'a [Group<'a>],
-    /// Those that mixed slowly, which also move with their paths.
+    /// Those that may be stuck. They are reseated again, and also move with their paths.
     pub slow_groups: &'a [Group<'a>],
     pub jump: Option<&'a Jump>,
     pub walker: Walker,

@@ -14,7 +14,7 @@ use crate::{Circuit, Factor, Graph, Options, Request, Residue, Table, draw, like
 const MEMBERS: u32 = 6;
 /// The members, and then a path of two booleans.
 const VARIABLES: [u32; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
-/// From this seed on, members 1 and 2 each own one of those booleans.
+/// From this seed on, members 1 and 2 each own one of those booleans, or member 1 the path of both.
 const OWNED_PATHS: u64 = 8;
 
 struct Case {
@@ -35,9 +35,11 @@ impl Case {
         let scopes = all.filter_map(|pair| Some([&pair[..], [&[][..], &[6], &[6, 7]].get(random.below(6))?].concat()));
         let mut scopes = scopes.collect_vec();
         if seed >= OWNED_PATHS {
-            let owned = |pair: [u32; 2]| [1, 2].into_iter().filter(move |it| pair.contains(it)).map(|it| it + 5);
-            scopes =
-                (0..MEMBERS).array_combinations().map(|pair| pair.into_iter().chain(owned(pair)).collect()).collect();
+            let owned = |pair: [u32; 2]| match seed < OWNED_PATHS + 2 {
+                true => [1, 2].into_iter().filter(|it| pair.contains(it)).map(|it| it + 5).collect(),
+                false => Vec::from_iter(pair.contains(&1).then_some(6 + (pair[0] + pair[1]) % 2)),
+            };
+            scopes = (0..MEMBERS).array_combinations().map(|pair| [&pair[..], &owned(pair)].concat()).collect();
         }
         let mut weights = |count: usize| (0..count).map(|_| 2.0 * random.uniform() - 1.0).collect_vec();
         let table = |scope: Vec<u32>| {

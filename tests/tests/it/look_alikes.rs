@@ -147,7 +147,8 @@ fn a_copy_with_a_slip_in_most_columns_is_compared() {
     let pools = [(); 6].map(|()| (0..40).map(|_| word(random)).collect_vec());
     let mut person = |_| pools.iter().map(|pool| pool.choose(random).unwrap().clone()).collect_vec();
     let mut rows = (0..16_000).map(&mut person).enumerate().collect_vec();
-    for (thing, mut copy) in rows[..50].to_vec() {
+    for thing in 0..50 {
+        let mut copy = rows[thing].1.clone();
         copy[1..].iter_mut().for_each(|value| value.insert(1 + thing % 7, char::from(b'a' + (thing % 26) as u8)));
         rows.push((thing, copy));
     }

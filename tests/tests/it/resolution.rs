@@ -332,6 +332,26 @@ fn a_paper_that_is_cited_very_often_is_one_in_sampled_worlds() {
     assert!(papers < 1.5, "{papers}");
 }
 
+/// The reports of a series have long authors and venues in common, and differ in just their years or just their titles.
+#[test]
+fn the_reports_of_a_series_stay_apart_however_alike() {
+    for (varying, value) in [(9, "(1980 + truth % 20)::text"), (2, "left(md5((-truth)::text), 12) || '.'")] {
+        let mut client = Client::in_memory();
+        client.run(&format!(
+            "CREATE TABLE citation (id BIGINT PRIMARY KEY, truth BIGINT);
+             INSERT INTO citation SELECT value, value / 2 FROM generate_series(0, 119);
+             CREATE TABLE phrase (n BIGINT PRIMARY KEY, doc_id BIGINT, string TEXT, truth TEXT);
+             INSERT INTO phrase SELECT 100 * id + place, id,
+               CASE place WHEN {varying} THEN {value} ELSE md5((id / 40 * 100 + place)::text) || '.' END,
+               CASE place WHEN 1 THEN 'author' WHEN 2 THEN 'title' ELSE 'venue' END
+             FROM citation, generate_series(1, 30) place;
+             CREATE MODEL cites ON citation (paper), phrase (field) USING citations;
+             TRAIN citation SET paper = truth WHERE id < 80, phrase SET field = truth WHERE doc_id < 80"
+        ));
+        assert_eq!(number(&mut client, "SELECT f1 FROM evaluate('citation', 'paper', 'truth', 'id >= 80')"), 1.0);
+    }
+}
+
 #[test]
 fn the_printed_model_of_citations_gives_the_same_answers() {
     let mut client = citations("full");
