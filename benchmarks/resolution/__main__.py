@@ -27,9 +27,7 @@ def match(folder: Path, joints: list[str], seeds: int, budget: float, parts_mark
     papers, words = citations.read(folder, parts_marks)
     folds = range(len(citations.FOLDS))
     truth = [[row["truth"] for row in papers if row["fold"] == fold] for fold in folds]
-    print(
-        "| Model | F1 by fold | Their mean | Fields right | Training, s | Likeliest, s | Counted | Seconds | Converged |"
-    )
+    print("| Model | F1 by fold | Mean | Fields right | Training, s | Likeliest, s | Counted | Seconds | Converged |")
     print("|---" * 9 + "|")
     for joint in joints:
         by_seed = [[citations.match(papers, words, at, joint, seed, budget) for at in folds] for seed in range(seeds)]

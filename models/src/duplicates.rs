@@ -108,16 +108,16 @@ fn train(name: &str, options: &OptionList, context: &Context) -> Result<Trained>
          FROM {pairs} JOIN (SELECT a, b, same FROM {verdicts} UNION SELECT b, a, same FROM {verdicts}) v USING (a, b)
          ORDER BY a, b"
     );
-    let weights = weights.heeding(&judged_patterns(context.query(&judged)?)?);
+    let weights = weights.times(SHARPNESS).heeding(&judged_patterns(context.query(&judged)?)?);
     let of_levels = levels.iter().zip(&weights.levels);
     let of_levels =
         of_levels.flat_map(|(name, weights)| (0..).zip(*weights).map(|(level, it)| (name.as_str(), Some(level), it)));
     let (features, levels, weights): (Vec<_>, Vec<_>, Vec<_>) =
-        [("prior", None, weights.prior), ("rarity", None, 1.0)].into_iter().chain(of_levels).multiunzip();
+        [("prior", None, weights.prior), ("rarity", None, weights.rarity)].into_iter().chain(of_levels).multiunzip();
     let batch = RecordBatch::try_from_iter([
         ("feature", Arc::new(StringViewArray::from(features)) as ArrayRef),
         ("level", Arc::new(Int16Array::from(levels))),
-        ("weight", Arc::new(Float64Array::from_iter_values(weights.into_iter().map(|it| SHARPNESS * it)))),
+        ("weight", Arc::new(Float64Array::from(weights))),
     ])?;
     let of_cluster = RecordBatch::try_from_iter([
         ("feature", Arc::new(StringViewArray::from(vec![CLUSTER])) as ArrayRef),

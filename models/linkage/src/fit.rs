@@ -102,8 +102,9 @@ impl Fit {
         odds > PLAUSIBLE || odds > HOPELESS && self.weights.log_odds(pattern) > REFUTED
     }
 
-    pub(crate) fn is_likely(&self, pattern: &Pattern) -> bool {
-        self.untrained.log_odds(pattern) > 0.0
+    /// From 0 at even odds or less, to 1 for a sure match. With a step, a small write could change it much.
+    pub(crate) fn certainty(&self, pattern: &Pattern) -> f64 {
+        (2.0 * self.untrained.probability(pattern) - 1.0).max(0.0)
     }
 
     pub(crate) fn is_unlikely(&self, pattern: &Pattern) -> bool {

@@ -99,7 +99,7 @@ struct Candidates<'a> {
     /// Each in both orders. They ascend.
     links: Vec<[u32; 2]>,
     /// For each record, how many others it likely matches.
-    matches: Vec<u32>,
+    matches: Vec<f64>,
 }
 
 impl<'a> Candidates<'a> {
@@ -110,10 +110,10 @@ impl<'a> Candidates<'a> {
                 pattern.rarity = *known.entry(pattern.clone()).or_insert_with(|| fit.rarity(pattern));
             }
         });
-        let (mut links, mut matches) = (Vec::new(), vec![0; records.count]);
+        let (mut links, mut matches) = (Vec::new(), vec![0.0; records.count]);
         for ([a, b], pattern) in compared.iter().filter(|(_, pattern)| fit.is_candidate(pattern)) {
             links.extend([[*a, *b], [*b, *a]]);
-            [a, b].into_iter().for_each(|&record| matches[record as usize] += u32::from(fit.is_likely(pattern)));
+            [a, b].into_iter().for_each(|&record| matches[record as usize] += fit.certainty(pattern));
         }
         links.par_sort_unstable();
         Candidates { records, fit, compared, links, matches }
@@ -134,7 +134,7 @@ impl<'a> Candidates<'a> {
                     Pattern { rarity: self.fit.rarity(&pattern), ..pattern }
                 }
             };
-            let witnesses = records.map(|record| f64::from(self.matches[record as usize].max(1)));
+            let witnesses = records.map(|record| self.matches[record as usize].max(1.0));
             let share = 0.5f64.powf(((witnesses[0] * witnesses[1]).log2() / 2.0).round() / 2.0);
             let share = if self.fit.is_unlikely(&pattern) { share / 2.0 } else { share };
             Pair { records, is_candidate: self.fit.is_candidate(&pattern), pattern, share }

@@ -27,6 +27,8 @@ pub struct Pattern {
 pub struct Weights {
     /// The log odds of a match, before any comparison.
     pub prior: f64,
+    /// What a pattern's rarity is multiplied by.
+    pub rarity: f64,
     /// For each field, what each level adds.
     pub levels: Vec<[f64; LEVELS]>,
 }
@@ -81,6 +83,11 @@ impl Weights {
         })
     }
 
+    pub fn times(&self, sharpness: f64) -> Weights {
+        let levels = self.levels.iter().map(|weights| weights.map(|weight| sharpness * weight)).collect();
+        Weights { prior: sharpness * self.prior, rarity: sharpness * self.rarity, levels }
+    }
+
     /// Logistic regression on the pairs that people have judged, under a normal prior about the present weights. It
     /// models no choice of pairs, so they need not be a random sample.
     pub fn heeding(&self, verdicts: &[(Pattern, bool)]) -> Weights {
@@ -119,7 +126,7 @@ impl Weights {
             rising(std::array::from_fn(share), by_chance, 0)
         };
         let prior = (matches.pairs.max(0.5) / (records.pair_count - matches.pairs).max(0.5)).ln();
-        Weights { prior, levels: matches.levels.iter().zip(&records.by_chance).map(weigh).collect() }
+        Weights { prior, rarity: 1.0, levels: matches.levels.iter().zip(&records.by_chance).map(weigh).collect() }
     }
 
     pub(crate) fn probability(&self, pattern: &Pattern) -> f64 {
@@ -132,7 +139,7 @@ impl Weights {
             .iter()
             .zip(&pattern.levels)
             .filter_map(|(weights, level)| Some(weights[usize::from((*level)?)]));
-        self.prior + f64::from(pattern.rarity) + levels.sum::<f64>()
+        self.prior + self.rarity * f64::from(pattern.rarity) + levels.sum::<f64>()
     }
 }
 

@@ -319,37 +319,41 @@ fn phrases_and_pairs_do_not_depend_on_how_words_are_cut() {
     assert!(whole == words && words == marks, "{words:?} {marks:?}");
 }
 
-/// There are far more ways to scatter so many than their pairs alone would outweigh.
-#[test]
-fn a_paper_that_is_cited_very_often_is_one_in_sampled_worlds() {
+/// Trained, and with copies of a citation from the key 100 on.
+fn with_copies_of_a_citation(count: usize) -> Client {
     let mut client = citations("full");
     client.run(&format!(
-        "{TRAIN_CITATIONS}; INSERT INTO citation SELECT value FROM generate_series(100, 249);
+        "{TRAIN_CITATIONS}; INSERT INTO citation SELECT 99 + value FROM generate_series(1, {count});
          INSERT INTO word SELECT 100 * id + place, id, string
          FROM citation, (SELECT row_number() OVER (ORDER BY n) AS place, string FROM word WHERE doc_id = 70) w WHERE id >= 100"
     ));
+    client
+}
+
+/// There are far more ways to scatter so many than their pairs alone would outweigh.
+#[test]
+fn a_paper_that_is_cited_very_often_is_one_in_sampled_worlds() {
+    let mut client = with_copies_of_a_citation(150);
     let papers = number(&mut client, "SELECT expected(count(DISTINCT paper)) FROM citation WHERE id >= 100");
     assert!(papers < 1.5, "{papers}");
 }
 
-/// The reports of a series have long authors and venues in common, and differ in just their years or just their titles.
+/// Training cannot weigh against that pull, so it would merge the reports of a series.
 #[test]
-fn the_reports_of_a_series_stay_apart_however_alike() {
-    for (varying, value) in [(9, "(1980 + truth % 20)::text"), (2, "left(md5((-truth)::text), 12) || '.'")] {
-        let mut client = Client::in_memory();
-        client.run(&format!(
-            "CREATE TABLE citation (id BIGINT PRIMARY KEY, truth BIGINT);
-             INSERT INTO citation SELECT value, value / 2 FROM generate_series(0, 119);
-             CREATE TABLE phrase (n BIGINT PRIMARY KEY, doc_id BIGINT, string TEXT, truth TEXT);
-             INSERT INTO phrase SELECT 100 * id + place, id,
-               CASE place WHEN {varying} THEN {value} ELSE md5((id / 40 * 100 + place)::text) || '.' END,
-               CASE place WHEN 1 THEN 'author' WHEN 2 THEN 'title' ELSE 'venue' END
-             FROM citation, generate_series(1, 30) place;
-             CREATE MODEL cites ON citation (paper), phrase (field) USING citations;
-             TRAIN citation SET paper = truth WHERE id < 80, phrase SET field = truth WHERE doc_id < 80"
-        ));
-        assert_eq!(number(&mut client, "SELECT f1 FROM evaluate('citation', 'paper', 'truth', 'id >= 80')"), 1.0);
-    }
+fn an_exemplar_pulls_no_citation_of_another_year_or_title() {
+    let mut client = with_copies_of_a_citation(20);
+    client.run(
+        "INSERT INTO word SELECT 100 * id + 99, id, CASE id WHEN 118 THEN '1995' ELSE '1994' END FROM citation WHERE id >= 100;
+         UPDATE word SET string = 'xxxxxxxx' WHERE n = 11905;
+         INSERT INTO word VALUES (100000, 69, '1990'), (100001, 70, '1990'), (100002, 71, '1990')",
+    );
+    let followers = client.rows("SELECT followers FROM cites_pairs WHERE a = 100 AND b >= 117 ORDER BY b");
+    assert_eq!(followers, ["18", "0", "18"]);
+    let pulls = [117, 118, 119].map(|other| {
+        let pull = format!("FROM why('citation', 'paper', 100, {other}) WHERE factor = 'cites_exemplars'");
+        number(&mut client, &format!("SELECT coalesce(sum(weight), 0) {pull}"))
+    });
+    assert!((pulls[0] - 18f64.ln()).abs() < 1e-6 && pulls[1] == 0.0 && pulls[2].abs() < 1e-6, "{pulls:?}");
 }
 
 #[test]
