@@ -345,6 +345,7 @@ fn an_exemplar_pulls_no_citation_of_another_year_or_title() {
     client.run(
         "INSERT INTO word SELECT 100 * id + 99, id, CASE id WHEN 118 THEN '1995' ELSE '1994' END FROM citation WHERE id >= 100;
          UPDATE word SET string = 'xxxxxxxx' WHERE n = 11905;
+         UPDATE word SET field = 'title' WHERE doc_id >= 100 AND n % 100 BETWEEN 5 AND 9;
          INSERT INTO word VALUES (100000, 69, '1990'), (100001, 70, '1990'), (100002, 71, '1990')",
     );
     let followers = client.rows("SELECT followers FROM cites_pairs WHERE a = 100 AND b >= 117 ORDER BY b");
