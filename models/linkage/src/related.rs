@@ -163,8 +163,10 @@ impl Class {
         for (field, (counts, by_chance)) in of_class.levels.iter().zip(&records.by_chance).enumerate() {
             let total: f64 = counts.iter().sum();
             let share = |level: usize| (counts[level] + GUESS * by_chance[level]) / (total + GUESS);
-            // A slip in a common value is rarer by chance than the value. If only a class gained by that, it would take the copies.
-            self.weights.levels[field] = rising(std::array::from_fn(share), by_chance, ALIKE);
+            // A slip in a common name is rarer by chance than the name. If only a class gained by that, it would take
+            // the copies. But a number that is nearly the same is what neighbours have.
+            let pooled_from = if records.fields[field].is_name() { ALIKE } else { EQUAL };
+            self.weights.levels[field] = rising(std::array::from_fn(share), by_chance, pooled_from);
         }
         let own = &mut self.weights.levels[self.field];
         own[ALIKE.into()..].fill(0.0);
