@@ -14,7 +14,7 @@ use crate::{Circuit, Factor, Graph, Options, Request, Residue, Table, draw, like
 const MEMBERS: u32 = 6;
 /// The members, and then a path of two booleans.
 const VARIABLES: [u32; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
-/// From this seed on, members 1 and 2 each own one of those booleans, or member 1 the path of both.
+/// From this seed on, members 1 and 2 each own one of those booleans, or member 2 the path of both.
 const OWNED_PATHS: u64 = 8;
 
 struct Case {
@@ -37,7 +37,7 @@ impl Case {
         if seed >= OWNED_PATHS {
             let owned = |pair: [u32; 2]| match seed < OWNED_PATHS + 2 {
                 true => [1, 2].into_iter().filter(|it| pair.contains(it)).map(|it| it + 5).collect(),
-                false => Vec::from_iter(pair.contains(&1).then_some(6 + (pair[0] + pair[1]) % 2)),
+                false => Vec::from_iter(pair.contains(&2).then_some(6 + (pair[0] + pair[1]) % 2)),
             };
             scopes = (0..MEMBERS).array_combinations().map(|pair| [&pair[..], &owned(pair)].concat()).collect();
         }
@@ -175,7 +175,7 @@ fn every_move_is_invariant() {
         });
         assert_follows(moved.collect(), &case.exact(), &format!("{name}, seed {seed}"));
         let least_changed = if ["groups", "carry groups"].contains(&name) { 2000 } else { 8000 };
-        assert!(changed > least_changed || name == "wander" && case.links.is_some(), "{name} moved {changed}");
+        assert!(changed > least_changed || name == "wander" && case.links.is_some(), "{name}, seed {seed}: {changed}");
     }
 }
 
