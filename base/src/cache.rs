@@ -61,6 +61,9 @@ impl Cache {
 
     /// Evicts about this many bytes that have not been used `since`, and returns how many it could not.
     pub(crate) fn free(&self, bytes: usize, since: Instant) -> usize {
+        if bytes == 0 {
+            return 0;
+        }
         let before = self.bytes();
         self.shrink_to(before.saturating_sub(bytes), since);
         bytes.saturating_sub(before.saturating_sub(self.bytes()))

@@ -1,5 +1,5 @@
-//! What every crate shares: the error type, the control of a running statement, the memory budget, threads, sets of
-//! worlds, and typed options.
+//! What every crate shares: the error type, the control of a running statement, the memory budget and its pages, threads,
+//! sets of worlds, and typed options.
 
 mod cache;
 mod control;
@@ -8,6 +8,8 @@ mod format;
 mod mask;
 mod memory;
 mod options;
+mod pack;
+mod page;
 mod threads;
 
 pub use cache::{Cache, Charge, Evictable};
@@ -17,4 +19,6 @@ pub use format::{CopyOptions, Format};
 pub use mask::{BATCH_WORLDS, Mask};
 pub use memory::{Memory, Purpose, Watched, machine_bytes};
 pub use options::{OptionList, parse_boolean, parse_choice, parse_flag, parse_number};
-pub use threads::{STACK_BYTES, abandonable, in_parallel};
+pub use pack::{Frame, Pack};
+pub use page::{Home, Page};
+pub use threads::{STACK_BYTES, abandonable, in_parallel, side_by_side};

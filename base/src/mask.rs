@@ -2,12 +2,14 @@
 
 use std::ops::{BitAnd, BitAndAssign, BitOr, BitOrAssign, BitXor, BitXorAssign, Not};
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 /// Worlds are drawn, stored and queried this many at a time.
 pub const BATCH_WORLDS: usize = 1024;
 const WORDS: usize = BATCH_WORLDS / 64;
 
 /// The worlds of one batch in which something holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, BorshSerialize, BorshDeserialize)]
 #[repr(align(64))]
 pub struct Mask(pub [u64; WORDS]);
 

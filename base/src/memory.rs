@@ -1,14 +1,15 @@
 //! One budget for all memory, in the bytes that the process really holds.
 //!
 //! No operator counts what it allocates. While statements run, a thread reads the resident size of the process. Near
-//! the budget it evicts from the [`Cache`]; past a limit it stops the statement that grew, through its [`Control`].
+//! the budget it evicts from each [`Cache`]; past a limit it stops the statement that grew, through its [`Control`].
 //!
 //! ```text
-//! working = resident - cache
+//! working = resident - cache - chunks
 //! stop one if   resident > the budget   or   working - a statement's floor > the limit for statements
 //! ```
 
 use std::ops::Deref;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::thread::{self, Thread};
@@ -16,19 +17,26 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::{Cache, Control};
+use crate::{Cache, Control, Pack};
 
 const READING_INTERVAL: Duration = Duration::from_millis(10);
 /// An allocator holds freed pages for about a second, and the next statement fills those without growing.
 const RELEASE_TIME: Duration = Duration::from_secs(2);
 /// A statement that has grown by less is never stopped, so a full server can still drop a table.
 const LEAST_BLAMED_BYTES: usize = 16 << 20;
+/// The caches leave this much of the budget to statements, unless it is small.
+const WORKING_BYTES: usize = 1 << 30;
 
 pub struct Memory {
-    pub cache: Cache,
+    /// Kept worlds and views' state.
+    pub cache: Arc<Cache>,
+    /// The chunks of tables that are on disk too.
+    pub chunks: Arc<Cache>,
     /// What takes longest to make again. It has no limit of its own, and goes only when the cache has no more to give.
     pub reserve: Cache,
-    most_bytes: usize,
+    /// For working files. Without one, everything stays in memory.
+    pub folder: Option<PathBuf>,
+    pub most_bytes: usize,
     most_statement_bytes: usize,
     state: Mutex<State>,
     reader: Thread,
@@ -72,14 +80,22 @@ pub struct Watched {
 }
 
 impl Memory {
-    pub fn new(most_bytes: usize, most_statement_bytes: usize, most_cache_bytes: usize) -> Arc<Self> {
-        let cache = Cache::new(most_cache_bytes.min(most_bytes / 2));
+    pub fn new(
+        most_bytes: usize,
+        most_statement_bytes: usize,
+        most_cache_bytes: usize,
+        folder: Option<PathBuf>,
+    ) -> Arc<Self> {
+        let spare_bytes = most_bytes.saturating_sub(WORKING_BYTES).max(most_bytes / 4);
+        let (cache, chunks) = (Cache::new(most_cache_bytes.min(spare_bytes / 2)), Cache::new(spare_bytes / 2));
         Arc::new_cyclic(|memory: &Weak<Memory>| {
             let memory = memory.clone();
             let reader = thread::Builder::new().name("memory".into()).spawn(move || keep_reading(&memory));
             let reader = reader.expect("threads can be started").thread().clone();
             Memory {
-                cache,
+                cache: cache.into(),
+                chunks: chunks.into(),
+                folder,
                 reserve: Cache::new(usize::MAX),
                 most_bytes,
                 most_statement_bytes,
@@ -87,6 +103,11 @@ impl Memory {
                 reader,
             }
         })
+    }
+
+    /// `None` if no file can be made, and then what was meant for it stays in memory.
+    pub fn scratch(&self) -> Option<Arc<Pack>> {
+        Pack::temporary(self.folder.as_ref()?).ok()
     }
 
     pub fn watch(self: &Arc<Self>, control: &Control, purpose: Purpose) -> Watched {
@@ -109,7 +130,8 @@ impl Memory {
     /// False if nothing runs.
     fn enforce(&self) -> bool {
         let Some(resident) = resident_bytes() else { return false };
-        let (working, mut state) = (resident.saturating_sub(self.cache.bytes()), self.state.lock());
+        let (working, mut state) =
+            (resident.saturating_sub(self.cache.bytes() + self.chunks.bytes()), self.state.lock());
         state.working = working;
         let is_loading = state.running.iter().any(|running| running.purpose == Purpose::Load);
         for running in &mut state.running {
@@ -129,7 +151,8 @@ impl Memory {
             (state.is_read, state.running.first().map_or_else(Instant::now, |running| running.start));
         drop(state);
         if must_evict {
-            let shortfall = self.cache.free(2 * step, Instant::now());
+            let shortfall = self.chunks.free(2 * step, Instant::now());
+            let shortfall = self.cache.free(shortfall, Instant::now());
             // A statement would only make again, at once, what it has used.
             self.reserve.free(shortfall, oldest);
         }

@@ -4,7 +4,7 @@
 //! job therefore has a pool to itself, and the operating system shares out the processors.
 
 use std::num::NonZero;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::LazyLock;
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
@@ -38,6 +38,22 @@ pub fn in_parallel<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let (pool, current) = borrowed.pool.as_ref().expect("held until the drop");
     *current.lock() = CURRENT.with_borrow(|own| own.lock().clone());
     pool.install(work)
+}
+
+/// Runs the same work up to `most` times at once, once for each processor. They are no pool's threads, so the work may
+/// hold a lock while it waits for a pool: a pool's thread could meanwhile take up a job that wants that lock.
+pub fn side_by_side<T: Send>(most: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
+    let control = CURRENT.with_borrow(|own| own.lock().clone());
+    std::thread::scope(|scope| {
+        let start = |_| {
+            let thread = std::thread::Builder::new().name("worker".into()).stack_size(STACK_BYTES);
+            thread.spawn_scoped(scope, || control.govern(&work)).expect("threads can be started")
+        };
+        let others: Vec<_> = (1..most.min(*PROCESSORS)).map(start).collect();
+        let own = work();
+        let others = others.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        others.chain([own]).collect()
+    })
 }
 
 type Job = Box<dyn FnOnce() + Send>;

@@ -63,8 +63,9 @@ enum Durability {
 impl Database {
     /// Opens a data folder, or creates it.
     pub fn open(folder: &Path, options: Options) -> Result<Self> {
-        let engine = Engine::new(options.limits, &options.models.table_functions);
-        let (storage, catalog) = Storage::open(folder, &|older| marginalia_planner::upgrade(older, &engine.executor))?;
+        let engine = Engine::new(options.limits, &options.models.table_functions, Some(folder));
+        let upgrade = |older: &Catalog| marginalia_planner::upgrade(older, &engine.executor);
+        let (storage, catalog) = Storage::open(folder, &engine.memory().chunks, &upgrade)?;
         Ok(Self::new(engine, Durability::Stored(storage), catalog, options))
     }
 
@@ -73,7 +74,7 @@ impl Database {
     }
 
     pub fn in_memory_with(options: Options) -> Self {
-        let engine = Engine::new(options.limits, &options.models.table_functions);
+        let engine = Engine::new(options.limits, &options.models.table_functions, None);
         Self::new(engine, Durability::InMemory, Catalog::default(), options)
     }
 
@@ -113,8 +114,8 @@ impl Database {
 
     /// Waits for a commit in progress, closes the data folder and stops sampling. Later commits fail.
     pub fn stop(&self) {
-        *self.shared.durability.lock() = Durability::Stopped;
         self.shared.engine.stop();
+        *self.shared.durability.lock() = Durability::Stopped;
     }
 
     /// Makes a snapshot durable, and then visible. The caller is the writer.

@@ -8,7 +8,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_empty_
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::scalar::ScalarValue;
-use marginalia_base::{Code, Control, Result};
+use marginalia_base::{Code, Control, Memory, Result};
 use marginalia_dialect::Query;
 use marginalia_inference::{Description, Rows, Sampling, Settings, Snapshot};
 use marginalia_planner::Executor;
@@ -36,6 +36,10 @@ pub struct Execution<'a> {
 }
 
 impl Execution<'_> {
+    pub fn memory(&self) -> &Memory {
+        &self.snapshot.worlds().store().memory
+    }
+
     pub fn catalog(&self) -> &Catalog {
         self.snapshot.catalog()
     }

@@ -6,7 +6,7 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::scalar::ScalarValue;
-use marginalia_base::Result;
+use marginalia_base::{Error, Result};
 use marginalia_dialect::ast::{BinaryOperator, Expr, LimitClause, SelectItem, TableFactor, Value};
 use marginalia_dialect::tree::{column_path, conjuncts, parameter_number};
 use marginalia_dialect::{Query, catalog_name, normalize};
@@ -101,8 +101,8 @@ impl Lookup {
         let Some(row) = found else { return Ok(None) };
         let read = |row: u32| {
             let (segment, offset) = (&table.segments()[row as usize / SEGMENT_ROWS], row as usize % SEGMENT_ROWS);
-            let columns = self.outputs.iter().map(|&output| segment.columns()[output].slice(offset, 1));
-            RecordBatch::try_new(self.schema.clone(), columns.collect())
+            let columns = self.outputs.iter().map(|&output| Ok(segment.column(output)?.slice(offset, 1)));
+            Ok::<_, Error>(RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_>>()?)?)
         };
         let batches = Vec::from_iter(row.map(read).transpose()?);
         Ok(Some((Rows::new(self.schema.clone(), batches), usize::from(row.is_some()))))

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use marginalia_base::BATCH_WORLDS;
 
 use crate::lanes::LANES;
@@ -46,7 +47,7 @@ pub struct Request<'a> {
 }
 
 /// The rung of the ladder that drew a batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, BorshSerialize, BorshDeserialize)]
 pub enum Method {
     Exact,
     Joint,
@@ -71,7 +72,7 @@ impl fmt::Display for Method {
 }
 
 /// How far to trust one batch.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Diagnosis {
     pub method: Method,
     pub chains: u32,

@@ -10,6 +10,7 @@ use marginalia_base::{Code, Error, OptionList, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::Segment;
 use crate::Table;
 
 const TEMPORARY_SCHEMA: &str = "pg_temp";
@@ -167,12 +168,14 @@ impl Catalog {
         let (table, column) = (&table.name, &table.columns[column].name);
         let stored = self.tables.get(&Catalog::calibration_table(table, column));
         let trained = || self.tables.get(&Catalog::trained_table(table, column));
-        let names = stored.and_then(|stored| {
+        let documents = stored.and_then(|stored| {
             let position = stored.position(Catalog::CALIBRATION_DOCUMENTS).ok()?;
-            let columns = stored.segments().iter().map(move |segment| &segment.columns()[position]);
-            Some(columns.filter_map(|names| names.as_string_view_opt()).flatten().flatten().dedup())
+            let column = |segment: &Arc<Segment>| segment.column(position).expect("calibrations stay in memory");
+            let columns = stored.segments().iter().map(column).collect_vec();
+            let names = columns.iter().filter_map(|names| names.as_string_view_opt()).flatten().flatten().dedup();
+            Some(names.filter_map(|name| self.tables.get(name)).collect_vec())
         });
-        stored.or_else(trained).into_iter().chain(names.into_iter().flatten().filter_map(|name| self.tables.get(name)))
+        stored.or_else(trained).into_iter().chain(documents.into_iter().flatten())
     }
 
     /// The name of a session's temporary table. Only a catalog that is made for one of its statements holds one.

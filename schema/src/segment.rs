@@ -1,37 +1,42 @@
-//! A run of rows that never changes: the unit of sharing between snapshots, of pruning and of storage.
+//! A run of rows that never changes: the unit of sharing between snapshots, and of pruning.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, PrimitiveArray, StringViewArray, downcast_primitive_array};
+use arrow::array::{Array, ArrayRef, BooleanArray};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{filter, max, max_string_view, min, min_string_view};
-use arrow::datatypes::{ArrowPrimitiveType, DataType};
+use arrow::compute::filter;
 use marginalia_base::Result;
+
+use crate::Chunk;
 
 /// Row `r` of a table lives in segment `r / SEGMENT_ROWS`. Only the last segment may be shorter.
 pub const SEGMENT_ROWS: usize = 8192;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Segment {
-    columns: Vec<ArrayRef>,
-    live: Option<BooleanBuffer>,
-    bounds: Vec<OnceLock<Option<ArrayRef>>>,
+    pub(crate) chunks: Vec<Arc<Chunk>>,
+    pub(crate) len: usize,
+    pub(crate) live: Option<BooleanBuffer>,
 }
 
 impl Segment {
     pub(crate) fn new(columns: Vec<ArrayRef>, live: Option<BooleanBuffer>) -> Arc<Self> {
-        let bounds = vec![OnceLock::new(); columns.len()];
-        Arc::new(Segment { columns: columns.into_iter().map(release_unused_text).collect(), live, bounds })
+        Arc::new(Segment { len: columns[0].len(), chunks: columns.into_iter().map(Chunk::new).collect(), live })
     }
 
-    /// Deleted rows included. An uncertain column is stored as its evidence: a nullable `UInt32` index into its domain.
-    pub fn columns(&self) -> &[ArrayRef] {
-        &self.columns
+    /// One for each column.
+    pub fn chunks(&self) -> &[Arc<Chunk>] {
+        &self.chunks
+    }
+
+    /// Deleted rows included.
+    pub fn column(&self, column: usize) -> Result<ArrayRef> {
+        self.chunks[column].values()
     }
 
     /// Deleted rows included.
     pub fn len(&self) -> usize {
-        self.columns[0].len()
+        self.len
     }
 
     pub fn is_empty(&self) -> bool {
@@ -53,39 +58,7 @@ impl Segment {
 
     /// A column without the deleted rows.
     pub fn live_values(&self, column: usize) -> Result<ArrayRef> {
-        let Some(live) = self.live.clone() else { return Ok(self.columns[column].clone()) };
-        Ok(filter(&self.columns[column], &BooleanArray::new(live, None))?)
+        let Some(live) = self.live.clone() else { return self.column(column) };
+        Ok(filter(&self.column(column)?, &BooleanArray::new(live, None))?)
     }
-
-    /// `[min, max]` of the stored values that are not NULL, deleted rows included.
-    /// `None` says nothing: there is no value, or the type is neither primitive nor text.
-    pub fn bounds(&self, column: usize) -> Option<&ArrayRef> {
-        self.bounds[column].get_or_init(|| bounds(&self.columns[column])).as_ref()
-    }
-}
-
-pub(crate) fn bounds(array: &dyn Array) -> Option<ArrayRef> {
-    fn primitive<T: ArrowPrimitiveType>(array: &PrimitiveArray<T>) -> Option<ArrayRef>
-    where
-        T::Native: PartialOrd,
-    {
-        let ends = PrimitiveArray::<T>::from_iter_values([min(array)?, max(array)?]);
-        Some(Arc::new(ends.with_data_type(array.data_type().clone())))
-    }
-    downcast_primitive_array!(
-        array => primitive(array),
-        DataType::Utf8View => {
-            let text = array.as_string_view();
-            Some(Arc::new(StringViewArray::from_iter_values([min_string_view(text)?, max_string_view(text)?])))
-        }
-        _ => None,
-    )
-}
-
-/// Text arrays share buffers with the arrays that they were cut from, which would keep those alive and on disk.
-fn release_unused_text(array: ArrayRef) -> ArrayRef {
-    let Some(text) = array.as_string_view_opt() else { return array };
-    let held_bytes: usize = text.data_buffers().iter().map(|buffer| buffer.len()).sum();
-    let fragmented = text.data_buffers().len() > 16;
-    if fragmented || held_bytes > text.total_buffer_bytes_used() { Arc::new(text.gc()) } else { array }
 }

@@ -51,11 +51,12 @@ impl Metrics {
         registry.register("errors", "Requests that were refused or failed", self.errors.clone());
         registry.register("unconverged_answers", "Answers given before they had converged", self.unconverged.clone());
         let engine = engine.statistics();
-        registry.register(
-            "kept_worlds_bytes",
-            "Memory that kept worlds take",
-            ConstGauge::new(engine.kept_worlds_bytes as i64),
-        );
+        for (name, help, bytes) in [
+            ("kept_worlds_bytes", "Memory that kept worlds take", engine.kept_worlds_bytes),
+            ("chunk_bytes", "Memory that the tables' chunks take", engine.chunk_bytes),
+        ] {
+            registry.register(name, help, ConstGauge::new(bytes as i64));
+        }
         for (name, help, count) in [
             ("cells_grounded", "Cells whose factors were grounded", engine.cells_grounded),
             ("components_sampled", "Batches of worlds that were drawn, for each component", engine.components_sampled),

@@ -101,6 +101,7 @@ impl ServeOptions {
                 query_memory_bytes: bytes(limits.query_memory_mib),
                 kept_worlds_bytes: bytes(limits.kept_worlds_mib),
                 factor_rows: limits.max_factor_rows,
+                ..Limits::default()
             },
             result_bytes: bytes(limits.max_result_mib),
             idle_writer_timeout: Duration::from_secs(limits.idle_writer_timeout),

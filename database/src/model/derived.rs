@@ -59,18 +59,34 @@ pub fn refresh(
 
 fn refreshed(execution: &Execution, model: &Model, name: &str, partitions: &Partitions) -> Result<Table> {
     let (catalog, derivation) = (execution.catalog(), &model.derived[name]);
-    let read = partitions.rows(catalog.table(&derivation.source)?, &derivation.partition)?;
-    let context = Context(execution);
-    let rows = context.query_rows(derivation, &read)?;
-    let rows = execution.models.kind(&model.using)?.derive(model, name, rows, &context)?;
-    let table = catalog.table(name)?;
-    let outdated = partitions.rows(table, derivation.partition_as.as_ref().unwrap_or(&derivation.partition))?;
-    if derivation.reserved.is_none() || outdated.is_empty() {
-        return amended(execution, name, Amendment { outdated, rows });
+    let (table, context) = (catalog.table(name)?, Context(execution));
+    let derive = |partitions: &Partitions| {
+        let read = partitions.rows(catalog.table(&derivation.source)?, &derivation.partition)?;
+        execution.models.kind(&model.using)?.derive(model, name, context.query_rows(derivation, &read)?, &context)
+    };
+    let outdated = |partitions: &Partitions| {
+        partitions.rows(table, derivation.partition_as.as_ref().unwrap_or(&derivation.partition))
+    };
+    if derivation.reserved.is_some() {
+        let (rows, outdated) = (derive(partitions)?, outdated(partitions)?);
+        if outdated.is_empty() {
+            return amended(execution, name, Amendment { outdated, rows });
+        }
+        let [successors, others] = succession(execution, model, table, &outdated, rows)?;
+        let mut table = amended(execution, name, Amendment { outdated, rows: successors })?;
+        return append(execution, &mut table, others).map(|()| table);
     }
-    let [successors, others] = succession(execution, model, table, &outdated, rows)?;
-    let mut table = amended(execution, name, Amendment { outdated, rows: successors })?;
-    append(execution, &mut table, others).map(|()| table)
+    // Run by run, the rows need not fit in memory, and come in the order that tracts are cut in.
+    let (grounder, memory) = (execution.snapshot.grounder(execution.control), execution.memory());
+    let (runs, mut table) = (partitions.runs(grounder.tract_rows), Table::clone(table));
+    let pack = (runs.len() > 1).then(|| memory.scratch()).flatten();
+    let outdated: Vec<u32> = runs.iter().map(outdated).flatten_ok().try_collect()?;
+    table.delete(&outdated.into_iter().sorted_unstable().dedup().collect_vec())?;
+    for run in &runs {
+        append(execution, &mut table, derive(run)?)?;
+        pack.iter().try_for_each(|pack| table.spill(pack, &memory.chunks))?;
+    }
+    Ok(table)
 }
 
 pub fn amended(execution: &Execution, name: &str, Amendment { outdated, rows }: Amendment) -> Result<Table> {

@@ -1,9 +1,9 @@
 //! Which partitions of a derivation a write has changed, and their rows.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::compute::concat;
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::logical_expr::{Expr, ident, lit};
 use datafusion::scalar::ScalarValue;
@@ -12,14 +12,19 @@ use itertools::Itertools;
 use marginalia_base::{Error, Result};
 use marginalia_planner::from_datafusion;
 use marginalia_planner::tables::{Stored, one_of};
-use marginalia_schema::{Derivation, Table};
+use marginalia_schema::{Derivation, SEGMENT_ROWS, Table};
 
 /// Past this many, the search for their rows skips only what is outside the least and the greatest.
 const MAX_LISTED_PARTITIONS: usize = 10_000;
 
-/// The values of some partitions, column by column. With no column, it is all of them.
-#[derive(Default)]
-pub struct Partitions(Vec<ArrayRef>);
+/// Some partitions, in order.
+#[derive(Clone, Default)]
+pub struct Partitions {
+    /// Column by column. With no column, it is all of them.
+    values: Vec<ArrayRef>,
+    /// How many rows of each have changed.
+    sizes: Vec<usize>,
+}
 
 impl Partitions {
     /// `None` if none has changed.
@@ -28,20 +33,45 @@ impl Partitions {
         if lone.iter().all(Vec::is_empty) {
             return Ok(None);
         }
-        let values = |column: &String| {
-            let values = [old.gather(old.position(column)?, &lone[0])?, new.gather(new.position(column)?, &lone[1])?];
-            Ok(concat(&[&values[0], &values[1]])?)
-        };
-        Ok(Some(Partitions(derivation.partition.iter().map(values).collect::<Result<_>>()?)))
+        if derivation.partition.is_empty() {
+            return Ok(Some(Partitions::default()));
+        }
+        let converter = converter(&gather(new, &derivation.partition, &[])?)?;
+        let mut sizes: BTreeMap<Box<[u8]>, usize> = BTreeMap::new();
+        for (table, rows) in std::iter::zip([old, new], &lone) {
+            for rows in rows.chunks(SEGMENT_ROWS) {
+                let values = converter.convert_columns(&gather(table, &derivation.partition, rows)?)?;
+                for (count, partition) in values.iter().dedup_with_count() {
+                    *sizes.entry(partition.data().into()).or_default() += count;
+                }
+            }
+        }
+        let parser = converter.parser();
+        let values = converter.convert_rows(sizes.keys().map(|bytes| parser.parse(bytes)))?;
+        Ok(Some(Partitions { values, sizes: sizes.into_values().collect() }))
+    }
+
+    /// In runs of at least this many changed rows, but for the last.
+    pub fn runs(&self, rows: usize) -> Vec<Partitions> {
+        let (mut runs, mut start, mut sum) = (Vec::new(), 0, 0);
+        for (last, size) in self.sizes.iter().enumerate() {
+            sum += size;
+            if sum >= rows || last + 1 == self.sizes.len() {
+                let values = self.values.iter().map(|values| values.slice(start, last + 1 - start)).collect();
+                runs.push(Partitions { values, sizes: self.sizes[start..=last].to_vec() });
+                (start, sum) = (last + 1, 0);
+            }
+        }
+        if runs.is_empty() { vec![self.clone()] } else { runs }
     }
 
     /// Their rows in a table that holds the values in these columns.
     pub fn rows(&self, table: &Arc<Table>, columns: &[String]) -> Result<Vec<u32>> {
-        if self.0.is_empty() {
+        if self.values.is_empty() {
             return Ok(table.live_rows().collect());
         }
         let convert = |(name, values): (&String, _)| table.columns[table.position(name)?].convert(values);
-        let values: Vec<ArrayRef> = std::iter::zip(columns, &self.0).map(convert).try_collect()?;
+        let values: Vec<ArrayRef> = std::iter::zip(columns, &self.values).map(convert).try_collect()?;
         let conditions: Vec<Expr> = std::iter::zip(columns, &values).map(covering).try_collect()?;
         let covered = Stored::new(table.clone()).select(&conditions)?.rows().collect_vec();
 
@@ -62,11 +92,14 @@ pub fn unmatched_rows(columns: &[String], old: &Arc<Table>, new: &Arc<Table>) ->
         return Ok(Default::default());
     }
     // Under a new id the rows have new numbers, and only their values can tell what stayed.
-    let written = (old.id == new.id).then(|| new.changed_rows(old));
+    let written = (old.id == new.id).then(|| new.changed_rows(old)).transpose()?;
     let rows = [old, new].map(|table| match &written {
         Some(rows) => rows.iter().copied().filter(|&row| table.is_live(row)).collect_vec(),
         None => table.live_rows().collect(),
     });
+    if rows.iter().any(Vec::is_empty) {
+        return Ok(rows);
+    }
     let values = [gather(old, columns, &rows[0])?, gather(new, columns, &rows[1])?];
     let converter = converter(&values[1])?;
     let encoded = [converter.convert_columns(&values[0])?, converter.convert_columns(&values[1])?];
@@ -87,7 +120,8 @@ fn converter(columns: &[ArrayRef]) -> Result<RowConverter> {
 fn covering((column, values): (&String, &ArrayRef)) -> Result<Expr> {
     let (column, has_null, values) = (ident(column), values.null_count() > 0, std::slice::from_ref(values));
     let converter = converter(values)?;
-    let values = converter.convert_rows(converter.convert_columns(values)?.iter().sorted_unstable().dedup())?.remove(0);
+    let values =
+        converter.convert_rows(converter.convert_columns(values)?.iter().dedup().sorted_unstable().dedup())?.remove(0);
     if values.len() <= MAX_LISTED_PARTITIONS {
         return one_of(column, &values);
     }

@@ -49,7 +49,8 @@ impl Session {
             self.check_may_change(&load.table)?;
             self.sees_temporary = Catalog::is_temporary(&load.table);
             let before = self.snapshot()?;
-            let received = load.receive(before.catalog(), FromClient { source, lease: self.lease() }, control)?;
+            let (source, memory) = (FromClient { source, lease: self.lease() }, &before.worlds().store().memory);
+            let received = load.receive(before.catalog(), source, memory, control)?;
             let is_new = !before.catalog().tables.contains_key(&load.table);
             waiting.push((load, received));
             // The next file is read for the table that this one declares.

@@ -6,9 +6,9 @@ use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::compute::{cast, max};
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use itertools::Itertools;
-use marginalia_base::{Code, Control, Error, Format, Result};
+use marginalia_base::{Code, Control, Error, Format, Memory, Result};
 use marginalia_formats::{self as formats, Columns, Inferred, Options, Target};
-use marginalia_schema::{Catalog, Column, KeyKind, Table};
+use marginalia_schema::{Catalog, Column, KeyKind, Stash, Table};
 use marginalia_values::type_name;
 
 use super::insert::{NewRows, complete};
@@ -42,8 +42,9 @@ pub struct Loaded {
 }
 
 pub enum Received {
-    Rows(Vec<RecordBatch>),
-    NewTable(Inferred),
+    Rows(Stash),
+    /// The batches have moved to the stash.
+    NewTable(Inferred, Stash),
     /// Tokens are numbered on from the table's last, which only the writer can know.
     Unread(Vec<u8>),
 }
@@ -81,11 +82,12 @@ impl Load {
         &self,
         catalog: &Catalog,
         mut source: impl Read + Send,
+        memory: &Memory,
         control: &Control,
     ) -> Result<Received> {
         let table = self.existing(catalog)?;
         if !self.format.is_tokens() {
-            return self.read(table, source, control);
+            return self.read(table, source, memory, control);
         }
         let mut bytes = Vec::new();
         source.read_to_end(&mut bytes).map_err(|error| match error.downcast::<Error>() {
@@ -99,11 +101,18 @@ impl Load {
         self.file.as_deref().map_or_else(|| control.clone(), |file| control.about(file))
     }
 
-    fn read(&self, table: Option<&Table>, source: impl Read + Send, control: &Control) -> Result<Received> {
+    fn read(
+        &self,
+        table: Option<&Table>,
+        source: impl Read + Send,
+        memory: &Memory,
+        control: &Control,
+    ) -> Result<Received> {
         let control = &self.about(control);
         let Some(table) = table else {
-            return formats::infer(&self.format, source, self.file.as_deref(), &self.options, control)
-                .map(Received::NewTable);
+            let mut inferred = formats::infer(&self.format, source, self.file.as_deref(), &self.options, control)?;
+            let rows = Stash::new(std::mem::take(&mut inferred.batches), memory)?;
+            return Ok(Received::NewTable(inferred, rows));
         };
         let next = |name| if self.format.is_tokens() && !self.replace { next_number(table, name) } else { Ok(0) };
         let target = Target {
@@ -114,7 +123,7 @@ impl Load {
             next_doc_id: next("doc_id")?,
             next_sent_id: next("sent_id")?,
         };
-        formats::read(&self.format, source, &target, control).map(Received::Rows)
+        Stash::new(formats::read(&self.format, source, &target, control)?, memory).map(Received::Rows)
     }
 
     /// Changes `catalog`, and counts in `loaded`.
@@ -125,16 +134,16 @@ impl Load {
         catalog: &mut Catalog,
         loaded: &mut Loaded,
     ) -> Result<()> {
-        let existing = self.existing(catalog)?;
+        let (existing, memory) = (self.existing(catalog)?, execution.memory());
         loaded.created |= existing.is_none();
-        let (mut table, batches) = match (received, existing) {
+        let (mut table, rows) = match (received, existing) {
             (Received::Unread(bytes), _) => {
-                let received = self.read(existing, &bytes[..], execution.control)?;
+                let received = self.read(existing, &bytes[..], memory, execution.control)?;
                 return self.append(&received, execution, catalog, loaded);
             }
-            (Received::Rows(batches), _) => (Table::clone(catalog.table(&self.table)?), batches),
-            (Received::NewTable(inferred), Some(table)) => (table.clone(), &inferred.batches),
-            (Received::NewTable(inferred), None) => {
+            (Received::Rows(rows), _) => (Table::clone(catalog.table(&self.table)?), rows),
+            (Received::NewTable(_, rows), Some(table)) => (table.clone(), rows),
+            (Received::NewTable(inferred, rows), None) => {
                 let mut table = Table::new(&self.table, define::columns_of(&inferred.schema)?)?;
                 // It may be spelled as in the file.
                 let named =
@@ -146,27 +155,32 @@ impl Load {
                 let declared = |column: &Column| format!("{} {}", column.name, type_name(&column.data_type));
                 let columns = table.columns.iter().map(declared).join(", ");
                 self.about(execution.control).notice(format!("columns: {columns}"));
-                (table, &inferred.batches)
+                (table, rows)
             }
         };
         if self.replace {
             table.truncate();
         }
-        let fields = batches.first().map(|batch| batch.schema_ref().fields().clone()).unwrap_or_default();
-        let targets = table.positions(fields.iter().map(|field| field.name()))?;
-        for batch in batches {
-            let uncertain =
-                std::iter::zip(&targets, batch.columns()).filter(|(it, _)| table.columns[**it].is_uncertain());
-            loaded.evidence +=
-                uncertain.map(|(_, cells)| (cells.len() - cells.logical_null_count()) as u64).sum::<u64>();
-            loaded.rows += batch.num_rows() as u64;
+        for batches in rows.portions() {
+            insert(execution, &mut table, &batches?, loaded)?;
+            rows.pack.iter().try_for_each(|pack| table.spill(pack, &memory.chunks))?;
         }
-        let batches = batches.iter().map(NewRows::from).collect();
-        let batches = complete(execution, &mut table, &targets, batches)?;
-        table.insert(batches, execution.control)?;
         catalog.put_table(table);
         Ok(())
     }
+}
+
+fn insert(execution: &Execution, table: &mut Table, batches: &[RecordBatch], loaded: &mut Loaded) -> Result<()> {
+    let fields = batches.first().map(|batch| batch.schema_ref().fields().clone()).unwrap_or_default();
+    let targets = table.positions(fields.iter().map(|field| field.name()))?;
+    for batch in batches {
+        let uncertain = std::iter::zip(&targets, batch.columns()).filter(|(it, _)| table.columns[**it].is_uncertain());
+        loaded.evidence += uncertain.map(|(_, cells)| (cells.len() - cells.logical_null_count()) as u64).sum::<u64>();
+        loaded.rows += batch.num_rows() as u64;
+    }
+    let batches = batches.iter().map(NewRows::from).collect();
+    let batches = complete(execution, table, &targets, batches)?;
+    table.insert(batches, execution.control).map(drop)
 }
 
 /// One more than the largest number in the column; 0 if there is none.
@@ -174,7 +188,7 @@ fn next_number(table: &Table, name: &str) -> Result<i64> {
     let Ok(position) = table.position(name) else { return Ok(0) };
     let mut largest = None;
     for segment in table.segments() {
-        let values = match segment.bounds(position) {
+        let values = match segment.chunks()[position].bounds() {
             Some(bounds) if segment.live().is_none() && bounds.data_type().is_numeric() => bounds.clone(),
             _ => segment.live_values(position)?,
         };

@@ -101,7 +101,7 @@ pub fn check_nothing_is_lost(table: &Table, seen: &Table, rows: &[u32], assignme
     if table.id != seen.id || assignments.iter().filter_map(|it| it.value.expression()).any(reads_row) {
         return Ok(());
     }
-    if table.changed_rows(seen).iter().any(|row| seen.is_live(*row) && rows.binary_search(row).is_ok()) {
+    if table.changed_rows(seen)?.iter().any(|row| seen.is_live(*row) && rows.binary_search(row).is_ok()) {
         let message = "could not serialize access: a row was changed after this transaction last read";
         return Err(Code::SERIALIZATION_FAILURE.error(message).with_hint("Run it again, or read with FOR UPDATE."));
     }

@@ -30,7 +30,7 @@ pub fn pairs(
     if linked.source.id != new.id || old.id != new.id {
         return Ok(None);
     }
-    let (recent, changed) = (new.changed_rows(&linked.source), new.changed_rows(old));
+    let (recent, changed) = (new.changed_rows(&linked.source)?, new.changed_rows(old)?);
     if recent.len().max(changed.len()) > (searched / ROWS_PER_RECENT).min(RECENT_PER_ROOT * searched.isqrt()) {
         return Ok(None);
     }

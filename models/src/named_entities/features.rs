@@ -26,21 +26,29 @@ pub type Feature = (String, String, f64);
 pub fn context(tokens: &Tokens) -> String {
     let Tokens { table, key, doc_id, sent_id, string, .. } = tokens;
     let (places, shape) = (places(tokens), shape("string", "+"));
-    let around = WINDOW.iter().format_with(",\n", |(place, look, far), write| {
-        let [word, shape] = ["word", "shape"].map(|it| format!("{look}(w.{it}, {far}) OVER sentence AS {it}_{place}"));
-        write(&format_args!("  {word}, {shape}"))
-    });
+    // A window's cost is mostly for each partition, so those are documents and not sentences.
+    let near = |look: &str, value: &str, far: u8| {
+        let same_sentence = format!("{look}(t.{sent_id}, {far}) OVER document = t.{sent_id}");
+        format!("CASE WHEN {same_sentence} THEN {look}({value}, {far}) OVER document END")
+    };
+    let around = WINDOW.iter().cartesian_product(["word", "shape"]);
+    let around =
+        around.map(|((place, look, far), it)| format!("  {} AS {it}_{place}", near(look, &format!("w.{it}"), *far)));
+    let (around, previous) = (around.format(",\n"), near("lag", &format!("t.{key}"), 1));
+    let [before, after] = ["lag", "lead"].map(|look| near(look, "w.capital", 1));
     format!(
-        "SELECT {places}, lag(t.{key}) OVER sentence AS previous, w.shape,
+        "SELECT {places}, {previous} AS previous, w.shape,
 {around},
-  coalesce(starts_with(lag(w.shape, 1) OVER sentence, 'A'), false) AS capital_before,
-  coalesce(starts_with(lead(w.shape, 1) OVER sentence, 'A'), false) AS capital_after
+  coalesce({before}, false) AS capital_before,
+  coalesce({after}, false) AS capital_after
 FROM {table} t LEFT JOIN (
-  SELECT string, lower(string) AS word,
-    {shape} AS shape
-  FROM (SELECT DISTINCT {string} AS string FROM {table}) strings
+  SELECT string, lower(string) AS word, shape, starts_with(shape, 'A') AS capital
+  FROM (
+    SELECT string, {shape} AS shape
+    FROM (SELECT DISTINCT {string} AS string FROM {table}) strings
+  ) shapes
 ) w ON w.string = t.{string}
-WINDOW sentence AS (PARTITION BY t.{doc_id}, t.{sent_id} ORDER BY t.{key})"
+WINDOW document AS (PARTITION BY t.{doc_id} ORDER BY t.{sent_id}, t.{key})"
     )
 }
 

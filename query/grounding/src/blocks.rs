@@ -101,7 +101,7 @@ impl Blocks {
 }
 
 pub fn has_evidence(table: &Table, column: usize) -> bool {
-    table.segments().iter().any(|segment| segment.columns()[column].null_count() < segment.len())
+    table.segments().iter().any(|segment| segment.chunks()[column].null_count() < segment.len())
 }
 
 /// The pairs that the evidence of some live rows puts together. Fails if a cell names a key that no row has.

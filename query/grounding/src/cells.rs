@@ -39,7 +39,7 @@ impl Cells {
                 table.columns[column].domain().map_or(CellKind::Member, |domain| CellKind::Values(domain.len() as u32));
             let mut bases = vec![ABSENT; table.segments().len()];
             for (segment, rows) in Stored::new(table.clone()).within(region.rows(&table.name)).select(&[])?.segments() {
-                let evidence = &table.evidence(segment, column);
+                let evidence = &table.evidence(segment, column)?;
                 let first = (segment * SEGMENT_ROWS) as u32;
                 if cells.states.len() + SEGMENT_ROWS >= ABSENT as usize {
                     return Err(Code::PROGRAM_LIMIT_EXCEEDED.error("a database may hold 4 billion uncertain cells"));

@@ -39,7 +39,7 @@ impl Factors<'_> {
                 _ if !is_uncertain && !read.contains(name) => {}
                 (Some(new), Some(old)) if Arc::ptr_eq(new, old) => {}
                 (Some(new), Some(old)) if new.id == old.id => {
-                    drop(changed.insert(name, Arc::new(new.changed_rows(old).into_iter().collect())))
+                    drop(changed.insert(name, Arc::new(new.changed_rows(old)?.into_iter().collect())))
                 }
                 // Only a new factor can read it.
                 (Some(_), None) if !is_uncertain => {}

@@ -3,15 +3,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use datafusion::arrow::util::display::array_value_to_string;
 use itertools::Itertools;
-use marginalia_schema::{Catalog, SEGMENT_ROWS, Table};
+use marginalia_schema::{Catalog, Table};
 use xxhash_rust::xxh3::xxh3_64;
 
 const MOST_CELLS_NAMED: usize = 6;
 
 /// An uncertain column, by a hash of its name: the same in every snapshot and after a restart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, BorshSerialize, BorshDeserialize)]
 pub struct ColumnId(pub(crate) u64);
 
 impl ColumnId {
@@ -70,9 +71,8 @@ impl CellRange {
 pub fn describe_cells(catalog: &Catalog, cells: impl IntoIterator<Item = (ColumnId, u32)>) -> String {
     let describe = |(id, row): (ColumnId, u32)| {
         let (_, table, column) = ColumnId::all(catalog).find(|(own, ..)| *own == id)?;
-        let segment = &table.segments()[row as usize / SEGMENT_ROWS];
         let value = |key: usize| {
-            array_value_to_string(&segment.columns()[key], row as usize % SEGMENT_ROWS).unwrap_or_default()
+            table.gather(key, &[row]).and_then(|value| Ok(array_value_to_string(&value, 0)?)).unwrap_or_default()
         };
         let key =
             table.primary_key.iter().map(|&key| format!("{} = {}", table.columns[key].name, value(key))).join(", ");

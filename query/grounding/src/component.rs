@@ -1,9 +1,10 @@
 //! A connected part of the factor graph: the unit of sampling, of caching, and of what a write invalidates.
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
-use marginalia_base::{Code, Control, Error, Result};
+use marginalia_base::{Code, Control, Error, Frame, Pack, Result};
 use marginalia_sampler::{DisjointSets, Factor, Failure, Graph};
 use marginalia_schema::Catalog;
 use rayon::prelude::*;
@@ -11,6 +12,9 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use crate::column::{CellKind, CellRange, ColumnId, describe_cells};
 use crate::terms::{self, Potential, Terms, describe_factors, no_possible_world};
+
+/// Fewer words than this are not worth a visit to the disk.
+const LEAST_SPILLED_WORDS: usize = 64;
 
 pub struct Component {
     /// Of its cells and their potentials. It names the component's seed and its kept worlds, so two coins that are
@@ -20,10 +24,23 @@ pub struct Component {
     pub version: u128,
     /// Its variables, in order.
     pub ranges: Box<[CellRange]>,
+    /// False if a possible world is plain to see.
+    pub needs_search: bool,
     /// Over those variables, in an order that depends on nothing but their content.
-    terms: Box<[u32]>,
-    potentials: Arc<Vec<Potential>>,
+    terms: Words,
+    pub(crate) potentials: Arc<[Arc<Potential>]>,
     likeliest: OnceLock<Box<[u32]>>,
+}
+
+enum Words {
+    Held(Box<[u32]>),
+    Spilled(Frame),
+}
+
+/// A component with its terms at hand.
+pub struct Subgraph<'a> {
+    component: &'a Component,
+    words: Cow<'a, [u32]>,
 }
 
 impl Component {
@@ -35,23 +52,22 @@ impl Component {
         self.ranges.is_empty()
     }
 
-    /// Without its potentials, which many components share.
+    /// In memory, and without its potentials, which many components share.
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + size_of_val(&*self.ranges) + size_of_val(&*self.terms)
+        let terms = if let Words::Held(words) = &self.terms { size_of_val(&**words) } else { 0 };
+        size_of::<Self>() + size_of_val(&*self.ranges) + terms
     }
 
     pub fn cells(&self) -> impl Iterator<Item = (ColumnId, u32)> {
         self.ranges.iter().flat_map(|range| range.rows.clone().map(|row| (range.column, row)))
     }
 
-    pub fn graph(&self) -> Graph<'_> {
-        let sizes = self.ranges.iter().flat_map(|range| range.rows.clone().map(|_| range.kind.size())).collect();
-        Graph { sizes, factors: self.terms().map(|(potential, variables)| potential.applied(variables)).collect() }
-    }
-
-    /// Whether any weight is minus infinity.
-    pub fn forbids(&self) -> bool {
-        self.terms().any(|(potential, variables)| potential.applied(variables).forbids())
+    pub fn subgraph(&self) -> Result<Subgraph<'_>> {
+        let words = match &self.terms {
+            Words::Held(words) => Cow::Borrowed(&**words),
+            Words::Spilled(frame) => frame.read()?.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect(),
+        };
+        Ok(Subgraph { component: self, words })
     }
 
     /// The values of the most probable world that can be found. They depend on nothing but the component.
@@ -59,89 +75,60 @@ impl Component {
         if let Some(world) = self.likeliest.get() {
             return Ok(world);
         }
-        let world = marginalia_sampler::likeliest(&self.graph(), self.hash as u64, &|| control.check().is_err());
-        let world = control.check().and(world.map_err(|failure| self.explain(&failure, catalog)))?;
+        let subgraph = self.subgraph()?;
+        let world = marginalia_sampler::likeliest(&subgraph.graph(), self.hash as u64, &|| control.check().is_err());
+        let world = control.check().and(world.map_err(|failure| subgraph.explain(&failure, catalog)))?;
         Ok(self.likeliest.get_or_init(|| world.into()))
     }
 
-    /// From a variable and the sampler's value for it, the value that worlds keep. For a member that is the row which
-    /// names its cluster.
-    pub fn kept_values(&self) -> impl Fn(u32, u32) -> u32 {
-        let (mut rows, mut blocks) = (Vec::new(), Vec::new());
-        if self.ranges.iter().any(|range| range.kind == CellKind::Member) {
-            rows.extend(self.cells().map(|(_, row)| row));
-            blocks.resize(rows.len(), None);
-            for (potential, variables) in self.terms() {
-                if let Factor::Partition { .. } = potential.applied(variables) {
-                    variables.iter().for_each(|&member| blocks[member as usize] = Some(variables));
-                }
-            }
-        }
-        move |variable, value| match blocks.get(variable as usize) {
-            Some(Some(members)) => rows[members[value as usize] as usize],
-            _ => value,
-        }
-    }
-
-    /// For each of the graph's factors, the name of the one that it was grounded from.
-    pub fn factor_names(&self) -> Vec<&str> {
-        self.terms().map(|(potential, _)| &*potential.factor).collect()
-    }
-
-    /// The sampler's failure, in the user's terms.
-    pub fn explain(&self, failure: &Failure, catalog: &Catalog) -> Error {
-        let (Failure::Impossible { variables, factors } | Failure::NotFound { variables, factors }) = failure else {
-            return Code::QUERY_CANCELED.error("sampling was stopped");
-        };
-        let (names, cells) = (self.factor_names(), self.cells().collect::<Vec<_>>());
-        let factors: Vec<&str> = factors.iter().map(|&factor| names[factor]).sorted().dedup().collect();
-        let place =
-            format!(" at {}", describe_cells(catalog, variables.iter().map(|&variable| cells[variable as usize])));
-        if let Failure::Impossible { .. } = failure {
-            return no_possible_world(&factors, &place);
-        }
-        let message =
-            format!("no world was found that satisfies {}{place}, though one may exist", describe_factors(&factors));
-        Code::OBJECT_NOT_IN_PREREQUISITE_STATE
-            .error(message)
-            .with_hint("Raise time_budget, or give evidence for some of these cells.")
-    }
-
-    pub fn terms(&self) -> impl Iterator<Item = (&Potential, &[u32])> {
-        terms::read(&self.terms, &self.potentials)
-            .map(|(number, variables)| (&self.potentials[number as usize], variables))
-    }
-
-    fn new(ranges: Vec<CellRange>, words: Vec<u32>, potentials: &Arc<Vec<Potential>>) -> Self {
-        let mut sorted: Vec<(u32, &[u32])> = terms::read(&words, potentials).collect();
-        let content = |number: u32| potentials[number as usize].fingerprint;
-        sorted.sort_by(|a, b| a.1.cmp(b.1).then_with(|| content(a.0).cmp(&content(b.0))));
+    /// `words` number the tract's own `potentials`. The result numbers those of all tracts, and has yet to be given them.
+    fn new(
+        ranges: Vec<CellRange>,
+        words: Vec<u32>,
+        potentials: &[Arc<Potential>],
+        none: &Arc<[Arc<Potential>]>,
+    ) -> Self {
         let (mut terms, mut bytes) = (Vec::with_capacity(words.len()), Vec::with_capacity(words.len() * 12));
         for range in &ranges {
             bytes.extend(range.column.0.to_le_bytes());
             bytes.extend([range.kind.size(), range.rows.start, range.rows.end].into_iter().flat_map(u32::to_le_bytes));
         }
-        let mut names = 0;
-        for (number, variables) in sorted {
-            names = potentials[number as usize].factor_hash.wrapping_add(u64::wrapping_mul(names, 31));
-            potentials[number as usize].write(number, variables.iter().copied(), &mut terms);
-            bytes.extend(content(number).to_le_bytes());
+        let (mut names, mut needs_search) = (0, false);
+        for (potential, variables) in in_order(&words, potentials, ranges.iter().map(|range| range.rows.len()).sum()) {
+            names = potential.factor_hash.wrapping_add(u64::wrapping_mul(names, 31));
+            needs_search |= potential.may_forbid_first_world();
+            potential.write(potential.number, variables.iter().copied(), &mut terms);
+            bytes.extend(potential.fingerprint.to_le_bytes());
             variables.iter().for_each(|variable| bytes.extend(variable.to_le_bytes()));
         }
-        let (potentials, likeliest) = (potentials.clone(), OnceLock::new());
         let hash = xxh3_128(&bytes);
         Component {
             hash,
             version: hash ^ u128::from(names),
             ranges: ranges.into(),
-            terms: terms.into(),
-            potentials,
-            likeliest,
+            needs_search,
+            terms: Words::Held(terms.into()),
+            potentials: none.clone(),
+            likeliest: OnceLock::new(),
         }
     }
 
+    /// Moves their terms to a working file, unless the disk is full.
+    pub(crate) fn spill(components: &mut [Component], pack: &Arc<Pack>) {
+        let encoded = components.iter_mut().filter_map(|component| match &component.terms {
+            Words::Held(words) if words.len() >= LEAST_SPILLED_WORDS => {
+                let bytes = words.iter().map(|word| word.to_le_bytes()).collect_vec().into_flattened();
+                Some((component, bytes))
+            }
+            _ => None,
+        });
+        let (large, bytes): (Vec<_>, Vec<_>) = encoded.unzip();
+        let frames = pack.append(&bytes).unwrap_or_default();
+        std::iter::zip(large, frames).for_each(|(component, frame)| component.terms = Words::Spilled(frame));
+    }
+
     /// The components of the free cells, in the order of their first cells.
-    pub(crate) fn assemble(terms: Terms) -> Vec<Arc<Component>> {
+    pub(crate) fn assemble(terms: Terms) -> Vec<Component> {
         let Terms { cells, potentials, pages, .. } = terms;
         let mut sets = DisjointSets::new(cells.len());
         for (_, scope) in pages.iter().flat_map(|page| terms::read(page, &potentials)) {
@@ -168,7 +155,87 @@ impl Component {
                 potentials[number as usize].write(number, scope.iter().map(|&cell| variables[cell as usize]), words);
             }
         }
-        let potentials = Arc::new(potentials);
-        parts.into_par_iter().map(|(ranges, words)| Arc::new(Component::new(ranges, words, &potentials))).collect()
+        let none = Arc::default();
+        parts.into_par_iter().map(|(ranges, words)| Component::new(ranges, words, &potentials, &none)).collect()
+    }
+}
+
+/// The terms over this many variables, by their scopes and then their content.
+fn in_order<'a>(
+    words: &'a [u32],
+    potentials: &'a [Arc<Potential>],
+    variables: usize,
+) -> Vec<(&'a Potential, &'a [u32])> {
+    let read =
+        terms::read(words, potentials).map(|(number, scope)| (&*potentials[number as usize], scope)).collect_vec();
+    // Counting by the first variable leaves only short runs to compare.
+    let mut starts = vec![0; variables + 1];
+    read.iter().for_each(|(_, scope)| starts[scope[0] as usize + 1] += 1);
+    (0..variables).for_each(|variable| starts[variable + 1] += starts[variable]);
+    let mut sorted = read.clone();
+    for term in read {
+        let start = &mut starts[term.1[0] as usize];
+        sorted[*start] = term;
+        *start += 1;
+    }
+    for run in sorted.chunk_by_mut(|a, b| a.1[0] == b.1[0]) {
+        run.sort_by(|a, b| a.1[1..].iter().cmp(&b.1[1..]).then_with(|| a.0.fingerprint.cmp(&b.0.fingerprint)));
+    }
+    sorted
+}
+
+impl Subgraph<'_> {
+    pub fn terms(&self) -> impl Iterator<Item = (&Potential, &[u32])> {
+        let potentials = &self.component.potentials;
+        terms::read(&self.words, potentials).map(|(number, variables)| (&*potentials[number as usize], variables))
+    }
+
+    pub fn graph(&self) -> Graph<'_> {
+        let sizes =
+            self.component.ranges.iter().flat_map(|range| range.rows.clone().map(|_| range.kind.size())).collect();
+        Graph { sizes, factors: self.terms().map(|(potential, variables)| potential.applied(variables)).collect() }
+    }
+
+    /// From a variable and the sampler's value for it, the value that worlds keep. For a member that is the row which
+    /// names its cluster.
+    pub fn kept_values(&self) -> impl Fn(u32, u32) -> u32 {
+        let (mut rows, mut blocks) = (Vec::new(), Vec::new());
+        if self.component.ranges.iter().any(|range| range.kind == CellKind::Member) {
+            rows.extend(self.component.cells().map(|(_, row)| row));
+            blocks.resize(rows.len(), None);
+            for (potential, variables) in self.terms() {
+                if let Factor::Partition { .. } = potential.applied(variables) {
+                    variables.iter().for_each(|&member| blocks[member as usize] = Some(variables));
+                }
+            }
+        }
+        move |variable, value| match blocks.get(variable as usize) {
+            Some(Some(members)) => rows[members[value as usize] as usize],
+            _ => value,
+        }
+    }
+
+    /// For each of the graph's factors, the name of the one that it was grounded from.
+    pub fn factor_names(&self) -> Vec<&str> {
+        self.terms().map(|(potential, _)| &*potential.factor).collect()
+    }
+
+    /// The sampler's failure, in the user's terms.
+    pub fn explain(&self, failure: &Failure, catalog: &Catalog) -> Error {
+        let (Failure::Impossible { variables, factors } | Failure::NotFound { variables, factors }) = failure else {
+            return Code::QUERY_CANCELED.error("sampling was stopped");
+        };
+        let (names, cells) = (self.factor_names(), self.component.cells().collect::<Vec<_>>());
+        let factors: Vec<&str> = factors.iter().map(|&factor| names[factor]).sorted().dedup().collect();
+        let place =
+            format!(" at {}", describe_cells(catalog, variables.iter().map(|&variable| cells[variable as usize])));
+        if let Failure::Impossible { .. } = failure {
+            return no_possible_world(&factors, &place);
+        }
+        let message =
+            format!("no world was found that satisfies {}{place}, though one may exist", describe_factors(&factors));
+        Code::OBJECT_NOT_IN_PREREQUISITE_STATE
+            .error(message)
+            .with_hint("Raise time_budget, or give evidence for some of these cells.")
     }
 }

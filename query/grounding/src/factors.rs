@@ -1,7 +1,6 @@
-//! All the factors of a catalog, planned, and the grounding of any region of its rows.
+//! All the factors of a catalog, planned, and their terms in any region of its rows.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
 use marginalia_base::{Progress, Result};
@@ -11,12 +10,12 @@ use marginalia_schema::{Catalog, FactorKind};
 
 use crate::cells::Cells;
 use crate::column::ColumnId;
-use crate::component::Component;
-use crate::conjunctive::connected;
+use crate::conjunctive::{Joins, connected};
 use crate::grounder::Grounder;
 use crate::planned::{GIVEN, PlannedFactor, blamed};
 use crate::plans::{factor_query, given_plan, weights_plan};
 use crate::region::Region;
+use crate::shared::Shared;
 use crate::terms::Terms;
 use crate::walk::Walk;
 
@@ -66,23 +65,17 @@ impl<'a> Factors<'a> {
         self.factors.iter().filter(|factor| factor.untrained).map(dependants).collect()
     }
 
-    pub fn ground(&self, region: &Region) -> Result<Vec<Arc<Component>>> {
-        let cells = Cells::new(&self.grounder, region)?;
-        Ok(Component::assemble(self.terms(region, &cells)?))
-    }
-
-    pub(crate) fn terms<'b>(&'b self, region: &Region, cells: &'b Cells) -> Result<Terms<'b>> {
-        let mut terms = Terms::new(cells, self.grounder.catalog);
+    pub(crate) fn terms<'b>(&'b self, region: &Region, cells: &'b Cells, shared: &'b Shared) -> Result<Terms<'b>> {
+        let (mut terms, mut joins) = (Terms::new(cells, self.grounder.catalog, shared), Joins::default());
         cells.clusters.iter().try_for_each(|(column, blocks)| terms.add_partitions(*column, blocks, &self.grounder))?;
         for (done, factor) in self.factors.iter().enumerate().filter(|(_, factor)| !factor.untrained) {
             let Some(restriction) = region.restriction(&factor.name) else { continue };
-            self.grounder.control.progress(Progress {
-                task: "grounding",
-                done: done as u64,
-                total: self.factors.len() as u64,
-            });
+            if !self.grounder.is_one_of_many {
+                let (done, total) = (done as u64, self.factors.len() as u64);
+                self.grounder.control.progress(Progress { task: "grounding", done, total });
+            }
             terms.begin_factor(&factor.name);
-            let grounded = Walk::new(&self.grounder, cells, &mut terms).ground(&factor.plan, &restriction);
+            let grounded = Walk::new(&self.grounder, cells, &mut terms).ground(&factor.plan, &restriction, &mut joins);
             grounded.map_err(|error| blamed(&factor.name, error))?;
         }
         Ok(terms)

@@ -17,6 +17,10 @@ pub struct Grounder<'a> {
     pub most_rows: usize,
     /// Where to note the most that any did.
     pub peak_rows: Option<&'a AtomicUsize>,
+    /// About how many rows of an uncertain table are grounded at once, where its factors allow a cut.
+    pub tract_rows: usize,
+    /// Whether other threads have tracts of their own.
+    pub is_one_of_many: bool,
 }
 
 impl Grounder<'_> {
@@ -25,7 +29,14 @@ impl Grounder<'_> {
     }
 
     pub(crate) fn run(&self, plan: LogicalPlan) -> Result<Batches> {
-        self.executor.run(&self.executor.optimize(plan, self.control)?, self.control)
+        self.start(&self.executor.optimize(plan, self.control)?)
+    }
+
+    pub(crate) fn start(&self, optimized: &LogicalPlan) -> Result<Batches> {
+        match self.is_one_of_many {
+            true => self.executor.run_serially(optimized, self.control),
+            false => self.executor.run(optimized, self.control),
+        }
     }
 
     pub(crate) fn within_limit(&self, rows: usize) -> Result<()> {

@@ -11,7 +11,8 @@
 //! cluster's rows, is conjunctive too.
 //!
 //! Evidence is conditioned away, and what stays connected is a [`Component`]. After a write, `changes` finds the
-//! [`Region`] of rows whose factors may have changed, and only that is grounded again.
+//! [`Region`] of rows whose factors may have changed, and only that is grounded again. A large region is cut into
+//! [`Tracts`], which are grounded apart.
 //!
 //! One `walk` does both. It fills `terms` with weights for inference, and `training` with features for `TRAIN`.
 
@@ -27,20 +28,24 @@ mod factors;
 mod grounder;
 mod planned;
 mod plans;
+mod ranges;
 mod region;
 mod residual;
+mod shared;
 mod slice_keys;
 mod slices;
 mod terms;
+mod tracts;
 mod training;
 mod walk;
 
 pub use self::terms::Potential;
 pub use blocks::{has_evidence, refuse_unlinked};
 pub use column::{CellKind, CellRange, ColumnId, describe_cells};
-pub use component::Component;
+pub use component::{Component, Subgraph};
 pub use factors::Factors;
 pub use grounder::Grounder;
 pub use plans::{factor_query, features_plan, given_plan};
 pub use region::Region;
+pub use tracts::{Ground, Tracts};
 pub use training::{Target, Training, trained_factors};

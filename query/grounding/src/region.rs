@@ -9,6 +9,7 @@ use datafusion::logical_expr::LogicalPlan;
 use marginalia_base::Result;
 use marginalia_planner::from_datafusion;
 use marginalia_planner::tables::{RowSet, Stored, provider};
+use marginalia_schema::Catalog;
 
 #[derive(Default)]
 pub struct Region(pub(crate) Option<Part>);
@@ -43,6 +44,15 @@ impl Region {
 
     pub fn is_everything(&self) -> bool {
         self.0.is_none()
+    }
+
+    /// Lets the chunks that hold its part of any certain table leave memory.
+    pub(crate) fn release_certain_rows(&self, catalog: &Catalog) {
+        let scans = self.0.iter().flat_map(|part| part.factors.values()).flatten();
+        for (table, rows) in scans.filter_map(|(table, _, rows)| Some((catalog.tables.get(table)?, rows.as_ref()?))) {
+            let segments = rows.segments().filter(|_| !table.is_uncertain());
+            segments.flat_map(|(number, _)| table.segments()[number].chunks()).for_each(|chunk| chunk.release());
+        }
     }
 
     /// `None` if the factor has no term here.

@@ -13,10 +13,11 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use crate::blocks::Blocks;
 use crate::cells::Cells;
 use crate::column::{ColumnId, describe_cells};
-use crate::conjunctive::{Signatures, Split, for_each_table};
+use crate::conjunctive::{Signatures, Split};
 use crate::grounder::Grounder;
 use crate::planned::GIVEN;
 use crate::residual::{self, Lineage};
+use crate::shared::Shared;
 use crate::walk::{Share, Sink, Walk};
 
 /// Terms are collected in pages of about this many words, so that no huge vector is ever copied to grow.
@@ -42,6 +43,8 @@ pub struct Potential {
     pub factor: Arc<str>,
     pub factor_hash: u64,
     pub fingerprint: u128,
+    /// Among those of all the tracts of its grounding.
+    pub(crate) number: u32,
     form: Form,
 }
 
@@ -72,6 +75,14 @@ impl Potential {
         }
     }
 
+    /// False only if it surely allows the world in which every cell has its first value, and every member is alone.
+    pub(crate) fn may_forbid_first_world(&self) -> bool {
+        match &self.form {
+            Form::Table(Kind::Table | Kind::Tally, table) => table.log_weights()[0] == f64::NEG_INFINITY,
+            _ => self.applied(&[]).forbids(),
+        }
+    }
+
     /// Tables are by far the most terms, and their shape says how many cells follow.
     fn arity(&self) -> Option<usize> {
         match &self.form {
@@ -90,7 +101,7 @@ impl Potential {
 }
 
 /// The terms that were written to `words`, as the numbers of their potentials and their cells.
-pub fn read<'a>(mut words: &'a [u32], potentials: &'a [Potential]) -> impl Iterator<Item = (u32, &'a [u32])> {
+pub fn read<'a>(mut words: &'a [u32], potentials: &'a [Arc<Potential>]) -> impl Iterator<Item = (u32, &'a [u32])> {
     std::iter::from_fn(move || {
         let number = *words.split_off_first()?;
         let arity = potentials[number as usize].arity().or_else(|| Some(*words.split_off_first()? as usize))?;
@@ -101,7 +112,8 @@ pub fn read<'a>(mut words: &'a [u32], potentials: &'a [Potential]) -> impl Itera
 pub struct Terms<'a> {
     pub cells: &'a Cells,
     catalog: &'a Catalog,
-    pub potentials: Vec<Potential>,
+    shared: &'a Shared,
+    pub potentials: Vec<Arc<Potential>>,
     pub pages: Vec<Vec<u32>>,
     /// Of the factor being grounded: its name, and its potentials by content.
     factor: Arc<str>,
@@ -111,9 +123,9 @@ pub struct Terms<'a> {
 }
 
 impl<'a> Terms<'a> {
-    pub fn new(cells: &'a Cells, catalog: &'a Catalog) -> Self {
+    pub fn new(cells: &'a Cells, catalog: &'a Catalog, shared: &'a Shared) -> Self {
         let (potentials, factor, known, invalid) = Default::default();
-        Terms { cells, catalog, potentials, pages: vec![Vec::new()], factor, known, invalid }
+        Terms { cells, catalog, shared, potentials, pages: vec![Vec::new()], factor, known, invalid }
     }
 
     pub fn begin_factor(&mut self, name: &str) {
@@ -173,8 +185,9 @@ impl<'a> Terms<'a> {
 
     fn intern(&mut self, fingerprint: u128, invalid: bool, form: impl FnOnce() -> Form) -> u32 {
         *self.known.entry(fingerprint).or_insert_with(|| {
-            let (factor, factor_hash) = (self.factor.clone(), xxh3_64(self.factor.as_bytes()));
-            self.potentials.push(Potential { factor, factor_hash, fingerprint, form: form() });
+            let (factor, factor_hash) = (&self.factor, xxh3_64(self.factor.as_bytes()));
+            let make = |number| Potential { factor: factor.clone(), factor_hash, fingerprint, number, form: form() };
+            self.potentials.push(self.shared.potential((factor_hash, fingerprint), make));
             self.invalid.push(invalid);
             self.potentials.len() as u32 - 1
         })
@@ -212,7 +225,8 @@ impl Sink for Terms<'_> {
         grounder: &Grounder,
         mut visit: impl FnMut(&mut Self, &[f64]),
     ) -> Result<()> {
-        for_each_table(split, signatures, grounder, |weights| visit(self, weights))
+        let (shared, factor) = (self.shared, self.factor.clone());
+        shared.for_each_table(&factor, split, signatures, grounder, |weights| visit(self, weights))
     }
 
     fn combine(table: &[f64], length: usize, shares: impl Iterator<Item = Share>) -> Vec<f64> {

@@ -13,7 +13,7 @@ use marginalia_planner::Bound;
 
 use crate::cells::Cells;
 use crate::conditioning::{Axis, condition, tie_axes};
-use crate::conjunctive::{Aspect, Group, Members, Signatures, Skeleton, Split, flatten};
+use crate::conjunctive::{Aspect, Group, Joins, Members, Signatures, Skeleton, Split, flatten};
 use crate::grounder::Grounder;
 use crate::region::Restriction;
 use crate::residual::{self, Lineage};
@@ -79,7 +79,7 @@ impl<'a, S: Sink> Walk<'a, S> {
         Walk { grounder, cells, sink, conditioned: HashMap::default() }
     }
 
-    pub fn ground(mut self, plan: &LogicalPlan, restriction: &Restriction) -> Result<()> {
+    pub fn ground(mut self, plan: &LogicalPlan, restriction: &Restriction, joins: &mut Joins) -> Result<()> {
         let Some(queries) = flatten(plan, restriction, self.cells)? else {
             let (rows, bound) = residual::rows(plan, restriction, self.grounder, self.cells)?;
             return self.sink.add_residues(rows, bound, self.grounder);
@@ -87,14 +87,14 @@ impl<'a, S: Sink> Walk<'a, S> {
         for query in &queries {
             let split = Split::new(query);
             if !self.try_groups(&split)? {
-                self.add_tables(&split, queries.len() == 1)?;
+                self.add_tables(&split, queries.len() == 1, joins)?;
             }
         }
         Ok(())
     }
 
-    fn add_tables(&mut self, split: &Split, alone: bool) -> Result<()> {
-        let skeleton = Skeleton::of(split, self.grounder)?;
+    fn add_tables(&mut self, split: &Split, alone: bool, joins: &mut Joins) -> Result<()> {
+        let skeleton = Skeleton::of(split, joins, self.grounder)?;
         let Skeleton { parts, signatures } = if S::IS_ORDERED { skeleton.sorted()? } else { skeleton };
         let kind = if split.query.readings.is_empty() { Kind::Table } else { Kind::Pair };
         let (shape, mut tables) = (split.shape(), Vec::new());

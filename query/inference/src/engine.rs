@@ -1,5 +1,6 @@
 //! What all the snapshots of one database share.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -22,6 +23,8 @@ pub struct Limits {
     pub kept_worlds_bytes: usize,
     /// What one factor may ground to.
     pub factor_rows: usize,
+    /// About how many rows of a large table are derived from, or grounded, at once.
+    pub tract_rows: usize,
 }
 
 impl Default for Limits {
@@ -32,14 +35,17 @@ impl Default for Limits {
             query_memory_bytes: machine / 2,
             kept_worlds_bytes: 4 << 30,
             factor_rows: 200_000_000,
+            tract_rows: 1 << 18,
         }
     }
 }
 
-/// Totals since the start, but for the size of the kept worlds.
+/// Totals since the start, but for the sizes in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Statistics {
     pub kept_worlds_bytes: u64,
+    /// Of the tables in memory that are on disk too.
+    pub chunk_bytes: u64,
     pub cells_grounded: u64,
     /// One for each batch of worlds of each component.
     pub components_sampled: u64,
@@ -56,15 +62,16 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Queries can call these table functions, besides its own.
-    pub fn new(limits: Limits, table_functions: &[TableFunction]) -> Arc<Engine> {
+    /// Queries can call these table functions, besides its own. What does not fit in memory goes to the `folder`.
+    pub fn new(limits: Limits, table_functions: &[TableFunction], folder: Option<&Path>) -> Arc<Engine> {
         // It fails only if the process has its pool already.
         let _ = ThreadPoolBuilder::new().stack_size(STACK_BYTES).build_global();
         let query_bytes = limits.query_memory_bytes.min(limits.memory_bytes);
-        let memory = Memory::new(limits.memory_bytes, query_bytes, limits.kept_worlds_bytes);
+        let memory =
+            Memory::new(limits.memory_bytes, query_bytes, limits.kept_worlds_bytes, folder.map(Path::to_owned));
         let executor = Arc::new(Executor::new(query_bytes, &[&functions::ALL, table_functions].concat()));
         Arc::new(Engine {
-            store: Arc::new(Store::new(executor.clone(), memory, limits.factor_rows)),
+            store: Arc::new(Store::new(executor.clone(), memory, limits.factor_rows, limits.tract_rows)),
             executor,
             views: ByView::default(),
             sharpener: Sharpener::start(),
@@ -78,11 +85,13 @@ impl Engine {
 
     pub fn stop(&self) {
         self.sharpener.stop();
+        self.store.stop();
     }
 
     pub fn statistics(&self) -> Statistics {
         Statistics {
             kept_worlds_bytes: self.memory().cache.bytes() as u64,
+            chunk_bytes: self.memory().chunks.bytes() as u64,
             cells_grounded: self.store.cells_grounded(),
             components_sampled: self.store.components_sampled(),
             rows_evaluated: self.rows_evaluated.load(Ordering::Relaxed),

@@ -77,10 +77,10 @@ impl<'a> Excursion<'a> {
     }
 
     /// Each cell that the scan reads in one part of the batch, and its value in the first world.
-    fn cells(&self, part: usize, column: ColumnId, rows: &RowSet) -> Vec<(u32, u32)> {
-        let occurrences = self.start.batch.occurrences(part, column);
+    fn cells(&self, part: usize, column: ColumnId, rows: &RowSet) -> Result<Vec<(u32, u32)>> {
+        let occurrences = self.start.batch.occurrences(part, column)?;
         let first = occurrences.filter(|it| it.worlds.get(0) > 0 && rows.contains(it.row));
-        first.map(|it| (it.row, it.value)).sorted().collect()
+        Ok(first.map(|it| (it.row, it.value)).sorted().collect())
     }
 
     /// For each member that moves, the rows that name the clusters among which it does.
@@ -102,7 +102,7 @@ impl<'a> Excursion<'a> {
         Stream::new(self.start.batch.part_count(), move |part, sink| {
             let clusters = if is_cluster { self.clusters(part, column) } else { HashMap::default() };
             let segment = |&(row, _): &(u32, u32)| row as usize / SEGMENT_ROWS;
-            let cells = self.cells(part, column, &rows);
+            let cells = self.cells(part, column, &rows)?;
             let stretches = cells.chunk_by(|a, b| segment(a) == segment(b));
             for cells in stretches.flat_map(|cells| cells.chunks(CHUNK_ROWS / tour.values.len())) {
                 let (mut offsets, mut values, mut weights) = (Vec::new(), Vec::new(), Vec::new());

@@ -138,7 +138,7 @@ impl<'a> Difference<'a> {
                 if old.stored.table.id == new.stored.table.id && old.uncertain == new.uncertain =>
             {
                 let table = &new.stored.table;
-                let mut rows: RowSet = table.changed_rows(&old.stored.table).into_iter().collect();
+                let mut rows: RowSet = table.changed_rows(&old.stored.table).ok()?.into_iter().collect();
                 // A new key for a row is a new name for its cluster, in the other rows too.
                 let is_updated = |row| table.is_live(row) && old.stored.table.is_live(row);
                 if new.uncertain.iter().any(|(column, _)| new.stored.is_cluster(*column)) && rows.rows().any(is_updated)
@@ -146,7 +146,9 @@ impl<'a> Difference<'a> {
                     return None;
                 }
                 if let Some(column) = new.uncertain.as_ref().map(|(column, _)| ColumnId::new(table, *column)) {
-                    rows.unite(cells.entry(column).or_insert_with(|| before.batch.changed_rows(&after.batch, column)));
+                    let redrawn =
+                        cells.entry(column).or_insert_with(|| before.batch.changed_rows(&after.batch, column).ok());
+                    rows.unite(redrawn.as_ref()?);
                 }
                 (rows.len() as f64 <= (MOST_CHANGED * f64::from(table.row_slots())).max(64.0)).then_some(Some(rows))
             }

@@ -38,8 +38,9 @@ pub struct Description {
 }
 
 impl Snapshot {
+    /// Of the catalog that a database opens with.
     pub fn new(engine: &Arc<Engine>, catalog: Catalog) -> Arc<Snapshot> {
-        let worlds = Worlds::new(engine.store.clone(), catalog);
+        let worlds = Worlds::stored(engine.store.clone(), catalog);
         Arc::new(Snapshot { engine: engine.clone(), views: ByView::default(), commit: OnceLock::new(), worlds })
     }
 

@@ -27,7 +27,7 @@ use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
 use marginalia_algebra::Expression;
 use marginalia_base::{Control, Error, Result, STACK_BYTES};
-use marginalia_functions::{aggregates, can_fail};
+use marginalia_functions::{aggregates, can_fail, shifts};
 use marginalia_values::UTC;
 use tokio::runtime::{Builder, Runtime};
 
@@ -78,11 +78,9 @@ impl Executor {
             .expect("it opens no file");
         let state = |config| {
             let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(environment.clone());
-            builder
-                .with_default_features()
-                .with_optimizer_rules(rules())
-                .with_physical_optimizer_rules(Vec::new())
-                .build()
+            let mut builder = builder.with_default_features();
+            builder.window_functions().get_or_insert_default().extend(shifts());
+            builder.with_optimizer_rules(rules()).with_physical_optimizer_rules(Vec::new()).build()
         };
         let (serial, parallel) = (state(config.clone().with_target_partitions(1)), state(config));
         let table_functions = [&[tables::spans::SPANS], table_functions].concat();
@@ -131,6 +129,11 @@ impl Executor {
         self.start(self.physical(plan, control)?, control)
     }
 
+    /// The same on the caller's thread alone, for work that is shared among threads already.
+    pub fn run_serially(&self, plan: &LogicalPlan, control: &Control) -> Result<Batches> {
+        self.start(self.physical_for(&self.serial, plan, control)?, control)
+    }
+
     pub fn physical(&self, plan: &LogicalPlan, control: &Control) -> Result<Arc<dyn ExecutionPlan>> {
         // A plan that only filters and projects stays on one thread, which keeps its rows in their stored order.
         let heavy = |plan: &LogicalPlan| {
@@ -142,6 +145,15 @@ impl Executor {
         let rows: usize = tables::stored_scans(plan).iter().map(|(_, stored)| stored.row_estimate()).sum();
         let state =
             if rows >= PARALLEL_ROWS && plan.exists(heavy).unwrap_or(false) { &self.parallel } else { &self.serial };
+        self.physical_for(state, plan, control)
+    }
+
+    fn physical_for(
+        &self,
+        state: &SessionState,
+        plan: &LogicalPlan,
+        control: &Control,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         // These mend DataFusion's own operators, so plans that are lowered to ours never see them.
         let mend = |plan| {
             let plan = repeated_matches::drop(plan)?.transform_data(conditions::guard)?;

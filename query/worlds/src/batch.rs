@@ -2,22 +2,41 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use foldhash::HashSet;
 use marginalia_algebra::{Counts, Stream};
-use marginalia_base::BATCH_WORLDS;
+use marginalia_base::{BATCH_WORLDS, Result};
 use marginalia_grounding::ColumnId;
 use marginalia_planner::Scan;
 use marginalia_planner::tables::RowSet;
 use marginalia_schema::SEGMENT_ROWS;
 
-use crate::draws::Draws;
+use crate::draws::{Draws, Postings};
 use crate::request::{Reads, is_read};
 use crate::shard::Shard;
 
-type Part = (Arc<Shard>, Arc<Draws>);
+struct Part {
+    shard: Arc<Shard>,
+    draws: Arc<Draws>,
+    /// Operators borrow the worlds of the lists that they read, so those stay in memory as long as the batch.
+    read: Box<[OnceLock<Arc<Postings>>]>,
+}
+
+impl Part {
+    /// The postings of a column's wanted values, with those values.
+    fn postings(&self, column: ColumnId, is_wanted: impl Fn(u32) -> bool) -> Result<Vec<(u32, &Postings)>> {
+        let mut found = Vec::new();
+        for (at, (list, _)) in self.draws.lists.iter().enumerate() {
+            if list.column == column && is_wanted(list.value) {
+                let postings = self.read[at].get().map_or_else(|| self.draws.postings(at), |read| Ok(read.clone()))?;
+                found.push((list.value, &**self.read[at].get_or_init(|| postings)));
+            }
+        }
+        Ok(found)
+    }
+}
 
 /// Offsets in a segment, a value for each, and the worlds in which the cell takes it.
 type Found<'a> = (Vec<u32>, Vec<u32>, Vec<Counts<'a>>);
@@ -25,7 +44,7 @@ type Found<'a> = (Vec<u32>, Vec<u32>, Vec<Counts<'a>>);
 #[derive(Clone)]
 pub struct Batch {
     pub number: u32,
-    parts: Vec<Part>,
+    parts: Arc<[Part]>,
     pub quality: Quality,
     /// False if it did not fit in the memory for kept worlds.
     pub is_kept: bool,
@@ -72,7 +91,13 @@ impl Quality {
 }
 
 impl Batch {
-    pub(crate) fn new(number: u32, parts: Vec<Part>, reads: &Reads, is_kept: bool, asked_at: Instant) -> Self {
+    pub(crate) fn new(
+        number: u32,
+        parts: Vec<(Arc<Shard>, Arc<Draws>)>,
+        reads: &Reads,
+        is_kept: bool,
+        asked_at: Instant,
+    ) -> Self {
         let independent = parts.iter().all(|(_, draws)| draws.independent);
         let worlds = BATCH_WORLDS as u64;
         let mut quality =
@@ -84,7 +109,12 @@ impl Batch {
                 quality.agree &= diagnosis.agree;
             }
         }
-        Batch { number, parts, quality, is_kept, asked_at }
+        let part = |(shard, draws): (_, Arc<Draws>)| Part {
+            shard,
+            read: vec![OnceLock::new(); draws.lists.len()].into(),
+            draws,
+        };
+        Batch { number, parts: parts.into_iter().map(part).collect(), quality, is_kept, asked_at }
     }
 
     /// Its cells lie in this many parts, the same in each batch of one request.
@@ -93,18 +123,17 @@ impl Batch {
     }
 
     /// Each value that a cell of one part takes.
-    pub fn occurrences(&self, part: usize, column: ColumnId) -> impl Iterator<Item = Occurrence<'_>> {
-        let (_, draws) = &self.parts[part];
-        (0..).zip(draws.postings(column)).flat_map(|(value, postings)| {
+    pub fn occurrences(&self, part: usize, column: ColumnId) -> Result<impl Iterator<Item = Occurrence<'_>>> {
+        Ok(self.parts[part].postings(column, |_| true)?.into_iter().flat_map(|(value, postings)| {
             let occurrence =
                 move |(at, &row)| Occurrence { row, value: postings.value(at, value), worlds: postings.worlds.get(at) };
             postings.rows.iter().enumerate().map(occurrence)
-        })
+        }))
     }
 
     /// For each component of one part, from its first cell in a column to its last.
     pub fn extents(&self, part: usize, column: ColumnId) -> impl Iterator<Item = Range<u32>> {
-        self.parts[part].0.components.iter().filter_map(move |component| {
+        self.parts[part].shard.components.iter().filter_map(move |component| {
             let mut ranges = component.ranges.iter().filter(|range| range.column == column);
             let first = ranges.next()?;
             Some(first.rows.start..ranges.next_back().unwrap_or(first).rows.end)
@@ -113,26 +142,23 @@ impl Batch {
 
     /// For each component of one part, the rows of its cells in a column.
     pub fn components(&self, part: usize, column: ColumnId) -> impl Iterator<Item = Vec<u32>> {
-        let components = self.parts[part].0.components.iter();
+        let components = self.parts[part].shard.components.iter();
         components.map(move |it| it.cells().filter(|cell| cell.0 == column).map(|(_, row)| row).collect())
     }
 
     pub fn varying_cells(&self) -> usize {
-        self.parts.iter().map(|(_, draws)| draws.varying).sum()
+        self.parts.iter().map(|part| part.draws.varying).sum()
     }
 
     /// One row for each wanted value that a cell without evidence takes, with the worlds in which it does.
     pub fn scan<'a>(&'a self, scan: &'a Scan, rows: Arc<RowSet>) -> Stream<'a, Counts<'a>> {
         let (column, wanted) = scan.uncertain.as_ref().expect("it has variables");
         let reads = vec![(ColumnId::new(&scan.stored.table, *column), rows)];
-        let parts: Vec<&Draws> =
-            self.parts.iter().filter(|(shard, _)| is_read(&shard.extent, &reads)).map(|(_, draws)| &**draws).collect();
+        let parts: Vec<&Part> = self.parts.iter().filter(|part| is_read(&part.shard.extent, &reads)).collect();
         Stream::new(parts.len(), move |piece, sink| {
             let (column, rows) = &reads[0];
             let mut found: BTreeMap<usize, Found> = BTreeMap::new();
-            for (value, postings) in
-                (0..).zip(parts[piece].postings(*column)).filter(|(value, _)| wanted[*value as usize])
-            {
+            for (value, postings) in parts[piece].postings(*column, |value| wanted[value as usize])? {
                 let mut first = 0;
                 for stretch in postings.rows.chunk_by(|a, b| (a ^ b) < SEGMENT_ROWS as u32) {
                     let segment = stretch[0] as usize / SEGMENT_ROWS;
@@ -160,36 +186,37 @@ impl Batch {
 
     /// The rows whose cell may differ in some world between two batches: all but those that have the same draws in both,
     /// or keep the same one value throughout both.
-    pub fn changed_rows(&self, other: &Batch, column: ColumnId) -> RowSet {
+    pub fn changed_rows(&self, other: &Batch, column: ColumnId) -> Result<RowSet> {
         let [mine, theirs] = [(self, other), (other, self)].map(|(batch, other)| {
-            let shared: HashSet<*const Draws> = other.parts.iter().map(|(_, draws)| Arc::as_ptr(draws)).collect();
-            batch.parts.iter().filter(|(_, draws)| !shared.contains(&Arc::as_ptr(draws))).collect::<Vec<&Part>>()
+            let shared: HashSet<*const Draws> = other.parts.iter().map(|part| Arc::as_ptr(&part.draws)).collect();
+            batch.parts.iter().filter(|part| !shared.contains(&Arc::as_ptr(&part.draws))).collect::<Vec<&Part>>()
         });
         let versions = |parts: &[&Part], number: u32| -> HashSet<(u128, u32, u32)> {
-            parts.iter().flat_map(|(_, draws)| &draws.drawn).map(|drawn| (drawn.hash, drawn.effort, number)).collect()
+            parts.iter().flat_map(|part| &part.draws.drawn).map(|drawn| (drawn.hash, drawn.effort, number)).collect()
         };
         let (my_versions, their_versions) = (versions(&mine, self.number), versions(&theirs, other.number));
         let same: HashSet<u128> = my_versions.intersection(&their_versions).map(|version| version.0).collect();
         let components = mine
             .iter()
             .chain(&theirs)
-            .flat_map(|(shard, _)| &shard.components)
+            .flat_map(|part| &part.shard.components)
             .filter(|component| !same.contains(&component.hash));
         let ranges = components.flat_map(|component| &component.ranges).filter(|range| range.column == column);
         let redrawn: RowSet = ranges.flat_map(|range| range.rows.clone()).collect();
 
-        let steady = |parts: &[&Part], value: usize| -> RowSet {
-            let postings = parts.iter().filter_map(|(_, draws)| draws.postings(column).get(value));
-            postings
-                .filter(|postings| postings.names.is_none())
-                .flat_map(|postings| {
-                    (0..postings.rows.len()).filter(|&at| postings.worlds.is_full(at)).map(|at| postings.rows[at])
-                })
-                .collect()
+        let steady = |parts: &[&Part]| -> Result<BTreeMap<u32, RowSet>> {
+            let mut rows: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
+            for part in parts {
+                for (value, postings) in part.postings(column, |_| true)?.into_iter().filter(|it| it.1.names.is_none())
+                {
+                    let full = (0..postings.rows.len()).filter(|&at| postings.worlds.is_full(at));
+                    rows.entry(value).or_default().extend(full.map(|at| postings.rows[at]));
+                }
+            }
+            Ok(rows.into_iter().map(|(value, rows)| (value, rows.into_iter().collect())).collect())
         };
-        let size = mine.iter().map(|(_, draws)| draws.postings(column).len()).max().unwrap_or(0);
-        (0..size).fold(redrawn, |changed, value| {
-            changed.difference(&steady(&mine, value).intersection(&steady(&theirs, value)))
-        })
+        let (mine, theirs) = (steady(&mine)?, steady(&theirs)?);
+        let in_both = mine.iter().filter_map(|(value, rows)| Some(rows.intersection(theirs.get(value)?)));
+        Ok(in_both.fold(redrawn, |changed, steady| changed.difference(&steady)))
     }
 }

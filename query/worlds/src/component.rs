@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use marginalia_base::{Code, Result};
-use marginalia_grounding as grounding;
+use marginalia_grounding::{self as grounding, ColumnId};
 use marginalia_sampler::calibration::Calibrated;
 
 /// The sampler holds at least two floats for each value of each cell.
@@ -22,6 +22,10 @@ impl Component {
     pub fn new(ground: Arc<grounding::Component>, calibrated: Vec<Calibrated>, calibrated_hash: u128) -> Self {
         let (hash, version) = (ground.hash ^ calibrated_hash, ground.version ^ calibrated_hash);
         Component { ground, calibrated: calibrated.into(), hash, version }
+    }
+
+    pub fn first_cell(&self) -> (ColumnId, u32) {
+        (self.ranges[0].column, self.ranges[0].rows.start)
     }
 
     /// Of all its cells.

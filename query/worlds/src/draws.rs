@@ -1,11 +1,13 @@
 //! One batch of worlds of some components.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use foldhash::HashMap;
 use marginalia_algebra::WorldSets;
-use marginalia_base::{BATCH_WORLDS, Cache, Charge, Mask};
-use marginalia_grounding::{CellKind, CellRange, ColumnId};
+use marginalia_base::{BATCH_WORLDS, Cache, Charge, Mask, Page, Result};
+use marginalia_grounding::{CellKind, CellRange, ColumnId, Subgraph};
 use marginalia_planner::tables::RowSet;
 use marginalia_sampler::calibration::{self, Tilts};
 use marginalia_sampler::{Diagnosis, Draw, Failure, Method, Request};
@@ -22,12 +24,24 @@ pub struct Draws {
     pub independent: bool,
     /// The cells that did not keep one value throughout.
     pub varying: usize,
-    /// For each column, by value.
-    columns: Vec<(ColumnId, Vec<Postings>)>,
-    _charge: Charge,
+    /// One for each value that some cell takes.
+    pub lists: Vec<(List, Arc<Page<Arc<Postings>>>)>,
+    /// `None` if they are in the archive, and each list counts for itself.
+    pub charge: Option<Charge>,
+    /// Whether a list could not be read back from there.
+    is_lost: AtomicBool,
 }
 
-#[derive(Clone, Copy)]
+/// Which postings these are.
+#[derive(Clone, Copy, BorshSerialize, BorshDeserialize)]
+pub struct List {
+    pub column: ColumnId,
+    pub value: u32,
+    /// How many values the column has, or `None` for a cluster column.
+    size: Option<u32>,
+}
+
+#[derive(Clone, Copy, BorshSerialize, BorshDeserialize)]
 pub struct Drawn {
     pub hash: u128,
     pub effort: u32,
@@ -38,7 +52,7 @@ pub struct Drawn {
 
 /// The rows whose cell takes one value in some world, and those worlds. A cluster column has too many values for
 /// that: it has one list, which says for each entry the row that `names` its cluster.
-#[derive(Default)]
+#[derive(Default, BorshSerialize, BorshDeserialize)]
 pub struct Postings {
     pub rows: Vec<u32>,
     pub worlds: WorldSets,
@@ -51,18 +65,53 @@ impl Postings {
     pub fn value(&self, entry: usize, own: u32) -> u32 {
         self.names.as_ref().map_or(own, |names| names[entry])
     }
+
+    /// Leaves it no spare room, and gives its size.
+    pub fn shrink(&mut self) -> usize {
+        self.rows.shrink_to_fit();
+        self.worlds.shrink_to_fit();
+        self.names.iter_mut().for_each(Vec::shrink_to_fit);
+        let names = self.names.as_deref().map_or(0, size_of_val);
+        size_of::<Self>() + size_of::<Page<Arc<Self>>>() + size_of_val(&*self.rows) + self.worlds.bytes() + names
+    }
 }
 
 impl Draws {
-    pub fn postings(&self, column: ColumnId) -> &[Postings] {
-        self.columns.iter().find(|(own, _)| *own == column).map_or(&[], |(_, values)| values)
+    pub fn new(drawn: Vec<Drawn>, varying: usize, lists: Vec<(List, Arc<Page<Arc<Postings>>>)>) -> Draws {
+        let is_weak = |drawn: &Drawn| !drawn.diagnosis.agree || drawn.diagnosis.effective_worlds < BATCH_WORLDS as f32;
+        Draws {
+            identity: identity(drawn.iter().map(|drawn| drawn.hash)),
+            weak: (0..drawn.len()).filter(|&at| is_weak(&drawn[at])).collect(),
+            independent: drawn.iter().all(|drawn| drawn.diagnosis.method == Method::Exact),
+            varying,
+            drawn,
+            lists,
+            charge: None,
+            is_lost: AtomicBool::new(false),
+        }
+    }
+
+    /// Of the list at this position.
+    pub fn postings(&self, list: usize) -> Result<Arc<Postings>> {
+        self.lists[list].1.get().map_err(|error| {
+            self.is_lost.store(true, Ordering::Relaxed);
+            error.with_hint("Run the statement again, and these worlds will be drawn anew.")
+        })
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.is_lost.load(Ordering::Relaxed)
+    }
+
+    pub fn is_archived(&self) -> bool {
+        self.charge.is_none()
     }
 
     /// The draws of these components, each from the last of the `sources` that has it.
-    pub fn merge(components: &[Arc<Component>], sources: &[Arc<Draws>], cache: &Cache) -> Arc<Draws> {
+    pub fn merge(components: &[Arc<Component>], sources: &[Arc<Draws>], cache: &Cache) -> Result<Arc<Draws>> {
         let wanted = identity(components.iter().map(|component| component.hash));
         if let Some(last) = sources.last().filter(|last| last.identity == wanted) {
-            return last.clone();
+            return Ok(last.clone());
         }
         let all = sources
             .iter()
@@ -76,24 +125,19 @@ impl Draws {
             builder.drawn.push(drawn);
             taken[source].extend(&component.ranges);
         }
-        for (source, ranges) in sources.iter().zip(taken) {
-            for (column, values) in &source.columns {
-                let rows: RowSet = ranges
-                    .iter()
-                    .filter(|range| range.column == *column)
-                    .flat_map(|range| range.rows.clone())
-                    .collect();
-                let kind =
-                    if values[0].names.is_some() { CellKind::Member } else { CellKind::Values(values.len() as u32) };
-                let place = builder.place(*column, kind);
-                for (value, postings) in (0..).zip(values) {
-                    for (index, &row) in postings.rows.iter().enumerate().filter(|(_, row)| rows.contains(**row)) {
-                        builder.push(place, row, postings.value(index, value), &postings.worlds.get(index).support());
-                    }
+        for (source, ranges) in sources.iter().zip(taken).filter(|(_, ranges)| !ranges.is_empty()) {
+            let mut rows: HashMap<ColumnId, RowSet> = HashMap::default();
+            for (at, &(List { column, value, size }, _)) in source.lists.iter().enumerate() {
+                let own = ranges.iter().filter(|range| range.column == column);
+                let rows = rows.entry(column).or_insert_with(|| own.flat_map(|range| range.rows.clone()).collect());
+                let (place, postings) =
+                    (builder.place(column, size.map_or(CellKind::Member, CellKind::Values)), source.postings(at)?);
+                for (index, &row) in postings.rows.iter().enumerate().filter(|(_, row)| rows.contains(**row)) {
+                    builder.push(place, row, postings.value(index, value), &postings.worlds.get(index).support());
                 }
             }
         }
-        builder.finish(components.iter().map(|component| component.len()).sum(), cache)
+        Ok(Arc::new(builder.finish(components.iter().map(|component| component.len()).sum(), cache)))
     }
 }
 
@@ -108,7 +152,7 @@ impl Builder {
     /// Adds a component to a builder for each of the request's batches. If it is stopped, they are of no further use.
     pub fn draw(
         builders: &mut [Builder],
-        component: &Component,
+        (component, subgraph): (&Component, &Subgraph),
         draw: Draw,
         request: &Request,
         tilts: &mut [Tilts],
@@ -120,8 +164,8 @@ impl Builder {
         }
         let hash = component.ground.hash;
         let seed = (hash >> 64) as u64 ^ (hash as u64).wrapping_mul(request.seed.wrapping_mul(2) | 1) ^ request.seed;
-        let kept = component.kept_values();
-        let (graph, request) = (component.graph(), Request { seed, ..*request });
+        let kept = subgraph.kept_values();
+        let (graph, request) = (subgraph.graph(), Request { seed, ..*request });
         let diagnoses = calibration::draw(
             draw,
             &graph,
@@ -176,24 +220,18 @@ impl Builder {
         self.steady += usize::from(postings.worlds.is_full(postings.rows.len() - 1));
     }
 
-    pub fn finish(mut self, cells: usize, cache: &Cache) -> Arc<Draws> {
-        let mut bytes = size_of::<Draws>() + size_of_val(&*self.drawn);
-        for postings in self.columns.iter_mut().flat_map(|(_, values)| values) {
-            postings.rows.shrink_to_fit();
-            postings.worlds.shrink_to_fit();
-            bytes += size_of::<Postings>() + size_of_val(&*postings.rows) + postings.worlds.bytes();
-            bytes += postings.names.as_ref().map_or(0, |names| names.capacity() * size_of::<u32>());
+    pub fn finish(self, cells: usize, cache: &Cache) -> Draws {
+        let mut lists = Vec::new();
+        for (column, values) in self.columns {
+            let size = values[0].names.is_none().then_some(values.len() as u32);
+            for (value, mut postings) in (0..).zip(values).filter(|(_, postings)| !postings.rows.is_empty()) {
+                let bytes = postings.shrink();
+                lists.push((List { column, value, size }, Page::new(Arc::new(postings), bytes)));
+            }
         }
-        let is_weak = |drawn: &Drawn| !drawn.diagnosis.agree || drawn.diagnosis.effective_worlds < BATCH_WORLDS as f32;
-        Arc::new(Draws {
-            identity: identity(self.drawn.iter().map(|drawn| drawn.hash)),
-            weak: (0..self.drawn.len()).filter(|&at| is_weak(&self.drawn[at])).collect(),
-            independent: self.drawn.iter().all(|drawn| drawn.diagnosis.method == Method::Exact),
-            varying: cells - self.steady,
-            drawn: self.drawn,
-            columns: self.columns,
-            _charge: cache.charge(bytes),
-        })
+        let listed: usize = lists.iter().map(|(_, page)| page.bytes).sum();
+        let charge = Some(cache.charge(size_of::<Draws>() + size_of_val(&*self.drawn) + listed));
+        Draws { charge, ..Draws::new(self.drawn, cells - self.steady, lists) }
     }
 }
 

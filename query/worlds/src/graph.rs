@@ -1,29 +1,35 @@
 //! A network's components. All that a write leaves as they were are shared with the catalog before, worlds and all.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 
 use datafusion::common::ScalarValue;
 use foldhash::HashSet;
-use marginalia_base::{Code, Control, Memory, Result, in_parallel};
+use itertools::Itertools;
+use marginalia_base::{Code, Control, Result, in_parallel};
 use marginalia_dialect::{ast, quote_identifier};
-use marginalia_grounding::{CellRange, ColumnId, Factors, Grounder, Region, refuse_unlinked};
-use marginalia_planner::tables::RowSet;
+use marginalia_grounding::{CellRange, ColumnId, Factors, Ground, Region, refuse_unlinked};
+use marginalia_planner::tables::{RowSet, Stored};
 use marginalia_sampler::Failure;
 use marginalia_schema::Catalog;
 use rayon::prelude::*;
 
 use crate::calibration::Calibrations;
 use crate::component::Component;
+use crate::packing::{Packing, reshard};
 use crate::request::{Reads, is_read};
 use crate::shard::Shard;
 use crate::store::Store;
+
+type Rows = BTreeMap<String, Arc<RowSet>>;
 
 #[derive(Clone, Default)]
 pub struct Graph {
     pub catalog: Catalog,
     pub shards: Vec<Arc<Shard>>,
+    /// By table, the rows whose components it lacks. They were checked when they were written, and wait to be read.
+    ungrounded: Rows,
     /// Cells for which the quick search found no world that satisfies the `GIVEN`. Every query must sample them.
     pub in_doubt: Reads,
     pub calibrations: Calibrations,
@@ -33,6 +39,14 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// Of a catalog that is known to be sound, with nothing grounded yet.
+    pub fn ungrounded(catalog: &Catalog) -> Result<Graph> {
+        let uncertain = catalog.tables.values().filter(|table| table.is_uncertain());
+        let rows = uncertain.map(|table| Ok((table.name.clone(), Arc::new(Stored::new(table.clone()).select(&[])?))));
+        Ok(Graph { catalog: catalog.clone(), ungrounded: rows.collect::<Result<_>>()?, ..Graph::default() })
+    }
+
+    /// Grounds and checks all that differs from `earlier`.
     pub fn new(
         store: &Store,
         catalog: &Catalog,
@@ -40,66 +54,139 @@ impl Graph {
         given: Option<(&ast::Expr, &[ScalarValue])>,
         control: &Control,
     ) -> Result<Graph> {
-        let peak_rows = AtomicUsize::new(0);
-        let grounder = Grounder { peak_rows: Some(&peak_rows), ..store.grounder(catalog, control) };
+        let grounder = store.grounder(catalog, control);
         let factors = Factors::new(grounder, given)?;
-        let mut region = match earlier.is_only_extended_by(catalog) {
-            true => factors.changes_since(&earlier.catalog)?,
-            false => Region::everything(),
+        let mut tracts = match earlier.is_only_extended_by(catalog) {
+            true => factors.changed_tracts(&earlier.catalog)?,
+            false => factors.all_tracts()?,
         };
-        let mut components = factors.ground(&region)?;
-        let mut most_factor_rows = peak_rows.swap(0, Ordering::Relaxed);
-        if !region.is_everything() {
+        let mut ground = factors.ground(&tracts, true, &store.memory)?;
+        if !tracts.whole.is_everything() {
             // Small writes must not add up to a factor that a restart cannot ground. The sum counts all of a slice each
             // time that it changes, so once it passes the limit, only grounding everything can tell.
-            most_factor_rows += earlier.most_factor_rows;
-            if most_factor_rows > grounder.most_rows && given.is_none() {
-                region = Region::everything();
-                components = factors.ground(&region)?;
-                most_factor_rows = peak_rows.load(Ordering::Relaxed);
+            ground.factor_rows += earlier.most_factor_rows;
+            if ground.factor_rows > grounder.most_rows && given.is_none() {
+                tracts = factors.all_tracts()?;
+                ground = factors.ground(&tracts, true, &store.memory)?;
             }
         }
-        let cells = components.iter().map(|component| component.len() as u64).sum();
+        let start = Graph {
+            catalog: catalog.clone(),
+            calibrations: Calibrations::new(catalog, &earlier.calibrations)?,
+            untrained: factors.untrained(),
+            ..Graph::default()
+        };
+        let mut graph = start.with(store, earlier, (&tracts.whole, ground), Packing::Anew)?;
+        graph.search(earlier, given.is_some(), control)?;
+        // For the same reason, a write grounds the rest of its tracts.
+        let beside = graph.ungrounded.keys().filter_map(|table| Some((table, tracts.whole.rows(table)?)));
+        let beside = beside.map(|(table, rows)| (table.clone(), Arc::new(rows.whole_segments()))).collect();
+        Ok(graph.extended(store, &beside, control)?.unwrap_or(graph))
+    }
+
+    /// The same graph with the components of these cells, or of all. `None` if it has them.
+    pub fn covering(&self, store: &Store, reads: Option<&Reads>, control: &Control) -> Result<Option<Graph>> {
+        self.extended(store, &self.lacking(reads), control)
+    }
+
+    pub fn covers(&self, reads: Option<&Reads>) -> bool {
+        self.lacking(reads).is_empty()
+    }
+
+    fn lacking(&self, reads: Option<&Reads>) -> Rows {
+        let Some(reads) = reads.filter(|_| !self.ungrounded.is_empty()) else { return self.ungrounded.clone() };
+        let mut lacking = Rows::new();
+        for (id, table, _) in ColumnId::all(&self.catalog) {
+            let read = reads.iter().filter(|(column, _)| *column == id);
+            let rows = read.filter_map(|(_, rows)| Some(rows.intersection(self.ungrounded.get(&table.name)?)));
+            for rows in rows.filter(|rows| !rows.is_empty()) {
+                Arc::make_mut(lacking.entry(table.name.clone()).or_default()).unite(&rows);
+            }
+        }
+        lacking
+    }
+
+    fn extended(&self, store: &Store, rows: &Rows, control: &Control) -> Result<Option<Graph>> {
+        let lacking = |(table, rows): (&String, &Arc<RowSet>)| {
+            let rows = rows.intersection(self.ungrounded.get(table)?);
+            (!rows.is_empty()).then(|| (table.clone(), Arc::new(rows)))
+        };
+        let lacking: Rows = rows.iter().filter_map(lacking).collect();
+        if lacking.is_empty() {
+            return Ok(None);
+        }
+        let factors = Factors::new(store.grounder(&self.catalog, control), None)?;
+        let tracts = factors.tracts_of(&lacking)?;
+        let mut ground = factors.ground(&tracts, false, &store.memory)?;
+        ground.factor_rows += if tracts.whole.is_everything() { 0 } else { self.most_factor_rows };
+        Graph { shards: Vec::new(), ..self.clone() }
+            .with(store, self, (&tracts.whole, ground), Packing::Apart)
+            .map(Some)
+    }
+
+    /// Gives it the components of a region, and those of `earlier` elsewhere.
+    fn with(
+        mut self,
+        store: &Store,
+        earlier: &Graph,
+        (region, ground): (&Region, Ground),
+        packing: Packing,
+    ) -> Result<Graph> {
+        let Ground { components: mut by_tract, factor_rows } = ground;
+        let cells = by_tract.iter().flatten().map(|component| component.len() as u64).sum();
         store.cells_grounded.fetch_add(cells, Ordering::Relaxed);
 
         let replaced: Option<Reads> =
-            ColumnId::all(catalog).map(|(id, table, _)| Some((id, region.rows(&table.name)?))).collect();
+            ColumnId::all(&self.catalog).map(|(id, table, _)| Some((id, region.rows(&table.name)?))).collect();
         let replaced = replaced.filter(|_| !region.is_everything());
         let is_replaced = |ranges: &[CellRange]| replaced.as_ref().is_none_or(|replaced| is_read(ranges, replaced));
-        let calibrations = Calibrations::new(catalog, &earlier.calibrations)?;
-        let is_recalibrated = !calibrations.is_same(&earlier.calibrations);
+        let is_recalibrated = !self.calibrations.is_same(&earlier.calibrations);
         if is_recalibrated {
             let old = earlier.shards.iter().flat_map(|shard| &shard.components);
-            components.extend(old.filter(|component| !is_replaced(&component.ranges)).map(|it| it.ground.clone()));
+            by_tract.push(old.filter(|it| !is_replaced(&it.ranges)).map(|it| it.ground.clone()).collect());
         }
-        let components = calibrations.apply(catalog, components)?;
+        let calibrated = by_tract.into_iter().map(|ground| self.calibrations.apply(&self.catalog, ground));
+        let components = calibrated.flatten_ok().try_collect()?;
         let replaced = replaced.as_ref().filter(|_| !is_recalibrated);
-        let (shards, fresh) = reshard(&earlier.shards, components, &store.memory, replaced);
+        self.shards = reshard(&earlier.shards, components, &store.memory, replaced, packing);
+
+        let rest = |(table, rows): (&String, &Arc<RowSet>)| {
+            let rows = rows.difference(&*region.rows(table)?);
+            (!rows.is_empty()).then(|| (table.clone(), Arc::new(rows)))
+        };
+        Ok(Graph {
+            ungrounded: earlier.ungrounded.iter().filter_map(rest).collect(),
+            most_factor_rows: factor_rows,
+            ..self
+        })
+    }
+
+    /// Fails if a quick search proves that a component which `earlier` lacks has no possible world.
+    fn search(&mut self, earlier: &Graph, has_given: bool, control: &Control) -> Result<()> {
+        let [own, old] = [&*self, earlier].map(|graph| graph.shards.iter().map(Arc::as_ptr).collect::<HashSet<_>>());
+        let doubtful = |graph: &Graph, shared: &HashSet<_>| {
+            let shards = graph.shards.iter().filter(|shard| !shared.contains(&Arc::as_ptr(shard)));
+            shards.flat_map(|shard| &shard.components).filter(|it| it.needs_search).cloned().collect_vec()
+        };
+        let known: HashSet<u128> = doubtful(earlier, &own).iter().map(|component| component.version).collect();
+        let mut fresh = doubtful(self, &old);
+        fresh.retain(|component| !known.contains(&component.version));
 
         let stop = || control.check().is_err();
-        let failure = |component: &Arc<Component>| {
-            Some((component.clone(), marginalia_sampler::check(&component.graph(), &stop).err()?))
-        };
-        let mut in_doubt = Reads::new();
-        let forbidding = fresh.par_iter().filter(|component| component.forbids());
-        for (component, failure) in in_parallel(|| forbidding.filter_map(failure).collect::<Vec<_>>()) {
-            control.check()?;
-            match failure {
-                Failure::NotFound { .. } if given.is_none() => {}
-                Failure::NotFound { .. } => in_doubt.extend(
-                    component.cells().take(1).map(|(column, row)| (column, Arc::new(RowSet::from_iter([row])))),
-                ),
-                failure => return Err(component.explain(&failure, catalog)),
+        let doubt = |component: &Arc<Component>| {
+            let subgraph = component.subgraph()?;
+            match marginalia_sampler::check(&subgraph.graph(), &stop) {
+                Ok(()) => Ok(None),
+                Err(Failure::NotFound { .. }) => Ok(has_given.then(|| component.first_cell())),
+                Err(failure) => control.check().and(Err(subgraph.explain(&failure, &self.catalog))),
             }
-        }
-        Ok(Graph {
-            catalog: catalog.clone(),
-            shards,
-            in_doubt,
-            calibrations,
-            untrained: factors.untrained(),
-            most_factor_rows,
-        })
+        };
+        let doubts: Vec<Result<_>> =
+            if fresh.is_empty() { Vec::new() } else { in_parallel(|| fresh.par_iter().map(doubt).collect()) };
+        let cells =
+            doubts.into_iter().flatten_ok().map_ok(|(column, row)| (column, Arc::new(RowSet::from_iter([row]))));
+        self.in_doubt = cells.try_collect()?;
+        Ok(())
     }
 
     /// One graph of several that share no cells.
@@ -112,6 +199,7 @@ impl Graph {
         let mut united = Graph { catalog: catalog.unwrap_or_default(), ..Graph::default() };
         for graph in graphs {
             united.shards.extend_from_slice(&graph.shards);
+            united.ungrounded.extend(graph.ungrounded.clone());
             united.in_doubt.extend_from_slice(&graph.in_doubt);
             united.calibrations.extend(&graph.calibrations);
             united.untrained.extend_from_slice(&graph.untrained);
@@ -178,41 +266,4 @@ impl Graph {
             && factors.iter().all(|(name, factor)| catalog.factors.get(name) == Some(factor))
             && views.iter().all(|(name, view)| catalog.views.get(name) == Some(view))
     }
-}
-
-/// The shards once `components` take the place of those with `replaced` cells, or of all; and the components that are new.
-fn reshard(
-    old: &[Arc<Shard>],
-    components: Vec<Arc<Component>>,
-    memory: &Memory,
-    replaced: Option<&Reads>,
-) -> (Vec<Arc<Shard>>, Vec<Arc<Component>>) {
-    let grounded: HashSet<u128> = components.iter().map(|component| component.version).collect();
-    let (mut shards, mut loose) = (Vec::new(), Vec::new());
-    let mut known: HashSet<u128> = HashSet::default();
-    for shard in old {
-        let is_touched = replaced.is_none_or(|cells| shard.holds(cells));
-        let survives = |component: &&Arc<Component>| {
-            !is_touched
-                || grounded.contains(&component.version)
-                || replaced.is_some_and(|it| !is_read(&component.ranges, it))
-        };
-        // Small shards are packed again with what is new, or many small writes would leave as many shards.
-        let stays_whole =
-            !shard.is_small() && (!is_touched || shard.components.iter().all(|component| survives(&component)));
-        if stays_whole {
-            shards.push(shard.clone());
-        } else {
-            loose.extend(shard.components.iter().filter(survives).map(|component| (component.clone(), Some(shard))));
-        }
-        if is_touched {
-            known.extend(shard.components.iter().map(|component| component.version));
-        }
-    }
-    let fresh: Vec<Arc<Component>> =
-        components.into_iter().filter(|component| !known.contains(&component.version)).collect();
-    loose.extend(fresh.iter().map(|component| (component.clone(), None)));
-    shards.extend(Shard::pack(loose, memory));
-    shards.sort_by_key(|shard| (shard.ranges[0].column, shard.ranges[0].rows.start));
-    (shards, fresh)
 }

@@ -7,12 +7,14 @@
 //! by value, so that `label = 'PER'` reads only the cells that are ever `PER`. A [`Batch`] is the draws of all the
 //! shards that a query reads. World number `w` is every component's own draw number `w`.
 
+mod archive;
 mod batch;
 pub mod calibration;
 mod component;
 mod draws;
 mod graph;
 mod network;
+mod packing;
 mod request;
 mod sampling;
 mod shard;

@@ -10,6 +10,7 @@ use marginalia_schema::Catalog;
 use parking_lot::Mutex;
 
 use crate::graph::Graph;
+use crate::request::Reads;
 use crate::store::Store;
 
 pub struct Network {
@@ -29,16 +30,40 @@ enum Grounded {
 }
 
 impl Network {
-    pub fn graph(&self, store: &Store, control: &Control) -> Result<Arc<Graph>> {
+    /// One of a stored catalog, which is grounded as it is read.
+    pub fn stored(catalog: Catalog, reserve: &Cache) -> Arc<Network> {
+        let ungrounded = Graph::ungrounded(&catalog).map(Arc::new);
+        Network::new(catalog, Vec::from_iter(ungrounded), reserve)
+    }
+
+    fn new(catalog: Catalog, earlier: Vec<Arc<Graph>>, reserve: &Cache) -> Arc<Network> {
+        let (graph, last_used) = (Mutex::new(Grounded::Earlier(earlier)), Mutex::new(Instant::now()));
+        let network = Arc::new(Network { catalog, graph, grounding: Mutex::default(), last_used });
+        reserve.register(&network);
+        network
+    }
+
+    /// With the components of at least these cells, or of all.
+    pub fn graph(&self, store: &Store, reads: Option<&Reads>, control: &Control) -> Result<Arc<Graph>> {
         *self.last_used.lock() = Instant::now();
+        let grounded = self.graph.lock().clone();
+        if let Grounded::Own(graph) = grounded
+            && graph.covers(reads)
+        {
+            return Ok(graph);
+        }
         let _grounding = control.lock(&self.grounding)?;
-        let earlier = match self.graph.lock().clone() {
-            Grounded::Own(graph) => return Ok(graph),
-            Grounded::Earlier(graphs) => graphs,
+        let keep = |graph: Graph| {
+            let graph = Arc::new(graph);
+            *self.graph.lock() = Grounded::Own(graph.clone());
+            graph
         };
-        let graph = Arc::new(Graph::new(store, &self.catalog, &Graph::united(earlier), None, control)?);
-        *self.graph.lock() = Grounded::Own(graph.clone());
-        Ok(graph)
+        let grounded = self.graph.lock().clone();
+        let graph = match grounded {
+            Grounded::Own(graph) => graph,
+            Grounded::Earlier(graphs) => keep(Graph::new(store, &self.catalog, &Graph::united(graphs), None, control)?),
+        };
+        Ok(graph.covering(store, reads, control)?.map_or(graph, keep))
     }
 
     fn latest_graphs(&self) -> Vec<Arc<Graph>> {
@@ -56,7 +81,10 @@ impl Evictable for Network {
 
     /// Components are named by their content, so they come back with the same worlds.
     fn evict(&self) {
-        *self.graph.lock() = Grounded::Earlier(Vec::new());
+        let mut graph = self.graph.lock();
+        let is_checked = matches!(*graph, Grounded::Own(_));
+        let ungrounded = Graph::ungrounded(&self.catalog).ok().filter(|_| is_checked);
+        *graph = Grounded::Earlier(Vec::from_iter(ungrounded.map(Arc::new)));
     }
 }
 
@@ -79,10 +107,7 @@ impl Networks {
                 }
             }
         }
-        let (graph, last_used) = (Mutex::new(Grounded::Earlier(earlier)), Mutex::new(Instant::now()));
-        let network = Arc::new(Network { catalog, graph, grounding: Mutex::default(), last_used });
-        reserve.register(&network);
-        network
+        Network::new(catalog, earlier, reserve)
     }
 
     pub fn insert(&mut self, network: &Arc<Network>) {

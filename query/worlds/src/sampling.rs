@@ -107,7 +107,7 @@ impl<'a> Sampler<'a> {
         let cache = &self.store.memory.cache;
         self.shards.iter().for_each(|shard| shard.note_use(now));
         cache.make_room(now) || {
-            self.shards.iter().for_each(|shard| shard.keep_only(self.source));
+            self.shards.iter().for_each(|shard| shard.keep_only(Some(self.source)));
             cache.make_room(now)
         }
     }
@@ -176,6 +176,12 @@ impl Round<'_> {
     fn fill(&self, shard: &Shard, held: &mut Held) -> Result<()> {
         let mut sources: Vec<Vec<Arc<Draws>>> =
             self.numbers.iter().map(|&number| shard.kept(self.sampler.source, number)).collect();
+        if self.is_archived(self.numbers[0]) && held[0].is_none() {
+            let known: HashSet<u128> = sources[0].iter().flat_map(|draws| &draws.drawn).map(|it| it.hash).collect();
+            let lacking = shard.components.iter().filter(|it| !known.contains(&it.hash)).map(Arc::as_ref).collect_vec();
+            let store = self.sampler.store;
+            sources[0].splice(..0, store.archive.recall(&lacking, &store.memory.cache));
+        }
         let inherited =
             |sources: &Vec<Arc<Draws>>| sources.iter().flat_map(|draws| &draws.drawn).map(|drawn| drawn.hash).collect();
         let inherited: Vec<HashSet<u128>> = sources.iter().map(inherited).collect();
@@ -197,7 +203,7 @@ impl Round<'_> {
         }
         for (batch, sources) in sources.iter().enumerate() {
             if held[batch].is_none() {
-                self.store(shard, held, batch, sources);
+                self.store(shard, held, batch, sources)?;
             }
         }
         Ok(())
@@ -233,7 +239,7 @@ impl Round<'_> {
         if !lacking.is_empty() {
             sources.extend(self.draw(&lacking, &[0], &|_| 0, None)?.into_iter().flatten());
         }
-        Ok(Draws::merge(&shard.components, &sources, &self.sampler.store.memory.cache))
+        Draws::merge(&shard.components, &sources, &self.sampler.store.memory.cache)
     }
 
     /// Some batches of each of some components. False if the deadline came first for any.
@@ -254,7 +260,7 @@ impl Round<'_> {
         for (batches, drawn) in jobs.into_values().zip(redrawn) {
             batches.into_iter().zip(drawn.into_iter().flatten()).for_each(|(batch, draws)| sources[batch].push(draws));
         }
-        sources.iter().enumerate().for_each(|(batch, sources)| self.store(shard, held, batch, sources));
+        sources.iter().enumerate().try_for_each(|(batch, sources)| self.store(shard, held, batch, sources))?;
         Ok(is_whole)
     }
 
@@ -262,12 +268,17 @@ impl Round<'_> {
         is_read(&component.ranges, &self.sampler.reads)
     }
 
-    fn store(&self, shard: &Shard, held: &mut Held, batch: usize, sources: &[Arc<Draws>]) {
-        let draws = Draws::merge(&shard.components, sources, &self.sampler.store.memory.cache);
+    fn is_archived(&self, batch: u32) -> bool {
+        batch == 0 && self.sampler.source == Source::default()
+    }
+
+    fn store(&self, shard: &Shard, held: &mut Held, batch: usize, sources: &[Arc<Draws>]) -> Result<()> {
+        let draws = Draws::merge(&shard.components, sources, &self.sampler.store.memory.cache)?;
         if self.keep || !shard.kept(self.sampler.source, self.numbers[batch]).is_empty() {
             shard.keep(self.sampler.source, self.numbers[batch], draws.clone());
         }
         held[batch] = Some(draws);
+        Ok(())
     }
 
     /// Some of the batches at hand, for some components. `None` if the deadline came first. With no deadline, as it
@@ -294,9 +305,9 @@ impl Round<'_> {
                 continue;
             }
             fits?;
-            let effort = effort(component);
+            let (effort, subgraph) = (effort(component), component.subgraph()?);
             let mut request = Request { options: source.options, seed, effort, batches: &numbers, stop: &stop };
-            while let Err(failure) = Builder::draw(&mut builders, component, draw, &request, &mut tilts) {
+            while let Err(failure) = Builder::draw(&mut builders, (component, &subgraph), draw, &request, &mut tilts) {
                 match failure {
                     Failure::Stopped => return control.check().map(|()| None),
                     _ if !self.is_read(component) => {
@@ -308,12 +319,19 @@ impl Round<'_> {
                     {
                         request.effort += 1
                     }
-                    failure => return Err(component.explain(&failure, &graph.catalog)),
+                    failure => return Err(subgraph.explain(&failure, &graph.catalog)),
                 }
             }
         }
         store.components_sampled.fetch_add((components.len() * numbers.len()) as u64, Ordering::Relaxed);
         let cells = components.iter().map(|component| component.len()).sum();
-        Ok(Some(builders.into_iter().map(|builder| builder.finish(cells, &store.memory.cache)).collect()))
+        let finish = |(builder, number): (Builder, u32)| {
+            let mut draws = builder.finish(cells, &store.memory.cache);
+            if self.is_archived(number) && deadline.is_some() {
+                store.archive.keep(&mut draws, components, &store.memory.cache);
+            }
+            Arc::new(draws)
+        };
+        Ok(Some(builders.into_iter().zip(numbers).map(finish).collect()))
     }
 }

@@ -7,20 +7,29 @@ use std::time::Instant;
 use foldhash::HashSet;
 use itertools::Itertools;
 use marginalia_base::{Charge, Evictable, Memory};
-use marginalia_grounding::CellRange;
+use marginalia_grounding::{CellRange, ColumnId};
+use marginalia_schema::SEGMENT_ROWS;
 use parking_lot::Mutex;
 
 use crate::component::Component;
 use crate::draws::{Draws, identity};
 use crate::request::{Reads, Source, is_read};
 
-const SHARD_CELLS: usize = 8192;
+/// A shard is full at this many cells.
+const SHARD_CELLS: usize = 2 * SEGMENT_ROWS;
 const FEW_CELLS: usize = 512;
 /// Besides the default one.
 const MOST_SOURCES_KEPT: usize = 3;
 
 /// By batch number: the shard's own draws, or else those of the older shards that its components came from.
 type Kept = BTreeMap<u32, Vec<Arc<Draws>>>;
+
+/// The column and the segment of a component's first cell. Components are packed by it, and so come together in the same
+/// shards whatever writes led to them, and find the same records in the archive.
+pub fn origin(component: &Component) -> (ColumnId, usize) {
+    let (column, row) = component.first_cell();
+    (column, row as usize / SEGMENT_ROWS)
+}
 
 pub struct Shard {
     pub components: Vec<Arc<Component>>,
@@ -42,11 +51,13 @@ pub struct Shard {
 impl Shard {
     /// Each component comes with the shard that holds its worlds so far, if any.
     pub fn pack(mut components: Vec<(Arc<Component>, Option<&Arc<Shard>>)>, memory: &Memory) -> Vec<Arc<Shard>> {
-        components.sort_by_key(|(component, _)| (component.ranges[0].column, component.ranges[0].rows.start));
+        components.sort_by_key(|(component, _)| component.first_cell());
         let (mut shards, mut start, mut cells) = (Vec::new(), 0, 0);
         for (last, (component, _)) in components.iter().enumerate() {
             cells += component.len();
-            if cells >= SHARD_CELLS || last + 1 == components.len() {
+            if cells >= SHARD_CELLS
+                || components.get(last + 1).is_none_or(|(next, _)| origin(next) != origin(component))
+            {
                 memory.cache.register(shards.push_mut(Arc::new(Shard::new(&components[start..=last], cells, memory))));
                 (start, cells) = (last + 1, 0);
             }
@@ -99,17 +110,11 @@ impl Shard {
             }
     }
 
-    pub fn is_small(&self) -> bool {
-        self.cells < SHARD_CELLS / 2
-    }
-
     /// Draws that may hold some of its components.
     pub fn kept(&self, source: Source, batch: u32) -> Vec<Arc<Draws>> {
         let kept = self.kept.lock();
-        kept.iter()
-            .find(|(own, _)| *own == source)
-            .and_then(|(_, batches)| batches.get(&batch).cloned())
-            .unwrap_or_default()
+        let own = kept.iter().find(|(own, _)| *own == source).and_then(|(_, batches)| batches.get(&batch));
+        own.into_iter().flatten().filter(|draws| !draws.is_lost()).cloned().collect()
     }
 
     /// Its own draws, if it has them.
@@ -121,8 +126,12 @@ impl Shard {
         batches_of(&mut self.kept.lock(), source).insert(batch, vec![draws]);
     }
 
-    pub fn keep_only(&self, source: Source) {
-        self.kept.lock().retain(|(own, _)| *own == source);
+    /// Drops the draws of any other source, but for those in the archive.
+    pub fn keep_only(&self, source: Option<Source>) {
+        self.kept.lock().retain_mut(|(own, batches)| {
+            batches.retain(|_, draws| Some(*own) == source || draws.iter().all(|draws| draws.is_archived()));
+            !batches.is_empty()
+        });
     }
 
     pub fn note_use(&self, now: Instant) {
@@ -130,13 +139,16 @@ impl Shard {
     }
 }
 
+/// Draws that are in the archive give up their memory list by list.
 impl Evictable for Shard {
     fn last_used(&self) -> Option<Instant> {
-        (!self.kept.lock().is_empty()).then(|| *self.last_used.lock())
+        let kept = self.kept.lock();
+        let mut all = kept.iter().flat_map(|(_, batches)| batches.values()).flatten();
+        all.any(|draws| !draws.is_archived()).then(|| *self.last_used.lock())
     }
 
     fn evict(&self) {
-        self.kept.lock().clear();
+        self.keep_only(None);
     }
 }
 

@@ -9,6 +9,7 @@ use marginalia_planner::Executor;
 use marginalia_schema::Catalog;
 use parking_lot::Mutex;
 
+use crate::archive::Archive;
 use crate::network::Networks;
 
 pub struct Store {
@@ -17,6 +18,8 @@ pub struct Store {
     pub memory: Arc<Memory>,
     /// What one factor may ground to.
     most_factor_rows: usize,
+    tract_rows: usize,
+    pub(crate) archive: Archive,
     /// Any graph can be the starting point for grounding another catalog.
     pub(crate) latest: Mutex<Networks>,
     pub(crate) cells_grounded: AtomicU64,
@@ -24,9 +27,14 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn new(executor: Arc<Executor>, memory: Arc<Memory>, most_factor_rows: usize) -> Self {
-        let (latest, cells_grounded, components_sampled) = Default::default();
-        Store { executor, memory, most_factor_rows, latest, cells_grounded, components_sampled }
+    pub fn new(executor: Arc<Executor>, memory: Arc<Memory>, most_factor_rows: usize, tract_rows: usize) -> Self {
+        let (archive, latest, cells_grounded, components_sampled) = Default::default();
+        Store { executor, memory, most_factor_rows, tract_rows, archive, latest, cells_grounded, components_sampled }
+    }
+
+    /// It writes no more to the data folder.
+    pub fn stop(&self) {
+        self.archive.close();
     }
 
     pub fn cells_grounded(&self) -> u64 {
@@ -39,6 +47,15 @@ impl Store {
     }
 
     pub(crate) fn grounder<'a>(&'a self, catalog: &'a Catalog, control: &'a Control) -> Grounder<'a> {
-        Grounder { executor: &self.executor, catalog, control, most_rows: self.most_factor_rows, peak_rows: None }
+        let (most_rows, tract_rows) = (self.most_factor_rows, self.tract_rows);
+        Grounder {
+            executor: &self.executor,
+            catalog,
+            control,
+            most_rows,
+            peak_rows: None,
+            tract_rows,
+            is_one_of_many: false,
+        }
     }
 }

@@ -64,14 +64,22 @@ pub struct HardComponent {
 }
 
 impl Worlds {
-    /// Nothing is grounded until it is needed.
-    pub fn new(store: Arc<Store>, catalog: Catalog) -> Self {
-        Worlds { store, catalog, known: Mutex::default(), networks: Mutex::default(), given: None }
+    /// Of the catalog that a database opens with. Nothing is grounded until it is read.
+    pub fn stored(store: Arc<Store>, catalog: Catalog) -> Self {
+        store.memory.folder.as_deref().inspect(|folder| store.archive.open(folder));
+        store.archive.fit(&catalog);
+        let mut known = Networks::default();
+        for network in Dependencies::new(&catalog).changed_since(&Catalog::default()) {
+            known.insert(&Network::stored(network, &store.memory.reserve));
+        }
+        *store.latest.lock() = known.clone();
+        Worlds { store, catalog, known: Mutex::new(known), networks: Mutex::default(), given: None }
     }
 
     /// The worlds after a write. They will find out by themselves what it changed.
     pub fn with_catalog(&self, catalog: Catalog) -> Self {
-        Worlds { known: Mutex::new(self.known.lock().clone()), ..Worlds::new(self.store.clone(), catalog) }
+        let known = Mutex::new(self.known.lock().clone());
+        Worlds { store: self.store.clone(), catalog, known, networks: Mutex::default(), given: None }
     }
 
     /// Those in which a condition holds.
@@ -79,7 +87,7 @@ impl Worlds {
         let planner = Planner::new(&self.store.executor, &self.catalog, Parameters::Values(parameters));
         let named = given_plan(&planner, condition).map(|_| planner.reads())?;
         let read = Dependencies::new(&self.catalog).of(named.iter().map(String::as_str));
-        let stored = self.graph_of(ColumnId::all(&read).map(|(column, ..)| column), control)?;
+        let stored = self.graph_of(ColumnId::all(&read).map(|(column, ..)| column), None, control)?;
         let graph = Graph::new(&self.store, &read, &stored, Some((condition, parameters)), control)?;
         Ok(Worlds { given: Some(graph.into()), ..self.with_catalog(self.catalog.clone()) })
     }
@@ -105,10 +113,11 @@ impl Worlds {
                 || ColumnId::all(&changed)
                     .any(|(_, table, column)| table.columns[column].is_cluster() && has_evidence(table, column));
             if may_fail {
-                self.network_of(changed).graph(&self.store, control)?;
+                self.network_of(changed).graph(&self.store, Some(&Reads::new()), control)?;
             }
         }
         [&self.known, &self.store.latest].iter().for_each(|networks| networks.lock().retain(&self.catalog));
+        self.store.archive.fit(&self.catalog);
         Ok(())
     }
 
@@ -139,15 +148,17 @@ impl Worlds {
         model_error: ModelError,
         budget: Budget,
     ) -> Result<Option<Vec<Marginal>>> {
-        let graph = self.graph_of([column], budget.control)?;
-        let components = graph.components(&vec![(column, rows.clone())])?;
+        let reads = vec![(column, rows.clone())];
+        let graph = self.graph(&reads, budget.control)?;
+        let components = graph.components(&reads)?;
         let values: usize = components.iter().map(|component| component.values()).sum();
         if !graph.in_doubt.is_empty() || values > most_values {
             return Ok(None);
         }
         let most_worlds = LISTED_WORLDS / components.len().max(1);
         let solve = |component: &&Component| {
-            let (ground, calibrated) = (component.graph(), &component.calibrated);
+            let subgraph = component.subgraph().ok()?;
+            let (ground, calibrated) = (subgraph.graph(), &component.calibrated);
             let calibrated = if model_error == ModelError::Off { &[] } else { &calibrated[..] };
             let probabilities = calibration::marginals(&ground, calibrated, most_worlds, &|| budget.is_spent())?;
             (!budget.is_spent()).then(|| of_column(component, &probabilities, column))
@@ -166,7 +177,8 @@ impl Worlds {
             || components.par_iter().map(|component| self.likeliest_of(component, &self.catalog, control)).collect();
         let worlds: Result<Vec<_>> = in_parallel(search);
         for (component, values) in components.iter().zip(worlds?) {
-            let kept = component.kept_values();
+            let subgraph = component.subgraph()?;
+            let kept = subgraph.kept_values();
             for ((variable, &value), (column, row)) in (0..).zip(values).zip(component.cells()) {
                 set(column, row, kept(variable, value));
             }
@@ -176,17 +188,19 @@ impl Worlds {
 
     /// By factor and value, for one cell without its evidence, while the others are as in the likeliest world.
     pub fn pulls(&self, table: &Table, column: usize, row: u32, control: &Control) -> Result<Vec<Pull>> {
-        let stored = self.graph_of([ColumnId::new(table, column)], control)?;
+        let reads = vec![(ColumnId::new(table, column), Arc::new(RowSet::from_iter([row])))];
+        let stored = self.graph(&reads, control)?;
         let (mut catalog, no_evidence) = (stored.catalog.clone(), new_null_array(&table.columns[column].data_type, 1));
         catalog.table_mut(&table.name)?.update(&[row], &[(column, no_evidence)], control)?;
         let graph = Graph::new(&self.store, &catalog, &stored, None, control)?;
         let column = ColumnId::new(table, column);
-        let components = graph.components(&vec![(column, Arc::new(RowSet::from_iter([row])))])?;
+        let components = graph.components(&reads)?;
         let component = components.first().expect("a free cell is in a component");
         let variable = component.cells().position(|cell| cell == (column, row)).expect("it was found there");
-        let (mut world, ground) = (self.likeliest_of(component, &catalog, control)?.to_vec(), component.graph());
+        let subgraph = component.subgraph()?;
+        let (mut world, ground) = (self.likeliest_of(component, &catalog, control)?.to_vec(), subgraph.graph());
         let mut weights: BTreeMap<(&str, u32), f64> = BTreeMap::new();
-        let named = ground.factors.iter().zip(component.factor_names());
+        let named = ground.factors.iter().zip(subgraph.factor_names());
         for (factor, name) in named.filter(|(factor, _)| factor.variables().contains(&(variable as u32))) {
             for value in 0..ground.sizes[variable] {
                 world[variable] = value;
@@ -202,7 +216,8 @@ impl Worlds {
         let mut shards = Vec::new();
         for network in ColumnId::all(&self.catalog).map(|(column, ..)| self.network(column)).unique_by(Arc::as_ptr) {
             // One that cannot be grounded has no worlds.
-            shards.extend(network.graph(&self.store, control).iter().flat_map(|graph| graph.shards.clone()));
+            let graph = network.graph(&self.store, Some(&Reads::new()), control);
+            shards.extend(graph.iter().flat_map(|graph| graph.shards.clone()));
             control.check()?;
         }
         if let Some(given) = &self.given {
@@ -213,9 +228,10 @@ impl Worlds {
             let Some(draws) = shard.complete(source, 0) else { continue };
             let drawn = shard.components.iter().zip(&draws.drawn);
             hard.extend(drawn.filter(|(_, drawn)| drawn.diagnosis.method != Method::Exact).map(
-                |(component, drawn)| {
-                    let first_cell = component.cells().next().expect("a component has a cell");
-                    HardComponent { first_cell, cells: component.len(), diagnosis: drawn.diagnosis }
+                |(component, drawn)| HardComponent {
+                    first_cell: component.first_cell(),
+                    cells: component.len(),
+                    diagnosis: drawn.diagnosis,
                 },
             ));
         }
@@ -228,17 +244,20 @@ impl Worlds {
     }
 
     fn graph(&self, reads: &Reads, control: &Control) -> Result<Arc<Graph>> {
-        self.graph_of(reads.iter().map(|(column, _)| *column), control)
+        self.graph_of(reads.iter().map(|(column, _)| *column), Some(reads), control)
     }
 
+    /// Of these columns' networks, with the components of at least the cells that are read, or of all.
     pub(crate) fn graph_of(
         &self,
         columns: impl IntoIterator<Item = ColumnId>,
+        reads: Option<&Reads>,
         control: &Control,
     ) -> Result<Arc<Graph>> {
         let stored = columns.into_iter().filter(|&column| self.given.iter().all(|given| !given.has(column)));
         let networks: Vec<Arc<Network>> = stored.map(|column| self.network(column)).collect();
-        let graphs = networks.into_iter().unique_by(Arc::as_ptr).map(|network| network.graph(&self.store, control));
+        let graphs =
+            networks.into_iter().unique_by(Arc::as_ptr).map(|network| network.graph(&self.store, reads, control));
         Ok(Graph::united(graphs.chain(self.given.clone().map(Ok)).collect::<Result<_>>()?))
     }
 

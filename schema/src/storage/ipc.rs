@@ -1,14 +1,10 @@
 //! Arrays as bytes: an Arrow IPC stream of one batch, compressed with LZ4.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::error::ArrowError;
 use arrow_ipc::CompressionType;
 use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
-
-use crate::Segment;
 
 pub fn encode(columns: impl IntoIterator<Item = ArrayRef>) -> Result<Vec<u8>, ArrowError> {
     let batch = RecordBatch::try_from_iter(columns.into_iter().map(|column| ("", column)))?;
@@ -21,17 +17,4 @@ pub fn encode(columns: impl IntoIterator<Item = ArrayRef>) -> Result<Vec<u8>, Ar
 pub fn decode(bytes: &[u8]) -> Result<Vec<ArrayRef>, ArrowError> {
     let batch = StreamReader::try_new(bytes, None)?.next();
     Ok(batch.ok_or_else(|| ArrowError::IpcError("a record holds no batch".to_owned()))??.columns().to_vec())
-}
-
-/// If rows were deleted, one more column tells which are live.
-pub fn encode_segment(segment: &Segment) -> Result<Vec<u8>, ArrowError> {
-    let live = segment.live().map(|live| Arc::new(BooleanArray::new(live.clone(), None)) as ArrayRef);
-    encode(segment.columns().iter().cloned().chain(live))
-}
-
-pub fn decode_segment(bytes: &[u8], width: usize) -> Result<Arc<Segment>, ArrowError> {
-    let mut columns = decode(bytes)?;
-    let live = columns.get(width).map(|live| live.as_boolean().values().clone());
-    columns.truncate(width);
-    Ok(Segment::new(columns, live))
 }

@@ -1,40 +1,47 @@
 //! Durability: a data folder holds one `redb` file, and each transaction is one commit to it.
 //!
-//! Queries never read the file. It is read once, at the start, after `redb` has verified the checksum of every page.
-//! A commit writes the difference between two catalogs, which share whatever did not change.
+//! At the start `redb` verifies the checksum of every page, and the catalog is read without its chunks. Each of those is
+//! read when a statement needs it. A commit writes the difference between two catalogs, which share whatever did not change.
 
-mod ipc;
+mod file;
+pub(crate) mod ipc;
 mod lock;
 mod records;
+mod segments;
 
 use std::fs::File;
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use marginalia_base::{Code, Control, Error, Result};
+use marginalia_base::{Cache, Code, Control, Error, Result};
 use redb::backends::FileBackend;
 
+use self::file::DataFile;
+pub(crate) use self::file::Record;
 use self::lock::Lock;
-use self::records::Stamp;
+use self::records::{FORMAT_VERSION, POSTGRES_SQL, Stamp};
 use crate::Catalog;
 
 /// The file that holds the whole database.
 pub const DATA_FILE: &str = "marginalia.redb";
-/// Pages are written once and not read again, so a cache is of little use.
+/// Chunks have a cache of their own, so this one is of little use.
 const CACHE_BYTES: usize = 16 << 20;
+/// This many chunks are deleted in a commit of their own, since the next may need their room.
+const MUCH_GARBAGE: usize = 64;
 
 pub struct Storage {
-    path: PathBuf,
-    /// `None` after a failed commit, which `redb` must reopen the file to recover from.
-    file: Option<redb::Database>,
+    file: Arc<DataFile>,
+    /// For chunks.
+    cache: Arc<Cache>,
     stamp: Stamp,
     lock: Lock,
 }
 
 impl Storage {
-    /// Opens the folder, or creates it, and reads the last commit. The SQL in a folder of an older format is first
-    /// rewritten by `upgrade`, in one commit with the new version.
-    pub fn open(folder: &Path, upgrade: &dyn Fn(&Catalog) -> Catalog) -> Result<(Storage, Catalog)> {
+    /// Opens the folder, or creates it, and reads the last commit. A folder of an older format is brought to this one in
+    /// a single commit, with its SQL rewritten by `upgrade`.
+    pub fn open(folder: &Path, cache: &Arc<Cache>, upgrade: &dyn Fn(&Catalog) -> Catalog) -> Result<(Self, Catalog)> {
         let path = folder.join(DATA_FILE);
         let open = || -> Result<_, Fault> {
             let lock = Lock::take(folder)?;
@@ -42,44 +49,70 @@ impl Storage {
                 lock.check(None)?;
                 create(folder, &Catalog::default(), &Control::default())?;
             }
-            let file = open_file(&path)?;
-            let stamp = records::stamp(&file)?;
+            let file = DataFile::open(&path)?;
+            let stamp = file.with(records::stamp)?;
             lock.check(Some(stamp))?;
-            let catalog = records::read(&file)?;
-            let upgraded = records::has_older_sql(&file)?.then(|| upgrade(&catalog));
-            let mut storage = Storage { path: path.clone(), file: Some(file), stamp, lock };
-            if let Some(upgraded) = &upgraded {
-                storage.try_commit(&catalog, upgraded, &Control::default())?;
+            let (mut catalog, version) = file.with(|database| records::read(database, &file, cache))?;
+            let mut storage = Storage { file, cache: cache.clone(), stamp, lock };
+            if version == FORMAT_VERSION {
+                return Ok((storage, catalog));
             }
-            Ok((storage, upgraded.unwrap_or(catalog)))
+            let upgraded = if version < POSTGRES_SQL { upgrade(&catalog) } else { catalog.clone() };
+            catalog.tables.values_mut().for_each(|table| Arc::make_mut(table).restore(Vec::new()));
+            storage.try_commit((&catalog, &upgraded), segments::delete_whole, &Control::default())?;
+            Ok((storage, upgraded))
         };
         open().map_err(|fault| fault.explain(&path))
     }
 
     /// Makes `new` durable, where `old` is what the last commit wrote. On failure the file still holds `old`.
     pub fn commit(&mut self, old: &Catalog, new: &Catalog, control: &Control) -> Result<()> {
-        self.try_commit(old, new, control).map_err(|fault| {
-            if !matches!(fault, Fault::Refused(_)) {
-                self.file = None;
+        // Whatever the file lists is held by `old`, and so is no garbage.
+        let mut garbage = std::mem::take(&mut *self.file.garbage.lock());
+        let mut commit = || {
+            if garbage.len() >= MUCH_GARBAGE {
+                self.file.with(|database| {
+                    let transaction = self.begin(database)?;
+                    segments::delete_chunks(&transaction, &garbage)?;
+                    Ok(transaction.commit()?)
+                })?;
+                garbage.clear();
             }
-            fault.explain(&self.path)
+            self.try_commit((old, new), |transaction| segments::delete_chunks(transaction, &garbage), control)
+        };
+        commit().map_err(|fault| {
+            self.file.garbage.lock().append(&mut garbage);
+            if !matches!(fault, Fault::Refused(_)) {
+                self.file.fail();
+            }
+            fault.explain(&self.file.path)
         })
     }
 
-    fn try_commit(&mut self, old: &Catalog, new: &Catalog, control: &Control) -> Result<(), Fault> {
-        if self.file.is_none() {
-            let file = open_file(&self.path)?;
-            if records::stamp(&file)? != self.stamp {
-                let message = "a commit that reported an I/O error did reach the disk; restart the server to see it";
-                return Err(Code::IO_ERROR.error(message).into());
-            }
-            self.file = Some(file);
-        }
+    fn try_commit(
+        &mut self,
+        catalogs: (&Catalog, &Catalog),
+        delete: impl FnOnce(&redb::WriteTransaction) -> Result<(), Fault>,
+        control: &Control,
+    ) -> Result<(), Fault> {
         let stamp = Stamp { commits: self.stamp.commits + 1, ..self.stamp };
-        records::write(self.file.as_ref().expect("just opened"), stamp, old, new, control)?;
+        let written = self.file.with(|database| {
+            let transaction = self.begin(database)?;
+            delete(&transaction)?;
+            records::write(transaction, stamp, catalogs, Some(&self.file), control)
+        })?;
+        written.into_iter().for_each(|chunk| chunk.settle(&self.file, &self.cache));
         self.stamp = stamp;
         self.lock.witness(stamp);
         Ok(())
+    }
+
+    fn begin(&self, database: &redb::Database) -> Result<redb::WriteTransaction, Fault> {
+        if records::stamp(database)? != self.stamp {
+            let message = "a commit that reported an I/O error did reach the disk; restart the server to see it";
+            return Err(Code::IO_ERROR.error(message).into());
+        }
+        records::begin(database)
     }
 
     /// Writes a catalog as a new data folder, and returns the path of its file.
@@ -115,6 +148,13 @@ impl Storage {
     }
 }
 
+/// Snapshots may outlive it, and must not keep the file open.
+impl Drop for Storage {
+    fn drop(&mut self) {
+        self.file.close();
+    }
+}
+
 /// The file gets its name only once it is whole, so an empty or short one is always damage.
 fn create(folder: &Path, catalog: &Catalog, control: &Control) -> Result<(), Fault> {
     let unfinished = tempfile::NamedTempFile::with_prefix_in("unfinished-", folder)?;
@@ -130,20 +170,20 @@ fn create(folder: &Path, catalog: &Catalog, control: &Control) -> Result<(), Fau
 
 fn fill(empty: File, catalog: &Catalog, control: &Control) -> Result<(), Fault> {
     let file = redb::Builder::new().set_cache_size(CACHE_BYTES).create_with_backend(FileBackend::new(empty))?;
-    records::write(&file, Stamp::first(), &Catalog::default(), catalog, control)?;
+    records::write(records::begin(&file)?, Stamp::first(), (&Catalog::default(), catalog), None, control)?;
     file.close()?;
     Ok(())
 }
 
-fn open_file(path: &Path) -> Result<redb::Database, Fault> {
-    Ok(redb::Builder::new().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).open(path)?)
-}
-
 /// A failure that has yet to be told which file it concerns.
-enum Fault {
+pub(crate) enum Fault {
     Refused(Error),
     Io(io::Error),
     Damaged(String),
+}
+
+fn damaged(cause: impl ToString) -> Fault {
+    Fault::Damaged(cause.to_string())
 }
 
 impl Fault {

@@ -5,39 +5,31 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use foldhash::HashMap;
-use marginalia_base::{Code, Control, Error, Progress};
-use rayon::prelude::*;
+use foldhash::HashSet;
+use marginalia_base::{Cache, Code, Control, Error};
 use redb::{ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Fault, ipc};
+use super::file::DataFile;
+use super::segments::{self, Written};
+use super::{Fault, damaged, ipc};
 use crate::{Catalog, ColumnKind, Table};
 
-/// Raised with any change that an older program would misread. Version 2 added cluster columns, and in
-/// version 3 the SQL of definitions means what it does in PostgreSQL.
-const FORMAT_VERSION: u64 = 3;
-/// Segments are coded in parallel, this many at a time.
-const SEGMENTS_AT_ONCE: usize = 64;
-/// A small commit stays on its own thread, and so never waits for a busy pool.
-const SEGMENTS_PER_THREAD: usize = 4;
+/// Raised with any change that an older program would misread. Version 2 added cluster columns, and version 4 chunks.
+pub const FORMAT_VERSION: u64 = 4;
+/// From this version on, the SQL of definitions means what it does in PostgreSQL.
+pub const POSTGRES_SQL: u64 = 3;
 
 type Declarations = TableDefinition<'static, &'static str, &'static str>;
-/// By a table's id, and the number of a column or a segment.
-type Arrays = TableDefinition<'static, (u64, u32), &'static [u8]>;
 
 const HEADER: TableDefinition<&str, u64> = TableDefinition::new("header");
 const TABLES: Declarations = TableDefinition::new("tables");
 const VIEWS: Declarations = TableDefinition::new("views");
 const FACTORS: Declarations = TableDefinition::new("factors");
 const MODELS: Declarations = TableDefinition::new("models");
-const DOMAINS: Arrays = TableDefinition::new("domains");
-const SEGMENTS: Arrays = TableDefinition::new("segments");
-
-fn damaged(cause: impl ToString) -> Fault {
-    Fault::Damaged(cause.to_string())
-}
+/// By a table's id and the number of a column.
+const DOMAINS: TableDefinition<(u64, u32), &[u8]> = TableDefinition::new("domains");
 
 /// Which file this is, and how many commits it has seen.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,18 +56,19 @@ pub fn stamp(file: &redb::Database) -> Result<Stamp, Fault> {
     }
 }
 
-pub fn has_older_sql(file: &redb::Database) -> Result<bool, Fault> {
-    Ok(file.begin_read()?.open_table(HEADER)?.get("format")?.is_some_and(|version| version.value() < 3))
-}
-
-pub fn read(file: &redb::Database) -> Result<Catalog, Fault> {
-    let transaction = file.begin_read()?;
+/// The last commit, and the version of its format.
+pub fn read(database: &redb::Database, file: &Arc<DataFile>, cache: &Arc<Cache>) -> Result<(Catalog, u64), Fault> {
+    let transaction = database.begin_read()?;
+    let version = transaction.open_table(HEADER)?.get("format")?.map_or(0, |version| version.value());
     let mut tables: BTreeMap<String, Arc<Table>> = read_declarations(&transaction, TABLES)?;
-    for table in tables.values_mut() {
-        read_arrays(&transaction, Arc::make_mut(table))?;
+    tables.values_mut().try_for_each(|table| read_domains(&transaction, Arc::make_mut(table)))?;
+    let mut empty = tables.values_mut().map(Arc::make_mut);
+    match segments::are_whole(&transaction)? {
+        true => empty.try_for_each(|table| segments::read_whole(&transaction, table))?,
+        false => segments::read(&transaction, empty, file, cache)?,
     }
     let (views, factors) = (read_declarations(&transaction, VIEWS)?, read_declarations(&transaction, FACTORS)?);
-    Ok(Catalog { tables, views, factors, models: read_declarations(&transaction, MODELS)? })
+    Ok((Catalog { tables, views, factors, models: read_declarations(&transaction, MODELS)? }, version))
 }
 
 fn read_declarations<T: DeserializeOwned>(
@@ -95,34 +88,30 @@ fn read_declarations<T: DeserializeOwned>(
     Ok(objects)
 }
 
-fn read_arrays(transaction: &ReadTransaction, table: &mut Table) -> Result<(), Fault> {
-    let own = (table.id, 0)..=(table.id, u32::MAX);
-    for record in transaction.open_table(DOMAINS)?.range(own.clone())? {
+fn read_domains(transaction: &ReadTransaction, table: &mut Table) -> Result<(), Fault> {
+    for record in transaction.open_table(DOMAINS)?.range((table.id, 0)..=(table.id, u32::MAX))? {
         let (key, bytes) = record?;
         let domain = ipc::decode(bytes.value()).map_err(damaged)?.pop().ok_or_else(|| damaged("a domain is empty"))?;
         table.columns[key.value().1 as usize].kind = ColumnKind::Values(domain);
     }
-    let records = transaction.open_table(SEGMENTS)?;
-    let count = records.range(own)?.next_back().transpose()?.map_or(0, |(key, _)| key.value().1 + 1);
-    let segments = (0..count).into_par_iter().map(|number| {
-        let bytes = records.get((table.id, number))?.ok_or_else(|| damaged("a segment is missing"))?;
-        ipc::decode_segment(bytes.value(), table.columns.len()).map_err(damaged)
-    });
-    let segments = segments.collect::<Result<_, Fault>>()?;
-    table.restore(segments);
     Ok(())
 }
 
-pub fn write(
-    file: &redb::Database,
-    stamp: Stamp,
-    old: &Catalog,
-    new: &Catalog,
-    control: &Control,
-) -> Result<(), Fault> {
-    let mut transaction = file.begin_write()?;
+pub fn begin(database: &redb::Database) -> Result<WriteTransaction, Fault> {
+    let mut transaction = database.begin_write()?;
     // With one phase, damage to the last commit would pass for a torn write, and be rolled back in silence.
     transaction.set_two_phase_commit(true);
+    Ok(transaction)
+}
+
+/// Commits the difference between two catalogs. A backup has no `file` yet.
+pub fn write(
+    transaction: WriteTransaction,
+    stamp: Stamp,
+    (old, new): (&Catalog, &Catalog),
+    file: Option<&Arc<DataFile>>,
+    control: &Control,
+) -> Result<Vec<Written>, Fault> {
     for (name, value) in [("format", FORMAT_VERSION), ("file", stamp.file), ("commits", stamp.commits)] {
         transaction.open_table(HEADER)?.insert(name, value)?;
     }
@@ -130,8 +119,10 @@ pub fn write(
     write_declarations(&transaction, VIEWS, &old.views, &new.views)?;
     write_declarations(&transaction, FACTORS, &old.factors, &new.factors)?;
     write_declarations(&transaction, MODELS, &old.models, &new.models)?;
-    write_arrays(&transaction, old, new, control)?;
-    Ok(transaction.commit()?)
+    write_domains(&transaction, old, new)?;
+    let written = segments::write(&transaction, (old, new), file, control)?;
+    transaction.commit()?;
+    Ok(written)
 }
 
 fn write_declarations<T: Serialize>(
@@ -152,39 +143,17 @@ fn write_declarations<T: Serialize>(
     Ok(())
 }
 
-fn write_arrays(transaction: &WriteTransaction, old: &Catalog, new: &Catalog, control: &Control) -> Result<(), Fault> {
-    let (mut domains, mut segments) = (transaction.open_table(DOMAINS)?, transaction.open_table(SEGMENTS)?);
-    let mut stored: HashMap<u64, &Table> = old.tables.values().map(|table| (table.id, &**table)).collect();
-    let mut changed = Vec::new();
-    for table in new.tables.values() {
-        let before = stored.remove(&table.id);
-        for (column, number) in table.columns.iter().zip(0..).filter(|_| before.is_none()) {
+fn write_domains(transaction: &WriteTransaction, old: &Catalog, new: &Catalog) -> Result<(), Fault> {
+    let mut domains = transaction.open_table(DOMAINS)?;
+    let [old_ids, new_ids] = [old, new].map(|it| it.tables.values().map(|table| table.id).collect::<HashSet<u64>>());
+    for &gone in old_ids.difference(&new_ids) {
+        domains.retain_in((gone, 0)..=(gone, u32::MAX), |_, _| false)?;
+    }
+    for table in new.tables.values().filter(|table| !old_ids.contains(&table.id)) {
+        for (column, number) in table.columns.iter().zip(0..) {
             if let Some(domain) = column.domain().cloned() {
                 domains.insert((table.id, number), &*ipc::encode([domain]).map_err(Error::from)?)?;
             }
-        }
-        for (number, segment) in table.segments().iter().enumerate() {
-            if !before.and_then(|it| it.segments().get(number)).is_some_and(|before| Arc::ptr_eq(before, segment)) {
-                changed.push(((table.id, number as u32), segment));
-            }
-        }
-    }
-    // Under one id a table never shrinks, so only the tables that are gone leave records behind.
-    for gone in stored.into_values() {
-        for number in 0..gone.segments().len().max(gone.columns.len()) as u32 {
-            domains.remove((gone.id, number))?;
-            segments.remove((gone.id, number))?;
-        }
-    }
-    for (round, some) in changed.chunks(SEGMENTS_AT_ONCE).enumerate() {
-        control.check()?;
-        if round > 0 {
-            let (done, total) = ((round * SEGMENTS_AT_ONCE) as u64, changed.len() as u64);
-            control.progress(Progress { task: "writing", done, total });
-        }
-        let encoded = some.par_iter().with_min_len(SEGMENTS_PER_THREAD).map(|(_, it)| ipc::encode_segment(it));
-        for ((key, _), bytes) in some.iter().zip(encoded.collect::<Vec<_>>()) {
-            segments.insert(key, &*bytes.map_err(Error::from)?)?;
         }
     }
     Ok(())

@@ -1,11 +1,13 @@
 //! Changes to a table's declaration, which its rows must go on obeying.
 
+use std::sync::Arc;
+
 use arrow::array::{Array, ArrayRef};
 use itertools::Itertools;
 use marginalia_base::{Code, Error, Result};
 
 use super::Table;
-use crate::{Column, SEGMENT_ROWS, Segment};
+use crate::{Chunk, Column, SEGMENT_ROWS};
 
 pub const MAX_COLUMNS: usize = 1600;
 
@@ -25,12 +27,10 @@ impl Table {
         if nullable && self.primary_key.contains(&position) {
             return Err(Code::INVALID_TABLE_DEFINITION.error(format!("column \"{name}\" is in a primary key")));
         }
-        let has_null = |segment: &Segment| {
-            let values = &segment.columns()[position];
-            values.null_count() > 0 && (0..values.len()).any(|at| values.is_null(at) && segment.is_live(at))
-        };
-        if !nullable && self.segments.iter().any(|segment| has_null(segment)) {
-            return Err(Code::NOT_NULL_VIOLATION.error(format!("column \"{name}\" contains null values")));
+        for segment in self.segments.iter().filter(|segment| !nullable && segment.chunks[position].null_count() > 0) {
+            if segment.live_values(position)?.null_count() > 0 {
+                return Err(Code::NOT_NULL_VIOLATION.error(format!("column \"{name}\" contains null values")));
+            }
         }
         self.columns[position].nullable = nullable;
         // Arrow refuses a NULL in such a column even in a row that was deleted.
@@ -44,9 +44,7 @@ impl Table {
         let replaced = position..self.columns.len().min(position + 1);
         for (number, segment) in self.segments.iter_mut().enumerate() {
             let values = values.slice(number * SEGMENT_ROWS, segment.len());
-            let mut columns = segment.columns().to_vec();
-            columns.splice(replaced.clone(), [column.encode(&values)?]);
-            *segment = Segment::new(columns, None);
+            Arc::make_mut(segment).chunks.splice(replaced.clone(), [Chunk::new(column.encode(&values)?)]);
         }
         self.columns.splice(replaced, [column]);
         self.redefined()?;
@@ -62,9 +60,7 @@ impl Table {
         }
         self.redefined()?;
         for segment in &mut self.segments {
-            let mut columns = segment.columns().to_vec();
-            columns.remove(position);
-            *segment = Segment::new(columns, segment.live().cloned());
+            Arc::make_mut(segment).chunks.remove(position);
         }
         Ok(())
     }

@@ -19,8 +19,8 @@ use marginalia_base::Result;
 use marginalia_values::keys::{has_key, key};
 
 use super::Table;
-use crate::segment::bounds;
-use crate::{SEGMENT_ROWS, Segment};
+use crate::chunk::bounds;
+use crate::{Chunk, SEGMENT_ROWS, Segment};
 
 /// Rows as bytes that compare and hash as their values do.
 pub(crate) fn encode_rows(columns: &[ArrayRef]) -> Result<Rows> {
@@ -72,14 +72,14 @@ impl Entry {
 }
 
 struct Version {
-    columns: Vec<ArrayRef>,
+    chunks: Vec<Arc<Chunk>>,
     live: Option<BooleanBuffer>,
 }
 
 impl Version {
     fn describes(&self, segment: &Segment, columns: &[usize]) -> bool {
-        let same = |(held, &column): (&ArrayRef, &usize)| Arc::ptr_eq(held, &segment.columns()[column]);
-        self.columns.iter().zip(columns).all(same) && self.live.as_ref() == segment.live()
+        let same = |(held, &column): (&Arc<Chunk>, &usize)| Arc::ptr_eq(held, &segment.chunks[column]);
+        self.chunks.iter().zip(columns).all(same) && self.live.as_ref() == segment.live()
     }
 }
 
@@ -88,8 +88,8 @@ impl Index {
         self.versions.resize_with(self.versions.len().max(table.segments.len()), || None);
         for number in self.missing(table, columns, &values[0])? {
             let segment = &table.segments[number];
-            let columns = columns.iter().map(|&column| segment.columns()[column].clone()).collect();
-            self.replace(number, Version { columns, live: segment.live().cloned() })?;
+            let chunks = columns.iter().map(|&column| segment.chunks[column].clone()).collect();
+            self.replace(number, Version { chunks, live: segment.live().cloned() })?;
         }
         self.probe(table, columns, values)
     }
@@ -129,7 +129,7 @@ impl Index {
             if version.is_some_and(|version| version.describes(segment, columns)) {
                 continue;
             }
-            if let Some((own, range)) = segment.bounds(columns[0]).zip(range.as_ref()) {
+            if let Some((own, range)) = segment.chunks[columns[0]].bounds().zip(range.as_ref()) {
                 let compare = make_comparator(own, range, SortOptions::default())?;
                 if compare(1, 0).is_lt() || compare(0, 1).is_gt() {
                     continue;
@@ -158,7 +158,7 @@ impl Index {
     }
 
     fn entries_of(&self, number: usize, version: &Version) -> Result<Vec<Entry>> {
-        let keys = Keys::new(&version.columns)?;
+        let keys = Keys::new(&version.chunks.iter().map(|chunk| chunk.values()).collect::<Result<Vec<_>>>()?)?;
         let live = keys.iter().filter(|(offset, _)| version.live.as_ref().is_none_or(|live| live.value(*offset)));
         Ok(live.map(|(offset, bytes)| self.entry(bytes, number * SEGMENT_ROWS + offset)).collect_vec())
     }

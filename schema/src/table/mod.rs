@@ -11,17 +11,19 @@ mod rows;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::array::{Array, ArrayRef, make_comparator};
+use arrow::array::{Array, make_comparator};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{Schema, SchemaRef};
 use itertools::Itertools;
-use marginalia_base::{Code, Result};
+use marginalia_base::{Cache, Code, Pack, Result, in_parallel};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 pub use self::definition::MAX_COLUMNS;
 pub(crate) use self::index::encode_rows;
 pub use self::keys::{Conflict, Key, KeyKind};
-use crate::{Column, SEGMENT_ROWS, Segment};
+use crate::chunk::Place;
+use crate::{Chunk, Column, SEGMENT_ROWS, Segment};
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
@@ -105,32 +107,47 @@ impl Table {
 
     /// The rows, in order, that were inserted, deleted or updated between two snapshots with the same `id`.
     /// Either may be the older. It reads only the columns of the segments that differ.
-    pub fn changed_rows(&self, older: &Table) -> Vec<u32> {
+    pub fn changed_rows(&self, older: &Table) -> Result<Vec<u32>> {
         assert_eq!(self.id, older.id, "row numbers of different tables do not compare");
         let mut rows = Vec::new();
         for number in 0..self.segments.len().max(older.segments.len()) {
             let offsets = match (self.segments.get(number), older.segments.get(number)) {
                 (Some(new), Some(old)) if Arc::ptr_eq(new, old) => continue,
-                (Some(new), Some(old)) => changed_offsets(new, old),
+                (Some(new), Some(old)) => changed_offsets(new, old)?,
                 (Some(only), None) | (None, Some(only)) => (0..only.len()).filter(|&at| only.is_live(at)).collect(),
                 (None, None) => continue,
             };
             rows.extend(offsets.into_iter().map(|offset| (number * SEGMENT_ROWS + offset) as u32));
         }
-        rows
+        Ok(rows)
+    }
+
+    /// Moves to a working file the full segments that are only in memory. Those that do not fit on the disk stay.
+    pub fn spill(&self, pack: &Arc<Pack>, cache: &Arc<Cache>) -> Result<()> {
+        let full = self.segments.iter().filter(|segment| segment.len() == SEGMENT_ROWS);
+        let chunks = full.flat_map(|segment| &segment.chunks).filter(|chunk| chunk.place().is_none()).collect_vec();
+        let spill = |chunk: &Arc<Chunk>| {
+            for frame in pack.append(&[chunk.encoded()?]).unwrap_or_default() {
+                chunk.settle(Place::Scratch(frame), Some(cache));
+                chunk.release();
+            }
+            Ok(())
+        };
+        in_parallel(|| chunks.into_par_iter().try_for_each(spill))
     }
 }
 
-fn changed_offsets(new: &Segment, old: &Segment) -> Vec<usize> {
-    let common = new.len().min(old.len());
-    let same = |a: &ArrayRef, b: &ArrayRef| Arc::ptr_eq(a, b) || *a.slice(0, common) == *b.slice(0, common);
-    let comparators: Vec<_> = std::iter::zip(new.columns(), old.columns())
-        .filter(|(a, b)| !same(a, b))
-        .map(|(a, b)| make_comparator(a, b, SortOptions::default()).expect("stored types are ordered"))
-        .collect();
+fn changed_offsets(new: &Segment, old: &Segment) -> Result<Vec<usize>> {
+    let (common, mut comparators) = (new.len().min(old.len()), Vec::new());
+    for (new, old) in std::iter::zip(&new.chunks, &old.chunks).filter(|(new, old)| !Arc::ptr_eq(new, old)) {
+        let (new, old) = (new.values()?, old.values()?);
+        if *new.slice(0, common) != *old.slice(0, common) {
+            comparators.push(make_comparator(&new, &old, SortOptions::default())?);
+        }
+    }
     let changed = |&offset: &usize| match (new.is_live(offset), old.is_live(offset)) {
         (true, true) => comparators.iter().any(|compare| compare(offset, offset).is_ne()),
         (is_live, was_live) => is_live != was_live,
     };
-    (0..new.len().max(old.len())).filter(changed).collect()
+    Ok((0..new.len().max(old.len())).filter(changed).collect())
 }

@@ -1,14 +1,15 @@
 //! Reading and writing rows. Values come and go as one array for each column, in any type that can be assigned.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, UInt32Array, new_empty_array};
-use arrow::compute::{concat, interleave};
+use arrow::compute::{concat, interleave, take};
 use itertools::Itertools;
 use marginalia_base::{Code, Control, Result};
 
 use super::Table;
-use crate::{Column, SEGMENT_ROWS, Segment};
+use crate::{Chunk, Column, SEGMENT_ROWS, Segment};
 
 fn place(row: u32) -> (usize, usize) {
     (row as usize / SEGMENT_ROWS, row as usize % SEGMENT_ROWS)
@@ -35,19 +36,29 @@ impl Table {
 
     /// The cells of a segment's uncertain column that are the same in every world, as positions in its domain. A
     /// cluster column has none: its evidence says only which rows are together.
-    pub fn evidence(&self, segment: usize, column: usize) -> UInt32Array {
-        let stored = &self.segments[segment].columns()[column];
-        if self.columns[column].is_cluster() {
-            UInt32Array::new_null(stored.len())
-        } else {
-            stored.as_primitive().clone()
-        }
+    pub fn evidence(&self, segment: usize, column: usize) -> Result<UInt32Array> {
+        let stored = &self.segments[segment];
+        Ok(match self.has_evidence(segment, column) {
+            true => stored.column(column)?.as_primitive().clone(),
+            false => UInt32Array::new_null(stored.len()),
+        })
+    }
+
+    /// Whether any of those is known, deleted rows included.
+    pub fn has_evidence(&self, segment: usize, column: usize) -> bool {
+        let stored = &self.segments[segment];
+        !self.columns[column].is_cluster() && stored.chunks[column].null_count() < stored.len()
     }
 
     /// The stored values of one column in these rows.
     pub fn gather(&self, column: usize, rows: &[u32]) -> Result<ArrayRef> {
         let numbers: Vec<usize> = rows.iter().map(|&row| place(row).0).dedup().sorted_unstable().dedup().collect();
-        let sources: Vec<&dyn Array> = numbers.iter().map(|&it| &*self.segments[it].columns()[column]).collect();
+        if let [number] = numbers[..] {
+            let offsets = UInt32Array::from_iter_values(rows.iter().map(|&row| place(row).1 as u32));
+            return Ok(take(&self.segments[number].column(column)?, &offsets, None)?);
+        }
+        let sources: Vec<ArrayRef> = numbers.iter().map(|&it| self.segments[it].column(column)).try_collect()?;
+        let sources: Vec<&dyn Array> = sources.iter().map(AsRef::as_ref).collect();
         if sources.is_empty() {
             return Ok(new_empty_array(self.columns[column].stored_type()));
         }
@@ -97,11 +108,10 @@ impl Table {
             for (index, &row) in rows.iter().enumerate() {
                 sources[place(row).1] = (1, done + index);
             }
-            let mut columns = segment.columns().to_vec();
             for (column, values) in &changes {
-                columns[*column] = interleave(&[&columns[*column], values], &sources)?;
+                let chunk = &mut Arc::make_mut(segment).chunks[*column];
+                *chunk = Chunk::new(interleave(&[&chunk.values()?, values], &sources)?);
             }
-            *segment = Segment::new(columns, segment.live().cloned());
             done += rows.len();
         }
         Ok(())
@@ -117,7 +127,7 @@ impl Table {
                 None => live.append_n(segment.len(), true),
             }
             rows.iter().for_each(|&row| live.set_bit(place(row).1, false));
-            *segment = Segment::new(segment.columns().to_vec(), Some(live.finish()));
+            Arc::make_mut(segment).live = Some(live.finish());
         }
         let deleted = self.row_slots() as usize - self.row_count();
         if deleted > self.row_count().max(SEGMENT_ROWS) { self.compact() } else { Ok(()) }
@@ -169,7 +179,9 @@ impl Table {
     /// Adds pieces that fit in the last segment, or in a new one if that is full.
     fn fill_segment(&mut self, mut pieces: Vec<Vec<ArrayRef>>) -> Result<()> {
         let last = self.segments.pop_if(|last| last.len() < SEGMENT_ROWS);
-        pieces.splice(..0, last.iter().map(|last| last.columns().to_vec()));
+        if let Some(last) = &last {
+            pieces.insert(0, last.chunks.iter().map(|chunk| chunk.values()).try_collect()?);
+        }
         let join = |column: usize| concat(&pieces.iter().map(|piece| &*piece[column]).collect::<Vec<_>>());
         let columns: Vec<ArrayRef> = (0..self.columns.len()).map(join).try_collect()?;
         let live = last.as_ref().and_then(|last| last.live()).map(|before| {

@@ -1,16 +1,22 @@
-//! Kills the server in the middle of writes and training, and fills its disk. `CRASH_ROUNDS` and `CRASH_SEED` set how often and when.
+//! Kills the server in the middle of writes, training and an upgrade, harms its archive of worlds, and fills its disk.
+//! `CRASH_ROUNDS` and `CRASH_SEED` set how often and when.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::process::Command;
-use std::thread;
-use std::time::Duration;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::ipc::writer::StreamWriter;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
+use redb::{ReadableTable, TableDefinition};
 use serde_json::{Value, json};
 
-use crate::harness::{Server, refusal, setting};
+use crate::harness::{Server, marginalia, refusal, setting};
 
 const SCHEMA: &str = "
     CREATE TABLE item (id BIGINT PRIMARY KEY, amount BIGINT, flag BOOLEAN UNCERTAIN);
@@ -73,6 +79,21 @@ impl Model {
     }
 }
 
+/// Flips a bit of a file, cuts it short, deletes it, or leaves it.
+fn harm_archive(folder: &Path, random: &mut Xoshiro256PlusPlus) {
+    for path in fs::read_dir(folder).into_iter().flatten().map(|file| file.unwrap().path()) {
+        let mut bytes = fs::read(&path).unwrap();
+        let at = random.random_range(0..=bytes.len());
+        match random.random_range(0..6) {
+            0 => bytes.iter_mut().skip(at).take(1).for_each(|byte| *byte ^= 4),
+            1 => bytes.truncate(at),
+            2 => bytes.clear(),
+            _ => continue,
+        }
+        if bytes.is_empty() { fs::remove_file(path) } else { fs::write(path, bytes) }.unwrap();
+    }
+}
+
 #[test]
 fn kill_9_loses_nothing_acknowledged_and_leaves_nothing_half_done() {
     let seed = setting("CRASH_SEED", 1);
@@ -98,6 +119,7 @@ fn kill_9_loses_nothing_acknowledged_and_leaves_nothing_half_done() {
             server.kill();
             writer.join().unwrap()
         });
+        harm_archive(&server.path("marginalia-data/worlds"), &mut random);
         server.restart();
         let items = server.rows("SELECT id, amount, observed(flag) FROM item ORDER BY id");
         let trained = server.rows("SELECT heads FROM weights.coin ORDER BY weight DESC LIMIT 1");
@@ -114,20 +136,65 @@ fn kill_9_loses_nothing_acknowledged_and_leaves_nothing_half_done() {
             let (got, wanted) = (answer.get(id).unwrap_or(&0.0), flag.map_or(0.731, f64::from));
             assert!((got - wanted).abs() < 0.12, "seed {seed}, round {round}: item {id} has {got}, not {wanted}");
         }
+        assert!(answer.keys().all(|id| acknowledged.items.contains_key(id)), "seed {seed}, round {round}");
+    }
+}
+
+/// Makes a closed folder one of format 2, in which its one table has the numbers from 0 in this many segments.
+fn fill_in_format_2(file: &Path, segments: u32) {
+    let file = redb::Database::open(file).unwrap();
+    let transaction = file.begin_write().unwrap();
+    transaction.open_table(TableDefinition::<&str, u64>::new("header")).unwrap().insert("format", 2).unwrap();
+    let tables = transaction.open_table(TableDefinition::<&str, &str>::new("tables")).unwrap();
+    let id = serde_json::from_str::<Value>(tables.first().unwrap().unwrap().1.value()).unwrap()["id"].as_u64().unwrap();
+    let mut records = transaction.open_table(TableDefinition::<(u64, u32), &[u8]>::new("segments")).unwrap();
+    for segment in 0..segments {
+        let numbers = Int64Array::from_iter_values((0..8192).map(|offset| i64::from(segment) * 8192 + offset));
+        let batch = RecordBatch::try_from_iter([("", Arc::new(numbers) as ArrayRef)]).unwrap();
+        let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref()).unwrap();
+        writer.write(&batch).unwrap();
+        records.insert((id, segment), &*writer.into_inner().unwrap()).unwrap();
+    }
+    drop((tables, records));
+    transaction.commit().unwrap();
+}
+
+#[test]
+fn an_upgrade_that_is_killed_is_made_again() {
+    let mut server = Server::start();
+    server.sql("CREATE TABLE t (n BIGINT)");
+    server.kill();
+    let (file, rows) = (server.path("marginalia-data/marginalia.redb"), 40 * 8192i64);
+    fill_in_format_2(&file, 40);
+    let (old, lock) = (fs::read(&file).unwrap(), fs::read(server.path("marginalia-data/lock")).unwrap());
+    let started = Instant::now();
+    server.restart();
+    let whole_time = started.elapsed();
+    for tenths in 1..10 {
+        server.kill();
+        fs::write(&file, &old).and(fs::write(server.path("marginalia-data/lock"), &lock)).unwrap();
+        let mut command = marginalia();
+        command.args(["serve", "--http", "127.0.0.1:0", "--pg", "127.0.0.1:0"]).current_dir(server.folder.path());
+        server.process = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        thread::sleep(whole_time * tenths / 10);
+        server.restart();
+        assert_eq!(server.rows("SELECT count(*), sum(n)::bigint FROM t"), json!([[rows, rows * (rows - 1) / 2]]));
     }
 }
 
 /// A limit on the size of the server's files fails its writes as a full disk does.
 #[test]
 fn a_full_disk_fails_one_commit_and_loses_nothing() {
+    let mut server = Server::start();
+    server.sql("CREATE TABLE t AS SELECT 1.0::float8 AS r; CREATE TABLE unread AS SELECT 7 AS a, 8 AS b");
     let mut limited = Command::new("sh");
     limited.args(["-c", "trap '' XFSZ; ulimit -f 16384; exec \"$0\" \"$@\"", env!("CARGO_BIN_EXE_marginalia")]);
-    let mut server = Server::through(limited);
-    server.sql("CREATE TABLE t AS SELECT 1.0::float8 AS r");
-    for _ in 0..2 {
+    server.restart_through(limited);
+    for (column, value) in [("a", 7), ("b", 8)] {
         let too_much =
             server.post("/sql").send_string("INSERT INTO t SELECT random() FROM generate_series(1, 3000000)");
         assert!(refusal(too_much).ends_with("53100"));
+        assert_eq!(server.rows(&format!("SELECT {column} FROM unread")), json!([[value]]));
         server.sql("INSERT INTO t VALUES (1)");
     }
     assert_eq!(server.rows("SELECT count(*) FROM t"), json!([[3]]));

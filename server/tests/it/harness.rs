@@ -66,8 +66,13 @@ impl Server {
 
     /// Kills it as `kill -9` does, and starts it again on the same data.
     pub fn restart(&mut self) {
+        self.restart_through(marginalia());
+    }
+
+    /// The same [`Server::through`] a command.
+    pub fn restart_through(&mut self, command: Command) {
         self.kill();
-        (self.process, self.url, self.postgres_url) = launch(marginalia(), &self.folder, &self.arguments);
+        (self.process, self.url, self.postgres_url) = launch(without_variables(command), &self.folder, &self.arguments);
     }
 
     pub fn kill(&mut self) {

@@ -17,6 +17,7 @@ mod overtaking;
 mod pretrained;
 mod relations;
 mod resolution;
+mod scale;
 mod scripts;
 mod sessions;
 mod storage;

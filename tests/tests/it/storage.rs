@@ -39,6 +39,7 @@ fn unpacked(file: &[u8]) -> tempfile::TempDir {
 #[test]
 fn format_version_1_still_opens() {
     let folder = unpacked(include_bytes!("../../data/format-1.redb.gz"));
+    drop(open(folder.path()).unwrap());
     check_sample(&mut open(folder.path()).unwrap());
 }
 
@@ -171,8 +172,8 @@ fn spans_keep_the_columns_that_they_had_in_version_2() {
 fn a_newer_format_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     drop(open(folder.path()).unwrap());
-    relabel(folder.path(), 4, &[]);
-    assert!(open(folder.path()).err().unwrap().message.contains("format version 4"));
+    relabel(folder.path(), 5, &[]);
+    assert!(open(folder.path()).err().unwrap().message.contains("format version 5"));
 }
 
 #[test]

@@ -86,7 +86,7 @@ fn a_write_replaces_only_the_segments_that_it_touches() {
         let before = table(&client);
         client.run(sql);
         let after = table(&client);
-        assert_eq!(after.changed_rows(&before), changed, "{sql}");
+        assert_eq!(after.changed_rows(&before).unwrap(), changed, "{sql}");
         let differing = after.segments().iter().zip(before.segments()).positions(|(a, b)| !Arc::ptr_eq(a, b));
         assert_eq!(differing.collect_vec(), replaced, "{sql}");
     }

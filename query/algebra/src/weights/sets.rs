@@ -1,5 +1,6 @@
 //! Compact storage for many sets of worlds.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use marginalia_base::{BATCH_WORLDS, Mask};
 use multiversion::multiversion;
 
@@ -14,7 +15,7 @@ const FEW: u32 = 1;
 const ALL_BUT: u32 = 2;
 const DENSE: u32 = 3;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, BorshSerialize, BorshDeserialize)]
 pub struct WorldSets {
     /// A kind, and a place in `lists` or `masks`.
     handles: Vec<u32>,

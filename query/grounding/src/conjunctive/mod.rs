@@ -14,6 +14,7 @@
 
 mod clusters;
 mod flatten;
+mod joins;
 mod pairs;
 mod query;
 mod reach;
@@ -21,6 +22,7 @@ mod skeleton;
 mod split;
 
 pub use self::flatten::{flatten, flatten_certain};
+pub use self::joins::Joins;
 pub use self::pairs::{Group, Members};
 pub use self::query::{Aspect, Conjunctive};
 pub use self::skeleton::{Signatures, Skeleton, for_each_table};

@@ -10,6 +10,7 @@ use marginalia_algebra::{Consolidated, take_columns};
 use marginalia_base::Result;
 use rayon::slice::ParallelSliceMut;
 
+use super::joins::Joins;
 use super::split::Split;
 use crate::grounder::Grounder;
 
@@ -41,25 +42,39 @@ impl Signatures {
 
 impl Skeleton {
     /// Its leading columns are the rows of the cells.
-    pub fn of(split: &Split, grounder: &Grounder) -> Result<Self> {
+    pub fn of(split: &Split, joins: &mut Joins, grounder: &Grounder) -> Result<Self> {
         let split = split.within_blocks();
         split.refuse_cross_join(grounder)?;
-        let rows: Vec<Expr> = split.cells().map(|(_, row)| row).collect();
-        let plan = split.skeleton(&split.leaves, &split.conditions, [rows, split.signature.clone()].concat())?;
-        Skeleton::run(plan, split.cells().count(), grounder)
+        let outputs: Vec<Expr> = split.cells().map(|(_, row)| row).chain(split.signature.clone()).collect();
+        let (plan, leading) =
+            (split.skeleton(&split.leaves, &split.conditions, outputs.clone())?, split.cells().count());
+        match joins.read(&split, &outputs, grounder)? {
+            Some(batches) => Skeleton::collect(&plan, leading, batches, grounder),
+            None => Skeleton::run(plan, leading, grounder),
+        }
     }
 
     /// The plan's columns after the `leading` ones are the signature.
     pub fn run(plan: LogicalPlan, leading: usize, grounder: &Grounder) -> Result<Self> {
         let plan = grounder.executor.optimize(plan, grounder.control)?;
+        Skeleton::collect(&plan, leading, grounder.start(&plan)?.map_ok(|batch| batch.columns().to_vec()), grounder)
+    }
+
+    /// From the columns of a plan's rows, of which at least one leads.
+    fn collect(
+        plan: &LogicalPlan,
+        leading: usize,
+        batches: impl Iterator<Item = Result<Vec<ArrayRef>>>,
+        grounder: &Grounder,
+    ) -> Result<Self> {
         let types: Vec<_> = plan.schema().fields()[leading..].iter().map(|field| field.data_type().clone()).collect();
         let (mut signatures, mut parts, mut rows) = (Consolidated::verbatim(&types), Vec::new(), 0);
-        for batch in grounder.executor.run(&plan, grounder.control)? {
-            let batch = batch?;
-            rows += batch.num_rows();
+        for columns in batches {
+            let columns = columns?;
+            let ((leading, signature), count) = (columns.split_at(leading), columns[0].len());
+            rows += count;
             grounder.within_limit(rows)?;
-            let (leading, signature) = batch.columns().split_at(leading);
-            parts.push((leading.to_vec(), signatures.merge(signature, 0..batch.num_rows(), drop, |(), _| ())?));
+            parts.push((leading.to_vec(), signatures.merge(signature, 0..count, drop, |(), _| ())?));
         }
         Ok(Skeleton {
             parts,

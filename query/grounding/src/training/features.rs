@@ -11,7 +11,7 @@ use marginalia_schema::FactorKind;
 use super::family::{Family, Keys};
 use super::tables::{self, Tables};
 use crate::cells::Cells;
-use crate::conjunctive::{Signatures, Split};
+use crate::conjunctive::{Joins, Signatures, Split};
 use crate::grounder::Grounder;
 use crate::planned::PlannedFactor;
 use crate::region::Region;
@@ -39,7 +39,7 @@ impl Family {
 
         if let Some(restriction) = region.restriction(&factor.name) {
             let mut terms = LearnedTerms { family: &mut family, problem };
-            Walk::new(grounder, cells, &mut terms).ground(&factor.plan, &restriction)?;
+            Walk::new(grounder, cells, &mut terms).ground(&factor.plan, &restriction, &mut Joins::default())?;
         }
         family.weights.end += family.keys.len() * family.width();
         grounder.within_limit(family.weights.end)?;

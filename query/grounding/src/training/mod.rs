@@ -28,6 +28,7 @@ use crate::grounder::Grounder;
 use crate::planned::{PlannedFactor, blamed};
 use crate::plans::factor_query;
 use crate::region::Region;
+use crate::shared::Shared;
 use crate::terms::{self, describe_factors};
 
 /// A column to train, and a query whose one column is its true value.
@@ -149,7 +150,8 @@ impl<'a> Training<'a> {
     }
 
     fn add_given(&mut self, factors: &Factors, region: &Region) -> Result<()> {
-        let grounded = factors.terms(region, &self.cells)?;
+        let shared = Shared::default();
+        let grounded = factors.terms(region, &self.cells, &shared)?;
         let all = grounded.pages.iter().flat_map(|page| terms::read(page, &grounded.potentials));
         let all = all.map(|(number, cells)| (&grounded.potentials[number as usize], cells));
         for (name, terms) in &all.chunk_by(|(potential, _)| &potential.factor) {

@@ -53,7 +53,7 @@ fn marginals(
     let mut sampled = summaries.into_iter();
     let batch = |(segment, rows): (usize, _)| {
         let evidence: UInt32Array = table
-            .evidence(segment, column)
+            .evidence(segment, column)?
             .iter()
             .zip(rows)
             .filter_map(|(value, is_selected): (_, bool)| is_selected.then_some(value))
@@ -105,8 +105,8 @@ struct Counter {
 impl Estimator for Counter {
     fn add(&mut self, batch: Batch) -> Result<()> {
         self.parts.resize(batch.part_count(), Vec::new());
-        self.parts.par_iter_mut().enumerate().for_each(|(part, counts)| {
-            let read = batch.occurrences(part, self.column).filter(|occurrence| self.rows.contains(occurrence.row));
+        self.parts.par_iter_mut().enumerate().try_for_each(|(part, counts)| {
+            let read = batch.occurrences(part, self.column)?.filter(|occurrence| self.rows.contains(occurrence.row));
             counts.extend(read.map(|Occurrence { row, value, worlds }| Count {
                 row,
                 value,
@@ -118,8 +118,8 @@ impl Estimator for Counter {
                 count.worlds += if is_same { next.worlds } else { 0 };
                 is_same
             });
-        });
-        Ok(())
+            Ok(())
+        })
     }
 
     /// Single cells are what a component's diagnosis watches, so its effective worlds bound their errors.

@@ -48,7 +48,7 @@ fn current(query: &QueryContext, reads: &Reads, set: &mut dyn FnMut(ColumnId, u3
     let worlds = query.worlds()?;
     let batch = &query.timed("sampling", || worlds.draws(reads, query.settings.source(), 0..1, query.budget))?[0];
     for (part, &(column, _)) in (0..batch.part_count()).cartesian_product(reads) {
-        let taken = batch.occurrences(part, column).filter(|occurrence| occurrence.worlds.get(CURRENT_WORLD) != 0);
+        let taken = batch.occurrences(part, column)?.filter(|occurrence| occurrence.worlds.get(CURRENT_WORLD) != 0);
         taken.for_each(|occurrence| set(column, occurrence.row, occurrence.value));
     }
     Ok(())
@@ -76,7 +76,7 @@ fn one_world(
     // By column and segment: the evidence, over which the world's values are written.
     let mut values: HashMap<(ColumnId, usize), Vec<u32>, foldhash::fast::RandomState> = HashMap::default();
     for (column, (segment, _)) in uncertain().flat_map(|column| rows.segments().map(move |segment| (column, segment))) {
-        let evidence = table.evidence(segment, column);
+        let evidence = table.evidence(segment, column)?;
         values
             .insert((ColumnId::new(table, column), segment), evidence.iter().map(Option::unwrap_or_default).collect());
     }

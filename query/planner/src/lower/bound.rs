@@ -103,10 +103,8 @@ impl Scan {
     /// The rows that are the same in every world: all of them, or those with wanted evidence.
     fn certain_rows<'a, W: Weight + 'a>(&'a self, rows: Arc<RowSet>) -> Stream<'a, W> {
         let table = &self.stored.table;
-        let has_rows = |&segment: &usize| {
-            let evidence = self.uncertain.as_ref().map(|(column, _)| table.evidence(segment, *column));
-            evidence.is_none_or(|evidence| evidence.null_count() < evidence.len())
-        };
+        let has_rows =
+            |&segment: &usize| self.uncertain.as_ref().is_none_or(|(column, _)| table.has_evidence(segment, *column));
         let segments: Vec<usize> = rows.segments().map(|(segment, _)| segment).filter(has_rows).collect();
         Stream::new(segments.len(), move |piece, sink| {
             let segment = segments[piece];
@@ -115,7 +113,7 @@ impl Scan {
                 let is_wanted = |(selected, value): (bool, Option<u32>)| {
                     selected && value.is_some_and(|value| wanted[value as usize])
                 };
-                rows = rows.iter().zip(&table.evidence(segment, *column)).map(is_wanted).collect();
+                rows = rows.iter().zip(&table.evidence(segment, *column)?).map(is_wanted).collect();
             }
             let (columns, count) = self.stored.read(segment, &rows, &self.columns)?;
             sink(Chunk::certain(columns, count)?)

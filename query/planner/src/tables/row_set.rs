@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use datafusion::arrow::array::BooleanBufferBuilder;
 use datafusion::arrow::buffer::BooleanBuffer;
+use itertools::Itertools;
 use marginalia_schema::SEGMENT_ROWS;
 
 /// A bitmap for each segment that holds any of the rows. Every bitmap is `SEGMENT_ROWS` long.
@@ -49,6 +50,11 @@ impl RowSet {
         })
     }
 
+    /// Every row of the segments that hold any of these.
+    pub fn whole_segments(&self) -> RowSet {
+        RowSet(self.0.keys().map(|&segment| (segment, BooleanBuffer::new_set(SEGMENT_ROWS))).collect())
+    }
+
     pub fn unite(&mut self, other: &RowSet) {
         for (segment, rows) in other.segments() {
             self.0.entry(segment).and_modify(|own| *own = &*own | rows).or_insert_with(|| rows.clone());
@@ -82,13 +88,13 @@ impl FromIterator<(usize, BooleanBuffer)> for RowSet {
 impl FromIterator<u32> for RowSet {
     fn from_iter<I: IntoIterator<Item = u32>>(rows: I) -> Self {
         let mut segments = BTreeMap::new();
-        for row in rows {
-            let bits = segments.entry(row as usize / SEGMENT_ROWS).or_insert_with(|| {
+        for (segment, rows) in &rows.into_iter().chunk_by(|&row| row as usize / SEGMENT_ROWS) {
+            let bits = segments.entry(segment).or_insert_with(|| {
                 let mut bits = BooleanBufferBuilder::new(SEGMENT_ROWS);
                 bits.resize(SEGMENT_ROWS);
                 bits
             });
-            bits.set_bit(row as usize % SEGMENT_ROWS, true);
+            rows.for_each(|row| bits.set_bit(row as usize % SEGMENT_ROWS, true));
         }
         RowSet(segments.into_iter().map(|(segment, mut bits)| (segment, bits.finish())).collect())
     }

@@ -1,8 +1,9 @@
 //! Finding a table's rows by their certain columns, through the index of a key or by skipping segments.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_null_array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt64Array, new_null_array};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{filter, interleave, is_not_null, prep_null_mask_filter, sort};
 use datafusion::catalog::TableProvider;
@@ -15,7 +16,7 @@ use datafusion::physical_optimizer::pruning::PruningPredicate;
 use marginalia_base::Result;
 use marginalia_functions::Typed;
 use marginalia_functions::comparison::canonical;
-use marginalia_schema::Key;
+use marginalia_schema::{Chunk, Key};
 use marginalia_values::keys::key;
 use rayon::prelude::*;
 
@@ -157,11 +158,17 @@ pub fn one_of(column: Expr, values: &ArrayRef) -> Result<Expr> {
 struct Bounds<'a>(&'a Stored, &'a [usize]);
 
 impl Bounds<'_> {
-    fn ends(&self, column: &Column, end: usize) -> Option<ArrayRef> {
+    /// A certain column's position, and its chunk in each of the segments.
+    fn chunks(&self, column: &Column) -> Option<(usize, impl Iterator<Item = &Chunk>)> {
         let Bounds(stored, segments) = self;
         let at = stored.table.position(&column.name).ok().filter(|&at| !stored.is_uncertain(at))?;
-        let unknown = new_null_array(stored.field(at).data_type(), 2);
-        let bounds = segments.iter().map(|&segment| stored.table.segments()[segment].bounds(at).unwrap_or(&unknown));
+        Some((at, segments.iter().map(move |&segment| &*stored.table.segments()[segment].chunks()[at])))
+    }
+
+    fn ends(&self, column: &Column, end: usize) -> Option<ArrayRef> {
+        let (at, chunks) = self.chunks(column)?;
+        let unknown = new_null_array(self.0.field(at).data_type(), 2);
+        let bounds = chunks.map(|chunk| chunk.bounds().unwrap_or(&unknown));
         let bounds: Vec<&dyn Array> = bounds.map(AsRef::as_ref).collect();
         interleave(&bounds, &(0..bounds.len()).map(|segment| (segment, end)).collect::<Vec<_>>()).ok()
     }
@@ -180,8 +187,8 @@ impl PruningStatistics for Bounds<'_> {
         self.1.len()
     }
 
-    fn null_counts(&self, _: &Column) -> Option<ArrayRef> {
-        None
+    fn null_counts(&self, column: &Column) -> Option<ArrayRef> {
+        Some(Arc::new(UInt64Array::from_iter_values(self.chunks(column)?.1.map(|chunk| chunk.null_count() as u64))))
     }
 
     fn row_counts(&self) -> Option<ArrayRef> {

@@ -101,7 +101,7 @@ impl Stored {
         scan.projection.clone().unwrap_or_else(|| (0..self.columns.len()).collect())
     }
 
-    pub(crate) fn row_estimate(&self) -> usize {
+    pub fn row_estimate(&self) -> usize {
         self.rows.as_ref().map_or(self.table.row_slots() as usize, |rows| rows.len())
     }
 
@@ -110,8 +110,8 @@ impl Stored {
         let stored = &self.table.segments()[segment];
         Ok(match self.columns[column] {
             StoredColumn::Declared(at) | StoredColumn::Observed(at) => match self.domain(at) {
-                Some(domain) => take(domain, &stored.columns()[at], None)?,
-                None => stored.columns()[at].clone(),
+                Some(domain) => take(domain, &stored.column(at)?, None)?,
+                None => stored.column(at)?,
             },
             StoredColumn::RowNumber => {
                 let first = (segment * SEGMENT_ROWS) as u32;

@@ -14,7 +14,6 @@ use marginalia_values::show_value;
 use super::groups::{self, each_as_text};
 use super::settled::Thinning;
 use super::{Basis, Calibrations, ColumnCalibration, Entry, GroupColumn, Scheme, group_shares, stored};
-use crate::component::Component;
 use crate::graph::Graph;
 use crate::request::is_read;
 use crate::worlds::Worlds;
@@ -40,7 +39,7 @@ pub fn fit(
     let neutral = Arc::new(scheme.neutral(table, column));
     let start = || ColumnCalibration { basis, scheme: scheme.clone(), calibration: neutral.clone() };
     // The folds of training have other weights, so nothing that is grounded serves them.
-    let earlier = if basis == Basis::Sample { worlds.graph_of([id], control)? } else { Arc::default() };
+    let earlier = if basis == Basis::Sample { worlds.graph_of([id], None, control)? } else { Arc::default() };
     let (mut components, mut units, mut thinning) = (Vec::new(), HashMap::default(), Thinning::default());
     for LabelledRows { catalog, labels, firsts } in samples {
         let network = Dependencies::new(catalog).of([table.name.as_str()]);
@@ -53,7 +52,7 @@ pub fn fit(
         let truths: HashMap<u32, u32> = labels.iter().copied().collect();
         if table.columns[column].is_cluster() {
             let all = graph.shards.iter().flat_map(|shard| &shard.components).map(|it| &*it.ground);
-            thinning = Thinning::new(all, &truths.keys().copied().collect(), table.row_count());
+            thinning = Thinning::new(all, &truths.keys().copied().collect(), table.row_count())?;
         }
         let of_rows = units.len() as u64;
         for component in Calibrations(vec![(id, entry.into())]).apply(catalog, ground)? {
@@ -81,14 +80,15 @@ pub fn fit(
     let sampled_share = if basis == Basis::Sample { sampled as f64 / all as f64 } else { 0.0 };
     let design = Design { units: units.len(), sampled_share, shares, seed: neutral.stream };
     let mut credit = 0.0;
-    let labelled = components.iter().map(|(component, labels): &(Arc<Component>, _)| Labelled {
-        graph: thinning.graph(component, &mut credit),
+    let subgraphs: Vec<_> = components.iter().map(|(component, _)| component.subgraph()).try_collect()?;
+    let labelled = components.iter().zip(&subgraphs).map(|((component, labels), subgraph)| Labelled {
+        graph: thinning.graph(subgraph, &mut credit),
         calibrated: component.calibrated.to_vec(),
         labels: Vec::clone(labels),
     });
     let fitted = calibration::fit((*neutral).clone(), &labelled.collect_vec(), &design, &|| control.check().is_err());
     let explain = |misfit| match misfit {
-        Misfit::Failure(number, failure) => components[number].0.explain(&failure, &samples[0].catalog),
+        Misfit::Failure(number, failure) => subgraphs[number].explain(&failure, &samples[0].catalog),
         Misfit::OutOfReach(_) if table.columns[column].is_cluster() => Code::DATA_EXCEPTION
             .error("the model rules out the number of clusters that the sample shows")
             .with_hint("Compare other columns, or train on true clusters."),
@@ -114,7 +114,7 @@ fn names(catalog: &Catalog, table: &Table, by: &GroupColumn, mut keys: HashSet<u
     let owner = by.table.as_ref().map_or(Ok(table), |name| catalog.table(name).map(Arc::as_ref))?;
     let (position, mut names) = (groups::certain(owner, &by.column)?, HashMap::default());
     for segment in owner.segments() {
-        each_as_text(&segment.columns()[position], |text| {
+        each_as_text(&segment.column(position)?, |text| {
             let key = groups::key(text);
             names.extend(text.filter(|_| keys.remove(&key)).map(|text| (key, text.to_owned())));
         })?;

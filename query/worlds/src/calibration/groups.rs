@@ -95,7 +95,7 @@ impl Grouper {
 
     /// Deleted rows included.
     pub fn keys(&self, table: &Table, segment: usize) -> Result<Vec<u64>> {
-        let mut keys = keys(&table.segments()[segment].columns()[self.position])?;
+        let mut keys = keys(&table.segments()[segment].column(self.position)?)?;
         if let Some(through) = &self.through {
             keys.iter_mut().for_each(|key| *key = through.get(key).copied().unwrap_or(NULL));
         }

@@ -7,7 +7,8 @@
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use marginalia_grounding::{Component, Potential};
+use marginalia_base::Result;
+use marginalia_grounding::{Component, Potential, Subgraph};
 use marginalia_sampler::{Factor, Graph};
 
 /// In standard deviations of a binomial count.
@@ -19,11 +20,17 @@ pub struct Thinning(HashMap<Arc<str>, f64>);
 
 impl Thinning {
     /// `components` are all those of a table of `rows`.
-    pub fn new<'a>(components: impl Iterator<Item = &'a Component>, sampled: &HashSet<u32>, rows: usize) -> Self {
+    pub fn new<'a>(
+        components: impl Iterator<Item = &'a Component>,
+        sampled: &HashSet<u32>,
+        rows: usize,
+    ) -> Result<Self> {
         let mut touched: HashMap<Arc<str>, HashSet<u32>> = HashMap::default();
         for component in components {
             let rows: Vec<u32> = component.cells().map(|(_, row)| row).collect();
-            for (potential, members) in component.terms().filter(|&(potential, members)| settles(potential, members)) {
+            for (potential, members) in
+                component.subgraph()?.terms().filter(|&(potential, members)| settles(potential, members))
+            {
                 touched
                     .entry(potential.factor.clone())
                     .or_default()
@@ -38,11 +45,11 @@ impl Thinning {
             let is_favoured = within > expected + MOST_EXCESS * variance.sqrt() && size < rows;
             is_favoured.then(|| (factor, (all - within) / (rows - size) / (within / size)))
         };
-        Thinning(touched.into_iter().filter_map(kept_share).collect())
+        Ok(Thinning(touched.into_iter().filter_map(kept_share).collect()))
     }
 
     /// `credit` carries the fractions of pairs from one component to the next.
-    pub fn graph<'a>(&self, component: &'a Component, credit: &mut f64) -> Graph<'a> {
+    pub fn graph<'a>(&self, subgraph: &'a Subgraph, credit: &mut f64) -> Graph<'a> {
         let mut is_kept = |&(potential, members): &(&Potential, &[u32])| {
             let Some(share) = self.0.get(&potential.factor).filter(|_| settles(potential, members)) else {
                 return true;
@@ -51,8 +58,8 @@ impl Thinning {
             *credit = (*credit + share).fract();
             is_due
         };
-        let kept = component.terms().filter(|term| is_kept(term));
-        Graph { factors: kept.map(|(potential, members)| potential.applied(members)).collect(), ..component.graph() }
+        let kept = subgraph.terms().filter(|term| is_kept(term));
+        Graph { factors: kept.map(|(potential, members)| potential.applied(members)).collect(), ..subgraph.graph() }
     }
 }
 

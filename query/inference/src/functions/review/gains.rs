@@ -32,16 +32,16 @@ pub struct Gain {
 }
 
 impl Cell {
-    pub fn all(batches: &[Batch], column: ColumnId, is_read: &(dyn Fn(u32) -> bool + Sync)) -> Vec<Cell> {
+    pub fn all(batches: &[Batch], column: ColumnId, is_read: &(dyn Fn(u32) -> bool + Sync)) -> Result<Vec<Cell>> {
         let of_part = |part: usize| {
             let mut commonest: HashMap<u32, (u32, u32)> = HashMap::default();
-            for found in batches[0].occurrences(part, column).filter(|found| is_read(found.row)) {
+            for found in batches[0].occurrences(part, column)?.filter(|found| is_read(found.row)) {
                 let best = commonest.entry(found.row).or_default();
                 *best = (found.worlds.support().count(), found.value).max(*best);
             }
             let mut rare: BTreeMap<(u32, u32), Vec<u16>> = BTreeMap::new();
             for (batch, first) in batches.iter().zip((0..).step_by(BATCH_WORLDS)) {
-                for found in batch.occurrences(part, column) {
+                for found in batch.occurrences(part, column)? {
                     if commonest.get(&found.row).is_some_and(|&(_, value)| value != found.value) {
                         let worlds = rare.entry((found.row, found.value)).or_default();
                         found.worlds.support().for_each(|world| worlds.push((first + world) as u16));
@@ -51,9 +51,10 @@ impl Cell {
             let by_row = rare.into_iter().chunk_by(|((row, _), _)| *row);
             let cells =
                 by_row.into_iter().map(|(row, values)| Cell { column, row, values: values.map(|it| it.1).collect() });
-            cells.collect_vec()
+            Ok(cells.collect_vec())
         };
-        in_parallel(|| (0..batches[0].part_count()).into_par_iter().flat_map_iter(of_part).collect())
+        let parts: Result<Vec<_>> = in_parallel(|| (0..batches[0].part_count()).into_par_iter().map(of_part).collect());
+        Ok(parts?.into_iter().flatten().collect())
     }
 }
 

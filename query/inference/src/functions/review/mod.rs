@@ -69,7 +69,8 @@ fn review(query: &QueryContext, summation: &Summation, schema: &SchemaRef) -> Re
     let (context, control) = (evaluation::context(query), query.control());
 
     let read = |column: ColumnId, row: u32| reads.iter().any(|(own, rows)| *own == column && rows.contains(row));
-    let mut cells = columns.iter().map(|&(column, ..)| Cell::all(&batches, column, &|row| read(column, row))).concat();
+    let cells = columns.iter().map(|&(column, ..)| Cell::all(&batches, column, &|row| read(column, row)));
+    let mut cells: Vec<Cell> = cells.flatten_ok().try_collect()?;
     let gains: Vec<Gain> = if let (true, [(column, ..)]) = (answer.is_sum, &columns[..]) {
         cells.sort_unstable_by_key(|cell| cell.row);
         let of_range = |rows: Range<u32>| {

@@ -1,0 +1,234 @@
+//! The first batch of worlds at the default settings, kept on disk: for the next start, and to make room in memory.
+//!
+//! It is a cache outside any commit. Worlds are found by their components' hashes and verified before they are used, so
+//! a file that is stale, damaged or missing costs only time.
+//!
+//! A *record* holds the draws of some components of one shard, as frames of a pack: a [`Label`], a [`Header`], and one
+//! frame for each list of postings.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::{fs, io};
+
+use borsh::{BorshDeserialize, BorshSerialize};
+use foldhash::HashSet;
+use itertools::Itertools;
+use marginalia_base::{Cache, Code, Frame, Home, Pack, Page, Result};
+use marginalia_grounding::ColumnId;
+use marginalia_schema::Catalog;
+use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::component::Component;
+use crate::draws::{Drawn, Draws, List, Postings};
+
+const FOLDER: &str = "worlds";
+/// The packs may take this much, and this much more for each uncertain cell. Past that the oldest goes.
+const LEAST_BYTES: u64 = 64 << 20;
+const BYTES_PER_CELL: u64 = 256;
+/// About how many packs that is.
+const PACKS: u64 = 16;
+
+#[derive(Default)]
+pub struct Archive {
+    /// `None` for a database in memory.
+    packs: Mutex<Option<Packs>>,
+    /// Those that were there at the start, the oldest first. Shards hold on to the later ones themselves.
+    records: Mutex<Vec<Arc<Record>>>,
+}
+
+struct Packs {
+    folder: PathBuf,
+    /// Another program may draw other worlds from the same seed, so each has packs of its own name.
+    program: String,
+    /// By their numbers, the oldest first.
+    open: VecDeque<(u64, Arc<Pack>)>,
+    most_bytes: u64,
+}
+
+struct Record {
+    label: Label,
+    pack: u64,
+    /// The header's and the lists'.
+    frames: Vec<Frame>,
+    header: OnceLock<Option<Header>>,
+    draws: OnceLock<Option<Arc<Draws>>>,
+}
+
+#[derive(BorshSerialize, BorshDeserialize)]
+struct Label {
+    /// The first cells of its first component and of its last.
+    span: [(ColumnId, u32); 2],
+    lists: usize,
+}
+
+#[derive(BorshSerialize, BorshDeserialize)]
+struct Header {
+    drawn: Vec<Drawn>,
+    varying: usize,
+    /// With their bytes in memory.
+    lists: Vec<(List, usize)>,
+}
+
+impl Archive {
+    /// If its folder cannot be used, it keeps nothing.
+    pub fn open(&self, data_folder: &Path) {
+        if let Ok((packs, records)) = Packs::open(data_folder.join(FOLDER)) {
+            (*self.packs.lock(), *self.records.lock()) = (Some(packs), records);
+        }
+    }
+
+    /// Takes no more room than this catalog's worlds deserve.
+    pub fn fit(&self, catalog: &Catalog) {
+        let cells: u64 = ColumnId::all(catalog).map(|(_, table, _)| u64::from(table.row_slots())).sum();
+        if let Some(packs) = &mut *self.packs.lock() {
+            packs.most_bytes = LEAST_BYTES + BYTES_PER_CELL * cells;
+            self.trim(packs);
+        }
+    }
+
+    /// Leaves the folder to the next process.
+    pub fn close(&self) {
+        *self.packs.lock() = None;
+    }
+
+    /// Gives the draws' lists a home, unless the disk is full. The components are in the order of their cells.
+    pub fn keep(&self, draws: &mut Draws, components: &[&Component], cache: &Arc<Cache>) {
+        let Some(span) = span(components).filter(|_| self.packs.lock().is_some() && !draws.lists.is_empty()) else {
+            return;
+        };
+        let Ok(parts) = encode(draws, span) else { return };
+        let frames =
+            self.packs.lock().as_mut().and_then(|packs| packs.append(&parts).ok().inspect(|_| self.trim(packs)));
+        let Some(frames) = frames else { return };
+        draws.charge = None;
+        for ((_, page), frame) in draws.lists.iter().zip(frames.into_iter().skip(2)) {
+            page.settle(Arc::new(Stored(frame)), cache);
+        }
+    }
+
+    /// The latest draws of these components that an earlier process made, the oldest first.
+    pub fn recall(&self, components: &[&Component], cache: &Arc<Cache>) -> Vec<Arc<Draws>> {
+        let Some([first, last]) = span(components) else { return Vec::new() };
+        let overlaps = |record: &&Arc<Record>| record.label.span[0] <= last && first <= record.label.span[1];
+        let near = self.records.lock().iter().rev().filter(overlaps).cloned().collect_vec();
+        let mut lacking: HashSet<u128> = components.iter().take_while(|_| !near.is_empty()).map(|it| it.hash).collect();
+        let mut found = Vec::new();
+        for record in near {
+            let is_useful = |header: &&Header| header.drawn.iter().any(|drawn| lacking.contains(&drawn.hash));
+            if let Some(draws) = record.header().filter(is_useful).and_then(|header| record.draws(header, cache)) {
+                draws.drawn.iter().for_each(|drawn| _ = lacking.remove(&drawn.hash));
+                found.insert(0, draws);
+            }
+        }
+        found
+    }
+
+    fn trim(&self, packs: &mut Packs) {
+        while packs.open.iter().map(|(_, pack)| pack.bytes()).sum::<u64>() > packs.most_bytes {
+            let (oldest, _) = packs.open.pop_front().expect("it has bytes");
+            let _ = fs::remove_file(packs.path(oldest));
+            self.records.lock().retain(|record| record.pack != oldest);
+        }
+    }
+}
+
+fn span(components: &[&Component]) -> Option<[(ColumnId, u32); 2]> {
+    Some([components.first()?.first_cell(), components.last()?.first_cell()])
+}
+
+fn encode(draws: &Draws, span: [(ColumnId, u32); 2]) -> Result<Vec<Vec<u8>>> {
+    let lists = draws.lists.iter().map(|(list, page)| (*list, page.bytes)).collect_vec();
+    let (label, header) =
+        (Label { span, lists: lists.len() }, Header { drawn: draws.drawn.clone(), varying: draws.varying, lists });
+    let postings = (0..label.lists).map(|list| bytes_of(&*draws.postings(list)?));
+    [bytes_of(&label), bytes_of(&header)].into_iter().chain(postings).collect()
+}
+
+fn bytes_of(value: &impl BorshSerialize) -> Result<Vec<u8>> {
+    borsh::to_vec(value).map_err(|error| Code::INTERNAL_ERROR.error(error.to_string()))
+}
+
+fn decode<T: BorshDeserialize>(frame: &Frame) -> Result<T> {
+    borsh::from_slice(&frame.read()?).map_err(|error| Code::INTERNAL_ERROR.error(error.to_string()))
+}
+
+impl Packs {
+    fn open(folder: PathBuf) -> io::Result<(Packs, Vec<Arc<Record>>)> {
+        let executable = std::env::current_exe()?.metadata()?;
+        let program =
+            format!("{:016x}", xxh3_64(format!("{} {:?}", executable.len(), executable.modified()?).as_bytes()));
+        let mut packs = Packs { folder, program, open: VecDeque::new(), most_bytes: u64::MAX };
+        let (mut numbers, mut records) = (Vec::new(), Vec::new());
+        for file in fs::read_dir(&packs.folder).into_iter().flatten().flatten() {
+            let name = file.file_name().to_string_lossy().into_owned();
+            match name.split_once('.').and_then(|(program, number)| Some((program, number.parse::<u64>().ok()?))) {
+                Some((program, number)) if program == packs.program => numbers.push(number),
+                Some((program, _)) if program.len() == packs.program.len() => fs::remove_file(file.path())?,
+                _ => {}
+            }
+        }
+        for number in numbers.into_iter().sorted() {
+            let (pack, frames) = Pack::open(&packs.path(number))?;
+            let (mut rest, mut last) = (&frames[..], None);
+            while let Some((record, later)) = Record::first(number, rest) {
+                (rest, last) = (later, record.frames.last().cloned());
+                records.push(Arc::new(record));
+            }
+            pack.cut_after(last.as_ref())?;
+            packs.open.push_back((number, pack));
+        }
+        Ok((packs, records))
+    }
+
+    fn path(&self, number: u64) -> PathBuf {
+        self.folder.join(format!("{}.{number}", self.program))
+    }
+
+    fn append(&mut self, parts: &[Vec<u8>]) -> io::Result<Vec<Frame>> {
+        if self.open.back().is_none_or(|(_, pack)| pack.bytes() > self.most_bytes / PACKS) {
+            let number = self.open.back().map_or(0, |(last, _)| last + 1);
+            fs::create_dir(&self.folder).or_else(|error| if self.folder.is_dir() { Ok(()) } else { Err(error) })?;
+            self.open.push_back((number, Pack::open(&self.path(number))?.0));
+        }
+        self.open.back().expect("there is one now").1.append(parts)
+    }
+}
+
+impl Record {
+    /// `None` unless the frames begin with a whole one. Also gives those that follow.
+    fn first(pack: u64, frames: &[Frame]) -> Option<(Record, &[Frame])> {
+        let (label, rest) = frames.split_first()?;
+        let label: Label = decode(label).ok()?;
+        let (own, later) = rest.split_at_checked(label.lists.checked_add(1)?)?;
+        Some((Record { label, pack, frames: own.to_vec(), header: OnceLock::new(), draws: OnceLock::new() }, later))
+    }
+
+    fn header(&self) -> Option<&Header> {
+        self.header.get_or_init(|| decode(&self.frames[0]).ok()).as_ref()
+    }
+
+    /// `None` if any list is damaged.
+    fn draws(&self, header: &Header, cache: &Arc<Cache>) -> Option<Arc<Draws>> {
+        let list = |(&(list, bytes), frame): (&(List, usize), &Frame)| {
+            frame.read().ok().map(|_| (list, Page::at(Arc::new(Stored(frame.clone())), bytes, cache)))
+        };
+        let draws = self.draws.get_or_init(|| {
+            let lists = header.lists.iter().zip(&self.frames[1..]).map(list).collect::<Option<_>>()?;
+            Some(Arc::new(Draws::new(header.drawn.clone(), header.varying, lists)))
+        });
+        draws.clone().filter(|draws| !draws.is_lost())
+    }
+}
+
+/// One list of postings.
+struct Stored(Frame);
+
+impl Home<Arc<Postings>> for Stored {
+    fn read(&self) -> Result<Arc<Postings>> {
+        let mut postings: Postings = decode(&self.0)?;
+        postings.shrink();
+        Ok(Arc::new(postings))
+    }
+}

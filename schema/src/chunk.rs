@@ -1,0 +1,149 @@
+//! One column of one segment: the unit of storage and of paging. It never changes.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, StringViewArray, downcast_primitive_array};
+use arrow::compute::{max, max_string_view, min, min_string_view};
+use arrow::datatypes::{ArrowPrimitiveType, DataType};
+use marginalia_base::{Cache, Evictable, Frame, Home, Page, Result};
+use parking_lot::Mutex;
+
+use crate::storage::{Record, ipc};
+
+/// Bounds stay in memory, so a chunk has none if they are longer.
+const MOST_BOUNDS_BYTES: usize = 1024;
+
+pub struct Chunk {
+    values: Arc<Page<ArrayRef>>,
+    null_count: usize,
+    /// Known before the values can leave memory.
+    bounds: OnceLock<Option<ArrayRef>>,
+    place: Mutex<Option<Arc<Place>>>,
+}
+
+/// Where a chunk is on disk.
+pub(crate) enum Place {
+    /// Until its commit.
+    Scratch(Frame),
+    File(Record),
+}
+
+impl Place {
+    fn encoded(&self) -> Result<Vec<u8>> {
+        match self {
+            Place::Scratch(frame) => frame.read(),
+            Place::File(record) => record.read(),
+        }
+    }
+}
+
+impl Home<ArrayRef> for Place {
+    fn read(&self) -> Result<ArrayRef> {
+        Ok(ipc::decode(&self.encoded()?)?.remove(0))
+    }
+}
+
+impl Chunk {
+    pub(crate) fn new(values: ArrayRef) -> Arc<Chunk> {
+        let values = release_unused_text(values);
+        let bytes = match values.data_type().primitive_width() {
+            // It may be a slice of a far longer array.
+            Some(width) => width * values.len(),
+            None => values.get_buffer_memory_size(),
+        };
+        let (null_count, values) = (values.null_count(), Page::new(values, bytes));
+        Arc::new(Chunk { values, null_count, bounds: OnceLock::new(), place: Mutex::default() })
+    }
+
+    /// One that the data file holds, and that has yet to be read.
+    pub(crate) fn unread(
+        record: Record,
+        (null_count, bounds): (usize, Option<ArrayRef>),
+        bytes: usize,
+        cache: &Arc<Cache>,
+    ) -> Arc<Chunk> {
+        let place = Arc::new(Place::File(record));
+        let values = Page::at(place.clone(), bytes, cache);
+        Arc::new(Chunk { values, null_count, bounds: bounds.into(), place: Mutex::new(Some(place)) })
+    }
+
+    /// Deleted rows included. An uncertain column is stored as its evidence: a nullable `UInt32` index into its domain.
+    pub fn values(&self) -> Result<ArrayRef> {
+        self.values.get()
+    }
+
+    pub fn null_count(&self) -> usize {
+        self.null_count
+    }
+
+    /// `[min, max]` of the values that are not NULL. `None` says nothing: there is no value, they are long, or the type
+    /// is neither primitive nor text.
+    pub fn bounds(&self) -> Option<&ArrayRef> {
+        let is_short = |bounds: &ArrayRef| {
+            bounds.as_string_view_opt().is_none_or(|text| text.total_buffer_bytes_used() <= MOST_BOUNDS_BYTES)
+        };
+        self.bounds.get_or_init(|| bounds(&self.values().ok()?).filter(is_short)).as_ref()
+    }
+
+    /// Lets the values leave memory now, if they are on disk.
+    pub fn release(&self) {
+        self.values.evict();
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.values.bytes
+    }
+
+    pub(crate) fn place(&self) -> Option<Arc<Place>> {
+        self.place.lock().clone()
+    }
+
+    /// As it is stored.
+    pub(crate) fn encoded(&self) -> Result<Vec<u8>> {
+        self.bounds();
+        self.place().map_or_else(|| Ok(ipc::encode([self.values()?])?), |place| place.encoded())
+    }
+
+    /// Without a cache, the values stay in memory.
+    pub(crate) fn settle(&self, place: Place, cache: Option<&Arc<Cache>>) {
+        let mut own = self.place.lock();
+        // Another session may have committed it meanwhile.
+        if !matches!((own.as_deref(), &place), (Some(_), Place::Scratch(_))) {
+            let place = own.insert(Arc::new(place)).clone();
+            cache.inspect(|cache| self.values.settle(place, cache));
+        }
+    }
+}
+
+impl fmt::Debug for Chunk {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "Chunk of {} bytes", self.bytes())
+    }
+}
+
+pub(crate) fn bounds(array: &dyn Array) -> Option<ArrayRef> {
+    fn primitive<T: ArrowPrimitiveType>(array: &PrimitiveArray<T>) -> Option<ArrayRef>
+    where
+        T::Native: PartialOrd,
+    {
+        let ends = PrimitiveArray::<T>::from_iter_values([min(array)?, max(array)?]);
+        Some(Arc::new(ends.with_data_type(array.data_type().clone())))
+    }
+    downcast_primitive_array!(
+        array => primitive(array),
+        DataType::Utf8View => {
+            let text = array.as_string_view();
+            Some(Arc::new(StringViewArray::from_iter_values([min_string_view(text)?, max_string_view(text)?])))
+        }
+        _ => None,
+    )
+}
+
+/// Text arrays share buffers with the arrays that they were cut from, which would keep those alive and on disk.
+fn release_unused_text(array: ArrayRef) -> ArrayRef {
+    let Some(text) = array.as_string_view_opt() else { return array };
+    let held_bytes: usize = text.data_buffers().iter().map(|buffer| buffer.len()).sum();
+    let fragmented = text.data_buffers().len() > 16;
+    if fragmented || held_bytes > text.total_buffer_bytes_used() { Arc::new(text.gc()) } else { array }
+}
