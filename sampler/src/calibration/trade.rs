@@ -105,7 +105,9 @@ impl Postings {
                 for rotation in ROTATIONS.repeat(passes) {
                     patches.decide(&self.0, &neighbours, rotation, &mut random, stop)?;
                     for (postings, swapped) in self.0.iter_mut().zip(&patches.swapped).filter(|it| !is_empty(it.1)) {
-                        postings.iter_mut().for_each(|posting| posting.swap(swapped, rotation));
+                        for posting in postings {
+                            posting.swap(swapped, rotation);
+                        }
                     }
                 }
                 Ok(())
@@ -195,7 +197,10 @@ impl Patches {
         stop: Stop,
     ) -> Result<(), Failure> {
         for (differing, postings) in self.differing.iter_mut().zip(variables) {
-            *differing = postings.iter().fold(NONE, |any, posting| or(any, posting.split(rotation)));
+            *differing = NONE;
+            for posting in postings {
+                *differing = or(*differing, posting.split(rotation));
+            }
         }
         self.swapped.fill(NONE);
         let mut links = Vec::new();
@@ -208,7 +213,9 @@ impl Patches {
                 continue;
             }
             let mut gains = self.gains[node].take().map_or([[0.0; LANES]; STRETCHES], |gains| *gains);
-            variables.get(node).into_iter().flatten().for_each(|posting| posting.add_gains(&mut gains, rotation));
+            for posting in variables.get(node).map_or(&[][..], Vec::as_slice) {
+                posting.add_gains(&mut gains, rotation);
+            }
             self.links(node, &neighbours[node as u32], &mut links);
             for (at, &(next, linked)) in links.iter().enumerate() {
                 let handed = and(linked, undecided);

@@ -69,6 +69,13 @@ impl Edge<'_> {
     pub fn add_to(&self, scores: &mut [Lanes], values: &[Indices]) {
         let Reader { weights, floor, .. } = self.others;
         let (offsets, stride) = (self.others.offsets(values), self.stride as usize);
+        // Chains often agree on the other variables, and then need only one entry for each value.
+        if offsets.iter().fold(0, |differing, offset| differing | (offset ^ offsets[0])) == 0 {
+            for (value, score) in scores.iter_mut().enumerate() {
+                *score += Lanes::splat(weights[offsets[0] as usize + value * stride].max(floor));
+            }
+            return;
+        }
         if self.others.axes.len() > 1 || weights.len() != 2 * scores.len() {
             return Lanes::add_rows(scores, weights, &offsets, stride, floor);
         }
@@ -216,7 +223,8 @@ impl Classes {
         let mut total = Lanes::ZERO;
         for (class, &count) in (0..).zip(counts) {
             for &(other, weight) in &self.pairs[class] {
-                total += count * (counts[other as usize] - f64::from(other == class)) * (weight / 2.0);
+                let (others, itself) = (&counts[other as usize].0, f64::from(other == class));
+                total = Lanes(each(|lane| total.0[lane] + count.0[lane] * (others[lane] - itself) * (weight / 2.0)));
             }
         }
         total

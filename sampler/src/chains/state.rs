@@ -85,11 +85,18 @@ impl<'a> State<'a> {
         for &tally in &adjacency.tallies[variable] {
             let classes = adjacency.classes(tally);
             let own = each(|lane| classes.of_value[values[lane] as usize]);
+            let (counts, mut last, mut pull) = (&self.counts[tally], None, Lanes::ZERO);
             for (score, &class) in scores.iter_mut().zip(&classes.of_value) {
-                for &(other, weight) in &classes.pairs[class] {
-                    *score += (self.counts[tally][other as usize] - Lanes(each(|lane| f64::from(own[lane] == other))))
-                        * weight;
+                // The values of a class mostly follow one another.
+                if last.replace(class) != Some(class) {
+                    pull = Lanes::ZERO;
+                    for &(other, weight) in &classes.pairs[class] {
+                        let count = &counts[other as usize].0;
+                        let itself = each(|lane| i32::from(own[lane] == other));
+                        pull = Lanes(each(|lane| pull.0[lane] + (count[lane] - f64::from(itself[lane])) * weight));
+                    }
                 }
+                *score += pull;
             }
         }
         for &(residue, position) in &adjacency.residues[variable] {

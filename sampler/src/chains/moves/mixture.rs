@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::history::History;
 use crate::chains::adjacency::{Adjacency, Classes};
-use crate::lanes::{Lanes, vectorized};
+use crate::lanes::{Lanes, each, vectorized};
 use crate::ragged::Ragged;
 
 /// Counts whose weight the planes underrate by more than this many nats get a plane of their own.
@@ -112,8 +112,9 @@ impl Mixture {
         for plane in &self.planes {
             let mut score = Lanes::splat(plane.offset);
             for (at, &tally) in (0..).zip(&self.tallies) {
-                for (&count, &weight) in counts[tally].iter().zip(&plane.fields[at]) {
-                    score += count * weight;
+                // A corner's plane has a field on one class alone.
+                for (count, &weight) in counts[tally].iter().zip(&plane.fields[at]).filter(|it| *it.1 != 0.0) {
+                    score = Lanes(each(|lane| score.0[lane] + count.0[lane] * weight));
                 }
             }
             scores.push(score);
