@@ -23,6 +23,9 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
 
 
 class Server:
+    def __init__(self, *options: str) -> None:
+        self.options = options
+
     def __enter__(self) -> "Server":
         self.folder = tempfile.TemporaryDirectory()
         self.start()
@@ -34,7 +37,9 @@ class Server:
 
     def start(self) -> None:
         command = [BINARY, "serve", "--data", self.folder.name, "--http", "127.0.0.1:0", "--pg", "127.0.0.1:0"]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+        self.process = subprocess.Popen(
+            [*command, *self.options], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        )
         addresses: dict[str, str] = {}
         for line in self.process.stdout or []:
             addresses |= {scheme: url for url, scheme in re.findall(r"((http|postgresql)://\S+)", line)}

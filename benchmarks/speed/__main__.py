@@ -3,7 +3,7 @@
     python3 -m benchmarks.speed [queries] [loads] [writes] [wide] [paper] [trained] [--text FOLDER] [--tokens N]
 
 With no name it runs them all. Without a folder of .txt or .txt.gz files it generates its text.
-`trained` runs only with --re-docred, the folder of that set.
+`trained` runs only with --re-docred, the folder of that set, and gives --memory-mib to its large server.
 """
 
 import argparse
@@ -27,9 +27,11 @@ parser.add_argument("names", nargs="*")
 parser.add_argument("--text", type=Path)
 parser.add_argument("--tokens", type=int, default=10_000_000)
 parser.add_argument("--re-docred", type=Path)
+parser.add_argument("--memory-mib")
 arguments = parser.parse_args()
 if arguments.re_docred:
-    BENCHMARKS["trained"] = partial(trained.run, arguments.re_docred)
+    options = ["--memory-mib", arguments.memory_mib] if arguments.memory_mib else []
+    BENCHMARKS["trained"] = partial(trained.run, arguments.re_docred, options)
 if unknown := set(arguments.names) - BENCHMARKS.keys():
     parser.error(f"no such benchmark, or it lacks its folder: {', '.join(unknown)}")
 corpus = Corpus(arguments.text)

@@ -1,9 +1,12 @@
 """`named_entities`, trained on Re-DocRED: accuracy per second on its test part, and time and memory on any text."""
 
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+
+import duckdb
 
 from ..entities import corpora, model
 from ..server import Server, seconds
@@ -45,10 +48,20 @@ def accuracy(train: corpora.Corpus, test: corpora.Corpus) -> None:
                 print(f"| {name} | {sampler} | {worlds:,.1f} | {cpu:.2f} | {worlds / cpu:,.1f} |", flush=True)
 
 
-def scale(train: corpora.Corpus, corpus: Corpus, size: int) -> None:
-    print(f"\n| {size:,} tokens | Time | CPU s | Peak so far |\n|---|---|---|---|")
+def duckdb_load(tokens: bytes) -> float:
+    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
+        file.write(tokens)
+        file.flush()
+        create = f"CREATE TABLE token AS FROM read_csv('{file.name}', quote = '\"', escape = '\"')"
+        return seconds(duckdb.connect().execute, create)
+
+
+def scale(train: corpora.Corpus, corpus: Corpus, size: int, options: list[str]) -> None:
     tokens, queries = corpus.tokens(size), corpus.queries()
-    with Server() as server:
+    peer = duckdb_load(tokens)
+    print(f"\n{size:,} tokens, which DuckDB loads in {peer:.2f} s. {' '.join(options)}\n")
+    print("| Step | Time | Over DuckDB's load | CPU s | Peak since the start |\n|---|---|---|---|---|")
+    with Server(*options) as server:
 
         def converge(query: str) -> None:
             if not server.sql(query, time_budget=1200)["converged"]:
@@ -56,18 +69,23 @@ def scale(train: corpora.Corpus, corpus: Corpus, size: int) -> None:
 
         model.fit(server, train, True, "likelihood")
         server.sql("ALTER TABLE token ADD COLUMN capital BOOLEAN")
-        steps: dict[str, Callable[[], None]] = {
+        steps: dict[str, Callable[[], object]] = {
             "Load, derive the context and ground": partial(server.load, "token", tokens),
             "The first converged answer, Q2": partial(converge, queries["Q2"]),
             "Then Q1": partial(converge, queries["Q1"]),
+            "Kill, and start again": lambda: [step() for step in (server.stop, server.start)],
+            "Then Q2 for one document": partial(converge, queries["Q2"] + " AND doc_id = 7"),
+            "Then Q2 for all": partial(converge, queries["Q2"]),
         }
         for name, step in steps.items():
-            before, wall = server.cpu_seconds(), seconds(step)
-            cpu = server.cpu_seconds() - before
-            print(f"| {name} | {wall:.2f} s | {cpu:.1f} | {server.peak_gib():.1f} GiB |", flush=True)
+            process, before, wall = server.process, server.cpu_seconds(), seconds(step)
+            cpu = server.cpu_seconds() - (before if server.process is process else 0)
+            print(
+                f"| {name} | {wall:.2f} s | {wall / peer:.1f} | {cpu:.1f} | {server.peak_gib():.2f} GiB |", flush=True
+            )
 
 
-def run(folder: Path, corpus: Corpus, size: int) -> None:
+def run(folder: Path, options: list[str], corpus: Corpus, size: int) -> None:
     train, test = corpora.SETS["re-docred"](folder)
     accuracy(train, test)
-    scale(train, corpus, size)
+    scale(train, corpus, size, options)
