@@ -128,6 +128,7 @@ impl Database {
             Durability::Stopped => return Err(Code::ADMIN_SHUTDOWN.error("the database is shutting down")),
         }
         self.shared.committed.store(snapshot.clone());
+        snapshot.worlds().note_commit();
         snapshot.publish(control.timeout());
         Ok(())
     }

@@ -13,12 +13,11 @@ mod kernel;
 mod library;
 mod overload;
 pub mod scales;
-mod shifts;
+pub mod shifts;
 mod sizes;
 mod typed;
 mod value;
 
-pub use self::shifts::shifts;
 pub use arithmetic::in_floats;
 pub use error::{from_datafusion, to_datafusion};
 pub use forms::{array, call, case, immutable, is_defined, names, returns_set};

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::Result;
-use datafusion::functions_window::lead_lag::{lag_udwf, lead_udwf};
 use datafusion::logical_expr::function::{ExpressionArgs, PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion::logical_expr::{PartitionEvaluator, Signature, WindowUDF, WindowUDFImpl};
 use datafusion::physical_expr::PhysicalExpr;
 
-pub fn shifts() -> [Arc<WindowUDF>; 2] {
-    [lag_udwf(), lead_udwf()].map(|own| Arc::new(WindowUDF::from(Shift(own))))
+/// For a window whose rows are sorted, and so are all in memory anyway. Any other function stays as it is.
+pub fn of_sorted_rows(function: &Arc<WindowUDF>) -> Arc<WindowUDF> {
+    match function.name() {
+        "lag" | "lead" => Arc::new(WindowUDF::from(Shift(function.clone()))),
+        _ => function.clone(),
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -15,6 +15,8 @@ use crate::terms::{self, Potential, Terms, describe_factors, no_possible_world};
 
 /// Fewer words than this are not worth a visit to the disk.
 const LEAST_SPILLED_WORDS: usize = 64;
+/// Nor are fewer bytes than this of a whole tract worth keeping a file open for.
+const LEAST_SPILLED_BYTES: usize = 1 << 18;
 
 pub struct Component {
     /// Of its cells and their potentials. It names the component's seed and its kept worlds, so two coins that are
@@ -86,7 +88,7 @@ impl Component {
         ranges: Vec<CellRange>,
         words: Vec<u32>,
         potentials: &[Arc<Potential>],
-        none: &Arc<[Arc<Potential>]>,
+        unset: &Arc<[Arc<Potential>]>,
     ) -> Self {
         let (mut terms, mut bytes) = (Vec::with_capacity(words.len()), Vec::with_capacity(words.len() * 12));
         for range in &ranges {
@@ -96,8 +98,8 @@ impl Component {
         let (mut names, mut needs_search) = (0, false);
         for (potential, variables) in in_order(&words, potentials, ranges.iter().map(|range| range.rows.len()).sum()) {
             names = potential.factor_hash.wrapping_add(u64::wrapping_mul(names, 31));
-            needs_search |= potential.may_forbid_first_world();
-            potential.write(potential.number, variables.iter().copied(), &mut terms);
+            needs_search |= potential.may_forbid_first_world;
+            terms::write(potential.number, variables.iter().copied(), &mut terms);
             bytes.extend(potential.fingerprint.to_le_bytes());
             variables.iter().for_each(|variable| bytes.extend(variable.to_le_bytes()));
         }
@@ -108,7 +110,7 @@ impl Component {
             ranges: ranges.into(),
             needs_search,
             terms: Words::Held(terms.into()),
-            potentials: none.clone(),
+            potentials: unset.clone(),
             likeliest: OnceLock::new(),
         }
     }
@@ -123,6 +125,9 @@ impl Component {
             _ => None,
         });
         let (large, bytes): (Vec<_>, Vec<_>) = encoded.unzip();
+        if bytes.iter().map(Vec::len).sum::<usize>() < LEAST_SPILLED_BYTES {
+            return;
+        }
         let frames = pack.append(&bytes).unwrap_or_default();
         std::iter::zip(large, frames).for_each(|(component, frame)| component.terms = Words::Spilled(frame));
     }
@@ -131,7 +136,7 @@ impl Component {
     pub(crate) fn assemble(terms: Terms) -> Vec<Component> {
         let Terms { cells, potentials, pages, .. } = terms;
         let mut sets = DisjointSets::new(cells.len());
-        for (_, scope) in pages.iter().flat_map(|page| terms::read(page, &potentials)) {
+        for (_, scope) in pages.iter().flat_map(|page| terms::read(page)) {
             scope.windows(2).for_each(|pair| sets.join(pair[0], pair[1]));
         }
         // A root is its set's first cell, so one pass in order can overwrite each root with its component's number.
@@ -150,13 +155,13 @@ impl Component {
             CellRange::push(&mut parts[number].0, range);
         }
         for page in pages {
-            for (number, scope) in terms::read(&page, &potentials) {
+            for (number, scope) in terms::read(&page) {
                 let (_, words) = &mut parts[numbers[scope[0] as usize] as usize];
-                potentials[number as usize].write(number, scope.iter().map(|&cell| variables[cell as usize]), words);
+                terms::write(number, scope.iter().map(|&cell| variables[cell as usize]), words);
             }
         }
-        let none = Arc::default();
-        parts.into_par_iter().map(|(ranges, words)| Component::new(ranges, words, &potentials, &none)).collect()
+        let unset = Arc::default();
+        parts.into_par_iter().map(|(ranges, words)| Component::new(ranges, words, &potentials, &unset)).collect()
     }
 }
 
@@ -166,8 +171,7 @@ fn in_order<'a>(
     potentials: &'a [Arc<Potential>],
     variables: usize,
 ) -> Vec<(&'a Potential, &'a [u32])> {
-    let read =
-        terms::read(words, potentials).map(|(number, scope)| (&*potentials[number as usize], scope)).collect_vec();
+    let read = terms::read(words).map(|(number, scope)| (&*potentials[number as usize], scope)).collect_vec();
     // Counting by the first variable leaves only short runs to compare.
     let mut starts = vec![0; variables + 1];
     read.iter().for_each(|(_, scope)| starts[scope[0] as usize + 1] += 1);
@@ -187,7 +191,7 @@ fn in_order<'a>(
 impl Subgraph<'_> {
     pub fn terms(&self) -> impl Iterator<Item = (&Potential, &[u32])> {
         let potentials = &self.component.potentials;
-        terms::read(&self.words, potentials).map(|(number, variables)| (&*potentials[number as usize], variables))
+        terms::read(&self.words).map(|(number, variables)| (&*potentials[number as usize], variables))
     }
 
     pub fn graph(&self) -> Graph<'_> {

@@ -85,9 +85,9 @@ impl<'a> Ranges<'a> {
                 Some([least, greatest]) => 1 + tract_of(&greatest) - tract_of(&least),
                 None => 1 + self.cuts.len(),
             };
-            let (all, most): (usize, usize) =
-                (table(name).segments().iter().map(visits).sum(), table(name).segments().len());
-            all <= MOST_VISITS * most.max(grounder.catalog.tables[&self.uncertain.0].segments().len())
+            let segments = table(name).segments();
+            segments.iter().map(visits).sum::<usize>()
+                <= MOST_VISITS * segments.len().max(table(&self.uncertain.0).segments().len())
         };
         (!self.cuts.is_empty() && self.keys().all(is_clustered)).then_some(self)
     }

@@ -63,9 +63,11 @@ impl Shared {
         grounder: &Grounder,
         mut visit: impl FnMut(&[f64]),
     ) -> Result<()> {
-        let Some(tail) = self.tail(factor, split, signatures).filter(|_| grounder.is_one_of_many) else {
+        let Some(tail) = grounder.is_one_of_many.then(|| self.tail(factor, split, signatures)).flatten() else {
             return for_each_table(split, signatures, grounder, visit);
         };
+        let size: usize = split.shape().iter().map(|&size| size as usize).product();
+        grounder.within_limit(signatures.count.saturating_mul(size))?;
         // A tract that waits here would else work out the same common signatures.
         let Tail { starts, weights } = &mut *grounder.control.lock(&tail)?;
         let numbers = starts.merge(&signatures.columns, 0..signatures.count, |_| None, |_, _| ())?;
@@ -79,7 +81,6 @@ impl Shared {
                 weights.extend_from_slice(table);
             })?;
         }
-        let size: usize = split.shape().iter().map(|&size| size as usize).product();
         let start = |number: u32| starts.values[number as usize].expect("it is known by now");
         numbers.into_iter().for_each(|number| visit(&weights[start(number)..][..size]));
         Ok(())

@@ -45,6 +45,7 @@ pub struct Potential {
     pub fingerprint: u128,
     /// Among those of all the tracts of its grounding.
     pub(crate) number: u32,
+    pub(crate) may_forbid_first_world: bool,
     form: Form,
 }
 
@@ -74,38 +75,44 @@ impl Potential {
             Form::Residue(residue) => Factor::Residue { variables, residue },
         }
     }
+}
 
+impl Form {
     /// False only if it surely allows the world in which every cell has its first value, and every member is alone.
-    pub(crate) fn may_forbid_first_world(&self) -> bool {
-        match &self.form {
+    fn may_forbid_first_world(&self) -> bool {
+        match self {
             Form::Table(Kind::Table | Kind::Tally, table) => table.log_weights()[0] == f64::NEG_INFINITY,
-            _ => self.applied(&[]).forbids(),
+            Form::Table(_, table) => table.forbids(),
+            Form::Residue(residue) => residue.forbids(),
+            Form::Partition(_) => false,
         }
-    }
-
-    /// Tables are by far the most terms, and their shape says how many cells follow.
-    fn arity(&self) -> Option<usize> {
-        match &self.form {
-            Form::Table(Kind::Table, table) => Some(table.shape().len()),
-            Form::Table(Kind::Pair, table) => Some(table.shape().len() + 1),
-            _ => None,
-        }
-    }
-
-    /// Appends a term: the potential's number, the count of cells unless that is known, and the cells.
-    pub fn write(&self, number: u32, cells: impl ExactSizeIterator<Item = u32>, words: &mut Vec<u32>) {
-        words.push(number);
-        words.extend(self.arity().is_none().then_some(cells.len() as u32));
-        words.extend(cells);
     }
 }
 
+/// A term's first word has its potential's number, and in this many low bits the count of its cells. If those are zero,
+/// the count is the next word. So terms can be walked without a look at their potentials, which lie far apart.
+const COUNT_BITS: u32 = 2;
+const LONGEST_SHORT_SCOPE: u32 = (1 << COUNT_BITS) - 1;
+
+/// Appends a term over at least one cell.
+#[inline]
+pub fn write(number: u32, cells: impl ExactSizeIterator<Item = u32>, words: &mut Vec<u32>) {
+    assert!(number.leading_zeros() >= COUNT_BITS, "no memory holds so many potentials");
+    match cells.len() as u32 {
+        count @ 1..=LONGEST_SHORT_SCOPE => words.push(number << COUNT_BITS | count),
+        count => words.extend([number << COUNT_BITS, count]),
+    }
+    words.extend(cells);
+}
+
 /// The terms that were written to `words`, as the numbers of their potentials and their cells.
-pub fn read<'a>(mut words: &'a [u32], potentials: &'a [Arc<Potential>]) -> impl Iterator<Item = (u32, &'a [u32])> {
+pub fn read(mut words: &[u32]) -> impl Iterator<Item = (u32, &[u32])> {
     std::iter::from_fn(move || {
-        let number = *words.split_off_first()?;
-        let arity = potentials[number as usize].arity().or_else(|| Some(*words.split_off_first()? as usize))?;
-        Some((number, words.split_off(..arity)?))
+        let first = *words.split_off_first()?;
+        let count = Some(first & LONGEST_SHORT_SCOPE)
+            .filter(|&count| count > 0)
+            .or_else(|| words.split_off_first().copied())?;
+        Some((first >> COUNT_BITS, words.split_off(..count as usize)?))
     })
 }
 
@@ -186,7 +193,11 @@ impl<'a> Terms<'a> {
     fn intern(&mut self, fingerprint: u128, invalid: bool, form: impl FnOnce() -> Form) -> u32 {
         *self.known.entry(fingerprint).or_insert_with(|| {
             let (factor, factor_hash) = (&self.factor, xxh3_64(self.factor.as_bytes()));
-            let make = |number| Potential { factor: factor.clone(), factor_hash, fingerprint, number, form: form() };
+            let make = |number| {
+                let form = form();
+                let may_forbid_first_world = form.may_forbid_first_world();
+                Potential { factor: factor.clone(), factor_hash, fingerprint, number, may_forbid_first_world, form }
+            };
             self.potentials.push(self.shared.potential((factor_hash, fingerprint), make));
             self.invalid.push(invalid);
             self.potentials.len() as u32 - 1
@@ -195,9 +206,8 @@ impl<'a> Terms<'a> {
 
     #[inline]
     fn write(&mut self, number: u32, free: &[u32], named: &[u32]) -> Result<()> {
-        let potential = &self.potentials[number as usize];
         if (self.invalid[number as usize] || free.is_empty())
-            && let Form::Table(_, table) = &potential.form
+            && let Form::Table(_, table) = &self.potentials[number as usize].form
         {
             return match table.log_weights().iter().find(|&&weight| is_invalid(weight)) {
                 Some(&weight) => self.refuse(weight, named),
@@ -207,7 +217,7 @@ impl<'a> Terms<'a> {
         if self.pages.last().is_some_and(|page| page.len() + 2 + free.len() > PAGE_WORDS) {
             self.pages.push(Vec::with_capacity(PAGE_WORDS));
         }
-        potential.write(number, free.iter().copied(), self.pages.last_mut().expect("there is always one"));
+        write(number, free.iter().copied(), self.pages.last_mut().expect("there is always one"));
         Ok(())
     }
 }

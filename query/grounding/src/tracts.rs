@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use itertools::Itertools;
+use foldhash::HashMap;
+use itertools::{Either, Itertools};
 use marginalia_base::{Memory, Pack, Progress, Result, side_by_side};
 use marginalia_planner::tables::RowSet;
 use marginalia_schema::Catalog;
@@ -33,7 +34,7 @@ pub struct Tracts {
 pub struct Ground {
     /// By tract.
     pub components: Vec<Vec<Arc<Component>>>,
-    /// A bound on the rows of the largest factor.
+    /// The most rows that a factor grounded to in one tract.
     pub factor_rows: usize,
 }
 
@@ -78,53 +79,87 @@ impl Factors<'_> {
         Ok(Tracts::of(parts, Part { rows, ..Part::default() }))
     }
 
-    /// The limit on a factor's rows holds for each tract, and `in_all` for their sum too.
-    pub fn ground(&self, tracts: &Tracts, in_all: bool, memory: &Memory) -> Result<Ground> {
+    /// The limit on a factor's rows holds for each tract. Any of the `earlier` components that come out again may be used
+    /// in place of their equals.
+    pub fn ground<'c>(
+        &self,
+        tracts: &Tracts,
+        earlier: impl Iterator<Item = &'c Arc<Component>>,
+        memory: &Memory,
+    ) -> Result<Ground> {
         let regions = if tracts.parts.is_empty() { std::slice::from_ref(&tracts.whole) } else { &tracts.parts };
-        let (shared, is_one_of_many) = (Shared::default(), regions.len() > 1);
-        let pack = is_one_of_many.then(|| memory.scratch()).flatten();
-        let (next, factor_rows) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        let ground = |(number, region): (usize, &Region)| {
-            let peak_rows = AtomicUsize::new(0);
-            let grounder = Grounder { peak_rows: Some(&peak_rows), is_one_of_many, ..self.grounder };
-            let factors = Factors { grounder, factors: self.factors.clone(), alongs: self.alongs.clone() };
-            let components = factors.components(region, &shared, pack.as_ref())?;
-            let rows = peak_rows.load(Ordering::Relaxed);
-            let sum = rows + factor_rows.fetch_add(rows, Ordering::Relaxed);
-            self.grounder.within_limit(if in_all { sum } else { rows })?;
-            if is_one_of_many {
-                grounder.control.progress(Progress {
-                    task: "grounding",
-                    done: number as u64,
-                    total: regions.len() as u64,
-                });
-            }
-            Ok((number, components))
+        let (is_one_of_many, peak_rows) = (regions.len() > 1, AtomicUsize::new(0));
+        let grounder = Grounder { peak_rows: Some(&peak_rows), is_one_of_many, ..self.grounder };
+        let work = Work {
+            factors: Factors { grounder, factors: self.factors.clone(), alongs: self.alongs.clone() },
+            regions,
+            next: AtomicUsize::new(0),
+            shared: Shared::default(),
+            pack: is_one_of_many.then(|| memory.scratch()).flatten(),
+            known: earlier.take_while(|_| is_one_of_many).map(|component| (component.version, component)).collect(),
         };
-        // A failure leaves no tract for the other threads.
-        let stop = |_: &_| next.store(regions.len(), Ordering::Relaxed);
-        let take = || Some(next.fetch_add(1, Ordering::Relaxed)).and_then(|at| Some((at, regions.get(at)?)));
-        let work = || std::iter::from_fn(take).map(|tract| ground(tract).inspect_err(stop)).collect::<Result<Vec<_>>>();
-        let most_at_once = (memory.most_bytes / BUDGET_BYTES_PER_ROW / self.grounder.tract_rows).max(1);
-        let by_thread: Result<Vec<_>> = side_by_side(most_at_once.min(regions.len()), work).into_iter().collect();
-        let (by_thread, potentials) = (by_thread?, shared.into_potentials());
+        let most_at_once = (memory.most_bytes / BUDGET_BYTES_PER_ROW / grounder.tract_rows).clamp(1, regions.len());
+        let by_thread = side_by_side(most_at_once, || std::iter::from_fn(|| work.next_tract()).collect_vec());
+        let grounded: Vec<Tract> = by_thread.into_iter().flatten().try_collect()?;
+
+        let potentials = work.shared.into_potentials();
         let complete = |mut component: Component| {
             component.potentials = potentials.clone();
             Arc::new(component)
         };
-        let in_order = by_thread.into_iter().flatten().sorted_by_key(|(number, _)| *number);
-        let components = in_order.map(|(_, components)| components.into_iter().map(complete).collect()).collect();
-        Ok(Ground { components, factor_rows: factor_rows.into_inner() })
+        let all = |Tract { known, fresh }| known.into_iter().chain(fresh.into_iter().map(complete)).collect();
+        Ok(Ground {
+            components: grounded.into_iter().map(all).collect(),
+            factor_rows: peak_rows.load(Ordering::Relaxed),
+        })
+    }
+}
+
+/// What the threads of one grounding have in common.
+struct Work<'a> {
+    factors: Factors<'a>,
+    regions: &'a [Region],
+    next: AtomicUsize,
+    shared: Shared,
+    /// With one, neither the terms nor the certain rows that they came from stay in memory.
+    pack: Option<Arc<Pack>>,
+    /// By version. To spill one again would keep a second copy of it for as long as any of its tract lasts.
+    known: HashMap<u128, &'a Arc<Component>>,
+}
+
+/// The components of one.
+struct Tract {
+    known: Vec<Arc<Component>>,
+    fresh: Vec<Component>,
+}
+
+impl Work<'_> {
+    /// A failure leaves no tract for any thread.
+    fn next_tract(&self) -> Option<Result<Tract>> {
+        let (number, grounder) = (self.next.fetch_add(1, Ordering::Relaxed), self.factors.grounder);
+        let region = self.regions.get(number)?;
+        if grounder.is_one_of_many {
+            grounder.control.progress(Progress {
+                task: "grounding",
+                done: number as u64,
+                total: self.regions.len() as u64,
+            });
+        }
+        Some(self.ground(region).inspect_err(|_| self.next.store(self.regions.len(), Ordering::Relaxed)))
     }
 
-    /// With a `pack`, neither the terms nor the certain rows that they came from stay in memory.
-    fn components(&self, region: &Region, shared: &Shared, pack: Option<&Arc<Pack>>) -> Result<Vec<Component>> {
-        let cells = Cells::new(&self.grounder, region)?;
-        let mut components = Component::assemble(self.terms(region, &cells, shared)?);
-        if let Some(pack) = pack {
-            Component::spill(&mut components, pack);
-            region.release_certain_rows(self.grounder.catalog);
+    fn ground(&self, region: &Region) -> Result<Tract> {
+        let cells = Cells::new(&self.factors.grounder, region)?;
+        let components = Component::assemble(self.factors.terms(region, &cells, &self.shared)?);
+        let (known, mut fresh): (Vec<_>, Vec<_>) =
+            components.into_iter().partition_map(|component| match self.known.get(&component.version) {
+                Some(&known) => Either::Left(known.clone()),
+                None => Either::Right(component),
+            });
+        if let Some(pack) = &self.pack {
+            Component::spill(&mut fresh, pack);
+            region.release_certain_rows(self.factors.grounder.catalog);
         }
-        Ok(components)
+        Ok(Tract { known, fresh })
     }
 }

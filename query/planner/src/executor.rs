@@ -27,7 +27,7 @@ use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
 use marginalia_algebra::Expression;
 use marginalia_base::{Control, Error, Result, STACK_BYTES};
-use marginalia_functions::{aggregates, can_fail, shifts};
+use marginalia_functions::{aggregates, can_fail};
 use marginalia_values::UTC;
 use tokio::runtime::{Builder, Runtime};
 
@@ -78,9 +78,11 @@ impl Executor {
             .expect("it opens no file");
         let state = |config| {
             let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(environment.clone());
-            let mut builder = builder.with_default_features();
-            builder.window_functions().get_or_insert_default().extend(shifts());
-            builder.with_optimizer_rules(rules()).with_physical_optimizer_rules(Vec::new()).build()
+            builder
+                .with_default_features()
+                .with_optimizer_rules(rules())
+                .with_physical_optimizer_rules(Vec::new())
+                .build()
         };
         let (serial, parallel) = (state(config.clone().with_target_partitions(1)), state(config));
         let table_functions = [&[tables::spans::SPANS], table_functions].concat();

@@ -3,7 +3,7 @@
 //! It is a cache outside any commit. Worlds are found by their components' hashes and verified before they are used, so
 //! a file that is stale, damaged or missing costs only time.
 //!
-//! A *record* holds the draws of some components of one shard, as frames of a pack: a [`Label`], a [`Header`], and one
+//! An *entry* holds the draws of some components of one shard, as frames of a pack: a [`Label`], a [`Header`], and one
 //! frame for each list of postings.
 
 use std::collections::VecDeque;
@@ -35,7 +35,7 @@ pub struct Archive {
     /// `None` for a database in memory.
     packs: Mutex<Option<Packs>>,
     /// Those that were there at the start, the oldest first. Shards hold on to the later ones themselves.
-    records: Mutex<Vec<Arc<Record>>>,
+    entries: Mutex<Vec<Arc<Entry>>>,
 }
 
 struct Packs {
@@ -47,7 +47,7 @@ struct Packs {
     most_bytes: u64,
 }
 
-struct Record {
+struct Entry {
     label: Label,
     pack: u64,
     /// The header's and the lists'.
@@ -74,8 +74,8 @@ struct Header {
 impl Archive {
     /// If its folder cannot be used, it keeps nothing.
     pub fn open(&self, data_folder: &Path) {
-        if let Ok((packs, records)) = Packs::open(data_folder.join(FOLDER)) {
-            (*self.packs.lock(), *self.records.lock()) = (Some(packs), records);
+        if let Ok((packs, entries)) = Packs::open(data_folder.join(FOLDER)) {
+            (*self.packs.lock(), *self.entries.lock()) = (Some(packs), entries);
         }
     }
 
@@ -104,20 +104,20 @@ impl Archive {
         let Some(frames) = frames else { return };
         draws.charge = None;
         for ((_, page), frame) in draws.lists.iter().zip(frames.into_iter().skip(2)) {
-            page.settle(Arc::new(Stored(frame)), cache);
+            page.settle(Arc::new(Archived(frame)), cache);
         }
     }
 
     /// The latest draws of these components that an earlier process made, the oldest first.
     pub fn recall(&self, components: &[&Component], cache: &Arc<Cache>) -> Vec<Arc<Draws>> {
         let Some([first, last]) = span(components) else { return Vec::new() };
-        let overlaps = |record: &&Arc<Record>| record.label.span[0] <= last && first <= record.label.span[1];
-        let near = self.records.lock().iter().rev().filter(overlaps).cloned().collect_vec();
+        let overlaps = |entry: &&Arc<Entry>| entry.label.span[0] <= last && first <= entry.label.span[1];
+        let near = self.entries.lock().iter().rev().filter(overlaps).cloned().collect_vec();
         let mut lacking: HashSet<u128> = components.iter().take_while(|_| !near.is_empty()).map(|it| it.hash).collect();
         let mut found = Vec::new();
-        for record in near {
+        for entry in near {
             let is_useful = |header: &&Header| header.drawn.iter().any(|drawn| lacking.contains(&drawn.hash));
-            if let Some(draws) = record.header().filter(is_useful).and_then(|header| record.draws(header, cache)) {
+            if let Some(draws) = entry.header().filter(is_useful).and_then(|header| entry.draws(header, cache)) {
                 draws.drawn.iter().for_each(|drawn| _ = lacking.remove(&drawn.hash));
                 found.insert(0, draws);
             }
@@ -129,7 +129,7 @@ impl Archive {
         while packs.open.iter().map(|(_, pack)| pack.bytes()).sum::<u64>() > packs.most_bytes {
             let (oldest, _) = packs.open.pop_front().expect("it has bytes");
             let _ = fs::remove_file(packs.path(oldest));
-            self.records.lock().retain(|record| record.pack != oldest);
+            self.entries.lock().retain(|entry| entry.pack != oldest);
         }
     }
 }
@@ -155,12 +155,12 @@ fn decode<T: BorshDeserialize>(frame: &Frame) -> Result<T> {
 }
 
 impl Packs {
-    fn open(folder: PathBuf) -> io::Result<(Packs, Vec<Arc<Record>>)> {
+    fn open(folder: PathBuf) -> io::Result<(Packs, Vec<Arc<Entry>>)> {
         let executable = std::env::current_exe()?.metadata()?;
         let program =
             format!("{:016x}", xxh3_64(format!("{} {:?}", executable.len(), executable.modified()?).as_bytes()));
         let mut packs = Packs { folder, program, open: VecDeque::new(), most_bytes: u64::MAX };
-        let (mut numbers, mut records) = (Vec::new(), Vec::new());
+        let (mut numbers, mut entries) = (Vec::new(), Vec::new());
         for file in fs::read_dir(&packs.folder).into_iter().flatten().flatten() {
             let name = file.file_name().to_string_lossy().into_owned();
             match name.split_once('.').and_then(|(program, number)| Some((program, number.parse::<u64>().ok()?))) {
@@ -172,14 +172,14 @@ impl Packs {
         for number in numbers.into_iter().sorted() {
             let (pack, frames) = Pack::open(&packs.path(number))?;
             let (mut rest, mut last) = (&frames[..], None);
-            while let Some((record, later)) = Record::first(number, rest) {
-                (rest, last) = (later, record.frames.last().cloned());
-                records.push(Arc::new(record));
+            while let Some((entry, later)) = Entry::first(number, rest) {
+                (rest, last) = (later, entry.frames.last().cloned());
+                entries.push(Arc::new(entry));
             }
             pack.cut_after(last.as_ref())?;
             packs.open.push_back((number, pack));
         }
-        Ok((packs, records))
+        Ok((packs, entries))
     }
 
     fn path(&self, number: u64) -> PathBuf {
@@ -196,13 +196,13 @@ impl Packs {
     }
 }
 
-impl Record {
+impl Entry {
     /// `None` unless the frames begin with a whole one. Also gives those that follow.
-    fn first(pack: u64, frames: &[Frame]) -> Option<(Record, &[Frame])> {
+    fn first(pack: u64, frames: &[Frame]) -> Option<(Entry, &[Frame])> {
         let (label, rest) = frames.split_first()?;
         let label: Label = decode(label).ok()?;
         let (own, later) = rest.split_at_checked(label.lists.checked_add(1)?)?;
-        Some((Record { label, pack, frames: own.to_vec(), header: OnceLock::new(), draws: OnceLock::new() }, later))
+        Some((Entry { label, pack, frames: own.to_vec(), header: OnceLock::new(), draws: OnceLock::new() }, later))
     }
 
     fn header(&self) -> Option<&Header> {
@@ -212,7 +212,7 @@ impl Record {
     /// `None` if any list is damaged.
     fn draws(&self, header: &Header, cache: &Arc<Cache>) -> Option<Arc<Draws>> {
         let list = |(&(list, bytes), frame): (&(List, usize), &Frame)| {
-            frame.read().ok().map(|_| (list, Page::at(Arc::new(Stored(frame.clone())), bytes, cache)))
+            frame.read().ok().map(|_| (list, Page::at(Arc::new(Archived(frame.clone())), bytes, cache)))
         };
         let draws = self.draws.get_or_init(|| {
             let lists = header.lists.iter().zip(&self.frames[1..]).map(list).collect::<Option<_>>()?;
@@ -223,9 +223,9 @@ impl Record {
 }
 
 /// One list of postings.
-struct Stored(Frame);
+struct Archived(Frame);
 
-impl Home<Arc<Postings>> for Stored {
+impl Home<Arc<Postings>> for Archived {
     fn read(&self) -> Result<Arc<Postings>> {
         let mut postings: Postings = decode(&self.0)?;
         postings.shrink();

@@ -9,7 +9,7 @@ use foldhash::HashSet;
 use itertools::Itertools;
 use marginalia_base::{Code, Control, Result, in_parallel};
 use marginalia_dialect::{ast, quote_identifier};
-use marginalia_grounding::{CellRange, ColumnId, Factors, Ground, Region, refuse_unlinked};
+use marginalia_grounding::{self as grounding, CellRange, ColumnId, Factors, Ground, Region, refuse_unlinked};
 use marginalia_planner::tables::{RowSet, Stored};
 use marginalia_sampler::Failure;
 use marginalia_schema::Catalog;
@@ -34,7 +34,7 @@ pub struct Graph {
     pub in_doubt: Reads,
     pub calibrations: Calibrations,
     untrained: Vec<(String, BTreeSet<ColumnId>)>,
-    /// A bound on the rows of its largest factor.
+    /// A bound on the rows of its largest factor, in any tract.
     most_factor_rows: usize,
 }
 
@@ -60,14 +60,14 @@ impl Graph {
             true => factors.changed_tracts(&earlier.catalog)?,
             false => factors.all_tracts()?,
         };
-        let mut ground = factors.ground(&tracts, true, &store.memory)?;
+        let mut ground = factors.ground(&tracts, earlier.ground(), &store.memory)?;
         if !tracts.whole.is_everything() {
             // Small writes must not add up to a factor that a restart cannot ground. The sum counts all of a slice each
             // time that it changes, so once it passes the limit, only grounding everything can tell.
             ground.factor_rows += earlier.most_factor_rows;
             if ground.factor_rows > grounder.most_rows && given.is_none() {
                 tracts = factors.all_tracts()?;
-                ground = factors.ground(&tracts, true, &store.memory)?;
+                ground = factors.ground(&tracts, earlier.ground(), &store.memory)?;
             }
         }
         let start = Graph {
@@ -78,7 +78,7 @@ impl Graph {
         };
         let mut graph = start.with(store, earlier, (&tracts.whole, ground), Packing::Anew)?;
         graph.search(earlier, given.is_some(), control)?;
-        // For the same reason, a write grounds the rest of its tracts.
+        // After a restart that sum is unknown, so a write also grounds the tracts that it lies in.
         let beside = graph.ungrounded.keys().filter_map(|table| Some((table, tracts.whole.rows(table)?)));
         let beside = beside.map(|(table, rows)| (table.clone(), Arc::new(rows.whole_segments()))).collect();
         Ok(graph.extended(store, &beside, control)?.unwrap_or(graph))
@@ -91,6 +91,11 @@ impl Graph {
 
     pub fn covers(&self, reads: Option<&Reads>) -> bool {
         self.lacking(reads).is_empty()
+    }
+
+    /// Its components, without their calibration.
+    fn ground(&self) -> impl Iterator<Item = &Arc<grounding::Component>> {
+        self.shards.iter().flat_map(|shard| &shard.components).map(|component| &component.ground)
     }
 
     fn lacking(&self, reads: Option<&Reads>) -> Rows {
@@ -117,8 +122,8 @@ impl Graph {
         }
         let factors = Factors::new(store.grounder(&self.catalog, control), None)?;
         let tracts = factors.tracts_of(&lacking)?;
-        let mut ground = factors.ground(&tracts, false, &store.memory)?;
-        ground.factor_rows += if tracts.whole.is_everything() { 0 } else { self.most_factor_rows };
+        let mut ground = factors.ground(&tracts, self.ground(), &store.memory)?;
+        ground.factor_rows = ground.factor_rows.max(self.most_factor_rows);
         Graph { shards: Vec::new(), ..self.clone() }
             .with(store, self, (&tracts.whole, ground), Packing::Apart)
             .map(Some)
@@ -142,8 +147,7 @@ impl Graph {
         let is_replaced = |ranges: &[CellRange]| replaced.as_ref().is_none_or(|replaced| is_read(ranges, replaced));
         let is_recalibrated = !self.calibrations.is_same(&earlier.calibrations);
         if is_recalibrated {
-            let old = earlier.shards.iter().flat_map(|shard| &shard.components);
-            by_tract.push(old.filter(|it| !is_replaced(&it.ranges)).map(|it| it.ground.clone()).collect());
+            by_tract.push(earlier.ground().filter(|component| !is_replaced(&component.ranges)).cloned().collect());
         }
         let calibrated = by_tract.into_iter().map(|ground| self.calibrations.apply(&self.catalog, ground));
         let components = calibrated.flatten_ok().try_collect()?;

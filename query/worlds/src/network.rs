@@ -76,15 +76,14 @@ impl Network {
 
 impl Evictable for Network {
     fn last_used(&self) -> Option<Instant> {
-        Some(*self.last_used.lock())
+        self.latest_graphs().iter().any(|graph| !graph.shards.is_empty()).then(|| *self.last_used.lock())
     }
 
     /// Components are named by their content, so they come back with the same worlds.
     fn evict(&self) {
-        let mut graph = self.graph.lock();
-        let is_checked = matches!(*graph, Grounded::Own(_));
-        let ungrounded = Graph::ungrounded(&self.catalog).ok().filter(|_| is_checked);
-        *graph = Grounded::Earlier(Vec::from_iter(ungrounded.map(Arc::new)));
+        let emptied = self.latest_graphs().into_iter().filter_map(|graph| Graph::ungrounded(&graph.catalog).ok());
+        let emptied = Grounded::Earlier(emptied.map(Arc::new).collect());
+        *self.graph.lock() = emptied;
     }
 }
 

@@ -25,7 +25,7 @@ const MOST_SOURCES_KEPT: usize = 3;
 type Kept = BTreeMap<u32, Vec<Arc<Draws>>>;
 
 /// The column and the segment of a component's first cell. Components are packed by it, and so come together in the same
-/// shards whatever writes led to them, and find the same records in the archive.
+/// shards whatever writes led to them, and find the same entries in the archive.
 pub fn origin(component: &Component) -> (ColumnId, usize) {
     let (column, row) = component.first_cell();
     (column, row as usize / SEGMENT_ROWS)

@@ -117,8 +117,12 @@ impl Worlds {
             }
         }
         [&self.known, &self.store.latest].iter().for_each(|networks| networks.lock().retain(&self.catalog));
-        self.store.archive.fit(&self.catalog);
         Ok(())
+    }
+
+    /// Once their catalog is the last commit.
+    pub fn note_commit(&self) {
+        self.store.archive.fit(&self.catalog);
     }
 
     /// What the weakest of these columns' calibrations rests on, if any has one.

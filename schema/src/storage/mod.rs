@@ -21,20 +21,22 @@ use self::file::DataFile;
 pub(crate) use self::file::Record;
 use self::lock::Lock;
 use self::records::{FORMAT_VERSION, POSTGRES_SQL, Stamp};
-use crate::Catalog;
+use crate::{Catalog, MAX_COLUMNS};
 
 /// The file that holds the whole database.
 pub const DATA_FILE: &str = "marginalia.redb";
 /// Chunks have a cache of their own, so this one is of little use.
 const CACHE_BYTES: usize = 16 << 20;
-/// This many chunks are deleted in a commit of their own, since the next may need their room.
-const MUCH_GARBAGE: usize = 64;
+/// More chunks than a small write replaces.
+const MUCH_GARBAGE: usize = MAX_COLUMNS + 1;
 
 pub struct Storage {
     file: Arc<DataFile>,
     /// For chunks.
     cache: Arc<Cache>,
     stamp: Stamp,
+    /// Whether the last commit did.
+    has_failed: bool,
     lock: Lock,
 }
 
@@ -53,13 +55,13 @@ impl Storage {
             let stamp = file.with(records::stamp)?;
             lock.check(Some(stamp))?;
             let (mut catalog, version) = file.with(|database| records::read(database, &file, cache))?;
-            let mut storage = Storage { file, cache: cache.clone(), stamp, lock };
+            let mut storage = Storage { file, cache: cache.clone(), stamp, has_failed: false, lock };
             if version == FORMAT_VERSION {
                 return Ok((storage, catalog));
             }
             let upgraded = if version < POSTGRES_SQL { upgrade(&catalog) } else { catalog.clone() };
             catalog.tables.values_mut().for_each(|table| Arc::make_mut(table).restore(Vec::new()));
-            storage.try_commit((&catalog, &upgraded), segments::delete_whole, &Control::default())?;
+            storage.try_commit((&catalog, &upgraded), segments::delete_unchunked, &Control::default())?;
             Ok((storage, upgraded))
         };
         open().map_err(|fault| fault.explain(&path))
@@ -69,8 +71,10 @@ impl Storage {
     pub fn commit(&mut self, old: &Catalog, new: &Catalog, control: &Control) -> Result<()> {
         // Whatever the file lists is held by `old`, and so is no garbage.
         let mut garbage = std::mem::take(&mut *self.file.garbage.lock());
+        let may_need_room = std::mem::take(&mut self.has_failed) || garbage.len() >= MUCH_GARBAGE;
         let mut commit = || {
-            if garbage.len() >= MUCH_GARBAGE {
+            // Room that a commit frees is of use only to later ones.
+            if may_need_room && !garbage.is_empty() {
                 self.file.with(|database| {
                     let transaction = self.begin(database)?;
                     segments::delete_chunks(&transaction, &garbage)?;
@@ -83,6 +87,7 @@ impl Storage {
         commit().map_err(|fault| {
             self.file.garbage.lock().append(&mut garbage);
             if !matches!(fault, Fault::Refused(_)) {
+                self.has_failed = true;
                 self.file.fail();
             }
             fault.explain(&self.file.path)

@@ -63,8 +63,8 @@ pub fn read(database: &redb::Database, file: &Arc<DataFile>, cache: &Arc<Cache>)
     let mut tables: BTreeMap<String, Arc<Table>> = read_declarations(&transaction, TABLES)?;
     tables.values_mut().try_for_each(|table| read_domains(&transaction, Arc::make_mut(table)))?;
     let mut empty = tables.values_mut().map(Arc::make_mut);
-    match segments::are_whole(&transaction)? {
-        true => empty.try_for_each(|table| segments::read_whole(&transaction, table))?,
+    match segments::is_unchunked(&transaction)? {
+        true => empty.try_for_each(|table| segments::read_unchunked(&transaction, table))?,
         false => segments::read(&transaction, empty, file, cache)?,
     }
     let (views, factors) = (read_declarations(&transaction, VIEWS)?, read_declarations(&transaction, FACTORS)?);

@@ -30,7 +30,7 @@ pub const CHUNKS: TableDefinition<u64, &[u8]> = TableDefinition::new("chunks");
 const CHUNK_IDS: TableDefinition<u64, ()> = TableDefinition::new("chunk ids");
 const MANIFESTS: BySegment = TableDefinition::new("manifests");
 /// Before version 4: all the columns, and one more that tells which rows are live if any was deleted.
-const WHOLE_SEGMENTS: BySegment = TableDefinition::new("segments");
+const UNCHUNKED_SEGMENTS: BySegment = TableDefinition::new("segments");
 
 #[derive(BorshSerialize, BorshDeserialize)]
 struct Manifest {
@@ -131,24 +131,24 @@ impl Entry {
     }
 }
 
-pub fn are_whole(transaction: &ReadTransaction) -> Result<bool, Fault> {
-    Ok(transaction.list_tables()?.any(|table| table.name() == WHOLE_SEGMENTS.name()))
+pub fn is_unchunked(transaction: &ReadTransaction) -> Result<bool, Fault> {
+    Ok(transaction.list_tables()?.any(|table| table.name() == UNCHUNKED_SEGMENTS.name()))
 }
 
 /// Reads all of a table of an earlier version into memory.
-pub fn read_whole(transaction: &ReadTransaction, table: &mut Table) -> Result<(), Fault> {
+pub fn read_unchunked(transaction: &ReadTransaction, table: &mut Table) -> Result<(), Fault> {
     let decode = |bytes: &[u8]| {
         let mut columns = ipc::decode(bytes).map_err(damaged)?;
         let live = columns.get(table.columns.len()).map(|live| live.as_boolean().values().clone());
         columns.truncate(table.columns.len());
         Ok(Segment::new(columns, live))
     };
-    table.restore(read_each(transaction, WHOLE_SEGMENTS, table, decode)?);
+    table.restore(read_each(transaction, UNCHUNKED_SEGMENTS, table, decode)?);
     Ok(())
 }
 
-pub fn delete_whole(transaction: &WriteTransaction) -> Result<(), Fault> {
-    transaction.delete_table(WHOLE_SEGMENTS)?;
+pub fn delete_unchunked(transaction: &WriteTransaction) -> Result<(), Fault> {
+    transaction.delete_table(UNCHUNKED_SEGMENTS)?;
     Ok(())
 }
 

@@ -53,3 +53,41 @@ fn terms_make_way_when_memory_is_short_and_come_back_the_same() {
     let before = grounded();
     assert_eq!((server.rows(count), grounded()), (answer, before + 2.0));
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_table_may_be_larger_than_memory() {
+    let mut server = Server::with(&["serve", "--memory-mib", "400"]);
+    server.sql("CREATE TABLE d (id BIGINT PRIMARY KEY, body TEXT, b BOOLEAN UNCERTAIN)");
+    let body = "long text ".repeat(200);
+    // Each file is stashed, and all are 490 MiB.
+    for first in (0..8).map(|file| file * 32_000) {
+        let csv: String = (first..first + 32_000).map(|id| format!("{id},{body}{id},true\n")).collect();
+        server.post("/tables/d/rows?format=csv").send_string(&format!("id,body,b\n{csv}")).unwrap();
+    }
+    server.restart();
+    assert_eq!(server.rows("SELECT count(*) FROM d WHERE b AND body LIKE '%77'")[0][0], json!(2560));
+    assert!(server.memory_mib("VmHWM") < 450, "{} MiB", server.memory_mib("VmHWM"));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn small_writes_that_bear_on_every_tract_keep_no_files_open() {
+    let server = Server::start();
+    server.sql(
+        "CREATE TABLE t (id INT PRIMARY KEY, doc INT, word TEXT, x BOOLEAN UNCERTAIN); CREATE TABLE names (word TEXT);
+         INSERT INTO t SELECT n, n / 50, 'W' || n % 20000, CASE WHEN n % 1000 >= 100 THEN true END FROM generate_series(0, 279999) s (n);
+         CREATE FACTOR named AS SELECT 2 FROM t JOIN names ON names.word = lower(t.word) WHERE x;
+         CREATE FACTOR chain AS SELECT 1 FROM t a JOIN t b ON b.id = a.id + 1 AND a.doc = b.doc WHERE a.x = b.x",
+    );
+    let unnamed_files = || {
+        let files = std::fs::read_dir(format!("/proc/{}/fd", server.process.id())).unwrap();
+        let targets = files.filter_map(|file| std::fs::read_link(file.unwrap().path()).ok());
+        targets.filter(|target| target.to_string_lossy().ends_with("(deleted)")).count()
+    };
+    assert_eq!(unnamed_files(), 1);
+    for word in ["w0", "w1000"] {
+        server.sql(&format!("INSERT INTO names VALUES ('{word}')"));
+    }
+    assert_eq!(unnamed_files(), 1);
+}

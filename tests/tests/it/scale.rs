@@ -241,3 +241,21 @@ fn a_chunk_that_is_damaged_after_the_start_is_an_error() {
     drop(client);
     assert_eq!(open(folder.path()).row(SUMS), expected);
 }
+
+#[test]
+fn the_limit_on_a_factor_holds_for_each_tract() {
+    let folder = tempfile::tempdir().unwrap();
+    let limits = Limits { tract_rows: SEGMENT_ROWS, factor_rows: 10_000, ..Limits::default() };
+    let open = || Client::new(&Database::open(folder.path(), Options { limits, ..options() }).unwrap(), Role::Owner);
+    let rows = |from, to| format!("INSERT INTO t SELECT n, n / 50, true FROM generate_series({from}, {to}) s (n)");
+    open().run(&format!(
+        "CREATE TABLE t (id INT PRIMARY KEY, doc INT, x BOOLEAN UNCERTAIN); {};
+         CREATE FACTOR f AS SELECT 50 FROM t WHERE x; CREATE FACTOR g AS SELECT 1 FROM t WHERE NOT x",
+        rows(1, 20_000)
+    ));
+    let mut client = open();
+    client.run(&format!("{}; DROP FACTOR g; UPDATE t SET x = NULL WHERE id % 1000 = 0", rows(20_001, 25_000)));
+    assert_eq!(client.row("SELECT count(*), probability FROM t WHERE x"), "25000 | 1.0");
+    let triples = "CREATE FACTOR h AS SELECT 1 FROM t a JOIN t b ON a.doc = b.doc AND b.id % 50 < 3 WHERE a.x = b.x";
+    assert_eq!(client.error(triples).code, Code::PROGRAM_LIMIT_EXCEEDED);
+}

@@ -15,6 +15,7 @@ use crate::grounder::Grounder;
 
 /// A join is shared only if none of its tables has more rows than this many tracts, and is kept only if it has no more.
 const MOST_TRACTS: usize = 4;
+const MOST_KEPT: usize = 8;
 
 #[derive(Default)]
 pub struct Joins(Vec<Join>);
@@ -64,7 +65,7 @@ impl Joins {
             None => Join { rows: run(split, &leaves, grounder)?, leaves, conditions },
         };
         let (tables, rows) = (join.leaves.iter().map(|leaf| leaf.table.clone()).collect::<Vec<_>>(), join.rows.clone());
-        if rows.iter().map(RecordBatch::num_rows).sum::<usize>() <= most_rows {
+        if rows.iter().map(RecordBatch::num_rows).sum::<usize>() <= most_rows && self.0.len() < MOST_KEPT {
             self.0.push(join);
         }
         Ok(Some(rows.into_iter().map(move |batch| {

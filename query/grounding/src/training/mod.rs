@@ -152,7 +152,7 @@ impl<'a> Training<'a> {
     fn add_given(&mut self, factors: &Factors, region: &Region) -> Result<()> {
         let shared = Shared::default();
         let grounded = factors.terms(region, &self.cells, &shared)?;
-        let all = grounded.pages.iter().flat_map(|page| terms::read(page, &grounded.potentials));
+        let all = grounded.pages.iter().flat_map(|page| terms::read(page));
         let all = all.map(|(number, cells)| (&grounded.potentials[number as usize], cells));
         for (name, terms) in &all.chunk_by(|(potential, _)| &potential.factor) {
             self.problem.add_given(terms.map(|(potential, cells)| potential.applied(cells)));

@@ -16,7 +16,7 @@ use marginalia_base::{Code, Result};
 use marginalia_dialect::ast::{self, NamedWindowExpr, WindowSpec, WindowType};
 use marginalia_dialect::normalize;
 use marginalia_functions::comparison::sort_key;
-use marginalia_functions::{Typed, call, case, foreign, unify};
+use marginalia_functions::{Typed, call, case, foreign, shifts, unify};
 use marginalia_values::INTERVAL;
 
 use super::calls::enlist;
@@ -92,6 +92,8 @@ impl Window {
         mut values: Vec<Typed>,
         nulls: Option<NullTreatment>,
     ) -> Result<Typed> {
+        let is_sorted = !self.partition.is_empty() || !self.order.is_empty();
+        let function = &if is_sorted { shifts::of_sorted_rows(function) } else { function.clone() };
         let own = |arguments| {
             self.column(binder, function.clone().into(), arguments, |call| call.params.null_treatment = nulls)
         };
