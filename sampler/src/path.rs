@@ -72,14 +72,12 @@ impl PathSampler {
 
     /// The logarithm of the sum over all the path's values. It leaves the path empty.
     pub fn sum(&mut self) -> f64 {
-        let last = self.scaled.len();
-        self.scale();
         self.starts.clear();
-        (self.scaled[last..].iter().sum::<f64>() * self.divisor.0).ln() + self.divisor.1
+        self.finish()
     }
 
     /// Gives `set` each variable's place and value, the last first, and leaves the path empty. `transition` gives again
-    /// what each place was added with.
+    /// what each place was added with. Returns the [sum](Self::sum).
     #[inline]
     pub fn draw<'a>(
         &mut self,
@@ -87,8 +85,8 @@ impl PathSampler {
         beta: f64,
         random: &mut Random,
         mut set: impl FnMut(usize, u32),
-    ) {
-        self.scale();
+    ) -> f64 {
+        let sum = self.finish();
         let mut later_value = None;
         while let Some(start) = self.starts.pop() {
             let (place, own) = (self.starts.len(), start..self.scaled.len());
@@ -117,6 +115,15 @@ impl PathSampler {
             self.scaled.truncate(start);
             later_value = Some(value);
         }
+        sum
+    }
+
+    /// Scales the last variable's weights, and gives the logarithm of the sum over all the path's values.
+    #[inline]
+    fn finish(&mut self) -> f64 {
+        let last = self.scaled.len();
+        self.scale();
+        (self.scaled[last..].iter().sum::<f64>() * self.divisor.0).ln() + self.divisor.1
     }
 
     /// Scales the last variable's weights, and gives what they were divided by.
@@ -178,7 +185,8 @@ mod tests {
             let draw = |_| {
                 let mut path = vec![0; 4];
                 filter(sampler);
-                sampler.draw(|at| &steps[at].0, beta, random, |at, value| path[at] = value as usize);
+                let sum = sampler.draw(|at| &steps[at].0, beta, random, |at, value| path[at] = value as usize);
+                assert!((sum - total).abs() < 1e-6, "{spread}, {beta}");
                 path
             };
             let counts = (0..20_000).map(draw).counts();

@@ -16,9 +16,11 @@ const FEW_MEMBERS: usize = 8;
 impl Chain<'_> {
     pub fn carry(&mut self, group: Group) {
         let (adjacency, from) = (self.state.adjacency, self.state.slot(group.members[0]));
-        let owned = group.members.iter().flat_map(|&member| &adjacency.paths_of[member]).unique();
-        let paths = owned.map(|&path| &adjacency.paths[path as usize][..]).collect_vec();
-        if paths.is_empty() || self.random.below(group.members.len()) >= FEW_MEMBERS || !self.find_seats(group) {
+        let owned = group.members.iter().flat_map(|&member| &adjacency.paths_of[member]);
+        if owned.clone().next().is_none()
+            || self.random.below(group.members.len()) >= FEW_MEMBERS
+            || !self.find_seats(group)
+        {
             return;
         }
         // The first seat is the lone one. There is one way to it, and one from it to each of the others.
@@ -30,24 +32,29 @@ impl Chain<'_> {
             true => (self.seats[1 + self.random.below(others)].slot, (others as f64).ln()),
             false => (lone, -(others as f64).ln()),
         };
+        let paths = owned.unique().map(|&path| &adjacency.paths[path as usize][..]).collect_vec();
         let (old, before) = (self.values(&paths), self.log_weight(&paths));
         let mut changes = group.members.iter().map(|&member| (member, to)).collect_vec();
         self.state.relocate(&mut changes);
         let forth = self.visit(&paths, |chain, at| chain.redraw(paths[at]));
         let (new, after) = (self.values(&paths), self.log_weight(&paths));
         self.state.relocate(&mut changes);
-        let back = self.visit(&paths, |chain, at| chain.set(paths[at], &old[at]));
+        let back = self.visit(&paths, |chain, at| {
+            chain.set(paths[at], &old[at]);
+            paths::log_sum(&mut chain.path_sampler, &mut chain.state, paths[at], chain.beta)
+        });
         if self.random.uniform().ln() < self.beta * (after - before) + back - forth + log_ways {
             self.state.relocate(&mut changes);
             paths.iter().zip(&new).for_each(|(path, values)| self.set(path, values));
         }
     }
 
-    /// Changes each path in turn, and gives the log chance that redrawing would have done the same.
-    fn visit(&mut self, paths: &[&[Step]], change: impl Fn(&mut Self, usize)) -> f64 {
+    /// Changes each path in turn, and gives the log chance that redrawing would have done the same. `change` gives the
+    /// path's log sum.
+    fn visit(&mut self, paths: &[&[Step]], change: impl Fn(&mut Self, usize) -> f64) -> f64 {
         let log_chance = |at: usize| {
-            change(self, at);
-            paths::log_chance(&mut self.path_sampler, &mut self.state, paths[at], self.beta)
+            let log_sum = change(self, at);
+            self.beta * paths::log_term(&self.state, paths[at]) - log_sum
         };
         (0..paths.len()).map(log_chance).sum()
     }

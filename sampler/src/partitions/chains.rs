@@ -202,14 +202,13 @@ impl Traces {
         let focus = focus.map(|member| member as u32).collect_vec();
         let due = |pass| groups.iter().filter(move |group| group.members.iter().all(|&it| visits[it as usize] > pass));
         let (slow_groups, groups) = ((1..most_visits).flat_map(due).collect_vec(), groups.iter().collect_vec());
-        let all_groups = [&groups[..], &slow_groups].concat();
         let run = |(worlds, seed): (Vec<Vec<u32>>, u64)| {
             let mut chain = Chain::in_world(adjacency, &worlds[worlds.len() - 1], Random::new(seed, Stream::Search));
             (chain.focus, chain.groups, chain.jump) = (&focus, &groups, jump.as_ref());
             // Any group may be stuck where its chain began.
-            chain.slow_groups = if adjacency.paths_of.items.is_empty() { &slow_groups } else { &all_groups };
+            (chain.slow_groups, chain.carried_groups) = (&slow_groups, &groups);
             advance(&mut chain, moves, burn_in / 2, stop)?;
-            chain.slow_groups = &slow_groups;
+            chain.carried_groups = &slow_groups;
             let (mut traces, mut weights) = (vec![Trace::new(); adjacency.len() as usize], Vec::new());
             for time in 0..CHAIN_WORLDS {
                 advance(&mut chain, moves, thinning, stop)?;

@@ -48,8 +48,10 @@ pub(super) struct Chain<'a> {
     pub focus: &'a [u32],
     /// The same for groups. Where there are any, they do most of the splitting and merging.
     pub groups: &'a [Group<'a>],
-    /// Those that may be stuck. They are reseated again, and also move with their paths.
+    /// Those that may be stuck, which are reseated again.
     pub slow_groups: &'a [Group<'a>],
+    /// Those that also move with their paths.
+    pub carried_groups: &'a [Group<'a>],
     pub jump: Option<&'a Jump>,
     pub walker: Walker,
     pub path_sampler: PathSampler,
@@ -93,6 +95,7 @@ impl<'a> Chain<'a> {
             focus: &[],
             groups: &[],
             slow_groups: &[],
+            carried_groups: &[],
             jump: None,
             state,
             random,
@@ -110,7 +113,7 @@ impl<'a> Chain<'a> {
 
     pub fn sweep(&mut self, moves: Moves) {
         let adjacency = self.state.adjacency;
-        adjacency.paths.iter().for_each(|path| self.redraw(path));
+        adjacency.paths.iter().for_each(|path| _ = self.redraw(path));
         for member in adjacency.members().chain(self.focus.iter().copied()) {
             self.reseat(member);
             if !adjacency.is_linked(member) {
@@ -125,10 +128,8 @@ impl<'a> Chain<'a> {
                 self.reseat_group(group);
             }
         }
-        for &group in self.slow_groups {
-            self.reseat_group(group);
-            self.carry(group);
-        }
+        self.slow_groups.iter().for_each(|&group| self.reseat_group(group));
+        self.carried_groups.iter().for_each(|&group| self.carry(group));
         if moves != Moves::Single {
             self.focus.iter().for_each(|member| self.carry(Group::of_one(adjacency, member)));
         }
@@ -137,8 +138,8 @@ impl<'a> Chain<'a> {
         }
     }
 
-    pub fn redraw(&mut self, path: &[Step]) {
-        paths::redraw(&mut self.path_sampler, &mut self.state, path, self.beta, &mut self.random);
+    pub fn redraw(&mut self, path: &[Step]) -> f64 {
+        paths::redraw(&mut self.path_sampler, &mut self.state, path, self.beta, &mut self.random)
     }
 
     /// Tries splits and merges around a member, most of all across links that weigh little either way. The chance of a

@@ -98,17 +98,28 @@ pub(super) fn log_weight(state: &State, path: &[Step]) -> f64 {
     path.windows(2).map(|it| it[1].transition.log_weights[entry(it)]).sum()
 }
 
-/// With all log weights times `beta`.
-pub(super) fn redraw(sampler: &mut PathSampler, state: &mut State, path: &[Step], beta: f64, random: &mut Random) {
+/// With all log weights times `beta`. Returns the [`log_sum`].
+pub(super) fn redraw(
+    sampler: &mut PathSampler,
+    state: &mut State,
+    path: &[Step],
+    beta: f64,
+    random: &mut Random,
+) -> f64 {
     filter(sampler, state, path, beta);
-    sampler.draw(|place| &path[place].transition, beta, random, |place, value| state.set(path[place].variable, value));
+    sampler.draw(|place| &path[place].transition, beta, random, |place, value| state.set(path[place].variable, value))
 }
 
-/// That a path which no residue reads would be redrawn as it is.
-pub(super) fn log_chance(sampler: &mut PathSampler, state: &mut State, path: &[Step], beta: f64) -> f64 {
+/// The logarithm of the sum of the weights of all a path's values, given all else.
+pub(super) fn log_sum(sampler: &mut PathSampler, state: &mut State, path: &[Step], beta: f64) -> f64 {
     filter(sampler, state, path, beta);
+    sampler.sum()
+}
+
+/// The term of that sum for the values that it has, before `beta`, if no residue reads it.
+pub(super) fn log_term(state: &State, path: &[Step]) -> f64 {
     let fields = path.iter().map(|step| state.fields[step.variable][state.values[step.variable as usize] as usize]);
-    beta * (fields.sum::<f64>() + log_weight(state, path)) - sampler.sum()
+    fields.sum::<f64>() + log_weight(state, path)
 }
 
 #[inline]
