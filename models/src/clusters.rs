@@ -20,6 +20,9 @@ pub const VERDICTS: Part = Part("verdicts");
 /// The assertion of those verdicts.
 const OBEYED: Part = Part("obeyed");
 
+/// The column of the pairs that says how much each counts.
+pub const SHARE: &str = "share";
+
 /// The names of the table, of its columns and of the model's table of pairs, as SQL.
 pub struct Clusters<'a> {
     pub table: String,
@@ -80,8 +83,8 @@ impl<'a> Clusters<'a> {
     }
 
     /// The factor that weighs each pair of a cluster: by a prior, maybe by a number, and by some levels. Each of those is
-    /// a name and an expression over the pair `p`.
-    pub fn likeness(&self, number: Option<(&str, &str)>, levels: &[(String, String)]) -> Step {
+    /// a name and an expression over the pair `p`. All are multiplied by its column `share`.
+    pub fn likeness(&self, share: &str, number: Option<(&str, &str)>, levels: &[(String, String)]) -> Step {
         let (Clusters { cluster, pairs, .. }, name) = (self, quote_identifier(&self.request.part(LIKENESS)));
         let cases =
             levels.iter().map(|(name, level)| format!("    WHEN {} THEN {level}\n", quote_literal(name))).join("");
@@ -92,7 +95,7 @@ impl<'a> Clusters<'a> {
         Step::Run(format!(
             "CREATE LEARNED FACTOR {name} TIMES scale AS
 SELECT f.feature, CASE f.feature
-{cases}  END AS level, p.share{times} AS scale
+{cases}  END AS level, p.{share}{times} AS scale
 FROM {pairs} p {}
   CROSS JOIN (VALUES {features}) f (feature)
 WHERE a.{cluster} = b.{cluster}",

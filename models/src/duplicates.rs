@@ -13,7 +13,7 @@ use marginalia_linkage::{Fit, Level, Pattern};
 use marginalia_schema::{Catalog, Derivation};
 
 use crate::candidates::{self, Linked};
-use crate::clusters::{Clusters, LIKENESS, PAIRS, VERDICTS};
+use crate::clusters::{Clusters, LIKENESS, PAIRS, SHARE, VERDICTS};
 use crate::part::Part;
 use crate::request::{Holds, Request, certain};
 
@@ -52,7 +52,7 @@ fn steps(request: &Request) -> Result<Vec<Step>> {
     let levels =
         compared(request)?.into_iter().map(level).map(|name| (name.clone(), format!("p.{}", quote_identifier(&name))));
     let mut steps = clusters.steps(&OPTIONS)?;
-    steps.push(clusters.likeness(Some(("rarity", "p.rarity")), &levels.collect_vec()));
+    steps.push(clusters.likeness(SHARE, Some(("rarity", "p.rarity")), &levels.collect_vec()));
     let (Clusters { table, key, cluster, .. }, name) = (&clusters, quote_identifier(&request.part(CLUSTERS)));
     steps.push(Step::Run(format!(
         "CREATE LEARNED FACTOR {name} AS SELECT '{CLUSTER}' AS feature FROM {table} GROUP BY {cluster}"

@@ -39,6 +39,8 @@ pub struct Fit {
     pub(crate) untrained: Weights,
     related: Related,
     trusts_equals: bool,
+    /// The untrained log odds above which any pair is a candidate.
+    plausible: f64,
 }
 
 impl Fit {
@@ -80,6 +82,7 @@ impl Fit {
             namesakes: lone.is_none().then_some(agreement * records.count as f64),
             trusts_equals: lone.is_some_and(|field| field.profile.novelty > NAMING_NOVELTY),
             untrained: Weights::untrained(records),
+            plausible: if records.are_whole { REFUTED } else { PLAUSIBLE },
             weights,
             related,
         }
@@ -99,7 +102,7 @@ impl Fit {
 
     pub(crate) fn is_candidate(&self, pattern: &Pattern) -> bool {
         let odds = self.untrained.log_odds(pattern);
-        odds > PLAUSIBLE || odds > HOPELESS && self.weights.log_odds(pattern) > REFUTED
+        odds > self.plausible || odds > HOPELESS && self.weights.log_odds(pattern) > REFUTED
     }
 
     /// From 0 at even odds or less, to 1 for a sure match. With a step, a small write could change it much.

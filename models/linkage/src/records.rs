@@ -27,12 +27,16 @@ pub struct Texts<'a> {
     pub sources: Vec<Option<&'a str>>,
     /// There is at least one.
     pub fields: Vec<Vec<Option<&'a str>>>,
+    /// Whether the first field is a whole record, such as a citation, and the others are parts of it. Such witnesses are
+    /// not independent and the fit may find no match at all, so it refutes no candidate.
+    pub are_whole: bool,
 }
 
 pub(crate) struct Records {
     pub fields: Vec<Field>,
     sources: Option<Vec<Option<u32>>>,
     pub count: usize,
+    pub are_whole: bool,
     /// For each field, the share of random pairs with values that are at each level. Only fitting needs it.
     pub by_chance: Vec<[f64; LEVELS]>,
     /// How many pairs there are that may match.
@@ -66,7 +70,8 @@ impl Records {
             texts.sources.iter().any(Option::is_some).then(|| texts.sources.iter().map(&mut number).collect_vec());
         let pairs = |count: usize| (count * count.saturating_sub(1) / 2) as f64;
         let of_one_source: f64 = sources.iter().flatten().flatten().counts().into_values().map(pairs).sum();
-        Records { fields, sources, count, by_chance: Vec::new(), pair_count: (pairs(count) - of_one_source).max(1.0) }
+        let pair_count = (pairs(count) - of_one_source).max(1.0);
+        Records { fields, sources, count, are_whole: texts.are_whole, by_chance: Vec::new(), pair_count }
     }
 
     fn by_chance(&self) -> Vec<[f64; LEVELS]> {

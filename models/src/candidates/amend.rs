@@ -36,7 +36,7 @@ pub fn pairs(
     }
     let (recent, written) = (live(new, &recent), live(new, &changed));
     let read = |rows: &[u32]| in_one_batch(context.query_rows(derivation, rows)?);
-    let near = with_texts(&read(&written)?, |texts| linked.linkage.near(texts))?;
+    let near = with_texts(&read(&written)?, |texts| linked.linkage.near(&texts))?;
     let near = rows_with(new, &take(&linked.keys, &UInt32Array::from(near), None)?)?.into_iter().flatten();
     let records = read(&near.chain(recent.clone()).chain(written.clone()).sorted_unstable().dedup().collect_vec())?;
     let rows = rows_with(new, records.column(0))?;
@@ -45,7 +45,7 @@ pub fn pairs(
         rows.iter().positions(is_among).map(|record| record as u32).collect_vec()
     };
     let (written, recent, stop) = (among(&written), among(&recent), || control.check().is_err());
-    let pairs = with_texts(&records, |texts| linked.linkage.pairs_of(texts, &written, &recent, &stop))?;
+    let pairs = with_texts(&records, |texts| linked.linkage.pairs_of(&texts, &written, &recent, &stop))?;
     control.check()?;
     let mut pairs = pairs.expect("it was not stopped");
 

@@ -51,7 +51,9 @@ impl ModelKind for Candidates {
         let (mut rows, control) = (in_one_batch(rows)?, context.control());
         let phrases = rows.schema().index_of(citations::pairs::PHRASES).ok().map(|column| rows.remove_column(column));
         control.progress(Progress { task: "finding pairs", done: 0, total: 1 });
-        let found = with_texts(&rows, |texts| Linkage::new(texts, &|| control.check().is_err()))?;
+        let found = with_texts(&rows, |texts| {
+            Linkage::new(&Texts { are_whole: phrases.is_some(), ..texts }, &|| control.check().is_err())
+        })?;
         control.check()?;
         let (linkage, mut pairs) = found.expect("it was not stopped");
         if let Some(phrases) = phrases {
@@ -96,10 +98,10 @@ pub fn in_one_batch(rows: Rows) -> Result<RecordBatch> {
 }
 
 /// From the rows of that query.
-fn with_texts<T>(rows: &RecordBatch, read: impl FnOnce(&Texts) -> T) -> Result<T> {
+fn with_texts<T>(rows: &RecordBatch, read: impl FnOnce(Texts) -> T) -> Result<T> {
     let columns: Vec<ArrayRef> = rows.columns()[1..].iter().map(|it| assign(it, &DataType::Utf8View)).try_collect()?;
     let mut fields = columns.iter().map(|texts| texts.as_string_view().iter().collect_vec()).collect_vec();
-    Ok(read(&Texts { sources: fields.remove(0), fields }))
+    Ok(read(Texts { sources: fields.remove(0), fields, are_whole: false }))
 }
 
 /// Those of the first records of the pairs, or of the second.

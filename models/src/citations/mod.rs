@@ -11,8 +11,8 @@ use marginalia_database::model::{Context, ModelKind, Step};
 use marginalia_dialect::{CreateModel, quote_identifier, quote_literal};
 use marginalia_schema::Model;
 
-use self::pairs::{NEARNESSES, NUMBERS, VERY_ALIKE};
-use crate::clusters::Clusters;
+use self::pairs::{JOINT_SHARE, NEARNESSES, NUMBERS, SAME, VERY_ALIKE};
+use crate::clusters::{Clusters, SHARE};
 use crate::named_entities::{self, CONTEXT, features};
 use crate::part::Part;
 use crate::request::{Holds, Request};
@@ -22,6 +22,8 @@ pub const COLUMNS: [Holds; 2] = [Holds::Clusters, Holds::Values];
 const OPTIONS: [&str; 4] = ["joint", "doc_id", "string", "truth"];
 pub const PAIR_OPTIONS: [&str; 2] = ["doc_id", "string"];
 
+/// The table of the tokens' texts, cut at each punctuation mark.
+const PIECES: Part = Part("pieces");
 /// The table of each citation's phrases.
 const PHRASE_TABLE: Part = Part("phrases");
 /// The table of what each token's phrase is like.
@@ -68,20 +70,21 @@ fn steps([citations, words]: &[Request; 2]) -> Result<Vec<Step>> {
     let mut steps = Vec::from_iter(add_column);
     steps.extend(clusters.steps(&PAIR_OPTIONS)?);
     steps.push(Step::Derive(words.part(CONTEXT), tokens.by_sentence(features::context(&tokens))));
-    steps.push(Step::Derive(words.part(PHRASE_TABLE), tokens.by_sentence(phrases::compared(&tokens))));
-    steps.push(Step::Derive(words.part(SURROUNDINGS), tokens.by_sentence(phrases::surroundings(&tokens))));
+    steps.push(Step::Derive(words.part(PIECES), tokens.by_document(phrases::pieces(&tokens))));
+    steps.push(Step::Derive(words.part(PHRASE_TABLE), phrases::compared(&words.part(PIECES))));
+    steps.push(Step::Derive(words.part(SURROUNDINGS), phrases::surroundings(&tokens, &words.part(PIECES))));
 
     // Where titles are compared, they decide. Weighing venues would part a report from the paper that it became.
     let titles = labels.iter().filter(|label| compares_fields && tokens::kind(label).eq_ignore_ascii_case("title"));
     let titles: Vec<String> = titles.map(|label| quote_literal(label)).collect();
-    let agree = |(name, level)| (String::from(name), format!("CAST(p.{name}_level >= {level} AS SMALLINT)"));
-    let numbers = NUMBERS.map(agree);
-    steps.push(clusters.likeness(titles.is_empty().then_some(("text", "p.text_level / 7::float8")), &numbers));
+    let share = if compares_fields { JOINT_SHARE } else { SHARE };
+    let numbers = NUMBERS.map(|number| (number.name.to_owned(), number.agreement()));
+    steps.push(clusters.likeness(share, titles.is_empty().then_some(("text", "p.text_level / 7::float8")), &numbers));
 
     let mut factors = features::factors(&tokens, &context, None);
     factors.push(("phrase".into(), features::weighing(&tokens, &surroundings, &phrases::features())));
     factors.push(("boundary".into(), boundary(&tokens, &context)));
-    factors.push(("found".into(), found(&clusters, &tokens, &phrases, compares_fields.then_some(&titles))));
+    factors.push(("found".into(), found(&clusters, &tokens, &phrases, share, compares_fields.then_some(&titles))));
     let learned = |(suffix, definition): (String, String)| {
         Step::Run(format!("CREATE LEARNED FACTOR {} {definition}", quote_identifier(&words.part(Part(&suffix)))))
     };
@@ -94,19 +97,29 @@ fn steps([citations, words]: &[Request; 2]) -> Result<Vec<Step>> {
     Ok(steps)
 }
 
+/// Each pair `p` of the rows `a` and `b`, with each phrase `h` of the citation on one `side`, and the token `t` at its middle.
+fn each_phrase(clusters: &Clusters, tokens: &Tokens, phrases: &str, side: &str) -> String {
+    let (pairs, rows, Tokens { table, key, .. }) = (&clusters.pairs, clusters.both_rows("p"), tokens);
+    format!("{pairs} p {rows}\n  JOIN {phrases} h ON h.doc_id = p.{side} JOIN {table} t ON t.{key} = h.middle")
+}
+
+/// 1 if the other citation has that phrase as nearly as this, and else 0.
+fn is_found(side: &str, (nearness, _): (&str, usize)) -> String {
+    format!("((p.{side}_{nearness} >> h.number) & 1)")
+}
+
 /// The pull of an exemplar, of which each side loses half for a phrase of its title that the other lacks. The few strays
 /// that people's labels leave beside each large cluster would teach training to cancel it.
 fn exemplars(clusters: &Clusters, tokens: &Tokens, phrases: &str, titles: &[String]) -> String {
-    let (Clusters { cluster, pairs, .. }, Tokens { table, key, doc_id, label, .. }) = (clusters, tokens);
-    let (rows, titles) = (clusters.both_rows("p"), titles.join(", "));
+    let (Clusters { cluster, pairs, .. }, label, titles) = (clusters, &tokens.label, titles.join(", "));
     let follows = format!("a.{cluster} = b.{cluster} AND p.followers > 1");
     let [a, b] = ["a", "b"].map(|side| {
+        let (each, is_same) = (each_phrase(clusters, tokens, phrases, side), is_found(side, SAME));
         format!(
-            "SELECT -ln(p.followers::float8) / 2 FROM {pairs} p {rows}
-  JOIN {phrases} h ON h.{doc_id} = p.{side} JOIN {table} t ON t.{key} = h.middle
-WHERE {follows} AND ((p.{side}_same >> h.number) & 1) = 0 AND t.{label} IN ({titles})"
+            "SELECT -ln(p.followers::float8) / 2 FROM {each}\nWHERE {follows} AND {is_same} = 0 AND t.{label} IN ({titles})"
         )
     });
+    let rows = clusters.both_rows("p");
     format!("SELECT ln(p.followers::float8) FROM {pairs} p {rows}\nWHERE {follows}\nUNION ALL\n{a}\nUNION ALL\n{b}")
 }
 
@@ -126,24 +139,20 @@ FROM {neighbours}
 /// `titles`, only theirs count; given none, each field has its own weights.
 ///
 /// Each nearness has a weight, and all share a slope. So titles that agree teach that one which differs parts a pair.
-fn found(clusters: &Clusters, tokens: &Tokens, phrases: &str, titles: Option<&Vec<String>>) -> String {
-    let (Clusters { cluster, pairs, .. }, Tokens { table, key, doc_id, label, .. }) = (clusters, tokens);
-    let (field, join) = match titles {
-        Some(_) => (format!("t.{label} AS label, "), format!(" JOIN {table} t ON t.{key} = h.middle")),
-        None => Default::default(),
-    };
+fn found(clusters: &Clusters, tokens: &Tokens, phrases: &str, share: &str, titles: Option<&Vec<String>>) -> String {
+    let (cluster, label) = (&clusters.cluster, &tokens.label);
+    let field = titles.map_or(String::new(), |_| format!("t.{label} AS label, "));
     let only =
         titles.filter(|it| !it.is_empty()).map_or(String::new(), |it| format!(" AND t.{label} IN ({})", it.join(", ")));
     let [a, b] = ["a", "b"].map(|side| {
-        let nearness = NEARNESSES.map(|(name, _)| format!("((p.{side}_{name} >> h.number) & 1)")).join(" + ");
+        let nearness = NEARNESSES.map(|nearness| is_found(side, nearness)).join(" + ");
         format!(
             "SELECT {field}CASE WHEN NOT f.is_slope THEN {nearness} END AS nearness,
-  p.share * CASE WHEN f.is_slope THEN ({nearness}) / 1.5::float8 - 1 ELSE 1 END AS scale
-FROM {pairs} p {}
-  JOIN {phrases} h ON h.{doc_id} = p.{side}{join}
+  p.{share} * CASE WHEN f.is_slope THEN ({nearness}) / 1.5::float8 - 1 ELSE 1 END AS scale
+FROM {}
   CROSS JOIN (VALUES (false), (true)) f (is_slope)
 WHERE a.{cluster} = b.{cluster}{only}",
-            clusters.both_rows("p")
+            each_phrase(clusters, tokens, phrases, side)
         )
     });
     format!("TIMES scale AS\n{a}\nUNION ALL\n{b}")

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array};
+use arrow::array::{ArrayRef, AsArray, Float64Array, Int32Array, Int64Array};
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 use marginalia_base::Result;
@@ -17,26 +17,52 @@ use crate::tokens::Tokens;
 
 /// The column of phrases among the texts to compare.
 pub const PHRASES: &str = "#phrases";
+/// The column of a pair that takes the place of its share where factors read labels.
+pub const JOINT_SHARE: &str = "joint_share";
 /// The columns of a pair, after `a_` or `b_`, with a bit for each phrase of that citation which the other has. Each
 /// allows one edit in so many letters.
-pub const NEARNESSES: [(&str, usize); 3] = [("near", 2), ("found", 4), ("same", 7)];
-/// The fields after the whole text, each with the level from which two citations agree in it.
-pub const NUMBERS: [(&str, Level); 2] = [("year", 7), ("pages", 4)];
+pub const NEARNESSES: [(&str, usize); 3] = [("near", 2), ("found", 4), SAME];
+pub const SAME: (&str, usize) = ("same", 7);
+/// Pages are two numbers with a dash, but not within a longer code such as a report's.
+pub const NUMBERS: [Number; 2] = [
+    Number { name: "year", value: r"regexp_match(text, '\y((?:19|20)\d\d)[a-z]?\y')[1]", agreeing: 7 },
+    Number {
+        name: "pages",
+        value: r"regexp_match(regexp_replace(text, '\s*\p{Pd}[\s\p{Pd}]*', '-', 'g'), '(?:^|[^-\d])(\d+-\d+)(?:[^-\d]|$)')[1]",
+        agreeing: 4,
+    },
+];
 /// Levels of two whole texts.
 const ALIKE: Level = 3;
 pub const VERY_ALIKE: Level = 5;
 
-/// What `candidates` reads. Pages are two numbers with a dash, but not within a longer code such as a report's.
+/// A field that is compared after the whole text.
+pub struct Number {
+    pub name: &'static str,
+    /// As SQL, from the `text`.
+    value: &'static str,
+    /// The level from which two citations agree in it.
+    agreeing: Level,
+}
+
+impl Number {
+    /// As SQL: 1 if the pair `p` agrees, 0 if it differs, and NULL if either lacks the number.
+    pub fn agreement(&self) -> String {
+        format!("CAST(p.{}_level >= {} AS SMALLINT)", self.name, self.agreeing)
+    }
+}
+
+/// What `candidates` reads: the whole text, and then each of the `NUMBERS`.
 pub fn texts(words: &Request) -> Result<Derivation> {
     let tokens = Tokens::in_sentences(words, "doc_id")?;
     let (Tokens { table, key, doc_id, string, .. }, phrases) = (&tokens, phrases::listed(&tokens));
+    let numbers = NUMBERS.map(|Number { name, value, .. }| format!("{value} AS {name}_level")).join(",\n  ");
     let sql = format!(
-        r##"SELECT doc AS "#key", CAST(NULL AS TEXT) AS "#source", text AS text_level,
-  regexp_match(text, '\y((?:19|20)\d\d)[a-z]?\y')[1] AS year_level,
-  regexp_match(regexp_replace(text, '\s*\p{{Pd}}[\s\p{{Pd}}]*', '-', 'g'), '(?:^|[^-\d])(\d+-\d+)(?:[^-\d]|$)')[1] AS pages_level,
+        r##"SELECT doc_id AS "#key", CAST(NULL AS TEXT) AS "#source", text AS text_level,
+  {numbers},
   phrases AS "{PHRASES}"
-FROM (SELECT {doc_id} AS doc, string_agg(CAST({string} AS TEXT), ' ' ORDER BY {key}) AS text FROM {table} GROUP BY 1) texts
-JOIN ({phrases}) parts USING (doc)
+FROM (SELECT t.{doc_id} AS doc_id, string_agg(CAST(t.{string} AS TEXT), ' ' ORDER BY t.{key}) AS text FROM {table} t GROUP BY 1) texts
+JOIN ({phrases}) parts USING (doc_id)
 ORDER BY 1"##
     );
     Ok(Derivation { partition: Vec::new(), ..tokens.by_sentence(sql) })
@@ -59,11 +85,11 @@ pub fn describe(pairs: &mut [Pair], phrases: &ArrayRef) -> Result<Vec<(String, A
     // Labels can teach nothing against the pull of an exemplar, so its followers' numbers must not differ.
     let is_copy = |number: usize| {
         let levels = &pairs[number].pattern.levels;
-        let agrees = |(level, (_, least)): (&Option<Level>, (_, Level))| level.is_none_or(|level| level >= least);
+        let agrees = |(level, number): (&Option<Level>, Number)| level.is_none_or(|level| level >= number.agreeing);
         levels[0] >= Some(VERY_ALIKE) && levels[1..].iter().zip(NUMBERS).all(agrees)
     };
     columns.push(("followers".into(), Arc::new(followers(pairs.len(), &neighbours(pairs, citations, is_copy)))));
-    share_equally(pairs, citations);
+    columns.push((JOINT_SHARE.into(), Arc::new(share_equally(pairs, citations))));
     Ok(columns)
 }
 
@@ -78,14 +104,22 @@ fn neighbours(pairs: &[Pair], citations: usize, chosen: impl Fn(usize) -> bool) 
     neighbours
 }
 
-/// A citation's pairs with those that are like it count as one in all. If they counted for more, a large cluster could
-/// outweigh all that a phrase's own words say of its field.
-fn share_equally(pairs: &mut [Pair], citations: usize) {
-    let alike = neighbours(pairs, citations, |number| pairs[number].pattern.levels[0] >= Some(ALIKE));
-    let alike = alike.iter().map(|others| (others.len() + 1) as f64).collect_vec();
-    for pair in pairs {
-        pair.share = 0.5f64.powf((pair.records.map(|it| alike[it as usize].log2()).iter().sum::<f64>() / 2.0).round());
-    }
+/// Sets the shares, so that a citation's pairs with those that are like it count as one in all.
+///
+/// Gives the *joint* shares, under which its other pairs count as at most one more. If pairs that read labels counted
+/// for more, a large cluster could outweigh all that a phrase's own words say of its field: it would pay to call a
+/// title that differs a venue, or a shared author a title.
+fn share_equally(pairs: &mut [Pair], citations: usize) -> Float64Array {
+    let is_alike = |pair: &Pair| pair.pattern.levels[0] >= Some(ALIKE);
+    let alike = neighbours(pairs, citations, |number| is_alike(&pairs[number]));
+    let all = neighbours(pairs, citations, |_| true);
+    // Powers of two let many pairs share a table of weights.
+    let share_among = |others: &[Vec<(usize, usize)>], pair: &Pair| {
+        let [a, b] = pair.records.map(|citation| (others[citation as usize].len() + 1) as f64);
+        0.5f64.powf(((a.log2() + b.log2()) / 2.0).round())
+    };
+    pairs.iter_mut().for_each(|pair| pair.share = share_among(&alike, pair));
+    pairs.iter().map(|pair| if is_alike(pair) { pair.share } else { share_among(&all, pair) }).collect()
 }
 
 /// With such shares a cluster of `n` weighs in proportion to `n`, while the ways to scatter it are about `exp(n ln n)`.

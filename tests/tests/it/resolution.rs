@@ -357,6 +357,47 @@ fn an_exemplar_pulls_no_citation_of_another_year_or_title() {
     assert!((pulls[0] - 18f64.ln()).abs() < 1e-6 && pulls[1] == 0.0 && pulls[2].abs() < 1e-6, "{pulls:?}");
 }
 
+/// With the years, most pairs become candidates, and training has seen no false one. All of them together must not pay
+/// for calling a title that differs a venue, or a shared author a title.
+#[test]
+fn many_unlike_candidates_do_not_outweigh_the_words_of_a_field() {
+    let mut client = with_copies_of_a_citation(20);
+    client.run(
+        "UPDATE citation SET truth = 23 WHERE id >= 100;
+         INSERT INTO word SELECT 100 * id + 99, id, CASE id WHEN 118 THEN '1995' ELSE '1994' END FROM citation WHERE id >= 100",
+    );
+    assert!(
+        number(&mut client, "SELECT count(*) FROM cites_pairs WHERE candidate AND b < 72 AND a / 3 <> b / 3") > 500.0
+    );
+    assert_eq!(number(&mut client, "SELECT f1 FROM evaluate('citation', 'paper', 'truth')"), 1.0);
+    assert_eq!(client.row("SELECT count(*) FROM likeliest_world('word') WHERE field <> truth"), "0");
+}
+
+#[test]
+fn citations_are_candidates_though_their_years_say_nothing() {
+    let mut client = citations("full");
+    client.run(&format!(
+        "{TRAIN_CITATIONS}; INSERT INTO word SELECT 100000 + id, id, '1990' FROM citation WHERE id >= 60"
+    ));
+    assert_eq!(number(&mut client, "SELECT f1 FROM evaluate('citation', 'paper', 'truth')"), 1.0);
+}
+
+#[test]
+fn the_column_of_a_tokens_citation_may_have_any_name() {
+    for name in ["text", "number", "middle", "token", "place"] {
+        let mut client = Client::in_memory();
+        client.run(&format!(
+            "CREATE TABLE citation (id BIGINT PRIMARY KEY); INSERT INTO citation VALUES (1), (2);
+             CREATE TABLE word (n BIGINT PRIMARY KEY, {name} BIGINT, string TEXT, truth TEXT);
+             INSERT INTO word VALUES (1, 1, 'Okafor.', 'author'), (2, 1, 'Tidewatching.', 'title'), (3, 2, 'Okafor,', 'author');
+             CREATE MODEL cites ON citation (paper), word (field) USING citations WITH (doc_id = '{name}');
+             INSERT INTO word VALUES (4, 2, 'Tidewatching', 'title'); TRAIN citation SET paper = 1, word SET field = truth"
+        ));
+        assert_eq!(client.rows("SELECT middle, doc_id FROM cites_phrases ORDER BY 1"), ["2 | 1", "4 | 2"], "{name}");
+        assert_eq!(client.row("SELECT count(*) FROM cites_surroundings"), "4", "{name}");
+    }
+}
+
 #[test]
 fn the_printed_model_of_citations_gives_the_same_answers() {
     let mut client = citations("full");
