@@ -21,11 +21,14 @@ pub const OPTIONS: [&str; 2] = ["compare", "unique_within"];
 const MAX_COMPARED: usize = 32;
 /// With more for each row, a row's equal is about as likely a namesake as a copy.
 const MOST_NAMESAKES: f64 = 0.3;
+/// Between clusters larger than this, pairs that each leave doubt add up to none.
+const MANY_COPIES: f64 = 10.0;
 /// Fitting takes columns for independent witnesses, which makes it too sure. So its weights are multiplied by this.
 const SHARPNESS: f64 = 0.6;
 
-/// The factor that weighs each cluster, and its one feature.
+/// The factor that weighs each cluster, and its features for one row and for several.
 const CLUSTERS: Part = Part("clusters");
+const ALONE: &str = "alone";
 const CLUSTER: &str = "cluster";
 /// The assertion that no cluster has two rows of one source.
 const UNIQUE: Part = Part("unique");
@@ -55,7 +58,8 @@ fn steps(request: &Request) -> Result<Vec<Step>> {
     steps.push(clusters.likeness(SHARE, Some(("rarity", "p.rarity")), &levels.collect_vec()));
     let (Clusters { table, key, cluster, .. }, name) = (&clusters, quote_identifier(&request.part(CLUSTERS)));
     steps.push(Step::Run(format!(
-        "CREATE LEARNED FACTOR {name} AS SELECT '{CLUSTER}' AS feature FROM {table} GROUP BY {cluster}"
+        "CREATE LEARNED FACTOR {name} AS
+SELECT CASE count(*) WHEN 1 THEN '{ALONE}' ELSE '{CLUSTER}' END AS feature FROM {table} GROUP BY {cluster}"
     )));
     if let Some(source) = source(request)?.map(quote_identifier) {
         let name = quote_identifier(&request.part(UNIQUE));
@@ -97,8 +101,9 @@ fn train(name: &str, options: &OptionList, context: &Context) -> Result<Trained>
         return Err(Code::DATA_EXCEPTION.error("there is nothing to train on: the table has no two rows"));
     }
     let linked = Linked::of(&catalog.models[&pairs]).expect("the pairs have just been found");
-    let Fit { weights, cluster, namesakes, .. } = &linked.linkage.fit;
+    let fit @ Fit { weights, cluster, namesakes, .. } = &linked.linkage.fit;
     warn_of_namesakes(*namesakes, context);
+    warn_of_large_clusters(fit.usual_copies, context);
     let names = catalog.table(&pairs)?.columns.iter().map(|column| column.name.clone());
     let levels = names.filter(|name| name.ends_with(&level(""))).collect_vec();
     let columns = ["rarity"].into_iter().chain(levels.iter().map(String::as_str)).map(quote_identifier).join(", ");
@@ -120,8 +125,8 @@ fn train(name: &str, options: &OptionList, context: &Context) -> Result<Trained>
         ("weight", Arc::new(Float64Array::from(weights))),
     ])?;
     let of_cluster = RecordBatch::try_from_iter([
-        ("feature", Arc::new(StringViewArray::from(vec![CLUSTER])) as ArrayRef),
-        ("weight", Arc::new(Float64Array::from(vec![SHARPNESS * cluster]))),
+        ("feature", Arc::new(StringViewArray::from(vec![ALONE, CLUSTER])) as ArrayRef),
+        ("weight", Arc::new(Float64Array::from(vec![SHARPNESS * fit.alone(), SHARPNESS * cluster]))),
     ])?;
     // A stored model keeps the factors that it was made with.
     let tables = [(LIKENESS.of(name), batch), (CLUSTERS.of(name), of_cluster)].into_iter();
@@ -141,6 +146,14 @@ fn warn_of_namesakes(namesakes: Option<f64>, context: &Context) {
         Some(_) => return,
     };
     context.control().warning(format!("{cause}, so the clusters are a guess; compare more columns"));
+}
+
+fn warn_of_large_clusters(usual_copies: f64, context: &Context) {
+    if usual_copies > MANY_COPIES {
+        context.control().warning(format!(
+            "most rows have over {MANY_COPIES} copies, so look-alikes may be merged with no doubt, and intervals be too narrow; check a sample with CALIBRATE"
+        ));
+    }
 }
 
 /// Each row has a verdict, a rarity and levels.

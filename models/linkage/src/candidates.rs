@@ -1,6 +1,6 @@
 //! Each record's nearest others, found through an index of *terms*, with no rule from the user.
 //!
-//! A term is a word, in whichever column; or the usual spellings in two short columns together, which are rare even if each
+//! A term is a word, in whichever column; or the usual spellings in two or three short columns together, which are rare even if each
 //! is common. Records are near if the terms that they share are rare enough to single out a few of all the records.
 
 use std::hash::BuildHasher;
@@ -9,9 +9,11 @@ use std::ops::Range;
 use foldhash::quality::FixedState;
 use itertools::Itertools;
 use rayon::prelude::*;
+use smallvec::{SmallVec, smallvec};
 
 use crate::field::{Field, hash};
 use crate::records::Records;
+use crate::spellings::Spelling;
 
 /// Each record is compared with so many others that all the comparisons are about this many, but within these bounds.
 const COMPARISONS: usize = 400_000;
@@ -22,6 +24,11 @@ const REACH: usize = 2;
 const COMMON_REACH: u32 = 4;
 /// Of the most telling short columns, this many are paired.
 const PAIRED_COLUMNS: usize = 6;
+/// An address that at most this many records have is paired by that many of its words.
+const RARE_COUNT: f64 = 12.0;
+const PAIRED_WORDS: usize = 2;
+/// Three telling values are a term if each two of them are expected in more records than this.
+const CROWD: f64 = 2.0;
 const MOST_WORDS: usize = 64;
 
 pub(crate) struct Index {
@@ -101,22 +108,90 @@ impl Index {
     }
 }
 
+/// What a record has in a short column, with how many records have it, and what share.
+struct Value {
+    name: (usize, u64),
+    count: f64,
+    share: f64,
+    is_telling: bool,
+}
+
+impl Value {
+    /// A rare address is a term by itself. Paired by its words, it is also found with a slip in one of them.
+    fn all(column: usize, field: &Field, code: u32, usual: Spelling) -> SmallVec<[Value; PAIRED_WORDS]> {
+        let (text, Spelling { count, .. }) = (&field.values[code as usize], usual);
+        let (share, is_telling) = (count / field.profile.present, field.is_telling());
+        let value = |hash: u64| Value { name: (column, hash), count, share, is_telling };
+        match count <= RARE_COUNT && text.contains(' ') && field.is_address() {
+            true => text.split(' ').take(PAIRED_WORDS).map(hash).map(value).collect(),
+            false => smallvec![value(usual.hash)],
+        }
+    }
+}
+
+fn together<const N: usize>(values: [&Value; N]) -> u64 {
+    FixedState::default().hash_one(values.map(|value| value.name))
+}
+
 /// From a record to the hashes of its distinct terms.
 fn terms(fields: &[Field]) -> impl Fn(usize) -> Vec<u64> {
     let short = fields.iter().filter(|field| field.is_short());
     let short = short.sorted_by(|a, b| a.profile.collision.total_cmp(&b.profile.collision));
-    let short = short.take(PAIRED_COLUMNS).map(|field| (&field.codes, field.usual_spellings())).collect_vec();
+    let short = short.take(PAIRED_COLUMNS).map(|field| (field, field.usual_spellings())).collect_vec();
     move |record| {
         let whole = move |field: &Field| Some(field.hashes[field.codes[record]? as usize]);
         let phrases = fields.iter().filter_map(|field| field.value(record as u32)).filter(|value| value.contains(' '));
         let mut terms = Vec::with_capacity(32);
         terms.extend(phrases.flat_map(|value| value.split(' ').take(MOST_WORDS)).map(hash));
         terms.extend(fields.iter().filter_map(whole));
-        let paired =
-            short.iter().enumerate().filter_map(|(at, (codes, usual))| Some((at, usual[codes[record]? as usize])));
-        terms.extend(paired.array_combinations::<2>().map(|pair| FixedState::default().hash_one(pair)));
+        let of_column = |(column, (field, usual)): (usize, &(&Field, Vec<Spelling>))| {
+            field.codes[record].map_or_else(SmallVec::new, |code| Value::all(column, field, code, usual[code as usize]))
+        };
+        let values: SmallVec<[Value; 2 * PAIRED_COLUMNS]> = short.iter().enumerate().flat_map(of_column).collect();
+        let is_crowded = |[a, b]: [&Value; 2]| a.is_telling && b.is_telling && a.count * b.share > CROWD;
+        let triples = values
+            .iter()
+            .array_combinations()
+            .filter(|&[a, b, c]| [[a, b], [a, c], [b, c]].into_iter().all(is_crowded));
+        terms.extend(values.iter().array_combinations::<2>().map(together));
+        terms.extend(triples.map(together));
         terms.sort_unstable();
         terms.dedup();
         terms
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Texts;
+
+    /// Whether the first and the last of some records are near.
+    fn ends_are_near(columns: &[Vec<String>]) -> bool {
+        let fields = columns.iter().map(|column| column.iter().map(|it| Some(it.as_str())).collect()).collect();
+        let records = Records::new(&Texts { sources: vec![None; columns[0].len()], fields, are_whole: false });
+        let (index, last) = (Index::new(&records), records.count as u32 - 1);
+        let (starts, places) = index.all_places();
+        index.nearest(&places[starts[0]..starts[1]], *NEAREST.start(), |other| other != 0).contains(&last)
+    }
+
+    /// Each of the 27,000 combinations of 30 values once, in no order, and then the first again.
+    fn common_values() -> [Vec<String>; 3] {
+        let name = |number: usize| format!("{:x}", hash(&number.to_string())).replace(char::is_numeric, "z");
+        let scrambled = |record: usize| record * 7_919 % 27_000;
+        [1, 30, 900].map(|step| (0..=27_000).map(|record| name(step + scrambled(record) / step % 30 * 1000)).collect())
+    }
+
+    #[test]
+    fn records_are_near_by_three_common_values() {
+        assert!(ends_are_near(&common_values()));
+    }
+
+    #[test]
+    fn records_are_near_by_a_common_value_and_a_word_of_a_rare_one() {
+        let [towns, ..] = common_values();
+        let letters = |number: usize| format!("{number:05}").bytes().map(|digit| char::from(digit + 49)).join("");
+        let address = |record: usize| format!("{}@{}", letters(record), letters(50_000 + record % 27_000 % 899));
+        assert!(ends_are_near(&[towns, (0..=27_000).map(address).collect()]));
     }
 }

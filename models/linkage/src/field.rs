@@ -11,7 +11,7 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
 use crate::likeness::{EQUAL, Level, Likeness, Scale, of_names};
-use crate::spellings::Spellings;
+use crate::spellings::{Spelling, Spellings};
 
 /// A small table cannot show how rare its values are, so it is taken as part of one with this many more records.
 const UNSEEN_RECORDS: f64 = 200.0;
@@ -50,7 +50,7 @@ pub(crate) struct Profile {
     /// The chance that one more record has a new value (Good and Turing).
     pub novelty: f64,
     /// How many records have a value, and how many have each that repeats, by its hash.
-    present: f64,
+    pub present: f64,
     repeated: HashMap<u64, f32>,
     stand_ins: Vec<u64>,
     spellings: Spellings,
@@ -64,13 +64,14 @@ impl Profile {
 
 impl Field {
     /// Its frequencies are unknown until they are [counted](Field::count).
-    pub(crate) fn new(texts: &[Option<&str>]) -> Field {
+    pub(crate) fn new(texts: &[Option<&str>], are_whole: bool) -> Field {
         let (codes, values) = numbered(texts);
         let sample = texts.iter().step_by(texts.len().div_ceil(SAMPLED_TEXTS).max(1));
         let contents = sample.map(|text| text.map(Content::of)).collect_vec();
         let is_usual = |kind: &Content| contents.iter().filter(|it| **it == Some(*kind)).count() > contents.len() / 2;
         let content = [Content::Words, Content::Dates].into_iter().find(is_usual).unwrap_or(Content::Details);
-        let (scale, repeated, stand_ins) = (Scale::of(&values), HashMap::default(), Vec::new());
+        let scale = Scale::of(&values, content == Content::Words && !are_whole);
+        let (repeated, stand_ins) = (HashMap::default(), Vec::new());
         let (collision, novelty, present, spellings) = (1.0, 0.0, 1.0, Spellings::default());
         let profile = Profile { scale, content, collision, novelty, present, repeated, stand_ins, spellings };
         Field::of_values(codes, values, profile.into())
@@ -118,19 +119,28 @@ impl Field {
         profile.collision = self.frequencies.iter().map(|it| it * it).sum::<f64>().max(profile.present.powi(-2));
     }
 
-    /// For each value, the hash of its usual spelling.
-    pub(crate) fn usual_spellings(&self) -> Vec<u64> {
+    /// For each value, its usual spelling.
+    pub(crate) fn usual_spellings(&self) -> Vec<Spelling> {
         let counts = self.frequencies.par_iter().map(|frequency| frequency * self.profile.present);
         self.values.par_iter().zip(counts).map(|(value, count)| self.profile.spellings.usual(value, count)).collect()
     }
 
     /// Whether it says which thing a record is, as a name or a date of birth does. An address or a number may change.
     pub(crate) fn is_name(&self) -> bool {
-        self.profile.content != Content::Details && self.is_telling() && self.is_short()
+        self.profile.content != Content::Details && self.is_telling() && (self.is_short() || self.is_title())
     }
 
     pub(crate) fn is_short(&self) -> bool {
-        !matches!(self.likeness, Likeness::Prose(_))
+        !matches!(self.likeness, Likeness::Prose(..))
+    }
+
+    /// Whether it holds words that are no name, as a street or an e-mail address does.
+    pub(crate) fn is_address(&self) -> bool {
+        self.profile.content == Content::Details && matches!(self.likeness, Likeness::Names(_))
+    }
+
+    pub(crate) fn is_title(&self) -> bool {
+        matches!(self.likeness, Likeness::Prose(_, Some(_)))
     }
 
     pub(crate) fn is_one_word(&self) -> bool {

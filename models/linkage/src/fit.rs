@@ -27,15 +27,21 @@ const UNLIKELY: f64 = -4.0;
 const NAMING_NOVELTY: f64 = 0.2;
 const EQUAL_NAMES: f64 = 2.0;
 
+/// A record that is alone weighs this many times as much as another cluster. A copy is left alone more often than its odds
+/// say, since its weakest pairs are never compared, which would count too many things.
+const ALONE: f64 = 1.5;
+
 pub(crate) type Compared = ([u32; 2], Pattern);
 
 pub struct Fit {
     pub weights: Weights,
-    /// The log weight of each cluster.
+    /// The log weight of each cluster of several records.
     pub cluster: f64,
     /// How many other records agree with one in every field by chance, on average. `None` for a lone field, in which
     /// chance cannot be told from copies.
     pub namesakes: Option<f64>,
+    /// How many others the median record matches.
+    pub usual_copies: f64,
     pub(crate) untrained: Weights,
     related: Related,
     trusts_equals: bool,
@@ -71,15 +77,21 @@ impl Fit {
 
         let odds = patterns.iter().map(|(it, _)| (it, weights.log_odds(&related.discounted(it)).exp()));
         let (odds, mut best_odds) = (odds.collect::<HashMap<_, _>>(), vec![0.0f64; records.count]);
+        let mut copies = vec![0.0; records.count];
         for (pair, pattern) in compared {
             let odds = odds[pattern];
-            pair.iter().for_each(|&record| best_odds[record as usize] = odds.max(best_odds[record as usize]));
+            for record in pair.map(|record| record as usize) {
+                best_odds[record] = odds.max(best_odds[record]);
+                copies[record] += 1.0 / (1.0 + odds.recip());
+            }
         }
+        copies.sort_unstable_by(f64::total_cmp);
         let lone = records.witnesses().exactly_one().ok();
         let agreement: f64 = records.witnesses().map(|field| field.profile.collision).product();
         Fit {
             cluster: if lone.is_some() { 0.0 } else { Weights::of_cluster(&best_odds) },
             namesakes: lone.is_none().then_some(agreement * records.count as f64),
+            usual_copies: copies.get(records.count / 2).copied().unwrap_or(0.0),
             trusts_equals: lone.is_some_and(|field| field.profile.novelty > NAMING_NOVELTY),
             untrained: Weights::untrained(records),
             plausible: if records.are_whole { REFUTED } else { PLAUSIBLE },
@@ -88,12 +100,17 @@ impl Fit {
         }
     }
 
+    /// The log weight of a record that is a cluster by itself.
+    pub fn alone(&self) -> f64 {
+        ALONE * self.cluster
+    }
+
     /// That with which the weights give a pattern the odds of all the classes together.
     pub(crate) fn rarity(&self, pattern: &Pattern) -> i16 {
         let ordinary = self.weights.log_odds(pattern);
-        // A class's chance is that of a lone pair, which gains the weight of a cluster by being one.
+        // A class's chance is that of a lone pair, which gains by being one cluster and not two.
         let (copies, different) = self.related.log_odds(pattern);
-        let mut odds = ordinary + log_one_plus([copies + self.cluster - ordinary]) - different;
+        let mut odds = ordinary + log_one_plus([copies + 2.0 * self.alone() - self.cluster - ordinary]) - different;
         if self.trusts_equals && pattern.levels.contains(&Some(EQUAL)) {
             odds = odds.max(EQUAL_NAMES);
         }

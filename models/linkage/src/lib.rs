@@ -1,7 +1,7 @@
 //! Record linkage: which pairs of records are worth a look, how alike they are, and what that says of a match.
 //!
-//! 1. Each column becomes a `field`: its distinct values, tidied, and the `likeness` that suits them. Values
-//!    that are `stand_ins` for a missing one are left out.
+//! 1. Each column becomes a `field`: its distinct values, tidied, and the `likeness` that suits them, which for
+//!    `titles` reads their words. Values that are `stand_ins` for a missing one are left out.
 //! 2. `candidates` finds each record's nearest others through the rare terms that they share, in their usual `spellings`.
 //! 3. Those `records` are compared, and a [`Fit`] learns without labels what each level of likeness weighs, and what
 //!    `related` things share.
@@ -19,6 +19,7 @@ mod records;
 mod related;
 mod spellings;
 mod stand_ins;
+mod titles;
 mod weights;
 
 pub use field::tidy;

@@ -7,6 +7,8 @@ use foldhash::quality::FixedState;
 use itertools::{EitherOrBoth, Itertools};
 use rayon::prelude::*;
 
+use crate::titles::{CommonCodes, Title};
+
 /// From 0, for values with nothing in common, to [`EQUAL`].
 pub type Level = u8;
 
@@ -17,6 +19,8 @@ pub(crate) const LEVELS: usize = EQUAL as usize + 1;
 /// On average, names have no more words than this, or no more letters than that.
 const NAME_WORDS: f64 = 2.5;
 const NAME_LETTERS: f64 = 24.0;
+/// Nor do titles have more letters than this. Longer texts describe a thing, in any words.
+const TITLE_LETTERS: f64 = 80.0;
 /// Edits are counted only between values up to this long.
 const MOST_EDITED_BYTES: usize = 64;
 
@@ -26,7 +30,8 @@ pub(crate) enum Likeness {
     /// Short texts: for each value, a bit for each pair of neighbouring letters.
     Names(Vec<u128>),
     /// Long texts: for each value, its trigrams in order, weighted by rarity to a length of one.
-    Prose(Vec<Vec<(u32, f32)>>),
+    /// Some are also titles.
+    Prose(Vec<Vec<(u32, f32)>>, Option<Vec<Title>>),
 }
 
 /// Which of those suits a column.
@@ -34,12 +39,12 @@ pub(crate) enum Likeness {
 pub(crate) enum Scale {
     Digits,
     Names,
-    /// With the number of values, and of those that hold each trigram.
-    Prose(usize, HashMap<u32, u32>),
+    /// With the number of values, and of those that hold each trigram. Titles have codes too.
+    Prose(usize, HashMap<u32, u32>, Option<CommonCodes>),
 }
 
 impl Scale {
-    pub fn of(values: &[String]) -> Scale {
+    pub fn of(values: &[String], may_be_titles: bool) -> Scale {
         let mean = |count: fn(&str) -> usize| {
             values.par_iter().map(|it| count(it)).sum::<usize>() as f64 / values.len() as f64
         };
@@ -51,7 +56,8 @@ impl Scale {
         } else {
             let mut counts = HashMap::default();
             values.iter().flat_map(|value| trigrams(value)).for_each(|it| *counts.entry(it).or_default() += 1);
-            Scale::Prose(values.len(), counts)
+            let are_titles = may_be_titles && letters <= TITLE_LETTERS;
+            Scale::Prose(values.len(), counts, are_titles.then(|| CommonCodes::new(values)))
         }
     }
 }
@@ -64,7 +70,7 @@ impl Likeness {
                 Likeness::Digits(values.par_iter().map(digits).collect())
             }
             Scale::Names => Likeness::Names(values.par_iter().map(|value| bigrams(value)).collect()),
-            Scale::Prose(all, counts) => {
+            Scale::Prose(all, counts, codes) => {
                 let rarity = |trigram| (1.0 + *all as f32 / counts.get(&trigram).map_or(1.0, |it| *it as f32)).ln();
                 let vector = |value: &String| {
                     let mut vector = trigrams(value).map(|trigram| (trigram, rarity(trigram))).collect_vec();
@@ -72,7 +78,8 @@ impl Likeness {
                     vector.iter_mut().for_each(|it| it.1 /= length);
                     vector
                 };
-                Likeness::Prose(values.par_iter().map(vector).collect())
+                let titles = codes.as_ref().map(|codes| values.par_iter().map(|it| Title::new(it, codes)).collect());
+                Likeness::Prose(values.par_iter().map(vector).collect(), titles)
             }
         }
     }
@@ -81,10 +88,11 @@ impl Likeness {
         match self {
             Likeness::Digits(digits) => of_digits(&digits[a], &digits[b]),
             Likeness::Names(bigrams) => of_names([a, b].map(|it| bigrams[it]), || [&values[a], &values[b]]),
-            Likeness::Prose(vectors) => {
+            Likeness::Prose(vectors, titles) => {
                 let merged = vectors[a].iter().merge_join_by(&vectors[b], |a, b| a.0.cmp(&b.0));
                 let cosine: f32 = merged.filter_map(EitherOrBoth::both).map(|(a, b)| a.1 * b.1).sum();
-                ((cosine / 0.15) as Level).min(EQUAL - 1)
+                let level = ((cosine / 0.15) as Level).min(EQUAL - 1);
+                titles.as_ref().map_or(level, |titles| titles[a].level(&titles[b], level))
             }
         }
     }
@@ -148,13 +156,12 @@ pub(crate) fn of_names<'a>([a, b]: [u128; 2], texts: impl Fn() -> [&'a String; 2
 
 /// Whether each word of one is in the other, in full or short, or but for a slip. Two of one family are not so.
 fn have_same_words(a: &str, b: &str) -> bool {
-    let are_alike = |a: &str, b: &str| {
-        a.starts_with(b)
-            || b.starts_with(a)
-            || a.len().min(b.len()) > 3 && a.len().abs_diff(b.len()) < 2 && edits(a, b) < 2
-    };
     let is_within = |a: &str, b: &str| a.split(' ').all(|word| b.split(' ').any(|other| are_alike(word, other)));
     is_within(a, b) || is_within(b, a)
+}
+
+pub(crate) fn are_alike(a: &str, b: &str) -> bool {
+    a.starts_with(b) || b.starts_with(a) || a.len().min(b.len()) > 3 && a.len().abs_diff(b.len()) < 2 && edits(a, b) < 2
 }
 
 /// A swap of neighbours is one.
@@ -194,7 +201,7 @@ mod tests {
 
     /// The level of the first value against each of the others.
     fn levels(values: &[&str]) -> Vec<Option<u8>> {
-        let field = Field::new(&values.iter().copied().map(Some).collect::<Vec<_>>());
+        let field = Field::new(&values.iter().copied().map(Some).collect::<Vec<_>>(), false);
         (1..values.len() as u32).map(|other| field.compare(0, other)).collect()
     }
 

@@ -11,12 +11,15 @@ use smallvec::SmallVec;
 
 use crate::field::{Field, Profile};
 use crate::likeness::{ALIKE, EQUAL, LEVELS};
+use crate::titles::SAME_CODE;
 use crate::weights::LevelCounts;
 use crate::{Level, Pattern, stand_ins};
 
 const MISPLACED: Level = 5;
 /// A guess at the levels of a thousand random pairs, for tables that have few.
 const UNSEEN_PAIRS: [f64; LEVELS] = [900.0, 60.0, 25.0, 10.0, 3.0, 1.5, 0.5, 0.0];
+/// Random pairs that share a rare code are mostly copies, so chance gives that level less often than they show.
+const RARITY_OF_CODES: f64 = 2.0;
 const RANDOM_PAIRS: usize = 100_000;
 /// Of the random pairs at any level, at least this share is taken to be of different things.
 const LEAST_STRANGERS: f64 = 0.2;
@@ -46,7 +49,7 @@ pub(crate) struct Records {
 impl Records {
     /// A whole table.
     pub fn new(texts: &Texts) -> Records {
-        let mut fields: Vec<Field> = texts.fields.par_iter().map(|texts| Field::new(texts)).collect();
+        let mut fields: Vec<Field> = texts.fields.par_iter().map(|field| Field::new(field, texts.are_whole)).collect();
         stand_ins::remove(&mut fields);
         let weights = weights_of_records(&fields);
         fields.par_iter_mut().for_each(|field| field.count(&weights));
@@ -143,6 +146,7 @@ impl Records {
         let rarity = |(field, level): (&Field, &Option<Level>)| match level {
             _ if field.is_name() && is_repeated(field) => field.profile.collision.ln(),
             Some(EQUAL) => field.rarity(a),
+            Some(SAME_CODE) if field.is_title() => RARITY_OF_CODES,
             _ => 0.0,
         };
         // Whole numbers let many pairs share a pattern, and leave it as it was when other records come.

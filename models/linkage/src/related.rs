@@ -3,6 +3,9 @@
 //! With two classes of pair, matches and strangers, the largest group of look-alikes is taken for the matches. So each
 //! field that [names](Field::is_name) a thing gets a class of its own: pairs that are unlike in that field, and
 //! as alike in the others as they turn out to be. Copies seldom differ wholly in a name, so it takes what exceeds that.
+//!
+//! A title gets a second class, of *variants*, which differ in nothing else: the colours of one product, beside its sizes,
+//! which have other prices too. One class cannot be both, and the matches would take the rest.
 
 use itertools::Itertools;
 
@@ -60,7 +63,7 @@ impl Related {
             let counted = || naming.iter().copied().zip(&of_classes);
             let place = counted().position(|(field, of_class)| names_a_place(records, field, of_class));
             lasting.retain(|&field| place.is_none_or(|at| field != naming[at]));
-            let of_copies = |(field, of_class)| are_copies(records, field, of_class, &of_classes[naming.len()]);
+            let of_copies = |(field, of_class)| are_copies(records, field, of_class, &of_classes[classes.len()]);
             let Some(at) = place.or_else(|| counted().position(of_copies)) else {
                 classes.iter_mut().zip(&of_classes).for_each(|(it, own)| it.renamed = renamed(records, it.field, own));
                 return Related { classes, lasting, moves: None };
@@ -99,7 +102,7 @@ impl Related {
         self.lasting.iter().all(|&field| pattern.levels[field] >= Some(ALIKE))
     }
 
-    /// Also gives the counts of each class, and last those of the matches.
+    /// A class for each of the fields, and then the variants of each title. Also gives their counts, and last those of the matches.
     fn with_classes(
         records: &Records,
         patterns: &[(Pattern, f64)],
@@ -112,8 +115,9 @@ impl Related {
             Class { field, weights, renamed: 0.0 }
         };
         let (mut related, mut of_classes) = (fields.iter().map(start).collect_vec(), Vec::new());
+        related.extend(fields.iter().filter(|&&field| records.fields[field].is_title()).map(start));
         for _ in 0..if fields.is_empty() { 0 } else { ITERATIONS } {
-            of_classes = vec![LevelCounts::new(records); fields.len() + 1];
+            of_classes = vec![LevelCounts::new(records); related.len() + 1];
             for (pattern, pairs) in patterns {
                 let classes = related.iter().map(|class| &class.weights).chain([&matches]);
                 let log_odds = classes.map(|weights| weights.log_odds(pattern)).collect_vec();
@@ -123,10 +127,11 @@ impl Related {
                     .zip(log_odds)
                     .for_each(|(of_class, own)| of_class.add(pattern, pairs * (own - all).exp()));
             }
-            let mut copies = of_classes[fields.len()].clone();
+            let mut copies = of_classes[related.len()].clone();
             fields.iter().for_each(|&field| restrain(records, field, &mut copies));
             matches = Weights::of_matches(records, &copies);
             related.iter_mut().zip(&of_classes).for_each(|(class, of_class)| class.refit(records, of_class));
+            related[fields.len()..].iter_mut().for_each(|variants| variants.resemble(&matches));
         }
         (related, of_classes)
     }
@@ -172,6 +177,13 @@ impl Class {
         own[ALIKE.into()..].fill(0.0);
         own[usize::from(EQUAL)] = NAMESAKES.ln();
     }
+
+    /// Makes its pairs as alike as copies are, in all but its own field.
+    fn resemble(&mut self, matches: &Weights) {
+        let own = self.weights.levels[self.field];
+        self.weights.levels.clone_from(&matches.levels);
+        self.weights.levels[self.field] = own;
+    }
 }
 
 /// Whether a class is of things that have moved, and its field names only their place: the other names agree, while the
@@ -205,7 +217,7 @@ fn renamed(records: &Records, field: usize, class: &LevelCounts) -> f64 {
     match () {
         () if !is_only_difference(records, field, class) => 0.0,
         () if is_surname && (!dates.is_empty() || details.len() > 1) => MORE_LIKELY,
-        () if is_surname || !dates.is_empty() => LESS_LIKELY,
+        () if is_surname || !dates.is_empty() || own.is_title() && !words.is_empty() => LESS_LIKELY,
         () => 0.0,
     }
 }
@@ -224,10 +236,11 @@ fn restrain(records: &Records, field: usize, copies: &mut LevelCounts) {
     copies.levels[field][..ALIKE.into()].iter_mut().for_each(|count| *count /= excess);
 }
 
-/// How often copies are unlike in one of the other names, or with none in another field. Details change for other reasons.
+/// How often copies are unlike in one of the other names, or with none in another field. Details change for other reasons,
+/// and what describes a thing may be wholly rewritten while its title stays.
 fn noise(records: &Records, field: usize, matches: &LevelCounts) -> f64 {
     let (names, details): (Vec<_>, Vec<_>) = others(records, field).partition(|&it| records.fields[it].is_name());
-    let fields = if names.is_empty() { details } else { names };
+    let fields = if names.is_empty() && !records.fields[field].is_title() { details } else { names };
     unlike(matches, &fields) / fields.len().max(1) as f64
 }
 

@@ -11,9 +11,16 @@ const COMMONER: f64 = 3.0;
 /// In bytes. Shorter values are all near each other, and longer ones are found by their words.
 const LENGTHS: std::ops::RangeInclusive<usize> = 4..=20;
 
-/// From a common value, whole or less a letter, to its count and its own usual spelling. All are known by hashes.
+#[derive(Clone, Copy)]
+pub(crate) struct Spelling {
+    pub hash: u64,
+    /// How many records have it.
+    pub count: f64,
+}
+
+/// From the hash of a common value, whole or less a letter, to its count and its own usual spelling.
 #[derive(Clone, Default)]
-pub(crate) struct Spellings(HashMap<u64, (f64, u64)>);
+pub(crate) struct Spellings(HashMap<u64, (f64, Spelling)>);
 
 impl Spellings {
     pub fn new(values: &[String], counts: &[f64]) -> Spellings {
@@ -27,10 +34,10 @@ impl Spellings {
     }
 
     /// That of a value which this many records have.
-    pub fn usual(&self, value: &str, count: f64) -> u64 {
+    pub fn usual(&self, value: &str, count: f64) -> Spelling {
         let near = shortenings(value).filter_map(|key| self.0.get(&key));
         let commonest = near.filter(|near| near.0 >= COMMONER * count).max_by(|a, b| a.0.total_cmp(&b.0));
-        commonest.map_or_else(|| hash([value, ""]), |near| near.1)
+        commonest.map_or_else(|| Spelling { hash: hash([value, ""]), count }, |near| near.1)
     }
 }
 

@@ -184,6 +184,13 @@ fn training_warns_of_columns_that_cannot_tell_rows_apart() {
 }
 
 #[test]
+fn training_warns_that_large_clusters_hide_doubt() {
+    let people = households([1; 30].into_iter(), &mut Random::seed_from_u64(15));
+    let rows = people.into_iter().enumerate().flat_map(|row| vec![row; 15]).collect_vec();
+    assert!(trained(&rows).run("TRAIN MODEL m").notices[0].contains("most rows have over 10 copies"));
+}
+
+#[test]
 fn a_stand_in_for_a_missing_value_says_nothing() {
     let mut rows = with_copies(households([1; 300].into_iter(), &mut Random::seed_from_u64(3)));
     for (_, stranger) in rows[1..120].iter_mut().step_by(4) {
@@ -228,6 +235,43 @@ fn the_models_of_one_product_stay_apart() {
     assert_eq!(client.row("SELECT \"precision\" > 0.9 FROM evaluate('r', 'entity', 'truth')"), "true");
     let [_, low, high] = errors(&mut client);
     assert!(low <= 0.0 && 0.0 <= high, "[{low}, {high}]");
+}
+
+/// Ranges of products in one to three sizes and colours: each one's long name, its description and its price.
+fn catalogue(has_codes: bool, random: &mut Random) -> Vec<Record> {
+    let range = |range: usize| {
+        let [name, description] = [4, 14].map(|words| (0..words).map(|_| word(random)).join(" "));
+        let (series, price) = (word(random)[..3].to_owned(), random.random_range(20..900));
+        let colours = ["Black", "Silver", "Green"].into_iter().take(1 + range / 3 % 3);
+        (0..1 + range % 3).cartesian_product(colours).map(move |(size, colour)| {
+            let code = if has_codes { format!("{series}-X{size}40{}", &colour[..1]) } else { String::new() };
+            let name = format!("{name} {} inch {colour} {code}", 20 + 6 * size);
+            vec![name, description.clone(), format!("{}.99", price * (4 + size))]
+        })
+    };
+    (0..90).flat_map(range).collect()
+}
+
+#[test]
+fn the_sizes_and_colours_of_a_product_with_a_long_name_stay_apart() {
+    for has_codes in [true, false] {
+        let mut client = trained(&with_copies(catalogue(has_codes, &mut Random::seed_from_u64(8))));
+        assert_eq!(client.row("SELECT f1 > 0.95 FROM evaluate('r', 'entity', 'truth')"), "true", "{has_codes}");
+        let [_, low, high] = errors(&mut client);
+        assert!(low <= 0.0 && 0.0 <= high, "{has_codes}: [{low}, {high}]");
+    }
+}
+
+#[test]
+fn a_product_is_found_by_its_code_in_another_shops_words() {
+    let random = &mut Random::seed_from_u64(9);
+    let mut rows = catalogue(true, random).into_iter().enumerate().collect_vec();
+    for (thing, row) in rows.clone() {
+        let words = row[0].split(' ').collect_vec();
+        let name = format!("{} {} {} {}", words[0], words[7].replace('-', ""), words[2], word(random));
+        rows.push((thing, vec![name, String::new(), String::new()]));
+    }
+    assert_eq!(trained(&rows).row("SELECT f1 > 0.95 FROM evaluate('r', 'entity', 'truth')"), "true");
 }
 
 #[test]
