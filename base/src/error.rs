@@ -90,6 +90,7 @@ pub struct Code(pub &'static str);
 
 impl Code {
     pub const FEATURE_NOT_SUPPORTED: Code = Code("0A000");
+    pub const CONNECTION_FAILURE: Code = Code("08006");
     pub const PROTOCOL_VIOLATION: Code = Code("08P01");
     pub const CARDINALITY_VIOLATION: Code = Code("21000");
     pub const DATA_EXCEPTION: Code = Code("22000");

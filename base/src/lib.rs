@@ -1,6 +1,7 @@
 //! What every crate shares: the error type, the control of a running statement, the memory budget and its pages, threads,
 //! sets of worlds, and typed options.
 
+mod bytes;
 mod cache;
 mod control;
 mod error;
@@ -12,6 +13,7 @@ mod pack;
 mod page;
 mod threads;
 
+pub use bytes::{from_bytes, to_bytes};
 pub use cache::{Cache, Charge, Evictable};
 pub use control::{Control, Event, Progress};
 pub use error::{Code, Error, Result, Violation};

@@ -8,6 +8,7 @@ use arc_swap::ArcSwap;
 use marginalia_base::{Code, Control, Result};
 use marginalia_inference::{Engine, Limits, Snapshot};
 use marginalia_schema::{Catalog, Storage};
+use marginalia_workers::Workers;
 use parking_lot::Mutex;
 
 use crate::model::Library;
@@ -23,6 +24,7 @@ pub struct Options {
     pub idle_writer_timeout: Duration,
     pub models: Library,
     pub system_catalog: Option<SystemCatalog>,
+    pub workers: Arc<Workers>,
 }
 
 impl Default for Options {
@@ -33,6 +35,7 @@ impl Default for Options {
             idle_writer_timeout: Duration::from_secs(30),
             models: Library::default(),
             system_catalog: None,
+            workers: Arc::default(),
         }
     }
 }
@@ -63,7 +66,8 @@ enum Durability {
 impl Database {
     /// Opens a data folder, or creates it.
     pub fn open(folder: &Path, options: Options) -> Result<Self> {
-        let engine = Engine::new(options.limits, &options.models.table_functions, Some(folder));
+        let engine =
+            Engine::new(options.limits, &options.models.table_functions, Some(folder), options.workers.clone());
         let upgrade = |older: &Catalog| marginalia_planner::upgrade(older, &engine.executor);
         let (storage, catalog) = Storage::open(folder, &engine.memory().chunks, &upgrade)?;
         Ok(Self::new(engine, Durability::Stored(storage), catalog, options))
@@ -74,7 +78,7 @@ impl Database {
     }
 
     pub fn in_memory_with(options: Options) -> Self {
-        let engine = Engine::new(options.limits, &options.models.table_functions, None);
+        let engine = Engine::new(options.limits, &options.models.table_functions, None, options.workers.clone());
         Self::new(engine, Durability::InMemory, Catalog::default(), options)
     }
 

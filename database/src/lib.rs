@@ -31,6 +31,7 @@ mod select;
 mod session;
 mod system;
 mod train;
+mod worker;
 mod write;
 mod writer;
 
@@ -42,4 +43,5 @@ pub use crate::access::Role;
 pub use crate::database::{Database, Options};
 pub use crate::session::{Description, Output, Session, Statement, Status, Variables};
 pub use crate::system::{Asker, SystemCatalog, SystemQuery};
+pub use crate::worker::worker_jobs;
 pub use crate::write::{Load, Loaded};

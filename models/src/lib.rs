@@ -19,6 +19,7 @@ mod relations;
 mod request;
 mod scores;
 mod tagger;
+mod tagging;
 mod tokenizer;
 mod tokens;
 

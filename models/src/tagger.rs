@@ -12,11 +12,12 @@ use marginalia_database::model::{Context, ModelKind, Step};
 use marginalia_dialect::CreateModel;
 use marginalia_neural::{Classifier, Classifiers};
 use marginalia_schema::Model;
+use marginalia_workers::Jobs;
 
-use crate::memo;
 use crate::request::{Request, texts};
 use crate::scores::LEAST_PROBABILITY;
 use crate::tokens::{self, OUTSIDE, Tokens};
+use crate::{memo, tagging};
 
 pub const NAME: &str = "tagger";
 pub const PRETRAINED: &str = "pretrained";
@@ -35,6 +36,10 @@ impl ModelKind for Tagger {
 
     fn derive(&self, model: &Model, _: &str, rows: Rows, context: &Context) -> Result<Rows> {
         tag(model, rows, context, &self.0)
+    }
+
+    fn serve(&self, jobs: &mut Jobs) {
+        tagging::serve(self.0.clone(), jobs);
     }
 }
 
@@ -132,11 +137,11 @@ fn tag(model: &Model, rows: Rows, context: &Context, classifiers: &Classifiers) 
         ignored_kinds(&tags, &labels)?;
         let targets = tags.iter().map(|tag| label_of(tag, &labels)).collect_vec();
         let sentences = sentences.iter().map(|sentence| &words[sentence.clone()]).collect_vec();
+        let name = name(&model.options)?;
         let classify = |sentences: &[&[&str]]| {
-            let mut all = classifier.classify(sentences, context.control())?.into_iter();
+            let mut all = tagging::classify(name, &classifier, sentences, context)?.into_iter();
             Ok(sentences.iter().map(|words| all.by_ref().take(words.len() * targets.len()).collect_vec()).collect())
         };
-        let name = model.options.text("pretrained").unwrap_or_default();
         let given = memo::outputs(name, &sentences, context, classify)?.concat();
         for (own, given) in probabilities.chunks_mut(labels.len()).zip(given.chunks(targets.len())) {
             std::iter::zip(&targets, given).for_each(|(&label, &probability)| own[label] += f64::from(probability));

@@ -8,7 +8,7 @@ use marginalia_base::BATCH_WORLDS;
 use crate::lanes::LANES;
 
 /// How chains move.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, BorshSerialize, BorshDeserialize)]
 pub enum Proposal {
     /// Whatever the factors call for, and no chain at all where elimination is cheap.
     #[default]
@@ -21,7 +21,7 @@ pub enum Proposal {
 
 /// A user's settings; `None` leaves the choice to measurement. Under [`Proposal::Auto`] a step is a pass over all the
 /// moves; otherwise it is one proposal for one variable.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, BorshSerialize, BorshDeserialize)]
 pub struct Options {
     pub proposal: Proposal,
     pub chains: Option<u32>,

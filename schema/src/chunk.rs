@@ -6,8 +6,9 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, StringViewArray, downcast_primitive_array};
 use arrow::compute::{max, max_string_view, min, min_string_view};
 use arrow::datatypes::{ArrowPrimitiveType, DataType};
-use marginalia_base::{Cache, Evictable, Frame, Home, Page, Result};
+use marginalia_base::{Cache, Evictable, Frame, Home, Pack, Page, Result};
 use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::storage::{Record, ipc};
 
@@ -19,6 +20,7 @@ pub struct Chunk {
     null_count: usize,
     /// Known before the values can leave memory.
     bounds: OnceLock<Option<ArrayRef>>,
+    checksum: OnceLock<u64>,
     place: Mutex<Option<Arc<Place>>>,
 }
 
@@ -53,7 +55,13 @@ impl Chunk {
             None => values.get_buffer_memory_size(),
         };
         let (null_count, values) = (values.null_count(), Page::new(values, bytes));
-        Arc::new(Chunk { values, null_count, bounds: OnceLock::new(), place: Mutex::default() })
+        Arc::new(Chunk {
+            values,
+            null_count,
+            bounds: OnceLock::new(),
+            checksum: OnceLock::new(),
+            place: Mutex::default(),
+        })
     }
 
     /// One that the data file holds, and that has yet to be read.
@@ -63,9 +71,9 @@ impl Chunk {
         bytes: usize,
         cache: &Arc<Cache>,
     ) -> Arc<Chunk> {
-        let place = Arc::new(Place::File(record));
+        let (checksum, place) = (record.checksum.into(), Arc::new(Place::File(record)));
         let values = Page::at(place.clone(), bytes, cache);
-        Arc::new(Chunk { values, null_count, bounds: bounds.into(), place: Mutex::new(Some(place)) })
+        Arc::new(Chunk { values, null_count, bounds: bounds.into(), checksum, place: Mutex::new(Some(place)) })
     }
 
     /// Deleted rows included. An uncertain column is stored as its evidence: a nullable `UInt32` index into its domain.
@@ -100,13 +108,28 @@ impl Chunk {
     }
 
     /// As it is stored.
-    pub(crate) fn encoded(&self) -> Result<Vec<u8>> {
-        self.bounds();
+    pub fn encoded(&self) -> Result<Vec<u8>> {
         self.place().map_or_else(|| Ok(ipc::encode([self.values()?])?), |place| place.encoded())
+    }
+
+    /// Of [`Chunk::encoded`].
+    pub(crate) fn checksum(&self) -> Result<u64> {
+        let checksum =
+            self.checksum.get().map_or_else(|| self.encoded().map(|bytes| xxh3_64(&bytes)), |&own| Ok(own))?;
+        Ok(*self.checksum.get_or_init(|| checksum))
+    }
+
+    /// Moves it from memory to a working file, unless the disk is full.
+    pub(crate) fn spill(&self, encoded: Vec<u8>, pack: &Arc<Pack>, cache: &Arc<Cache>) {
+        for frame in pack.append(&[encoded]).unwrap_or_default() {
+            self.settle(Place::Scratch(frame), Some(cache));
+            self.release();
+        }
     }
 
     /// Without a cache, the values stay in memory.
     pub(crate) fn settle(&self, place: Place, cache: Option<&Arc<Cache>>) {
+        self.bounds();
         let mut own = self.place.lock();
         // Another session may have committed it meanwhile.
         if !matches!((own.as_deref(), &place), (Some(_), Place::Scratch(_))) {

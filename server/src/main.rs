@@ -16,9 +16,11 @@ mod listener;
 mod metrics;
 mod parameters;
 mod postgres;
+mod process;
 mod serve;
 mod tls;
 mod upload;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -35,6 +37,8 @@ enum Command {
     Demo(serve::ServeOptions),
     /// Serve a data folder over HTTP and the PostgreSQL protocol
     Serve(serve::FolderOptions),
+    /// Ground, sample, tag and evaluate for a server, keeping nothing
+    Worker(worker::WorkerOptions),
     /// Run SQL on a server
     Sql(cli::sql::SqlOptions),
     /// Load files or folders into a table on a server, all or nothing
@@ -47,6 +51,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Demo(options) => demo::run(&options).map_err(Into::into),
         Command::Serve(options) => serve::folder(&options).map_err(Into::into),
+        Command::Worker(options) => worker::run(&options).map_err(Into::into),
         Command::Sql(options) => cli::sql::run(options),
         Command::Load(options) => cli::load::run(options),
         Command::Backup(options) => cli::backup::run(options),

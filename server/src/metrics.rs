@@ -1,8 +1,10 @@
 //! What `/metrics` reports.
 
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use marginalia_database::{Engine, Sampling};
+use marginalia_workers::Traffic;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
@@ -50,7 +52,9 @@ impl Metrics {
         registry.register("answer_seconds", "Time from a request to the start of its answer", self.seconds.clone());
         registry.register("errors", "Requests that were refused or failed", self.errors.clone());
         registry.register("unconverged_answers", "Answers given before they had converged", self.unconverged.clone());
-        let engine = engine.statistics();
+        let (workers, engine) = (engine.workers(), engine.statistics());
+        registry.register("workers_up", "Workers that answer", ConstGauge::new(workers.up() as i64));
+        let Traffic { sent, received } = &workers.traffic;
         for (name, help, bytes) in [
             ("kept_worlds_bytes", "Memory that kept worlds take", engine.kept_worlds_bytes),
             ("chunk_bytes", "Memory that the tables' chunks take", engine.chunk_bytes),
@@ -61,6 +65,8 @@ impl Metrics {
             ("cells_grounded", "Cells whose factors were grounded", engine.cells_grounded),
             ("components_sampled", "Batches of worlds that were drawn, for each component", engine.components_sampled),
             ("rows_evaluated", "Rows that operators over worlds have read", engine.rows_evaluated),
+            ("worker_sent_bytes", "The jobs that workers were sent", sent.load(Ordering::Relaxed)),
+            ("worker_received_bytes", "Their replies, uncompressed", received.load(Ordering::Relaxed)),
         ] {
             registry.register(name, help, ConstCounter::new(count));
         }

@@ -1,25 +1,24 @@
 //! `marginalia serve`: its options, starting up and stopping.
 
-use std::io::IsTerminal;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use marginalia_base::{Code, Error, Result};
+use marginalia_base::{Code, Result};
 use marginalia_database::{Database, Limits, Options, STACK_BYTES};
-use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
+use marginalia_schema::SEGMENT_ROWS;
 
 use crate::access::Passwords;
 use crate::app::Server;
 use crate::metrics::Metrics;
+use crate::process::{failed, start_logging, stop_signal};
 use crate::tls::Tls;
+use crate::worker::TeamOptions;
 use crate::{http, listener, postgres};
 
 /// How long cancelled statements have to end before the process does.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
-const PARENT_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct FolderOptions {
@@ -59,7 +58,11 @@ pub struct ServeOptions {
     tls_key: Option<PathBuf>,
 
     #[command(flatten)]
+    team: TeamOptions,
+    #[command(flatten)]
     limits: LimitOptions,
+    #[command(flatten)]
+    engine: EngineOptions,
 }
 
 #[derive(clap::Args)]
@@ -74,6 +77,14 @@ struct LimitOptions {
     /// The size of one result
     #[arg(long, value_name = "MIB", default_value_t = mib(Options::default().result_bytes))]
     max_result_mib: u32,
+    /// How long an idle transaction may keep other writers waiting
+    #[arg(long, value_name = "SECONDS", default_value_t = Options::default().idle_writer_timeout.as_secs())]
+    idle_writer_timeout: u64,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits")]
+pub struct EngineOptions {
     /// Memory for everything; by default four fifths of what the machine or its container has
     #[arg(long, value_name = "MIB", default_value_t = mib(Limits::default().memory_bytes))]
     memory_mib: u32,
@@ -86,28 +97,33 @@ struct LimitOptions {
     /// The rows that one factor may ground to
     #[arg(long, value_name = "N", default_value_t = Limits::default().factor_rows)]
     max_factor_rows: usize,
-    /// How long an idle transaction may keep other writers waiting
-    #[arg(long, value_name = "SECONDS", default_value_t = Options::default().idle_writer_timeout.as_secs())]
-    idle_writer_timeout: u64,
+    /// About how many rows of a large table are grounded at once, and dealt to one worker
+    #[arg(long, value_name = "N", default_value_t = Limits::default().tract_rows as u32, value_parser = clap::value_parser!(u32).range(SEGMENT_ROWS as i64..))]
+    tract_rows: u32,
+}
+
+impl EngineOptions {
+    pub fn limits(&self) -> Limits {
+        Limits {
+            memory_bytes: bytes(self.memory_mib),
+            query_memory_bytes: bytes(self.query_memory_mib),
+            kept_worlds_bytes: bytes(self.kept_worlds_mib),
+            factor_rows: self.max_factor_rows,
+            tract_rows: self.tract_rows as usize,
+        }
+    }
 }
 
 impl ServeOptions {
-    fn database(&self) -> Options {
-        let limits = &self.limits;
-        let bytes = |mib: u32| (mib as usize) << 20;
-        Options {
-            limits: Limits {
-                memory_bytes: bytes(limits.memory_mib),
-                query_memory_bytes: bytes(limits.query_memory_mib),
-                kept_worlds_bytes: bytes(limits.kept_worlds_mib),
-                factor_rows: limits.max_factor_rows,
-                ..Limits::default()
-            },
-            result_bytes: bytes(limits.max_result_mib),
-            idle_writer_timeout: Duration::from_secs(limits.idle_writer_timeout),
+    fn database(&self) -> Result<Options> {
+        Ok(Options {
+            limits: self.engine.limits(),
+            result_bytes: bytes(self.limits.max_result_mib),
+            idle_writer_timeout: Duration::from_secs(self.limits.idle_writer_timeout),
             models: marginalia_models::library(self.model_dir.clone()),
             system_catalog: Some(marginalia_pg_catalog::SYSTEM_CATALOG),
-        }
+            workers: self.team.workers()?.into(),
+        })
     }
 
     /// Refuses to open a port to the network without a password.
@@ -128,11 +144,15 @@ impl ServeOptions {
     }
 }
 
+fn bytes(mib: u32) -> usize {
+    (mib as usize) << 20
+}
+
 fn mib(bytes: usize) -> u32 {
     (bytes >> 20) as u32
 }
 
-fn address(text: &str) -> Result<SocketAddr, String> {
+pub fn address(text: &str) -> Result<SocketAddr, String> {
     let found = text.to_socket_addrs().map_err(|error| format!("{error}; write it as HOST:PORT"))?.next();
     found.ok_or_else(|| "this name has no address".to_owned())
 }
@@ -170,11 +190,9 @@ pub fn serve(
     options: &ServeOptions,
     ready: impl FnOnce(&Addresses),
 ) -> Result<()> {
-    let filter = EnvFilter::try_from_env("MARGINALIA_LOG").unwrap_or_else(|_| EnvFilter::new("warn,marginalia=info"));
-    let colours = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(colours).init();
-
+    start_logging();
     let (passwords, tls) = options.security()?;
+    let database = options.database()?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(STACK_BYTES)
@@ -190,7 +208,7 @@ pub fn serve(
         has_tls: tls.is_some(),
     };
     let app = Arc::new(Server {
-        database: open(options.database())?,
+        database: open(database)?,
         passwords,
         tls,
         max_upload_bytes: u64::from(options.limits.max_upload_mib) << 20,
@@ -200,15 +218,9 @@ pub fn serve(
     });
 
     let served = runtime.block_on(async {
-        let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
-        let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
+        let signal = stop_signal(options.parent)?;
         let stop = async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-                () = orphaned(options.parent) => {}
-            }
-            tracing::info!("stopping");
+            signal.await;
             app.stopping.cancel();
             Ok(())
         };
@@ -218,17 +230,4 @@ pub fn serve(
     runtime.shutdown_timeout(DRAIN_TIME);
     app.database.stop();
     served
-}
-
-/// Waits until the system gives this process another parent. That happens even if the first was killed, and even if
-/// its other children live on, which would hold a pipe open.
-async fn orphaned(parent: Option<u32>) {
-    let Some(parent) = parent else { return std::future::pending().await };
-    while std::os::unix::process::parent_id() == parent {
-        tokio::time::sleep(PARENT_INTERVAL).await;
-    }
-}
-
-fn failed(error: std::io::Error) -> Error {
-    Code::IO_ERROR.error(format!("cannot start the server: {error}"))
 }

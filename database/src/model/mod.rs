@@ -18,6 +18,7 @@ use marginalia_dialect::{self as dialect, CreateModel, Definition, Statement, pa
 use marginalia_inference::{Rows, Settings};
 use marginalia_planner::TableFunction;
 use marginalia_schema::{Catalog, Derivation, Model, Table};
+use marginalia_workers::{Jobs, Workers};
 
 pub(crate) use self::upkeep::{catch_up, maintain};
 use crate::execution::Execution;
@@ -72,6 +73,9 @@ pub trait ModelKind: Send + Sync {
     fn train(&self, _name: &str, _options: &OptionList, _context: &Context) -> Result<Option<Trained>> {
         Ok(None)
     }
+
+    /// Adds the jobs that it gives to [`Context::workers`].
+    fn serve(&self, _jobs: &mut Jobs) {}
 }
 
 /// Rows of a derived table to delete, and others to add.
@@ -117,6 +121,10 @@ impl Context<'_> {
 
     pub fn control(&self) -> &Control {
         self.0.control
+    }
+
+    pub fn workers(&self) -> &Workers {
+        &self.0.snapshot.worlds().store().workers
     }
 
     pub fn query(&self, sql: &str) -> Result<Rows> {

@@ -3,6 +3,7 @@
 use arrow::array::{Array, ArrayRef, new_empty_array};
 use arrow::compute::concat;
 use arrow::datatypes::DataType;
+use borsh::{BorshDeserialize, BorshSerialize};
 use marginalia_base::{Result, in_parallel};
 use marginalia_values::keys::has_key;
 use rayon::prelude::*;
@@ -15,7 +16,7 @@ use crate::{Chunk, Context, RowIndex, Stream, Weight, fingerprints, take_columns
 const PIECES_PER_THREAD: usize = 32;
 
 /// Whether a reader needs to know how often a row occurs, or only where it does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub enum Multiplicity {
     Bag,
     Set,

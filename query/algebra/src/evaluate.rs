@@ -9,9 +9,7 @@ use marginalia_base::{Code, Control, Result};
 
 use crate::operators::{aggregate, each_world, join, spans};
 use crate::stream::Sink;
-use crate::{
-    Chunk, JoinKind, Multiplicity, Node, Operator, Output, RowIndex, Stream, Weight, fingerprints, take_columns,
-};
+use crate::{Chunk, Multiplicity, Node, Operator, Output, RowIndex, Stream, Weight, fingerprints, take_columns};
 
 /// One list may have millions of elements, and each gets a copy of its row's weight.
 const UNNESTED_ROWS: usize = 1 << 14;
@@ -112,6 +110,11 @@ pub trait Leaves<'a, W> {
     fn kept(&self, _reader: &Node, _keys: &[Keys]) -> Result<Option<Stream<'a, W>>> {
         Ok(None)
     }
+
+    /// All the rows of a node, if they were computed elsewhere.
+    fn given(&self, _node: &Node) -> Option<Stream<'a, W>> {
+        None
+    }
 }
 
 /// The distinct rows of the plan, and their weights.
@@ -142,41 +145,34 @@ pub(crate) fn stream<'a, W: Weight + 'a>(
     keys: &[Keys],
     context: &'a Context,
 ) -> Result<Stream<'a, W>> {
-    let input = |input: usize, multiplicity| {
+    let input = |input: usize| {
         let sources = keys.iter().flat_map(|keys| node.sources(keys.column).into_iter().map(move |to| (keys, to)));
         let passed = sources.filter(|(_, to)| to.0 == input).map(|(keys, to)| Keys { column: to.1, ..keys.clone() });
         let passed: Vec<Keys> = passed.collect();
         match leaves.kept(node, &passed)? {
             Some(kept) => Ok(kept),
-            None => stream(&node.inputs[input], leaves, multiplicity, &passed, context),
+            None => stream(&node.inputs[input], leaves, node.asks_of(input, multiplicity), &passed, context),
         }
     };
-    let held = |index: usize, multiplicity| {
-        input(index, multiplicity)?.consolidate(&node.inputs[index].types, multiplicity, context)
-    };
+    let held =
+        |index: usize| input(index)?.consolidate(&node.inputs[index].types, node.asks_of(index, multiplicity), context);
     let rows = match &node.operator {
+        _ if let Some(given) = leaves.given(node) => given,
         Operator::Leaf(leaf) => context.counted(leaves.scan(*leaf, keys)?),
         Operator::Filter(_) | Operator::Project(_) | Operator::Union | Operator::Unnest(_) => {
-            linear(node, (0..node.inputs.len()).map(|index| input(index, multiplicity)).collect::<Result<_>>()?)
+            linear(node, (0..node.inputs.len()).map(input).collect::<Result<_>>()?)
         }
         Operator::Join(on) => {
             let (indexed, probing) = if on.index_left { (0, 1) } else { (1, 0) };
-            let pairs = matches!(on.kind, JoinKind::Inner | JoinKind::Left);
-            let index = join::Index::new(on, held(indexed, if pairs { multiplicity } else { Multiplicity::Set })?)?;
+            let index = join::Index::new(on, held(indexed)?)?;
             // Where each row meets several, merging equal rows first costs less than joining them.
-            let probe = if index.multiplies() {
-                Stream::of(held(probing, multiplicity)?)
-            } else {
-                input(probing, multiplicity)?
-            };
+            let probe = if index.multiplies() { Stream::of(held(probing)?) } else { input(probing)? };
             probe.flat_map(move |chunk, sink| index.probe(chunk, context, sink))
         }
-        Operator::Aggregate(groups) => {
-            aggregate::stream(groups, held(0, groups.multiplicity())?, &node.types, context)?
-        }
-        Operator::Spans => spans::stream(held(0, Multiplicity::Bag)?, context)?,
+        Operator::Aggregate(groups) => aggregate::stream(groups, held(0)?, &node.types, context)?,
+        Operator::Spans => spans::stream(held(0)?, context)?,
         Operator::EachWorld(query) => {
-            let inputs = (0..node.inputs.len()).map(|index| held(index, Multiplicity::Bag)).collect::<Result<_>>()?;
+            let inputs = (0..node.inputs.len()).map(held).collect::<Result<_>>()?;
             each_world::stream(query, inputs, context)
         }
     };

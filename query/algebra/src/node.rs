@@ -6,6 +6,8 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use marginalia_base::Result;
 
+use crate::Multiplicity;
+
 /// A scalar expression: from columns and their number of rows, one column.
 pub type Expression = Arc<dyn Fn(&[ArrayRef], usize) -> Result<ArrayRef> + Send + Sync>;
 
@@ -94,6 +96,26 @@ impl Operator {
 }
 
 impl Node {
+    /// What it needs to know of an input's rows, given what is asked of its own.
+    pub fn asks_of(&self, input: usize, asked: Multiplicity) -> Multiplicity {
+        match &self.operator {
+            Operator::Join(join) if input == 1 && !matches!(join.kind, JoinKind::Inner | JoinKind::Left) => {
+                Multiplicity::Set
+            }
+            Operator::Aggregate(aggregate) => aggregate.multiplicity(),
+            Operator::Spans | Operator::EachWorld(_) => Multiplicity::Bag,
+            _ => asked,
+        }
+    }
+
+    /// The numbers of those below it.
+    pub fn leaves(&self) -> Vec<usize> {
+        match self.operator {
+            Operator::Leaf(leaf) => vec![leaf],
+            _ => self.inputs.iter().flat_map(Node::leaves).collect(),
+        }
+    }
+
     /// The leading columns within whose groups the operator works, if it is neither row by row nor a join.
     pub fn group_columns(&self) -> usize {
         match &self.operator {

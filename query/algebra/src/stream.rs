@@ -64,7 +64,7 @@ pub fn take_columns(columns: &[ArrayRef], rows: Vec<u32>) -> Result<Vec<ArrayRef
 }
 
 /// A column of text refers to all the buffers of the one that it was taken from, until it is compacted.
-pub(crate) fn compact(column: ArrayRef) -> ArrayRef {
+pub fn compact(column: ArrayRef) -> ArrayRef {
     column.as_string_view_opt().map_or_else(|| column.clone(), |text| Arc::new(text.gc()))
 }
 

@@ -16,7 +16,7 @@ use crate::column::ColumnId;
 use crate::factors::Factors;
 use crate::planned::PlannedFactor;
 use crate::region::{Part, Region};
-use crate::slice_keys::{as_scan, is_uncertain};
+use crate::slice_keys::is_uncertain;
 use crate::slices::{Slicing, tables_of};
 
 /// Past this many rounds of growth, it is quicker to ground everything.
@@ -83,7 +83,7 @@ impl Factors<'_> {
             }
             let lowered = self.grounder.lower(&factor.plan)?;
             if is_new || is_written && !lowered.leaves.iter().any(is_uncertain) {
-                for scan in lowered.leaves.iter().filter(|leaf| is_uncertain(leaf)).filter_map(as_scan) {
+                for scan in lowered.leaves.iter().filter(|leaf| is_uncertain(leaf)).filter_map(|leaf| leaf.scan()) {
                     part.grow(&scan.stored.table.name, &scan.stored.select(&scan.conditions)?);
                 }
                 part.factors.insert(factor.name.clone(), Vec::new());
@@ -108,7 +108,7 @@ impl Factors<'_> {
             let before = part.rows.clone();
             for (_, slicing) in &mut sliced {
                 for leaf in 0..slicing.leaves.len() {
-                    let Some(scan) = as_scan(&slicing.leaves[leaf]).filter(|scan| scan.uncertain.is_some()) else {
+                    let Some(scan) = slicing.leaves[leaf].scan().filter(|scan| scan.uncertain.is_some()) else {
                         continue;
                     };
                     let Some(rows) = part.rows.get(&scan.stored.table.name) else { continue };

@@ -15,8 +15,9 @@ use rayon::prelude::*;
 
 use crate::factors::Factors;
 use crate::region::{Part, Region};
-use crate::slice_keys::{SliceKey, as_scan, is_uncertain, slice_keys};
+use crate::slice_keys::{SliceKey, is_uncertain, slice_keys};
 use crate::slices::tables_of;
+use crate::tiling::Tiling;
 
 /// A cut is of no use if the rows are so scattered that a segment lies in more tracts than this, on average.
 const MOST_VISITS: usize = 3;
@@ -86,7 +87,7 @@ impl<'a> Ranges<'a> {
                 None => 1 + self.cuts.len(),
             };
             let segments = table(name).segments();
-            segments.iter().map(visits).sum::<usize>()
+            segments.iter().filter(|segment| segment.live_rows() > 0).map(visits).sum::<usize>()
                 <= MOST_VISITS * segments.len().max(table(&self.uncertain.0).segments().len())
         };
         (!self.cuts.is_empty() && self.keys().all(is_clustered)).then_some(self)
@@ -96,6 +97,25 @@ impl<'a> Ranges<'a> {
     fn keys(&self) -> impl Iterator<Item = (&String, usize)> {
         let certain = self.certain.iter().filter_map(|scan| Some((&scan.table, scan.column?)));
         certain.chain([(&self.uncertain.0, self.uncertain.1)]).unique()
+    }
+
+    /// Whether nothing reads a table that is cut but by its one key.
+    pub fn can_stand_alone(&self) -> bool {
+        let catalog = self.factors.grounder.catalog;
+        let uncertain = &catalog.tables[&self.uncertain.0];
+        let calibrations = (0..uncertain.columns.len()).flat_map(|column| catalog.calibration_reads(uncertain, column));
+        let uncut = self.certain.iter().filter(|scan| scan.column.is_none()).map(|scan| &scan.table);
+        let whole = uncut.chain(calibrations.map(|table| &table.name)).unique();
+        self.keys().map(|(table, _)| table).chain(whole).all_unique()
+    }
+
+    pub fn tiling(&self) -> Result<Tiling> {
+        let tract = |number| {
+            let rows = Range { ranges: self, number }.rows()?;
+            Ok(rows.into_iter().map(|((table, _), rows)| (table.clone(), rows)).collect())
+        };
+        let tracts = in_parallel(|| (0..=self.cuts.len()).into_par_iter().map(tract).collect::<Result<_>>())?;
+        Ok(Tiling { table: self.uncertain.0.clone(), column: self.uncertain.1, tracts })
     }
 
     pub fn regions(&self, is_wanted: impl Fn(&Range) -> Result<bool> + Sync) -> Result<Vec<Region>> {
@@ -128,7 +148,7 @@ impl<'a> Ranges<'a> {
     }
 }
 
-impl Range<'_> {
+impl<'a> Range<'a> {
     /// Whether it holds any of these rows of a catalog's tables.
     pub fn holds_any(&self, catalog: &Catalog, rows: &BTreeMap<String, Arc<RowSet>>) -> Result<bool> {
         for (name, column) in self.ranges.keys().filter(|(name, _)| rows.contains_key(*name)) {
@@ -152,13 +172,17 @@ impl Range<'_> {
         stored.select(&conditions)
     }
 
+    /// By table and key.
+    fn rows(&self) -> Result<BTreeMap<(&'a String, usize), Arc<RowSet>>> {
+        let of_key = |(name, column): (&'a String, usize)| {
+            let stored = Stored::new(self.ranges.factors.grounder.catalog.table(name)?.clone());
+            Ok(((name, column), Arc::new(self.select(stored, column)?)))
+        };
+        self.ranges.keys().map(of_key).collect()
+    }
+
     fn region(&self) -> Result<Region> {
-        let Ranges { factors, uncertain, certain, .. } = self.ranges;
-        let mut rows = BTreeMap::new();
-        for (name, column) in self.ranges.keys() {
-            let stored = Stored::new(factors.grounder.catalog.table(name)?.clone());
-            rows.insert((name, column), Arc::new(self.select(stored, column)?));
-        }
+        let (Ranges { factors, uncertain, certain, .. }, rows) = (self.ranges, self.rows()?);
         let mut part = Part::default();
         part.grow(&uncertain.0, &rows[&(&uncertain.0, uncertain.1)]);
         for factor in &factors.factors {
@@ -185,7 +209,7 @@ fn certain_scans<'a>(
     (table, column): (&Table, usize),
 ) -> Option<Vec<CertainScan<'a>>> {
     let (leaves, keys) = (&lowered.leaves, slice_keys(&lowered.root, &lowered.leaves));
-    let stored = |leaf: usize| &as_scan(&leaves[leaf]).expect("only scans have keys").stored;
+    let stored = |leaf: usize| &leaves[leaf].scan().expect("only scans have keys").stored;
     let is_on_column = |key: &&SliceKey| {
         key.columns.iter().all(|&(leaf, own)| match is_uncertain(&leaves[leaf]) {
             true => own == column,

@@ -20,39 +20,37 @@ impl SliceKey {
     }
 }
 
-pub fn slice_keys(root: &Node, leaves: &[Leaf]) -> Vec<SliceKey> {
-    branches(root, leaves).into_iter().flat_map(|branch| keys(branch, leaves)).collect()
-}
+/// For each leaf of a plan, its scan if it is one.
+pub type Scans<'a> = [Option<&'a Scan>];
 
-pub fn as_scan(leaf: &Leaf) -> Option<&Scan> {
-    if let Leaf::Scan(scan) = leaf { Some(scan) } else { None }
+pub fn slice_keys(root: &Node, leaves: &[Leaf]) -> Vec<SliceKey> {
+    let scans = leaves.iter().map(Leaf::scan).collect_vec();
+    branches(root, &scans).into_iter().flat_map(|branch| keys(branch, &scans)).collect()
 }
 
 pub fn is_uncertain(leaf: &Leaf) -> bool {
-    as_scan(leaf).is_some_and(|scan| scan.uncertain.is_some())
+    leaf.scan().is_some_and(|scan| scan.uncertain.is_some())
 }
 
-fn varies(node: &Node, leaves: &[Leaf]) -> bool {
-    match node.operator {
-        Operator::Leaf(leaf) => is_uncertain(&leaves[leaf]),
-        _ => node.inputs.iter().any(|input| varies(input, leaves)),
-    }
+fn varies(node: &Node, scans: &Scans) -> bool {
+    node.leaves().into_iter().filter_map(|leaf| scans[leaf]).any(|scan| scan.uncertain.is_some())
 }
 
 /// The branches of a union at the top of a factor add their weights apart, so each may have keys of its own.
-fn branches<'a>(node: &'a Node, leaves: &[Leaf]) -> Vec<&'a Node> {
-    let varying: Vec<&Node> = node.inputs.iter().filter(|input| varies(input, leaves)).collect();
+fn branches<'a>(node: &'a Node, scans: &Scans) -> Vec<&'a Node> {
+    let varying: Vec<&Node> = node.inputs.iter().filter(|input| varies(input, scans)).collect();
     let below = match &node.operator {
-        Operator::Union => return node.inputs.iter().flat_map(|input| branches(input, leaves)).collect(),
-        Operator::Filter(_) | Operator::Project(_) | Operator::Unnest(_) => branches(&node.inputs[0], leaves),
-        Operator::Join(join) if join.kind == JoinKind::Inner && varying.len() == 1 => branches(varying[0], leaves),
+        Operator::Union => return node.inputs.iter().flat_map(|input| branches(input, scans)).collect(),
+        Operator::Filter(_) | Operator::Project(_) | Operator::Unnest(_) => branches(&node.inputs[0], scans),
+        Operator::Join(join) if join.kind == JoinKind::Inner && varying.len() == 1 => branches(varying[0], scans),
         _ => Vec::new(),
     };
     if below.len() > 1 { below } else { vec![node] }
 }
 
-fn keys(node: &Node, leaves: &[Leaf]) -> Vec<SliceKey> {
-    let of_input = |input: usize| keys(&node.inputs[input], leaves);
+/// Those of one node.
+pub fn keys(node: &Node, scans: &Scans) -> Vec<SliceKey> {
+    let of_input = |input: usize| keys(&node.inputs[input], scans);
     let both = |a: &SliceKey, b: &SliceKey, outputs| SliceKey {
         columns: [a.columns.clone(), b.columns.clone()].concat(),
         outputs,
@@ -67,7 +65,7 @@ fn keys(node: &Node, leaves: &[Leaf]) -> Vec<SliceKey> {
     let alone =
         |input: usize| of_input(input).into_iter().map(move |key| SliceKey { outputs: passed(input, &key), ..key });
     match &node.operator {
-        Operator::Leaf(leaf) => as_scan(&leaves[*leaf]).map_or(Vec::new(), |Scan { stored, columns, .. }| {
+        Operator::Leaf(leaf) => scans[*leaf].map_or(Vec::new(), |Scan { stored, columns, .. }| {
             let certain = columns.iter().copied().filter(|&column| !stored.is_uncertain(column));
             let key = |column| SliceKey {
                 columns: vec![(*leaf, column)],
@@ -92,9 +90,9 @@ fn keys(node: &Node, leaves: &[Leaf]) -> Vec<SliceKey> {
             let shared = of_input(0).into_iter().cartesian_product(of_input(1)).filter(meet);
             let mut keys: Vec<SliceKey> =
                 shared.map(|(a, b)| both(&a, &b, [passed(0, &a), passed(1, &b)].concat())).collect();
-            keys.extend((!varies(&node.inputs[1], leaves)).then(|| alone(0)).into_iter().flatten());
+            keys.extend((!varies(&node.inputs[1], scans)).then(|| alone(0)).into_iter().flatten());
             keys.extend(
-                (!varies(&node.inputs[0], leaves) && join.kind == JoinKind::Inner)
+                (!varies(&node.inputs[0], scans) && join.kind == JoinKind::Inner)
                     .then(|| alone(1))
                     .into_iter()
                     .flatten(),

@@ -10,7 +10,7 @@ use marginalia_planner::tables::{RowSet, Stored, StoredColumn, one_of, stored_sc
 use marginalia_planner::{Leaf, Lowered, Scan};
 
 use crate::region::{CertainRows, Part};
-use crate::slice_keys::{SliceKey, as_scan, is_uncertain, slice_keys};
+use crate::slice_keys::{SliceKey, is_uncertain, slice_keys};
 
 /// Past this many values of a key, it is quicker to ground everything.
 const MOST_KEY_VALUES: usize = 50_000;
@@ -76,7 +76,7 @@ impl Slicing {
     /// Adds to the region the uncertain rows that have one of the known values in each of these keys.
     fn grow(&mut self, keys: &[usize], part: &mut Part) -> Result<()> {
         for (leaf, _) in self.keys[keys[0]].columns.clone() {
-            let Some(scan) = as_scan(&self.leaves[leaf]).filter(|scan| scan.uncertain.is_some()) else { continue };
+            let Some(scan) = self.leaves[leaf].scan().filter(|scan| scan.uncertain.is_some()) else { continue };
             let table = scan.stored.table.clone();
             part.grow(&table.name, &self.matching(leaf, keys)?.expect("the keys have values"));
         }
@@ -85,7 +85,7 @@ impl Slicing {
 
     /// Whether the key holds each term to one row of one table.
     fn is_own_row(&self, key: &SliceKey) -> bool {
-        let scans = key.columns.iter().filter_map(|&(leaf, column)| Some((as_scan(&self.leaves[leaf])?, column)));
+        let scans = key.columns.iter().filter_map(|&(leaf, column)| Some((self.leaves[leaf].scan()?, column)));
         let mut uncertain = scans.filter(|(scan, _)| scan.uncertain.is_some()).map(|(scan, column)| {
             let unique =
                 scan.stored.columns[column] == StoredColumn::RowNumber || scan.stored.table.primary_key == [column];
@@ -96,7 +96,7 @@ impl Slicing {
 
     /// A leaf's rows that have one of the known values in each of the keys. `None` if no key says anything of it.
     fn matching(&mut self, leaf: usize, keys: &[usize]) -> Result<Option<Arc<RowSet>>> {
-        let Some(Scan { stored, .. }) = as_scan(&self.leaves[leaf]) else { return Ok(None) };
+        let Some(Scan { stored, .. }) = self.leaves[leaf].scan() else { return Ok(None) };
         let mut conditions = Vec::new();
         for &key in keys {
             let (key, values) = (&self.keys[key], &mut self.values[key]);

@@ -31,6 +31,7 @@ pub struct Tracts {
     parts: Vec<Region>,
 }
 
+#[derive(Default)]
 pub struct Ground {
     /// By tract.
     pub components: Vec<Vec<Arc<Component>>>,
@@ -39,6 +40,10 @@ pub struct Ground {
 }
 
 impl Tracts {
+    pub fn are_many(&self) -> bool {
+        self.parts.len() > 1
+    }
+
     fn uncut(whole: Region) -> Self {
         Tracts { whole, parts: Vec::new() }
     }

@@ -89,7 +89,12 @@ impl QueryContext<'_> {
     /// Grounds what these cells need, and notes what their calibrations rest on.
     pub fn ground(&self, reads: &Reads) -> Result<()> {
         let worlds = self.worlds()?;
-        let basis = self.timed("grounding", || worlds.basis(reads, self.control()))?;
+        self.timed("grounding", || worlds.ground(reads, self.control()))?;
+        self.note_calibrations(reads)
+    }
+
+    pub fn note_calibrations(&self, reads: &Reads) -> Result<()> {
+        let basis = self.worlds()?.basis(reads, self.control())?;
         self.note_basis(basis.filter(|_| self.settings.model_error != ModelError::Off));
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! When to stop sampling.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use marginalia_base::{BATCH_WORLDS, Progress, Result};
@@ -17,6 +18,11 @@ const FIRST_BATCHES: u32 = 4;
 /// What turns batches of worlds into estimates.
 pub trait Estimator {
     fn add(&mut self, batch: Batch) -> Result<()>;
+
+    /// Has workers add these batches, or as many as time allows. `None` if they must be drawn here.
+    fn delegate(&mut self, _batches: Range<u32>) -> Result<Option<Vec<Quality>>> {
+        Ok(None)
+    }
 
     /// The largest standard error of any row, or of any mean as a share of its scale. Infinite if more worlds are of no use.
     fn largest_error(&mut self, quality: &Quality) -> Result<f64>;
@@ -39,10 +45,16 @@ pub fn converge(context: &QueryContext, reads: &Reads, estimator: &mut impl Esti
                 .min(at_once)
                 .min(first.max(FIRST_BATCHES) as usize)
         };
-        let draw = || worlds.draws(reads, settings.source(), first..first + count as u32, context.budget);
-        for batch in context.timed("sampling", draw)? {
-            quality = quality.then(&batch.quality);
-            context.timed("evaluating worlds", || estimator.add(batch))?;
+        let batches = first..first + count as u32;
+        if let Some(added) = estimator.delegate(batches.clone())? {
+            quality = added.iter().fold(quality, |all, next| all.then(next));
+        } else {
+            for batch in
+                context.timed("sampling", || worlds.draws(reads, settings.source(), batches, context.budget))?
+            {
+                quality = quality.then(&batch.quality);
+                context.timed("evaluating worlds", || estimator.add(batch))?;
+            }
         }
         if quality.exact {
             context.note(Precision::exact(settings));

@@ -6,9 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use marginalia_base::{Memory, STACK_BYTES, machine_bytes};
 use marginalia_planner::{Executor, TableFunction};
-use marginalia_worlds::Store;
+use marginalia_workers::{Jobs, Workers};
+use marginalia_worlds::{Lots, Store};
 use rayon::ThreadPoolBuilder;
 
+use crate::delegation::Evaluate;
 use crate::functions;
 use crate::sharpener::Sharpener;
 use crate::view_state::{ByView, Lasting};
@@ -63,7 +65,12 @@ pub struct Engine {
 
 impl Engine {
     /// Queries can call these table functions, besides its own. What does not fit in memory goes to the `folder`.
-    pub fn new(limits: Limits, table_functions: &[TableFunction], folder: Option<&Path>) -> Arc<Engine> {
+    pub fn new(
+        limits: Limits,
+        table_functions: &[TableFunction],
+        folder: Option<&Path>,
+        workers: Arc<Workers>,
+    ) -> Arc<Engine> {
         // It fails only if the process has its pool already.
         let _ = ThreadPoolBuilder::new().stack_size(STACK_BYTES).build_global();
         let query_bytes = limits.query_memory_bytes.min(limits.memory_bytes);
@@ -71,7 +78,7 @@ impl Engine {
             Memory::new(limits.memory_bytes, query_bytes, limits.kept_worlds_bytes, folder.map(Path::to_owned));
         let executor = Arc::new(Executor::new(query_bytes, &[&functions::ALL, table_functions].concat()));
         Arc::new(Engine {
-            store: Arc::new(Store::new(executor.clone(), memory, limits.factor_rows, limits.tract_rows)),
+            store: Arc::new(Store::new(executor.clone(), memory, limits.factor_rows, limits.tract_rows, workers)),
             executor,
             views: ByView::default(),
             sharpener: Sharpener::start(),
@@ -81,6 +88,18 @@ impl Engine {
 
     pub fn memory(&self) -> &Arc<Memory> {
         &self.store.memory
+    }
+
+    pub fn workers(&self) -> &Workers {
+        &self.store.workers
+    }
+
+    /// Those by which it is a worker for other engines.
+    pub fn jobs(self: Arc<Self>) -> Jobs {
+        let mut jobs = Jobs::new(self.memory().clone());
+        let lots = Lots::serve(self.store.clone(), &mut jobs);
+        jobs.add(move |job: Evaluate, control, reply| job.run(&lots, &self.executor, control, reply));
+        jobs
     }
 
     pub fn stop(&self) {

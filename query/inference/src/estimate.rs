@@ -9,10 +9,12 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
-use marginalia_algebra::{Chunk, Consolidated, Counts, Weight};
-use marginalia_base::{BATCH_WORLDS, Mask, Result};
+use datafusion::arrow::row::{RowConverter, SortField};
+use marginalia_algebra::{Chunk, Consolidated, Counts, Weight, take_columns};
+use marginalia_base::{BATCH_WORLDS, Mask, Result, in_parallel};
 use marginalia_worlds::Quality;
 use multiversion::multiversion;
+use rayon::prelude::*;
 
 use crate::outliers::Outliers;
 
@@ -28,8 +30,8 @@ struct Frequency {
     worlds: u64,
     /// The sum over stretches of the squared count.
     squares: u64,
-    /// The worlds of the batches in which it was known to be in every possible world.
-    certain_worlds: u64,
+    /// Whether some batch has shown that it is in every possible world.
+    is_certain: bool,
 }
 
 impl Frequency {
@@ -39,20 +41,46 @@ impl Frequency {
             Counts::Borrowed(worlds) => count_stretches(worlds),
             _ => count_stretches(&counts.support()),
         };
-        Frequency { worlds, squares, certain_worlds: if counts.is_certain() { BATCH_WORLDS as u64 } else { 0 } }
+        Frequency { worlds, squares, is_certain: counts.is_certain() }
     }
 
     fn add(&mut self, more: Frequency) {
         self.worlds += more.worlds;
         self.squares += more.squares;
-        self.certain_worlds += more.certain_worlds;
+        self.is_certain |= more.is_certain;
     }
 
-    fn variances(&self, worlds: f64) -> Variances {
-        let (stretches, share) = (worlds / STRETCH_WORLDS, self.worlds as f64 / worlds);
+    fn sums(&self) -> Sums {
+        let hits = u128::from(self.worlds);
+        Sums { hits, squared_hits: hits * hits, squares: self.squares.into() }
+    }
+}
+
+/// Over some rows. They are integers, so that the order of the rows changes no digit.
+#[derive(Default)]
+struct Sums {
+    hits: u128,
+    squared_hits: u128,
+    squares: u128,
+}
+
+impl Sums {
+    fn plus(self, more: Sums) -> Sums {
+        Sums {
+            hits: self.hits + more.hits,
+            squared_hits: self.squared_hits + more.squared_hits,
+            squares: self.squares + more.squares,
+        }
+    }
+
+    /// The sum of those of the rows.
+    fn variances(&self, worlds: u64) -> Variances {
+        let stretches = worlds / STRETCH_WORLDS as u64;
+        let between = (self.squares * u128::from(stretches) - self.squared_hits) as f64;
+        let within = (self.hits * u128::from(worlds) - self.squared_hits) as f64;
         Variances {
-            seen: (self.squares as f64 - (self.worlds as f64).powi(2) / stretches) / (stretches - 1.0),
-            independent: STRETCH_WORLDS * share * (1.0 - share),
+            seen: between / (stretches as f64 * (stretches as f64 - 1.0)),
+            independent: STRETCH_WORLDS * within / (worlds as f64).powi(2),
         }
     }
 }
@@ -144,14 +172,15 @@ impl Frequencies {
     /// Where stretches cannot show `τ`, it is at least what the chains' diagnosis says: worlds over effective worlds.
     pub fn estimates(&self, quality: &Quality) -> impl Iterator<Item = Estimate> {
         let (quality, worlds) = (*quality, quality.worlds as f64);
-        let pooled = if quality.independent { 1.0 } else { self.pooled_inflation(worlds) };
-        let noise = largest_chance_ratio(worlds / STRETCH_WORLDS - 1.0, self.len());
+        let pooled = if quality.independent { 1.0 } else { self.pooled_inflation(quality.worlds) };
+        let seen = self.rows.values.iter().filter(|frequency| frequency.worlds > 0).count();
+        let noise = largest_chance_ratio(worlds / STRETCH_WORLDS - 1.0, seen);
         let diagnosed = worlds / quality.effective_worlds;
         let inflation = move |frequency: &Frequency| {
-            if quality.exact || frequency.certain_worlds == quality.worlds {
+            if quality.exact || frequency.is_certain && frequency.worlds == quality.worlds {
                 return 0.0;
             }
-            let Variances { seen, independent } = frequency.variances(worlds);
+            let Variances { seen, independent } = frequency.sums().variances(quality.worlds);
             let never_changed = independent == 0.0;
             let stands_out = !quality.independent && !never_changed && seen / independent > pooled * noise;
             let measured = if stands_out { seen / independent } else { pooled };
@@ -165,12 +194,9 @@ impl Frequencies {
         self.rows.values.iter().map(estimate)
     }
 
-    fn pooled_inflation(&self, worlds: f64) -> f64 {
-        let (mut seen, mut independent) = (0.0, 0.0);
-        for variances in self.rows.values.iter().map(|frequency| frequency.variances(worlds)) {
-            seen += variances.seen;
-            independent += variances.independent;
-        }
+    fn pooled_inflation(&self, worlds: u64) -> f64 {
+        let sums = self.rows.values.iter().map(Frequency::sums).fold(Sums::default(), Sums::plus);
+        let Variances { seen, independent } = sums.variances(worlds);
         if independent > 0.0 { f64::max(seen / independent, 1.0) } else { 1.0 }
     }
 
@@ -231,4 +257,28 @@ pub struct Estimates {
     /// Of the first few batches, if any.
     pub traces: Vec<Trace>,
     pub outliers: Option<Arc<Outliers>>,
+}
+
+impl Estimates {
+    /// With the rows in the order of their values.
+    pub fn sorted(self) -> Result<Estimates> {
+        let fields = self.columns.iter().map(|column| SortField::new(column.data_type().clone())).collect();
+        let values = RowConverter::new(fields)?.convert_columns(&self.columns)?;
+        // Most comparisons end within the first bytes, and then follow no pointer.
+        let start = |row: &[u8]| u128::from_be_bytes(std::array::from_fn(|at| row.get(at).copied().unwrap_or(0)));
+        let mut order: Vec<_> =
+            values.iter().zip(0u32..).map(|(row, at)| (start(row.data()), row.data(), at)).collect();
+        if order.len() < 2 {
+            return Ok(self);
+        }
+        in_parallel(|| order.par_sort_unstable());
+        let order: Vec<u32> = order.into_iter().map(|(.., at)| at).collect();
+        let stretches = |trace: &Trace, row: u32| trace.get(row as usize).copied().unwrap_or([0; STRETCHES]);
+        Ok(Estimates {
+            rows: order.iter().map(|&row| self.rows[row as usize]).collect(),
+            traces: self.traces.iter().map(|trace| order.iter().map(|&row| stretches(trace, row)).collect()).collect(),
+            columns: take_columns(&self.columns, order)?,
+            ..self
+        })
+    }
 }

@@ -1,17 +1,19 @@
 //! Running a plan on batch after batch of worlds, from nothing or from what changed.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use marginalia_algebra::{Chunk, Context, evaluate_into, may_have_equals};
-use marginalia_base::Result;
+use marginalia_algebra::{Chunk, Context, Counts, Leaves, Node, evaluate_into, may_have_equals};
+use marginalia_base::{Control, Result};
 use marginalia_grounding::ColumnId;
 use marginalia_planner::tables::{Statistic, Summation};
-use marginalia_planner::{Bound, Evaluation, Input};
+use marginalia_planner::{Bound, Evaluation, Executor, Input};
 use marginalia_worlds::{Batch, Quality, Reads};
 
 use crate::context::QueryContext;
 use crate::convergence::{Estimator, converge};
+use crate::delegation::Delegation;
 use crate::estimate::{Estimates, Frequencies};
 use crate::exact;
 use crate::fan_out::fan_out;
@@ -28,7 +30,11 @@ const MOST_WORLDS_FOR_OUTLIERS: u64 = 1 << 17;
 
 /// What the operators of one plan share.
 pub fn context(query: &QueryContext) -> Context {
-    Context::new(query.control().clone(), query.executor.memory_bytes() / ROW_BYTES)
+    context_within(query.executor, query.control())
+}
+
+pub fn context_within(executor: &Executor, control: &Control) -> Context {
+    Context::new(control.clone(), executor.memory_bytes() / ROW_BYTES)
 }
 
 /// The uncertain cells that a plan reads.
@@ -53,7 +59,10 @@ pub fn sum_out(
     kept: Option<&KeptResults>,
 ) -> Result<Estimates> {
     let reads = reads(&bound);
-    query.ground(&reads)?;
+    // A view's state and the search for outliers need the worlds themselves.
+    let needs_only_rows = kept.is_none() && sampled_means.is_empty();
+    let delegation = needs_only_rows.then(|| Delegation::new(query, &bound, &reads)).transpose()?.flatten();
+    if delegation.is_some() { query.note_calibrations(&reads) } else { query.ground(&reads) }?;
     if kept.is_none()
         && let Some(estimates) = exact::sum_out(query, &bound)?
     {
@@ -72,10 +81,13 @@ pub fn sum_out(
         context: context(query),
         frequencies,
         previous: None,
+        delegation,
     };
     let quality = converge(query, &reads, &mut estimator)?;
     query.rows_evaluated.fetch_add(estimator.context.rows_read(), Ordering::Relaxed);
-    estimator.frequencies.so_far(&quality)
+    let estimates = estimator.frequencies.so_far(&quality)?;
+    // Rows were first seen in an order that depends on who evaluated them.
+    if query.stored_worlds.store().extent_if_large(&reads).is_some() { estimates.sorted() } else { Ok(estimates) }
 }
 
 struct PlanEstimator<'a> {
@@ -92,6 +104,7 @@ struct PlanEstimator<'a> {
     frequencies: Frequencies,
     /// The result in the batch before, if the next can be had from it.
     previous: Option<Maintained>,
+    delegation: Option<Delegation>,
 }
 
 impl PlanEstimator<'_> {
@@ -105,6 +118,21 @@ impl PlanEstimator<'_> {
         Ok(rows > FEW_ROWS
             && rows > self.frequencies.so_far(quality)?.least_scale(self.summation, self.sampled_means)?)
     }
+}
+
+/// Evaluates one batch from nothing.
+fn count_rows<'a>(
+    root: &'a Node,
+    leaves: &dyn Leaves<'a, Counts<'a>>,
+    context: &'a Context,
+    frequencies: &mut Frequencies,
+) -> Result<()> {
+    let mut open = Vec::with_capacity(frequencies.len());
+    evaluate_into(root, leaves, context, &mut |rows| {
+        frequencies.gather(rows, &mut open).and_then(|()| context.hold(open.len()))
+    })?;
+    frequencies.close(open);
+    Ok(())
 }
 
 impl Estimator for PlanEstimator<'_> {
@@ -132,13 +160,22 @@ impl Estimator for PlanEstimator<'_> {
                 self.frequencies.add(columns, counts)?;
             }
         } else {
-            let mut open = Vec::with_capacity(self.frequencies.len());
-            evaluate_into(&instance.bound.root, &&instance, &self.context, &mut |rows| {
-                self.frequencies.gather(rows, &mut open).and_then(|()| self.context.hold(open.len()))
-            })?;
-            self.frequencies.close(open);
+            count_rows(&instance.bound.root, &&instance, &self.context, &mut self.frequencies)?;
         }
         self.context.hold(self.frequencies.len())
+    }
+
+    fn delegate(&mut self, batches: Range<u32>) -> Result<Option<Vec<Quality>>> {
+        let Some(delegation) = self.delegation.take() else { return Ok(None) };
+        let gather = || delegation.gather(self.query, batches, &self.context);
+        let Some(gathered) = self.query.timed("waiting for workers", gather)? else { return Ok(None) };
+        for batch in &gathered {
+            let evaluate = || count_rows(&self.bound.root, &batch, &self.context, &mut self.frequencies);
+            self.query.timed("evaluating worlds", evaluate)?;
+        }
+        let qualities = gathered.into_iter().map(|batch| batch.quality).collect();
+        self.delegation = Some(delegation);
+        Ok(Some(qualities))
     }
 
     fn largest_error(&mut self, quality: &Quality) -> Result<f64> {

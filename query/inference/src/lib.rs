@@ -14,6 +14,7 @@
 
 mod context;
 mod convergence;
+mod delegation;
 mod engine;
 mod estimate;
 mod evaluation;

@@ -158,17 +158,11 @@ fn as_call(expression: &Expr) -> Option<AggregateFunction> {
 /// operators that are `allowed`.
 pub fn is_linear(node: &Node, leaf: usize, allowed: &dyn Fn(&Operator) -> bool) -> bool {
     let is_linear = |side: usize| is_linear(&node.inputs[side], leaf, allowed);
+    let reads = |side: usize| node.inputs[side].leaves().contains(&leaf);
     match &node.operator {
         Operator::Leaf(own) => *own == leaf,
         Operator::Filter(_) | Operator::Project(_) | Operator::Unnest(_) => is_linear(0),
-        Operator::Join(join) => {
-            is_linear(0) && !reads(&node.inputs[1], leaf)
-                || join.kind == JoinKind::Inner && is_linear(1) && !reads(&node.inputs[0], leaf)
-        }
+        Operator::Join(join) => is_linear(0) && !reads(1) || join.kind == JoinKind::Inner && is_linear(1) && !reads(0),
         other => allowed(other) && is_linear(0),
     }
-}
-
-fn reads(node: &Node, leaf: usize) -> bool {
-    matches!(node.operator, Operator::Leaf(own) if own == leaf) || node.inputs.iter().any(|input| reads(input, leaf))
 }

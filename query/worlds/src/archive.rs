@@ -14,14 +14,14 @@ use std::{fs, io};
 use borsh::{BorshDeserialize, BorshSerialize};
 use foldhash::HashSet;
 use itertools::Itertools;
-use marginalia_base::{Cache, Code, Frame, Home, Pack, Page, Result};
+use marginalia_base::{Cache, Frame, Home, Pack, Page, Result, from_bytes, to_bytes};
 use marginalia_grounding::ColumnId;
 use marginalia_schema::Catalog;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::component::Component;
-use crate::draws::{Drawn, Draws, List, Postings};
+use crate::draws::{Drawn, Draws, List, Postings, Span, span};
 
 const FOLDER: &str = "worlds";
 /// The packs may take this much, and this much more for each uncertain cell. Past that the oldest goes.
@@ -40,8 +40,9 @@ pub struct Archive {
 
 struct Packs {
     folder: PathBuf,
-    /// Another program may draw other worlds from the same seed, so each has packs of its own name.
-    program: String,
+    /// Another program may draw other worlds from the same seed, so each has packs of its own name. With no name,
+    /// they go with the process.
+    program: Option<String>,
     /// By their numbers, the oldest first.
     open: VecDeque<(u64, Arc<Pack>)>,
     most_bytes: u64,
@@ -58,8 +59,7 @@ struct Entry {
 
 #[derive(BorshSerialize, BorshDeserialize)]
 struct Label {
-    /// The first cells of its first component and of its last.
-    span: [(ColumnId, u32); 2],
+    span: Span,
     lists: usize,
 }
 
@@ -79,6 +79,12 @@ impl Archive {
         }
     }
 
+    /// Only to make room in memory.
+    pub fn open_unnamed(&self, folder: &Path) {
+        let (folder, open) = (folder.to_owned(), VecDeque::new());
+        *self.packs.lock() = Some(Packs { folder, program: None, open, most_bytes: u64::MAX });
+    }
+
     /// Takes no more room than this catalog's worlds deserve.
     pub fn fit(&self, catalog: &Catalog) {
         let cells: u64 = ColumnId::all(catalog).map(|(_, table, _)| u64::from(table.row_slots())).sum();
@@ -93,11 +99,11 @@ impl Archive {
         *self.packs.lock() = None;
     }
 
-    /// Gives the draws' lists a home, unless the disk is full. The components are in the order of their cells.
-    pub fn keep(&self, draws: &mut Draws, components: &[&Component], cache: &Arc<Cache>) {
-        let Some(span) = span(components).filter(|_| self.packs.lock().is_some() && !draws.lists.is_empty()) else {
+    /// Gives the draws' lists a home, unless the disk is full.
+    pub fn keep(&self, draws: &mut Draws, span: Span, cache: &Arc<Cache>) {
+        if self.packs.lock().is_none() || draws.lists.is_empty() {
             return;
-        };
+        }
         let Ok(parts) = encode(draws, span) else { return };
         let frames =
             self.packs.lock().as_mut().and_then(|packs| packs.append(&parts).ok().inspect(|_| self.trim(packs)));
@@ -128,30 +134,22 @@ impl Archive {
     fn trim(&self, packs: &mut Packs) {
         while packs.open.iter().map(|(_, pack)| pack.bytes()).sum::<u64>() > packs.most_bytes {
             let (oldest, _) = packs.open.pop_front().expect("it has bytes");
-            let _ = fs::remove_file(packs.path(oldest));
+            let _ = packs.path(oldest).map(fs::remove_file);
             self.entries.lock().retain(|entry| entry.pack != oldest);
         }
     }
 }
 
-fn span(components: &[&Component]) -> Option<[(ColumnId, u32); 2]> {
-    Some([components.first()?.first_cell(), components.last()?.first_cell()])
-}
-
-fn encode(draws: &Draws, span: [(ColumnId, u32); 2]) -> Result<Vec<Vec<u8>>> {
+fn encode(draws: &Draws, span: Span) -> Result<Vec<Vec<u8>>> {
     let lists = draws.lists.iter().map(|(list, page)| (*list, page.bytes)).collect_vec();
     let (label, header) =
         (Label { span, lists: lists.len() }, Header { drawn: draws.drawn.clone(), varying: draws.varying, lists });
-    let postings = (0..label.lists).map(|list| bytes_of(&*draws.postings(list)?));
-    [bytes_of(&label), bytes_of(&header)].into_iter().chain(postings).collect()
-}
-
-fn bytes_of(value: &impl BorshSerialize) -> Result<Vec<u8>> {
-    borsh::to_vec(value).map_err(|error| Code::INTERNAL_ERROR.error(error.to_string()))
+    let postings = (0..label.lists).map(|list| Ok(to_bytes(&*draws.postings(list)?)));
+    [Ok(to_bytes(&label)), Ok(to_bytes(&header))].into_iter().chain(postings).collect()
 }
 
 fn decode<T: BorshDeserialize>(frame: &Frame) -> Result<T> {
-    borsh::from_slice(&frame.read()?).map_err(|error| Code::INTERNAL_ERROR.error(error.to_string()))
+    from_bytes(&frame.read()?)
 }
 
 impl Packs {
@@ -159,18 +157,18 @@ impl Packs {
         let executable = std::env::current_exe()?.metadata()?;
         let program =
             format!("{:016x}", xxh3_64(format!("{} {:?}", executable.len(), executable.modified()?).as_bytes()));
-        let mut packs = Packs { folder, program, open: VecDeque::new(), most_bytes: u64::MAX };
+        let mut packs = Packs { folder, program: Some(program.clone()), open: VecDeque::new(), most_bytes: u64::MAX };
         let (mut numbers, mut entries) = (Vec::new(), Vec::new());
         for file in fs::read_dir(&packs.folder).into_iter().flatten().flatten() {
             let name = file.file_name().to_string_lossy().into_owned();
             match name.split_once('.').and_then(|(program, number)| Some((program, number.parse::<u64>().ok()?))) {
-                Some((program, number)) if program == packs.program => numbers.push(number),
-                Some((program, _)) if program.len() == packs.program.len() => fs::remove_file(file.path())?,
+                Some((maker, number)) if maker == program => numbers.push((number, file.path())),
+                Some((maker, _)) if maker.len() == program.len() => fs::remove_file(file.path())?,
                 _ => {}
             }
         }
-        for number in numbers.into_iter().sorted() {
-            let (pack, frames) = Pack::open(&packs.path(number))?;
+        for (number, path) in numbers.into_iter().sorted() {
+            let (pack, frames) = Pack::open(&path)?;
             let (mut rest, mut last) = (&frames[..], None);
             while let Some((entry, later)) = Entry::first(number, rest) {
                 (rest, last) = (later, entry.frames.last().cloned());
@@ -182,15 +180,19 @@ impl Packs {
         Ok((packs, entries))
     }
 
-    fn path(&self, number: u64) -> PathBuf {
-        self.folder.join(format!("{}.{number}", self.program))
+    fn path(&self, number: u64) -> Option<PathBuf> {
+        self.program.as_ref().map(|program| self.folder.join(format!("{program}.{number}")))
     }
 
     fn append(&mut self, parts: &[Vec<u8>]) -> io::Result<Vec<Frame>> {
         if self.open.back().is_none_or(|(_, pack)| pack.bytes() > self.most_bytes / PACKS) {
             let number = self.open.back().map_or(0, |(last, _)| last + 1);
             fs::create_dir(&self.folder).or_else(|error| if self.folder.is_dir() { Ok(()) } else { Err(error) })?;
-            self.open.push_back((number, Pack::open(&self.path(number))?.0));
+            let pack = match self.path(number) {
+                Some(path) => Pack::open(&path)?.0,
+                None => Pack::temporary(&self.folder)?,
+            };
+            self.open.push_back((number, pack));
         }
         self.open.back().expect("there is one now").1.append(parts)
     }

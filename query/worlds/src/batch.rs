@@ -5,15 +5,18 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use foldhash::HashSet;
+use itertools::Itertools;
 use marginalia_algebra::{Counts, Stream};
 use marginalia_base::{BATCH_WORLDS, Result};
 use marginalia_grounding::ColumnId;
 use marginalia_planner::Scan;
 use marginalia_planner::tables::RowSet;
+use marginalia_sampler::Method;
 use marginalia_schema::SEGMENT_ROWS;
 
-use crate::draws::{Draws, Postings};
+use crate::draws::{Draws, Postings, Span, span};
 use crate::request::{Reads, is_read};
 use crate::shard::Shard;
 
@@ -48,6 +51,8 @@ pub struct Batch {
     pub quality: Quality,
     /// False if it did not fit in the memory for kept worlds.
     pub is_kept: bool,
+    /// Its worlds are not those that the seed stands for, as time ran out.
+    pub(crate) is_draft: bool,
     /// No later than its worlds were last used.
     pub asked_at: Instant,
 }
@@ -60,13 +65,13 @@ pub struct Occurrence<'a> {
 }
 
 /// Of some batches, judged by the worst component that was read in each.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Quality {
     pub worlds: u64,
     pub effective_worlds: f64,
     /// Whether each component's chains agreed.
     pub agree: bool,
-    /// Whether no Markov chain was needed.
+    /// Whether none needed a Markov chain.
     pub independent: bool,
     /// Whether every cell that was read holds evidence.
     pub exact: bool,
@@ -79,6 +84,24 @@ impl Default for Quality {
 }
 
 impl Quality {
+    /// Of one batch.
+    pub const OF_NO_CELL: Quality = Quality {
+        worlds: BATCH_WORLDS as u64,
+        effective_worlds: BATCH_WORLDS as f64,
+        agree: true,
+        independent: true,
+        exact: true,
+    };
+
+    /// With that of other cells in the same batch.
+    pub fn beside(&self, other: &Quality) -> Quality {
+        Quality {
+            worlds: self.worlds,
+            effective_worlds: self.effective_worlds.min(other.effective_worlds),
+            ..self.then(other)
+        }
+    }
+
     pub fn then(&self, next: &Quality) -> Quality {
         Quality {
             worlds: self.worlds + next.worlds,
@@ -98,11 +121,11 @@ impl Batch {
         is_kept: bool,
         asked_at: Instant,
     ) -> Self {
-        let independent = parts.iter().all(|(_, draws)| draws.independent);
-        let worlds = BATCH_WORLDS as u64;
-        let mut quality =
-            Quality { worlds, effective_worlds: worlds as f64, agree: true, independent, exact: parts.is_empty() };
+        let mut quality = Quality { exact: parts.is_empty(), ..Quality::OF_NO_CELL };
         for (shard, draws) in &parts {
+            let mut chained = draws.drawn.iter().positions(|drawn| drawn.diagnosis.method != Method::Exact);
+            quality.independent = quality.independent
+                && (draws.independent || chained.all(|at| !is_read(&shard.components[at].ranges, reads)));
             for &weak in draws.weak.iter().filter(|&&weak| is_read(&shard.components[weak].ranges, reads)) {
                 let diagnosis = draws.drawn[weak].diagnosis;
                 quality.effective_worlds = quality.effective_worlds.min(f64::from(diagnosis.effective_worlds).max(1.0));
@@ -114,7 +137,11 @@ impl Batch {
             read: vec![OnceLock::new(); draws.lists.len()].into(),
             draws,
         };
-        Batch { number, parts: parts.into_iter().map(part).collect(), quality, is_kept, asked_at }
+        Batch { number, parts: parts.into_iter().map(part).collect(), quality, is_kept, is_draft: false, asked_at }
+    }
+
+    pub(crate) fn draws(&self) -> impl Iterator<Item = (Span, &Draws)> {
+        self.parts.iter().filter_map(|part| Some((span(&part.shard.components)?, &*part.draws)))
     }
 
     /// Its cells lie in this many parts, the same in each batch of one request.

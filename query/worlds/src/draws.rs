@@ -1,5 +1,6 @@
 //! One batch of worlds of some components.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -32,6 +33,13 @@ pub struct Draws {
     is_lost: AtomicBool,
 }
 
+/// The first cells of the first and of the last of some components.
+pub type Span = [(ColumnId, u32); 2];
+
+pub fn span(components: &[impl Deref<Target = Component>]) -> Option<Span> {
+    Some([components.first()?.first_cell(), components.last()?.first_cell()])
+}
+
 /// Which postings these are.
 #[derive(Clone, Copy, BorshSerialize, BorshDeserialize)]
 pub struct List {
@@ -52,7 +60,7 @@ pub struct Drawn {
 
 /// The rows whose cell takes one value in some world, and those worlds. A cluster column has too many values for
 /// that: it has one list, which says for each entry the row that `names` its cluster.
-#[derive(Default, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Default, BorshSerialize, BorshDeserialize)]
 pub struct Postings {
     pub rows: Vec<u32>,
     pub worlds: WorldSets,
@@ -89,6 +97,18 @@ impl Draws {
             charge: None,
             is_lost: AtomicBool::new(false),
         }
+    }
+
+    /// With their lists in memory, where the cache counts them.
+    pub fn held(drawn: Vec<Drawn>, varying: usize, lists: Vec<(List, Postings)>, cache: &Cache) -> Draws {
+        let page = |(list, mut postings): (List, Postings)| {
+            let bytes = postings.shrink();
+            (list, Page::new(Arc::new(postings), bytes))
+        };
+        let lists: Vec<_> = lists.into_iter().map(page).collect();
+        let listed: usize = lists.iter().map(|(_, page)| page.bytes).sum();
+        let charge = Some(cache.charge(size_of::<Draws>() + size_of_val(&*drawn) + listed));
+        Draws { charge, ..Draws::new(drawn, varying, lists) }
     }
 
     /// Of the list at this position.
@@ -224,14 +244,10 @@ impl Builder {
         let mut lists = Vec::new();
         for (column, values) in self.columns {
             let size = values[0].names.is_none().then_some(values.len() as u32);
-            for (value, mut postings) in (0..).zip(values).filter(|(_, postings)| !postings.rows.is_empty()) {
-                let bytes = postings.shrink();
-                lists.push((List { column, value, size }, Page::new(Arc::new(postings), bytes)));
-            }
+            let taken = (0..).zip(values).filter(|(_, postings)| !postings.rows.is_empty());
+            lists.extend(taken.map(|(value, postings)| (List { column, value, size }, postings)));
         }
-        let listed: usize = lists.iter().map(|(_, page)| page.bytes).sum();
-        let charge = Some(cache.charge(size_of::<Draws>() + size_of_val(&*self.drawn) + listed));
-        Draws { charge, ..Draws::new(self.drawn, cells - self.steady, lists) }
+        Draws::held(self.drawn, cells - self.steady, lists, cache)
     }
 }
 

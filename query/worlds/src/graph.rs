@@ -1,8 +1,8 @@
 //! A network's components. All that a write leaves as they were are shared with the catalog before, worlds and all.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::common::ScalarValue;
 use foldhash::HashSet;
@@ -12,9 +12,10 @@ use marginalia_dialect::{ast, quote_identifier};
 use marginalia_grounding::{self as grounding, CellRange, ColumnId, Factors, Ground, Region, refuse_unlinked};
 use marginalia_planner::tables::{RowSet, Stored};
 use marginalia_sampler::Failure;
-use marginalia_schema::Catalog;
+use marginalia_schema::{Catalog, Table};
 use rayon::prelude::*;
 
+use crate::allotment::Allotment;
 use crate::calibration::Calibrations;
 use crate::component::Component;
 use crate::packing::{Packing, reshard};
@@ -35,7 +36,8 @@ pub struct Graph {
     pub calibrations: Calibrations,
     untrained: Vec<(String, BTreeSet<ColumnId>)>,
     /// A bound on the rows of its largest factor, in any tract.
-    most_factor_rows: usize,
+    pub most_factor_rows: usize,
+    allotment: Arc<OnceLock<Option<Arc<Allotment>>>>,
 }
 
 impl Graph {
@@ -60,6 +62,19 @@ impl Graph {
             true => factors.changed_tracts(&earlier.catalog)?,
             false => factors.all_tracts()?,
         };
+        let start = Graph {
+            catalog: catalog.clone(),
+            calibrations: Calibrations::new(catalog, &earlier.calibrations)?,
+            untrained: factors.untrained(),
+            ..Graph::default()
+        };
+        if tracts.are_many()
+            && given.is_none()
+            && let Some(allotment) = start.allotment(store, control)?
+            && allotment.is_sound(store, control)?
+        {
+            return start.without(store, earlier, &tracts.whole);
+        }
         let mut ground = factors.ground(&tracts, earlier.ground(), &store.memory)?;
         if !tracts.whole.is_everything() {
             // Small writes must not add up to a factor that a restart cannot ground. The sum counts all of a slice each
@@ -70,27 +85,34 @@ impl Graph {
                 ground = factors.ground(&tracts, earlier.ground(), &store.memory)?;
             }
         }
-        let start = Graph {
-            catalog: catalog.clone(),
-            calibrations: Calibrations::new(catalog, &earlier.calibrations)?,
-            untrained: factors.untrained(),
-            ..Graph::default()
-        };
         let mut graph = start.with(store, earlier, (&tracts.whole, ground), Packing::Anew)?;
         graph.search(earlier, given.is_some(), control)?;
         // After a restart that sum is unknown, so a write also grounds the tracts that it lies in.
-        let beside = graph.ungrounded.keys().filter_map(|table| Some((table, tracts.whole.rows(table)?)));
-        let beside = beside.map(|(table, rows)| (table.clone(), Arc::new(rows.whole_segments()))).collect();
-        Ok(graph.extended(store, &beside, control)?.unwrap_or(graph))
+        let beside = |(id, table, _): (ColumnId, &Arc<Table>, usize)| {
+            Some((id, Arc::new(tracts.whole.rows(&table.name)?.whole_segments())))
+        };
+        let beside = ColumnId::all(catalog).filter(|_| !graph.ungrounded.is_empty()).filter_map(beside).collect();
+        Ok(graph.covering(store, Some(&beside), control)?.unwrap_or(graph))
     }
 
-    /// The same graph with the components of these cells, or of all. `None` if it has them.
-    pub fn covering(&self, store: &Store, reads: Option<&Reads>, control: &Control) -> Result<Option<Graph>> {
-        self.extended(store, &self.lacking(reads), control)
+    pub fn allotment(&self, store: &Store, control: &Control) -> Result<Option<Arc<Allotment>>> {
+        if let Some(known) = self.allotment.get() {
+            return Ok(known.clone());
+        }
+        let made = Allotment::new(store, &self.catalog, control)?.map(Arc::new);
+        Ok(self.allotment.get_or_init(|| made).clone())
     }
 
-    pub fn covers(&self, reads: Option<&Reads>) -> bool {
-        self.lacking(reads).is_empty()
+    /// Gives it the components of `earlier` but for a region, which is known to be sound and waits to be read.
+    fn without(self, store: &Store, earlier: &Graph, region: &Region) -> Result<Graph> {
+        let ground = Ground { factor_rows: earlier.most_factor_rows, ..Ground::default() };
+        let mut graph = self.with(store, earlier, (region, ground), Packing::Anew)?;
+        for (table, live) in Graph::ungrounded(&graph.catalog)?.ungrounded {
+            let rows = region.rows(&table).map_or(live.clone(), |rows| rows.intersection(&live).into());
+            Arc::make_mut(graph.ungrounded.entry(table).or_default()).unite(&rows);
+        }
+        graph.ungrounded.retain(|_, rows| !rows.is_empty());
+        Ok(graph)
     }
 
     /// Its components, without their calibration.
@@ -98,7 +120,8 @@ impl Graph {
         self.shards.iter().flat_map(|shard| &shard.components).map(|component| &component.ground)
     }
 
-    fn lacking(&self, reads: Option<&Reads>) -> Rows {
+    /// The rows of these cells, or of all, that are not grounded.
+    pub fn lacking(&self, reads: Option<&Reads>) -> Rows {
         let Some(reads) = reads.filter(|_| !self.ungrounded.is_empty()) else { return self.ungrounded.clone() };
         let mut lacking = Rows::new();
         for (id, table, _) in ColumnId::all(&self.catalog) {
@@ -111,12 +134,9 @@ impl Graph {
         lacking
     }
 
-    fn extended(&self, store: &Store, rows: &Rows, control: &Control) -> Result<Option<Graph>> {
-        let lacking = |(table, rows): (&String, &Arc<RowSet>)| {
-            let rows = rows.intersection(self.ungrounded.get(table)?);
-            (!rows.is_empty()).then(|| (table.clone(), Arc::new(rows)))
-        };
-        let lacking: Rows = rows.iter().filter_map(lacking).collect();
+    /// The same graph with the components of these cells, or of all. `None` if it has them.
+    pub fn covering(&self, store: &Store, reads: Option<&Reads>, control: &Control) -> Result<Option<Graph>> {
+        let lacking = self.lacking(reads);
         if lacking.is_empty() {
             return Ok(None);
         }

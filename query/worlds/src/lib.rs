@@ -7,12 +7,14 @@
 //! by value, so that `label = 'PER'` reads only the cells that are ever `PER`. A [`Batch`] is the draws of all the
 //! shards that a query reads. World number `w` is every component's own draw number `w`.
 
+mod allotment;
 mod archive;
 mod batch;
 pub mod calibration;
 mod component;
 mod draws;
 mod graph;
+mod lots;
 mod network;
 mod packing;
 mod request;
@@ -21,7 +23,9 @@ mod shard;
 mod store;
 mod worlds;
 
+pub use allotment::{Allotment, Lot};
 pub use batch::{Batch, Occurrence, Quality};
-pub use request::{Budget, Reads, Source};
+pub use lots::Lots;
+pub use request::{Budget, Reads, Source, Wanted};
 pub use store::Store;
 pub use worlds::{HardComponent, Marginal, Pull, Worlds};

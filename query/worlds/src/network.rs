@@ -48,7 +48,7 @@ impl Network {
         *self.last_used.lock() = Instant::now();
         let grounded = self.graph.lock().clone();
         if let Grounded::Own(graph) = grounded
-            && graph.covers(reads)
+            && graph.lacking(reads).is_empty()
         {
             return Ok(graph);
         }

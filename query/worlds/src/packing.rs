@@ -35,16 +35,18 @@ pub fn reshard(
     let mut repacked = HashSet::default();
     for (shard, _) in old.iter().zip(&touched).filter(|(_, is_touched)| **is_touched) {
         known.extend(shard.components.iter().map(|component| component.version));
-        repacked.extend(shard.components.iter().find(|component| !survives(component)).map(|lost| origin(lost)));
+        repacked.extend(
+            shard.components.iter().find(|component| !survives(component)).map(|lost| origin(lost.first_cell())),
+        );
     }
     components.retain(|component| !known.contains(&component.version));
     if packing == Packing::Anew {
-        repacked.extend(components.iter().map(|component| origin(component)));
+        repacked.extend(components.iter().map(|component| origin(component.first_cell())));
     }
 
     let (mut shards, mut loose) = (Vec::new(), Vec::from_iter(components.into_iter().map(|fresh| (fresh, None))));
     for (shard, is_touched) in old.iter().zip(touched) {
-        if repacked.contains(&origin(&shard.components[0])) {
+        if repacked.contains(&origin(shard.components[0].first_cell())) {
             let kept = shard.components.iter().filter(|component| !is_touched || survives(component));
             loose.extend(kept.map(|component| (component.clone(), Some(shard))));
         } else {

@@ -16,16 +16,19 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use marginalia_base::{Control, Progress, Result, in_parallel};
+use marginalia_grounding::ColumnId;
+use marginalia_planner::tables::RowSet;
 use marginalia_sampler::calibration::Tilts;
 use marginalia_sampler::{Failure, Request};
 use rayon::prelude::*;
 
+use crate::allotment::Allotment;
 use crate::batch::Batch;
 use crate::component::Component;
-use crate::draws::{Builder, Drawn, Draws};
+use crate::draws::{Builder, Drawn, Draws, span};
 use crate::graph::Graph;
 use crate::request::{Budget, Reads, Source, is_read};
-use crate::shard::Shard;
+use crate::shard::{Shard, origin};
 use crate::store::Store;
 
 /// Enough for one batch to meet the default tolerance.
@@ -58,9 +61,11 @@ impl<'a> Sampler<'a> {
         Ok(Sampler { store, graph, control, deadline, source, shards: graph.shards_of(&reads), reads })
     }
 
-    pub fn draw(&self, numbers: Range<u32>) -> Result<Vec<Batch>> {
+    pub fn draw(&self, numbers: Range<u32>, allotment: Option<&Allotment>) -> Result<Vec<Batch>> {
         let now = Instant::now();
+        let fetched = allotment.map(|allotment| self.fetch(allotment, numbers.clone())).transpose()?;
         let round = Round {
+            fetched: fetched.unwrap_or_default(),
             sampler: self,
             keep: numbers.start < MOST_KEPT_BATCHES && self.make_room(now),
             deadline: if numbers.start == 0 { self.first_deadline() } else { self.deadline },
@@ -79,7 +84,9 @@ impl<'a> Sampler<'a> {
             // A draft is never kept, so whoever has more time draws the worlds that the seed stands for.
             let draft = |(shard, held): (&&Arc<Shard>, &Held)| Ok(((*shard).clone(), round.draft(shard, held)?));
             let parts = in_parallel(|| self.shards.par_iter().zip(&held).map(draft).collect::<Result<_>>())?;
-            return Ok(vec![Batch::new(0, parts, &self.reads, false, now)]);
+            let mut draft = Batch::new(0, parts, &self.reads, false, now);
+            draft.is_draft = true;
+            return Ok(vec![draft]);
         }
         let mut effort = 1;
         while Instant::now() < self.deadline
@@ -95,6 +102,36 @@ impl<'a> Sampler<'a> {
             Batch::new(number, parts.collect(), &self.reads, is_kept, now)
         };
         Ok(round.numbers.iter().enumerate().map(batch).collect())
+    }
+
+    /// Has the workers draw the shards of which nothing is at hand, if those are many.
+    fn fetch(&self, allotment: &Allotment, numbers: Range<u32>) -> Result<Fetched> {
+        let (Store { archive, memory, .. }, mut fetched) = (self.store, Fetched::default());
+        let lacks = |shard: &Shard, number: u32| {
+            let components = shard.components.iter().map(Arc::as_ref).collect_vec();
+            shard.kept(self.source, number).is_empty()
+                && (!self.is_archived(number) || archive.recall(&components, &memory.cache).is_empty())
+        };
+        let lacking = self.shards.iter().filter(|shard| numbers.clone().any(|number| lacks(shard, number)));
+        let ranges = lacking.flat_map(|shard| &shard.ranges).collect_vec();
+        let narrowed = |(column, rows): &(ColumnId, Arc<RowSet>)| {
+            let own = ranges.iter().filter(|range| range.column == *column).flat_map(|range| range.rows.clone());
+            (*column, Arc::new(own.collect::<RowSet>().intersection(rows)))
+        };
+        let reads: Reads = self.reads.iter().map(narrowed).collect();
+        if self.store.extent_if_large(&reads).is_some() {
+            let budget = Budget { control: self.control, deadline: self.deadline };
+            allotment.draw(self.store, (&reads, self.source, numbers), budget, |sent| {
+                let (number, span, mut draws) = (sent.batch, sent.span, sent.into_draws(&memory.cache));
+                self.is_archived(number).then(|| archive.keep(&mut draws, span, &memory.cache));
+                fetched.entry((number, origin(span[0]))).or_default().push(draws.into());
+            })?;
+        }
+        Ok(fetched)
+    }
+
+    fn is_archived(&self, batch: u32) -> bool {
+        batch == 0 && self.source == Source::default()
     }
 
     fn first_deadline(&self) -> Instant {
@@ -113,7 +150,11 @@ impl<'a> Sampler<'a> {
     }
 }
 
+/// What workers have drawn, by batch and [`origin`].
+type Fetched = HashMap<(u32, (ColumnId, usize)), Vec<Arc<Draws>>>;
+
 struct Round<'a> {
+    fetched: Fetched,
     sampler: &'a Sampler<'a>,
     numbers: Vec<u32>,
     keep: bool,
@@ -173,10 +214,15 @@ impl Round<'_> {
         })
     }
 
+    /// Draws that may hold some of its components.
+    fn at_hand(&self, shard: &Shard, number: u32) -> Vec<Arc<Draws>> {
+        let fetched = self.fetched.get(&(number, origin(shard.components[0].first_cell())));
+        fetched.into_iter().flatten().cloned().chain(shard.kept(self.sampler.source, number)).collect()
+    }
+
     fn fill(&self, shard: &Shard, held: &mut Held) -> Result<()> {
-        let mut sources: Vec<Vec<Arc<Draws>>> =
-            self.numbers.iter().map(|&number| shard.kept(self.sampler.source, number)).collect();
-        if self.is_archived(self.numbers[0]) && held[0].is_none() {
+        let mut sources = self.numbers.iter().map(|&number| self.at_hand(shard, number)).collect_vec();
+        if self.sampler.is_archived(self.numbers[0]) && held[0].is_none() {
             let known: HashSet<u128> = sources[0].iter().flat_map(|draws| &draws.drawn).map(|it| it.hash).collect();
             let lacking = shard.components.iter().filter(|it| !known.contains(&it.hash)).map(Arc::as_ref).collect_vec();
             let store = self.sampler.store;
@@ -231,7 +277,7 @@ impl Round<'_> {
 
     /// The first batch of a shard, with drafts of the components that have no worlds yet.
     fn draft(&self, shard: &Shard, held: &Held) -> Result<Arc<Draws>> {
-        let mut sources = held[0].clone().map_or_else(|| shard.kept(self.sampler.source, 0), |draws| vec![draws]);
+        let mut sources = held[0].clone().map_or_else(|| self.at_hand(shard, 0), |draws| vec![draws]);
         let drawn = sources.iter().flat_map(|draws| &draws.drawn);
         let is_missing: HashMap<u128, bool> = drawn.map(|drawn| (drawn.hash, drawn.is_missing)).collect();
         let lacking = shard.components.iter().filter(|component| is_missing.get(&component.hash) != Some(&false));
@@ -266,10 +312,6 @@ impl Round<'_> {
 
     fn is_read(&self, component: &Component) -> bool {
         is_read(&component.ranges, &self.sampler.reads)
-    }
-
-    fn is_archived(&self, batch: u32) -> bool {
-        batch == 0 && self.sampler.source == Source::default()
     }
 
     fn store(&self, shard: &Shard, held: &mut Held, batch: usize, sources: &[Arc<Draws>]) -> Result<()> {
@@ -327,8 +369,8 @@ impl Round<'_> {
         let cells = components.iter().map(|component| component.len()).sum();
         let finish = |(builder, number): (Builder, u32)| {
             let mut draws = builder.finish(cells, &store.memory.cache);
-            if self.is_archived(number) && deadline.is_some() {
-                store.archive.keep(&mut draws, components, &store.memory.cache);
+            if let Some(span) = span(components).filter(|_| self.sampler.is_archived(number) && deadline.is_some()) {
+                store.archive.keep(&mut draws, span, &store.memory.cache);
             }
             Arc::new(draws)
         };

@@ -26,8 +26,7 @@ type Kept = BTreeMap<u32, Vec<Arc<Draws>>>;
 
 /// The column and the segment of a component's first cell. Components are packed by it, and so come together in the same
 /// shards whatever writes led to them, and find the same entries in the archive.
-pub fn origin(component: &Component) -> (ColumnId, usize) {
-    let (column, row) = component.first_cell();
+pub fn origin((column, row): (ColumnId, u32)) -> (ColumnId, usize) {
     (column, row as usize / SEGMENT_ROWS)
 }
 
@@ -56,7 +55,9 @@ impl Shard {
         for (last, (component, _)) in components.iter().enumerate() {
             cells += component.len();
             if cells >= SHARD_CELLS
-                || components.get(last + 1).is_none_or(|(next, _)| origin(next) != origin(component))
+                || components
+                    .get(last + 1)
+                    .is_none_or(|(next, _)| origin(next.first_cell()) != origin(component.first_cell()))
             {
                 memory.cache.register(shards.push_mut(Arc::new(Shard::new(&components[start..=last], cells, memory))));
                 (start, cells) = (last + 1, 0);

@@ -3,22 +3,26 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use itertools::Itertools;
 use marginalia_base::{Control, Memory};
 use marginalia_grounding::Grounder;
 use marginalia_planner::Executor;
-use marginalia_schema::Catalog;
+use marginalia_schema::{Catalog, SEGMENT_ROWS};
+use marginalia_workers::Workers;
 use parking_lot::Mutex;
 
 use crate::archive::Archive;
 use crate::network::Networks;
+use crate::request::Reads;
 
 pub struct Store {
     pub(crate) executor: Arc<Executor>,
     /// Worlds that its cache does not keep are drawn again from their seeds when needed.
     pub memory: Arc<Memory>,
     /// What one factor may ground to.
-    most_factor_rows: usize,
-    tract_rows: usize,
+    pub(crate) most_factor_rows: usize,
+    pub(crate) tract_rows: usize,
+    pub workers: Arc<Workers>,
     pub(crate) archive: Archive,
     /// Any graph can be the starting point for grounding another catalog.
     pub(crate) latest: Mutex<Networks>,
@@ -27,14 +31,37 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn new(executor: Arc<Executor>, memory: Arc<Memory>, most_factor_rows: usize, tract_rows: usize) -> Self {
+    pub fn new(
+        executor: Arc<Executor>,
+        memory: Arc<Memory>,
+        most_factor_rows: usize,
+        tract_rows: usize,
+        workers: Arc<Workers>,
+    ) -> Self {
         let (archive, latest, cells_grounded, components_sampled) = Default::default();
-        Store { executor, memory, most_factor_rows, tract_rows, archive, latest, cells_grounded, components_sampled }
+        Store {
+            executor,
+            memory,
+            most_factor_rows,
+            tract_rows,
+            workers,
+            archive,
+            latest,
+            cells_grounded,
+            components_sampled,
+        }
     }
 
     /// It writes no more to the data folder.
     pub fn stop(&self) {
         self.archive.close();
+    }
+
+    /// The rows of the segments that hold these cells, if they are more than a tract. Workers take only such reads.
+    pub fn extent_if_large(&self, reads: &Reads) -> Option<usize> {
+        let segments =
+            reads.iter().flat_map(|(column, rows)| rows.segments().map(move |(segment, _)| (column, segment)));
+        Some(segments.unique().count() * SEGMENT_ROWS).filter(|&rows| rows > self.tract_rows)
     }
 
     pub fn cells_grounded(&self) -> u64 {

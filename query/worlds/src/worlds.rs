@@ -18,6 +18,7 @@ use marginalia_schema::{Catalog, Dependencies, Table};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use crate::allotment::Allotment;
 use crate::batch::Batch;
 use crate::calibration::Basis;
 use crate::component::Component;
@@ -67,6 +68,10 @@ impl Worlds {
     /// Of the catalog that a database opens with. Nothing is grounded until it is read.
     pub fn stored(store: Arc<Store>, catalog: Catalog) -> Self {
         store.memory.folder.as_deref().inspect(|folder| store.archive.open(folder));
+        Worlds::first(store, catalog)
+    }
+
+    pub(crate) fn first(store: Arc<Store>, catalog: Catalog) -> Self {
         store.archive.fit(&catalog);
         let mut known = Networks::default();
         for network in Dependencies::new(&catalog).changed_since(&Catalog::default()) {
@@ -125,21 +130,46 @@ impl Worlds {
         self.store.archive.fit(&self.catalog);
     }
 
+    /// Whatever reads these cells does so too, so this only sets the time apart.
+    pub fn ground(&self, reads: &Reads, control: &Control) -> Result<()> {
+        self.graph(reads, control).map(drop)
+    }
+
     /// What the weakest of these columns' calibrations rests on, if any has one.
     pub fn basis(&self, reads: &Reads, control: &Control) -> Result<Option<Basis>> {
-        let graph = self.graph(reads, control)?;
+        let graph = self.graph_of(reads.iter().map(|(column, _)| *column), Some(&Reads::new()), control)?;
         Ok(reads.iter().filter_map(|(column, _)| graph.calibrations.basis(*column)).min())
     }
 
-    /// How many cells each batch of [`Worlds::draws`] holds: none if all that are read have evidence.
+    /// About how many cells each batch of [`Worlds::draws`] holds. None if few are read, and all have evidence.
     pub fn cells_drawn(&self, reads: &Reads, control: &Control) -> Result<usize> {
+        // It is the same whether or not they are grounded here.
+        if let Some(rows) = self.store.extent_if_large(reads) {
+            return Ok(rows);
+        }
         let graph = self.graph(reads, control)?;
         Ok(graph.shards_of(&graph.must_draw(reads)?).iter().map(|shard| shard.cells).sum())
     }
 
     /// Batch 0 may overrun the deadline a little, and then comes alone, as a draft. Later ones are whole, or there are none.
     pub fn draws(&self, reads: &Reads, source: Source, batches: Range<u32>, budget: Budget) -> Result<Vec<Batch>> {
-        Sampler::new(&self.store, &*self.graph(reads, budget.control)?, reads, source, budget)?.draw(batches)
+        let (graph, allotment) = (self.graph(reads, budget.control)?, self.allotment(reads, budget.control)?);
+        Sampler::new(&self.store, &graph, reads, source, budget)?.draw(batches, allotment.as_deref())
+    }
+
+    /// `None` unless these cells are many, and of one network that workers can hold. It grounds none of them.
+    pub fn allotment(&self, reads: &Reads, control: &Control) -> Result<Option<Arc<Allotment>>> {
+        if self.store.workers.is_empty() || self.given.is_some() || self.store.extent_if_large(reads).is_none() {
+            return Ok(None);
+        }
+        let columns = reads.iter().map(|(column, _)| *column);
+        self.graph_of(columns, Some(&Reads::new()), control)?.allotment(&self.store, control)
+    }
+
+    /// Grounds and checks what has changed. Gives a bound on the rows of the largest factor, in any tract.
+    pub(crate) fn factor_rows(&self, control: &Control) -> Result<usize> {
+        let columns = ColumnId::all(&self.catalog).map(|(column, ..)| column);
+        Ok(self.graph_of(columns, Some(&Reads::new()), control)?.most_factor_rows)
     }
 
     /// The exact distribution of some cells of a column, and maybe of others, in the order of their rows. `None` unless

@@ -22,6 +22,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use marginalia_base::Mask;
 use smallvec::SmallVec;
 
@@ -85,7 +86,7 @@ pub struct Calibrated {
 pub type Groups = SmallVec<[u64; 2]>;
 
 /// How much of a calibration worlds carry. Each includes those before it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub enum ModelError {
     Off,
     /// The correction, with no tilt: what doubt would be left if the error were known.

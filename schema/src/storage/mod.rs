@@ -4,7 +4,7 @@
 //! read when a statement needs it. A commit writes the difference between two catalogs, which share whatever did not change.
 
 mod file;
-pub(crate) mod ipc;
+pub mod ipc;
 mod lock;
 mod records;
 mod segments;

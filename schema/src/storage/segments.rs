@@ -232,7 +232,11 @@ fn write_chunks(
             bytes < BYTES_AT_ONCE
         };
         let some = chunks[written.len()..].iter().take_while_inclusive(has_room).collect_vec();
-        let encode = |(chunk, _): &&(&Arc<Chunk>, bool)| chunk.encoded().map(|bytes| (xxh3_64(&bytes), bytes));
+        let encode = |(chunk, _): &&(&Arc<Chunk>, bool)| {
+            // Its manifest needs them, and here they are worked out in parallel.
+            chunk.bounds();
+            chunk.encoded().map(|bytes| (xxh3_64(&bytes), bytes))
+        };
         let encoded: Result<Vec<_>> = match bytes < PARALLEL_BYTES {
             true => some.iter().map(encode).collect(),
             false => in_parallel(|| some.par_iter().map(encode).collect()),

@@ -22,7 +22,6 @@ use serde::{Deserialize, Serialize};
 pub use self::definition::MAX_COLUMNS;
 pub(crate) use self::index::encode_rows;
 pub use self::keys::{Conflict, Key, KeyKind};
-use crate::chunk::Place;
 use crate::{Chunk, Column, SEGMENT_ROWS, Segment};
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
@@ -126,13 +125,7 @@ impl Table {
     pub fn spill(&self, pack: &Arc<Pack>, cache: &Arc<Cache>) -> Result<()> {
         let full = self.segments.iter().filter(|segment| segment.len() == SEGMENT_ROWS);
         let chunks = full.flat_map(|segment| &segment.chunks).filter(|chunk| chunk.place().is_none()).collect_vec();
-        let spill = |chunk: &Arc<Chunk>| {
-            for frame in pack.append(&[chunk.encoded()?]).unwrap_or_default() {
-                chunk.settle(Place::Scratch(frame), Some(cache));
-                chunk.release();
-            }
-            Ok(())
-        };
+        let spill = |chunk: &Arc<Chunk>| chunk.encoded().map(|encoded| chunk.spill(encoded, pack, cache));
         in_parallel(|| chunks.into_par_iter().try_for_each(spill))
     }
 }

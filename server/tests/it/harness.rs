@@ -35,7 +35,14 @@ pub fn marginalia() -> Command {
 }
 
 fn without_variables(mut command: Command) -> Command {
-    for variable in ["MARGINALIA_PASSWORD", "MARGINALIA_READER_PASSWORD", "MARGINALIA_URL"] {
+    for variable in [
+        "MARGINALIA_PASSWORD",
+        "MARGINALIA_READER_PASSWORD",
+        "MARGINALIA_URL",
+        "MARGINALIA_WORKERS",
+        "MARGINALIA_WORKER_CA",
+        "MARGINALIA_WORKER_SECRET",
+    ] {
         command.env_remove(variable);
     }
     command

@@ -16,3 +16,4 @@ mod protocol;
 mod security;
 mod soak;
 mod threads;
+mod workers;

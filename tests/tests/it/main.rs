@@ -23,4 +23,5 @@ mod sessions;
 mod storage;
 mod training;
 mod trust;
+mod workers;
 mod writes;

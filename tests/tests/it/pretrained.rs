@@ -3,16 +3,20 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, mpsc};
 
 use candle_core::{Device, Tensor};
 use marginalia_base::{Code, Control, Event};
 use marginalia_database::{Database, Options, Role};
 use marginalia_tests::Client;
+use marginalia_workers::Workers;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+use crate::workers::{team, worker};
 
 const TAGS: [&str; 3] = ["O", "I-PER", "I-LOC"];
 /// Each piece, and the tag that it leans to.
@@ -340,4 +344,30 @@ fn only_sound_models_inside_the_folder_are_read() {
     assert!(refusal("tiny").starts_with("cannot use the pretrained model \"tiny\""));
     fs::write(inside.join("tiny/config.json"), r#"{"architectures": ["GPT2Model"]}"#).unwrap();
     assert!(refusal("tiny").contains("it is GPT2Model, not a BERT"));
+}
+
+#[test]
+fn workers_tag_as_the_server_does_unless_their_model_differs() {
+    let folder = tempfile::tempdir().unwrap();
+    write_model(&folder.path().join("same/tiny"), POSITIONS);
+    write_model(&folder.path().join("other/tiny"), POSITIONS + 1);
+    let library = |name: &str| marginalia_models::library(Some(folder.path().join(name)));
+    let scores = |workers: Arc<Workers>| {
+        let database = Database::in_memory_with(Options { models: library("same"), workers, ..Options::default() });
+        let rows = Client::new(&database, Role::Owner).rows(
+            "CREATE TABLE token (tok_id BIGINT PRIMARY KEY, doc_id BIGINT, sent_id BIGINT, string TEXT);
+             INSERT INTO token SELECT n, n / 100, n / 7, (ARRAY['Ada', 'left', 'Oslo', 'Byron', '-'])[1 + n * n * n % 1009 % 5]
+                 FROM generate_series(0::bigint, 1999) s (n);
+             CREATE MODEL scores ON token (label) USING tagger WITH (pretrained = 'tiny');
+             SELECT tok_id, value, probability FROM scores ORDER BY 1, 2",
+        );
+        (rows, database.engine().workers().traffic.received.load(Ordering::Relaxed))
+    };
+    let (alone, _) = scores(Arc::default());
+    for (models, have_tagged) in [("same", true), ("other", false)] {
+        let workers = [worker(&library(models)), worker(&library(models))];
+        let (rows, received_bytes) = scores(team(&workers, None));
+        assert!(rows == alone);
+        assert_eq!(received_bytes > 2000 * size_of::<[f32; TAGS.len()]>() as u64, have_tagged);
+    }
 }

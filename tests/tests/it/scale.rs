@@ -17,7 +17,7 @@ fn open(folder: &Path) -> Client {
 }
 
 /// Documents of 30 rows, some of which are in none, and factors of every form whose slices are those documents.
-const DOCUMENTS: &str = "
+pub const DOCUMENTS: &str = "
     CREATE TABLE t (id INT PRIMARY KEY, doc INT, word TEXT, x TEXT UNCERTAIN ('a', 'b', 'c'));
     INSERT INTO t SELECT n, CASE WHEN n % 997 > 0 THEN n / 30 END, 'w' || n * n % 211 FROM generate_series(0, 25999) s (n);
     CREATE TABLE doc AS SELECT n::int AS doc, n % 3 AS mood FROM generate_series(-5, 900) s (n);

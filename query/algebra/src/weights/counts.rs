@@ -1,5 +1,6 @@
 //! How often a row occurs in each sampled world.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use marginalia_base::{BATCH_WORLDS, Control, Mask, Result};
 
 use super::sliced::Sliced;
@@ -18,6 +19,24 @@ pub enum Counts<'a> {
     Borrowed(&'a Mask),
     Owned(Box<Mask>),
     Sliced(Box<Sliced>),
+}
+
+/// [`Counts`] on their way to another process.
+#[derive(BorshSerialize, BorshDeserialize)]
+pub enum Detached {
+    Same { count: i64, exact: bool },
+    Worlds(Box<Mask>),
+    Sliced(Box<Sliced>),
+}
+
+impl From<Detached> for Counts<'_> {
+    fn from(detached: Detached) -> Self {
+        match detached {
+            Detached::Same { count, exact } => Counts::Same { count, exact },
+            Detached::Worlds(mask) => Counts::Owned(mask),
+            Detached::Sliced(sliced) => Counts::Sliced(sliced),
+        }
+    }
 }
 
 impl Counts<'_> {
@@ -81,6 +100,15 @@ impl Counts<'_> {
             }
             Counts::Owned(mask) => Counts::Owned(mask),
             indicator => Counts::indicator(indicator.support()),
+        }
+    }
+
+    /// The same counts, as exact as they are, borrowing nothing.
+    pub fn detach(&self) -> Detached {
+        match self {
+            &Counts::Same { count, exact } => Detached::Same { count, exact },
+            Counts::Sliced(sliced) => Detached::Sliced(sliced.clone()),
+            indicator => Detached::Worlds(indicator.support().into()),
         }
     }
 

@@ -4,5 +4,5 @@ mod counts;
 mod sets;
 mod sliced;
 
-pub use counts::Counts;
+pub use counts::{Counts, Detached};
 pub use sets::WorldSets;

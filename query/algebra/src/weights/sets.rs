@@ -15,7 +15,7 @@ const FEW: u32 = 1;
 const ALL_BUT: u32 = 2;
 const DENSE: u32 = 3;
 
-#[derive(Debug, Default, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Debug, Default, BorshSerialize, BorshDeserialize)]
 pub struct WorldSets {
     /// A kind, and a place in `lists` or `masks`.
     handles: Vec<u32>,

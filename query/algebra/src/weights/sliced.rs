@@ -1,10 +1,11 @@
 //! A counter for each world of a batch, stored by binary digit, so that one vector instruction adds to hundreds.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use marginalia_base::Mask;
 use multiversion::multiversion;
 
 /// A world's count is `base + Σ 2^i [world ∈ planes[i]]`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, BorshSerialize, BorshDeserialize)]
 pub struct Sliced {
     pub base: i128,
     pub planes: Vec<Mask>,

@@ -52,6 +52,10 @@ impl Lowered {
 }
 
 impl Input {
+    pub fn scan(&self) -> Option<&Scan> {
+        if let Input::Scan(scan, _) = self { Some(scan) } else { None }
+    }
+
     /// At least the rows that match `keys`, and of a table only those `within` a set. The caller knows the worlds, so
     /// `variables` gives the rows whose uncertain cell holds no evidence.
     pub fn stream<'a, W: Weight + 'a>(

@@ -47,6 +47,12 @@ pub enum Leaf {
     Certain(LogicalPlan),
 }
 
+impl Leaf {
+    pub fn scan(&self) -> Option<&Scan> {
+        if let Leaf::Scan(scan) = self { Some(scan) } else { None }
+    }
+}
+
 pub fn lower(
     plan: &LogicalPlan,
     evaluation: Evaluation,

@@ -1,8 +1,10 @@
 //! Some of a table's rows.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::ops::Range;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use datafusion::arrow::array::BooleanBufferBuilder;
 use datafusion::arrow::buffer::BooleanBuffer;
 use itertools::Itertools;
@@ -97,5 +99,18 @@ impl FromIterator<u32> for RowSet {
             rows.for_each(|row| bits.set_bit(row as usize % SEGMENT_ROWS, true));
         }
         RowSet(segments.into_iter().map(|(segment, mut bits)| (segment, bits.finish())).collect())
+    }
+}
+
+impl BorshSerialize for RowSet {
+    fn serialize<W: io::Write>(&self, writer: &mut W) -> io::Result<()> {
+        self.segments().map(|(segment, rows)| (segment, rows.sliced().to_vec())).collect_vec().serialize(writer)
+    }
+}
+
+impl BorshDeserialize for RowSet {
+    fn deserialize_reader<R: io::Read>(reader: &mut R) -> io::Result<Self> {
+        let bitmap = |(segment, bits): (usize, Vec<u8>)| (segment, BooleanBuffer::new(bits.into(), 0, SEGMENT_ROWS));
+        Ok(RowSet(Vec::deserialize_reader(reader)?.into_iter().map(bitmap).collect()))
     }
 }
