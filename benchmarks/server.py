@@ -22,6 +22,11 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
     return time.perf_counter() - start
 
 
+def cpu_seconds(process: int) -> float:
+    fields = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 class Server:
     def __init__(self, *options: str) -> None:
         self.options = options
@@ -81,8 +86,7 @@ class Server:
         subprocess.run([BINARY, "sql", "--url", self.url, sql], stdout=subprocess.DEVNULL, check=True)
 
     def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return cpu_seconds(self.process.pid)
 
     def peak_gib(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()

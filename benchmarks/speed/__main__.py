@@ -1,9 +1,9 @@
 """Times the release binary. Needs `pip install duckdb matplotlib`, and `psql`.
 
-    python3 -m benchmarks.speed [queries] [loads] [writes] [wide] [paper] [trained] [--text FOLDER] [--tokens N]
+    python3 -m benchmarks.speed [queries] [loads] [writes] [wide] [paper] [trained] [workers] [--text FOLDER] [--tokens N]
 
 With no name it runs them all. Without a folder of .txt or .txt.gz files it generates its text.
-`trained` runs only with --re-docred, the folder of that set, and gives --memory-mib to its large server.
+The last two run only with --re-docred, the folder of that set. `trained` gives --memory-mib to its large server.
 """
 
 import argparse
@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from . import loads, paper, queries, trained, wide, writes
+from . import loads, paper, queries, trained, wide, workers, writes
 from .corpus import Corpus
 
 BENCHMARKS: dict[str, Callable[[Corpus, int], None]] = {
@@ -32,6 +32,7 @@ arguments = parser.parse_args()
 if arguments.re_docred:
     options = ["--memory-mib", arguments.memory_mib] if arguments.memory_mib else []
     BENCHMARKS["trained"] = partial(trained.run, arguments.re_docred, options)
+    BENCHMARKS["workers"] = partial(workers.run, arguments.re_docred)
 if unknown := set(arguments.names) - BENCHMARKS.keys():
     parser.error(f"no such benchmark, or it lacks its folder: {', '.join(unknown)}")
 corpus = Corpus(arguments.text)

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_empty_array};
+use datafusion::arrow::array::{ArrayRef, new_empty_array};
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::scalar::ScalarValue;
@@ -12,7 +12,7 @@ use marginalia_base::{Code, Control, Memory, Result};
 use marginalia_dialect::Query;
 use marginalia_inference::{Description, Rows, Sampling, Settings, Snapshot};
 use marginalia_planner::Executor;
-use marginalia_schema::{Catalog, Table};
+use marginalia_schema::{Catalog, Stash, Table};
 use parking_lot::Mutex;
 
 use crate::model::Library;
@@ -76,51 +76,41 @@ impl Execution<'_> {
 
     /// Computes all rows now, so that a statement fails before its first row is sent or not at all.
     pub fn finish(&self, mut rows: Rows) -> Result<Finished> {
-        let (mut batches, mut bytes) = (Vec::new(), 0);
+        let (mut batches, mut row_count) = (Stash::default(), 0);
         for batch in rows.by_ref() {
             let batch = batch?;
             self.control.check()?;
-            bytes += batch.columns().iter().map(own_bytes).sum::<usize>();
-            if bytes > self.result_bytes {
+            row_count += batch.num_rows();
+            batches.push(batch);
+            if batches.bytes > self.result_bytes {
                 let message = format!("the result is larger than the limit of {} MiB", self.result_bytes >> 20);
                 return Err(Code::PROGRAM_LIMIT_EXCEEDED.error(message).with_hint("Ask for it in parts."));
             }
-            batches.push(batch);
+            Stash::make_room(&mut [&mut batches], self.memory())?;
         }
-        Ok(Finished { schema: rows.schema.clone(), sampling: rows.sampling, batches, bytes })
-    }
-}
-
-/// Without the parts of shared buffers that the array does not use.
-fn own_bytes(array: &ArrayRef) -> usize {
-    match array.as_string_view_opt() {
-        Some(text) => size_of::<u128>() * text.len() + text.total_buffer_bytes_used(),
-        None => array.to_data().get_slice_memory_size().unwrap_or_else(|_| array.get_array_memory_size()),
+        Ok(Finished { schema: rows.schema.clone(), sampling: rows.sampling, batches, row_count })
     }
 }
 
 /// All the rows of a query.
 pub struct Finished {
     pub schema: SchemaRef,
-    pub batches: Vec<RecordBatch>,
+    pub batches: Stash,
     pub sampling: Option<Sampling>,
-    pub bytes: usize,
+    pub row_count: usize,
 }
 
 impl Finished {
-    pub fn row_count(&self) -> usize {
-        self.batches.iter().map(RecordBatch::num_rows).sum()
-    }
-
     pub fn column(&self, position: usize) -> Result<ArrayRef> {
-        if self.batches.is_empty() {
+        let batches = self.batches.to_vec()?;
+        if batches.is_empty() {
             return Ok(new_empty_array(self.schema.field(position).data_type()));
         }
-        Ok(concat(&self.batches.iter().map(|batch| &**batch.column(position)).collect::<Vec<_>>())?)
+        Ok(concat(&batches.iter().map(|batch| &**batch.column(position)).collect::<Vec<_>>())?)
     }
 
     pub fn into_rows(self) -> Rows {
-        let mut rows = Rows::new(self.schema, self.batches);
+        let mut rows = Rows::streamed(self.schema, self.batches.into_batches());
         rows.sampling = self.sampling;
         rows
     }

@@ -96,11 +96,12 @@ impl ResultCache {
     }
 
     pub fn put(&self, sql: &Arc<str>, parameters: &[ScalarValue], versions: Versions, result: &Finished) -> Result<()> {
-        let bytes = OVERHEAD_BYTES + sql.len() + parameters.iter().map(ScalarValue::size).sum::<usize>() + result.bytes;
+        let bytes =
+            OVERHEAD_BYTES + sql.len() + parameters.iter().map(ScalarValue::size).sum::<usize>() + result.batches.bytes;
         if bytes > ENTRY_BYTES || result.schema.fields().is_empty() {
             return Ok(());
         }
-        let rows = detached(&concat_batches(&result.schema, &result.batches)?)?;
+        let rows = detached(&concat_batches(&result.schema, &result.batches.to_vec()?)?)?;
         let answer = Arc::new(Answer::new(rows, result.sampling));
         let entry = Entry { sql: sql.clone(), parameters: parameters.to_vec(), versions, answer, bytes };
 

@@ -164,7 +164,7 @@ pub(crate) fn bounds(array: &dyn Array) -> Option<ArrayRef> {
 }
 
 /// Text arrays share buffers with the arrays that they were cut from, which would keep those alive and on disk.
-fn release_unused_text(array: ArrayRef) -> ArrayRef {
+pub(crate) fn release_unused_text(array: ArrayRef) -> ArrayRef {
     let Some(text) = array.as_string_view_opt() else { return array };
     let held_bytes: usize = text.data_buffers().iter().map(|buffer| buffer.len()).sum();
     let fragmented = text.data_buffers().len() > 16;

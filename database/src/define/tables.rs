@@ -75,7 +75,8 @@ fn from_query(execution: &Execution, name: &str, names: &[String], query: &Query
     std::iter::zip(&mut columns, names).for_each(|(column, name)| column.name.clone_from(name));
     let mut table = Table::new(name, columns)?;
     if with_data {
-        let batches = execution.query_to_store(query)?.batches.into_iter().map(|batch| batch.columns().to_vec());
+        let batches =
+            execution.query_to_store(query)?.batches.to_vec()?.into_iter().map(|batch| batch.columns().to_vec());
         table.insert(batches.collect(), execution.control)?;
     }
     Ok(table)

@@ -6,7 +6,7 @@ use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 use marginalia_base::{Control, CopyOptions, Format, Result};
 use marginalia_dialect::{CopySource, Query, parse_query, quote_identifier, quote_table};
-use marginalia_schema::Catalog;
+use marginalia_schema::{Catalog, Stash};
 
 use super::change::Change;
 use super::{Output, Session};
@@ -50,9 +50,10 @@ impl Session {
             self.sees_temporary = Catalog::is_temporary(&load.table);
             let before = self.snapshot()?;
             let (source, memory) = (FromClient { source, lease: self.lease() }, &before.worlds().store().memory);
-            let received = load.receive(before.catalog(), source, memory, control)?;
+            let received = load.receive(before.catalog(), source, control)?;
             let is_new = !before.catalog().tables.contains_key(&load.table);
             waiting.push((load, received));
+            Stash::make_room(&mut waiting.iter_mut().filter_map(|(_, rows)| rows.stash()).collect_vec(), memory)?;
             // The next file is read for the table that this one declares.
             if is_new {
                 loaded = self.append(&std::mem::take(&mut waiting), loaded, control)?;

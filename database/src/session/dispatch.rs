@@ -97,7 +97,7 @@ impl Session {
                 if !parameters.is_empty() && Arc::ptr_eq(&before, &self.visible()?) {
                     statement.remember_lookup(before.catalog(), &result.schema);
                 }
-                let count = result.row_count();
+                let count = result.row_count;
                 Ok(Output::selected((result.into_rows(), count)))
             }
             Explain { query, analyze } => {

@@ -47,7 +47,7 @@ pub fn execute(execution: &Execution, write: &Write, insert: &Insert, table: &mu
             })?;
             targets.iter().try_for_each(|&target| allow(&table.columns[target]))?;
             let query = with_texts(query, &described, targets.iter().map(|&target| &table.columns[target]))?;
-            (targets, execution.query_to_store(&query)?.batches.iter().map(NewRows::from).collect())
+            (targets, execution.query_to_store(&query)?.batches.to_vec()?.iter().map(NewRows::from).collect())
         }
     };
     let batches = complete(execution, table, &targets, batches)?;

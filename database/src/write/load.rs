@@ -6,7 +6,7 @@ use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::compute::{cast, max};
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use itertools::Itertools;
-use marginalia_base::{Code, Control, Error, Format, Memory, Result};
+use marginalia_base::{Code, Control, Error, Format, Result};
 use marginalia_formats::{self as formats, Columns, Inferred, Options, Target};
 use marginalia_schema::{Catalog, Column, KeyKind, Stash, Table};
 use marginalia_values::type_name;
@@ -49,6 +49,15 @@ pub enum Received {
     Unread(Vec<u8>),
 }
 
+impl Received {
+    pub(crate) fn stash(&mut self) -> Option<&mut Stash> {
+        match self {
+            Received::Rows(rows) | Received::NewTable(_, rows) => Some(rows),
+            Received::Unread(_) => None,
+        }
+    }
+}
+
 impl Load {
     pub fn new(table: impl Into<String>, format: Format) -> Self {
         Load {
@@ -82,12 +91,11 @@ impl Load {
         &self,
         catalog: &Catalog,
         mut source: impl Read + Send,
-        memory: &Memory,
         control: &Control,
     ) -> Result<Received> {
         let table = self.existing(catalog)?;
         if !self.format.is_tokens() {
-            return self.read(table, source, memory, control);
+            return self.read(table, source, control);
         }
         let mut bytes = Vec::new();
         source.read_to_end(&mut bytes).map_err(|error| match error.downcast::<Error>() {
@@ -101,17 +109,11 @@ impl Load {
         self.file.as_deref().map_or_else(|| control.clone(), |file| control.about(file))
     }
 
-    fn read(
-        &self,
-        table: Option<&Table>,
-        source: impl Read + Send,
-        memory: &Memory,
-        control: &Control,
-    ) -> Result<Received> {
+    fn read(&self, table: Option<&Table>, source: impl Read + Send, control: &Control) -> Result<Received> {
         let control = &self.about(control);
         let Some(table) = table else {
             let mut inferred = formats::infer(&self.format, source, self.file.as_deref(), &self.options, control)?;
-            let rows = Stash::new(std::mem::take(&mut inferred.batches), memory)?;
+            let rows = Stash::from_iter(std::mem::take(&mut inferred.batches));
             return Ok(Received::NewTable(inferred, rows));
         };
         let next = |name| if self.format.is_tokens() && !self.replace { next_number(table, name) } else { Ok(0) };
@@ -123,7 +125,7 @@ impl Load {
             next_doc_id: next("doc_id")?,
             next_sent_id: next("sent_id")?,
         };
-        Stash::new(formats::read(&self.format, source, &target, control)?, memory).map(Received::Rows)
+        Ok(Received::Rows(Stash::from_iter(formats::read(&self.format, source, &target, control)?)))
     }
 
     /// Changes `catalog`, and counts in `loaded`.
@@ -138,7 +140,8 @@ impl Load {
         loaded.created |= existing.is_none();
         let (mut table, rows) = match (received, existing) {
             (Received::Unread(bytes), _) => {
-                let received = self.read(existing, &bytes[..], memory, execution.control)?;
+                let mut received = self.read(existing, &bytes[..], execution.control)?;
+                Stash::make_room(received.stash().as_mut_slice(), memory)?;
                 return self.append(&received, execution, catalog, loaded);
             }
             (Received::Rows(rows), _) => (Table::clone(catalog.table(&self.table)?), rows),
@@ -161,9 +164,9 @@ impl Load {
         if self.replace {
             table.truncate();
         }
-        for batches in rows.portions() {
+        for batches in rows.portions(memory) {
             insert(execution, &mut table, &batches?, loaded)?;
-            rows.pack.iter().try_for_each(|pack| table.spill(pack, &memory.chunks))?;
+            rows.pack().iter().try_for_each(|pack| table.spill(pack, &memory.chunks))?;
         }
         catalog.put_table(table);
         Ok(())

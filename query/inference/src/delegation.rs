@@ -19,7 +19,7 @@ use marginalia_algebra::{
 };
 use marginalia_base::{Code, Control, Result, to_bytes};
 use marginalia_dialect::parse_query;
-use marginalia_planner::tables::{Computation, fill_computed};
+use marginalia_planner::tables::{Computation, Pieces, fill_computed};
 use marginalia_planner::{
     Bound, Evaluation, Executor, Input, Leaf, Lowered, Parameters, Planner, Scan, from_datafusion, lower,
 };
@@ -259,7 +259,7 @@ impl Order {
                         Computation::MaterializedView(..) | Computation::Call(_) => {}
                     }
                 }
-                Ok(Vec::new())
+                Ok(Pieces::of(&computed.schema, Vec::new()))
             })?;
             found.extend(is_summed.then(|| lower(&plan, Evaluation::Incremental, executor, control)).transpose()?);
         }

@@ -8,7 +8,7 @@ use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use marginalia_base::{Code, Result};
-use marginalia_planner::tables::{Computation, Computed, Summation, fill_computed};
+use marginalia_planner::tables::{Computation, Computed, Pieces, Summation, fill_computed};
 use marginalia_planner::{Bound, Lowered, Parameters, Planner, collect_within, lower};
 
 use crate::context::{QueryContext, ViewAnswer};
@@ -70,10 +70,11 @@ impl<'a> RunningQuery<'a> {
         fill_computed(plan, |computed, filters| self.compute(computed, filters))
     }
 
-    fn compute(&self, computed: &Arc<Computed>, filters: &[Expr]) -> Result<Vec<RecordBatch>> {
+    fn compute(&self, computed: &Arc<Computed>, filters: &[Expr]) -> Result<Pieces> {
         let (context, schema) = (&self.context, &computed.schema);
+        let whole = |rows| Pieces::of(schema, vec![rows]);
         match &computed.computation {
-            Computation::Answer(summation) => self.answer(computed, summation).map(|rows| vec![rows]),
+            Computation::Answer(summation) => self.answer(computed, summation).map(whole),
             Computation::MaterializedView(name, _) if context.query.given.is_some() => {
                 let error =
                     Code::FEATURE_NOT_SUPPORTED.error(format!("GIVEN cannot change the stored answer of \"{name}\""));
@@ -83,9 +84,9 @@ impl<'a> RunningQuery<'a> {
                 let ViewAnswer { answer, precision } = context.views.read(name, context.settings, context.budget)?;
                 precision.into_iter().for_each(|precision| context.note(precision));
                 context.note_basis(answer.sampling.and_then(|sampling| sampling.calibration));
-                Ok(vec![conform(answer.rows.columns(), answer.rows.num_rows(), schema)?])
+                conform(answer.rows.columns(), answer.rows.num_rows(), schema).map(whole)
             }
-            Computation::Once(plan) => self.once(computed, plan).map(|rows| vec![rows]),
+            Computation::Once(plan) => self.once(computed, plan).map(whole),
             Computation::Call(recipe) => functions::compute(&**recipe, context, filters, schema),
         }
     }

@@ -29,10 +29,7 @@ impl Rows {
         Rows::streamed(schema, batches.into_iter().map(Ok))
     }
 
-    pub(crate) fn streamed(
-        schema: SchemaRef,
-        batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
-    ) -> Self {
+    pub fn streamed(schema: SchemaRef, batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static) -> Self {
         Rows { schema, sampling: None, batches: Box::new(batches) }
     }
 }

@@ -64,6 +64,12 @@ pub struct Occurrence<'a> {
     pub worlds: Counts<'a>,
 }
 
+fn occurrences(value: u32, postings: &Postings) -> impl Iterator<Item = Occurrence<'_>> {
+    let occurrence =
+        move |(at, &row)| Occurrence { row, value: postings.value(at, value), worlds: postings.worlds.get(at) };
+    postings.rows.iter().enumerate().map(occurrence)
+}
+
 /// Of some batches, judged by the worst component that was read in each.
 #[derive(Clone, Copy, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Quality {
@@ -151,11 +157,17 @@ impl Batch {
 
     /// Each value that a cell of one part takes.
     pub fn occurrences(&self, part: usize, column: ColumnId) -> Result<impl Iterator<Item = Occurrence<'_>>> {
-        Ok(self.parts[part].postings(column, |_| true)?.into_iter().flat_map(|(value, postings)| {
-            let occurrence =
-                move |(at, &row)| Occurrence { row, value: postings.value(at, value), worlds: postings.worlds.get(at) };
-            postings.rows.iter().enumerate().map(occurrence)
-        }))
+        let lists = self.parts[part].postings(column, |_| true)?;
+        Ok(lists.into_iter().flat_map(|(value, postings)| occurrences(value, postings)))
+    }
+
+    /// The same, without keeping their worlds in memory afterwards.
+    pub fn visit(&self, part: usize, column: ColumnId, mut visit: impl FnMut(Occurrence)) -> Result<()> {
+        let draws = &self.parts[part].draws;
+        for (at, (list, _)) in draws.lists.iter().enumerate().filter(|(_, (list, _))| list.column == column) {
+            occurrences(list.value, &*draws.postings(at)?).for_each(&mut visit);
+        }
+        Ok(())
     }
 
     /// For each component of one part, from its first cell in a column to its last.

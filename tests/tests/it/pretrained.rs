@@ -368,6 +368,6 @@ fn workers_tag_as_the_server_does_unless_their_model_differs() {
         let workers = [worker(&library(models)), worker(&library(models))];
         let (rows, received_bytes) = scores(team(&workers, None));
         assert!(rows == alone);
-        assert_eq!(received_bytes > 2000 * size_of::<[f32; TAGS.len()]>() as u64, have_tagged);
+        assert_eq!(received_bytes > 1000 * size_of::<[f32; TAGS.len()]>() as u64, have_tagged);
     }
 }

@@ -85,8 +85,8 @@ fn workers_evaluate_what_keeps_to_a_slice_and_the_server_the_rest() {
     for sql in [
         COUNT,
         "SELECT word FROM t WHERE x = 'b' AND id % 300 = 7",
-        "SELECT id FROM t WHERE x = 'a' AND id % 500 = 77",
-        "SELECT id % 1500, x FROM t WHERE id % 500 = 77",
+        "SELECT id FROM t WHERE x = 'a' AND id % 50 = 27",
+        "SELECT id % 1500, x FROM t WHERE id % 50 = 27",
         "SELECT doc, count(*), min(word) FROM t WHERE x = 'c' AND id % 700 < 2 GROUP BY doc",
         "SELECT word, sum(id * 0.1::float8) FROM t WHERE x = 'c' AND word < 'w101' AND id % 40 = 0 GROUP BY word",
         "SELECT b.word FROM t a JOIN t b USING (doc) WHERE a.id % 2000 = 5 AND a.x = 'a' AND b.x = 'b'",
@@ -99,7 +99,7 @@ fn workers_evaluate_what_keeps_to_a_slice_and_the_server_the_rest() {
         "SELECT id FROM (SELECT id FROM t WHERE x = 'b' AND id % 4000 = 0 ORDER BY id DESC LIMIT 2) last",
         "SELECT credible(count(*), 0.9) FROM t WHERE x = 'b' AND id % 50 = 0",
         "SELECT count(*) FROM (SELECT word FROM t WHERE x = 'b' AND id % 100 = 3 AND probability > 0.5) likely",
-        "SET seed = 5; SET worlds = 2048; SELECT id % 1500, x FROM t WHERE id % 500 = 77",
+        "SET seed = 5; SET worlds = 2048; SELECT id % 1500, x FROM t WHERE id % 50 = 27",
     ] {
         assert!(pair.agree(sql) > 0, "{sql}");
         assert_eq!(pair.server().components_sampled, before.components_sampled, "{sql}");
@@ -120,7 +120,7 @@ fn workers_draw_the_worlds_of_means_and_views_and_follow_writes() {
     let mut pair = Pair::new(&workers, DOCUMENTS);
     assert_eq!(pair.server().cells_grounded, 0);
     pair.agree("SELECT id / 9000, expected(count(*)), expected_error(count(*)) FROM t WHERE x = 'a' GROUP BY 1");
-    pair.agree(&format!("CREATE MATERIALIZED VIEW v AS {COUNT}; SELECT * FROM v"));
+    pair.agree(&format!("CREATE MATERIALIZED VIEW v WITH (tolerance = 0.02) AS {COUNT}; SELECT * FROM v"));
     pair.agree("SELECT md5(string_agg(x::text, '' ORDER BY id)) FROM current_world('t')");
     assert_eq!(pair.server().components_sampled, 0);
 

@@ -106,12 +106,9 @@ impl Estimator for Counter {
     fn add(&mut self, batch: Batch) -> Result<()> {
         self.parts.resize(batch.part_count(), Vec::new());
         self.parts.par_iter_mut().enumerate().try_for_each(|(part, counts)| {
-            let read = batch.occurrences(part, self.column)?.filter(|occurrence| self.rows.contains(occurrence.row));
-            counts.extend(read.map(|Occurrence { row, value, worlds }| Count {
-                row,
-                value,
-                worlds: worlds.support().count(),
-            }));
+            batch.visit(part, self.column, |Occurrence { row, value, worlds }| {
+                counts.extend(self.rows.contains(row).then(|| Count { row, value, worlds: worlds.support().count() }));
+            })?;
             counts.sort_by_key(|count| (count.row, count.value));
             counts.dedup_by(|next, count| {
                 let is_same = (next.row, next.value) == (count.row, count.value);

@@ -9,12 +9,12 @@ use datafusion::logical_expr::Expr;
 use itertools::Itertools;
 use marginalia_base::Result;
 use marginalia_grounding::ColumnId;
-use marginalia_planner::tables::Stored;
+use marginalia_planner::tables::{Pieces, Stored};
 use marginalia_planner::{Call, Relation, TableFunction};
 use marginalia_schema::SEGMENT_ROWS;
-use marginalia_worlds::Reads;
+use marginalia_worlds::{Occurrence, Reads};
 
-use super::recipe::{computed, selected};
+use super::recipe::{computed_in_pieces, selected};
 use crate::context::QueryContext;
 
 /// A chain fills at least 32 neighbouring worlds unless more chains are asked for, so this is the first chain's.
@@ -41,15 +41,18 @@ fn plan(call: &Call, choose: Choose) -> Result<Relation> {
     call.expect_count(&[1])?;
     let stored = call.table(0)?;
     let fields = stored.table.columns.iter().map(|column| column.field()).collect();
-    computed(call, fields, move |query, filters, schema| one_world(query, &stored, filters, schema, choose))
+    computed_in_pieces(call, fields, move |query, filters, schema| one_world(query, &stored, filters, schema, choose))
 }
 
 fn current(query: &QueryContext, reads: &Reads, set: &mut dyn FnMut(ColumnId, u32, u32)) -> Result<()> {
     let worlds = query.worlds()?;
     let batch = &query.timed("sampling", || worlds.draws(reads, query.settings.source(), 0..1, query.budget))?[0];
     for (part, &(column, _)) in (0..batch.part_count()).cartesian_product(reads) {
-        let taken = batch.occurrences(part, column)?.filter(|occurrence| occurrence.worlds.get(CURRENT_WORLD) != 0);
-        taken.for_each(|occurrence| set(column, occurrence.row, occurrence.value));
+        batch.visit(part, column, |Occurrence { row, value, worlds }| {
+            if worlds.get(CURRENT_WORLD) != 0 {
+                set(column, row, value);
+            }
+        })?;
     }
     Ok(())
 }
@@ -60,7 +63,7 @@ fn likeliest(query: &QueryContext, reads: &Reads, set: &mut dyn FnMut(ColumnId, 
 }
 
 pub fn likeliest_rows(query: &QueryContext, stored: &Stored, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
-    one_world(query, stored, &[], schema, likeliest)
+    one_world(query, stored, &[], schema, likeliest)?.batches()
 }
 
 fn one_world(
@@ -69,7 +72,7 @@ fn one_world(
     filters: &[Expr],
     schema: &SchemaRef,
     choose: Choose,
-) -> Result<Vec<RecordBatch>> {
+) -> Result<Pieces> {
     let table = &stored.table;
     let rows = selected(stored, filters, |column| !stored.is_uncertain(column))?;
     let uncertain = || (0..table.columns.len()).filter(|&column| stored.is_uncertain(column));
@@ -89,15 +92,13 @@ fn one_world(
             }
         },
     )?;
-    let mut batches = Vec::new();
-    for (segment, rows) in rows.segments() {
-        let rows = BooleanArray::new(rows.slice(0, table.segments()[segment].len()), None);
-        let column = |column: usize| match values.remove(&(ColumnId::new(table, column), segment)) {
-            Some(values) => stored.decode(column, filter(&UInt32Array::from(values), &rows)?.as_primitive()),
+    let stored = stored.clone();
+    Ok(Pieces::by_segment(schema.clone(), &rows, move |segment, rows, columns| {
+        let rows = BooleanArray::new(rows.slice(0, stored.table.segments()[segment].len()), None);
+        let read = |&column: &usize| match values.get(&(ColumnId::new(&stored.table, column), segment)) {
+            Some(values) => stored.decode(column, filter(&UInt32Array::from(values.clone()), &rows)?.as_primitive()),
             None => Ok(filter(&stored.column(segment, column)?, &rows)?),
         };
-        batches
-            .push(RecordBatch::try_new(schema.clone(), (0..table.columns.len()).map(column).collect::<Result<_>>()?)?);
-    }
-    Ok(batches)
+        columns.iter().map(read).collect()
+    }))
 }

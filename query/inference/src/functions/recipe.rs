@@ -7,28 +7,33 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::logical_expr::Expr;
 use marginalia_base::Result;
-use marginalia_planner::tables::{RowSet, Stored};
+use marginalia_planner::tables::{Pieces, RowSet, Stored};
 use marginalia_planner::{Call, Relation};
 
 use crate::context::QueryContext;
 
 /// It may leave out rows that fail the filters.
-type Recipe = Box<dyn Fn(&QueryContext, &[Expr], &SchemaRef) -> Result<Vec<RecordBatch>> + Send + Sync>;
+type Recipe = Box<dyn Fn(&QueryContext, &[Expr], &SchemaRef) -> Result<Pieces> + Send + Sync>;
 
 pub fn computed(
     call: &Call,
     fields: Vec<Field>,
     recipe: impl Fn(&QueryContext, &[Expr], &SchemaRef) -> Result<Vec<RecordBatch>> + Send + Sync + 'static,
 ) -> Result<Relation> {
+    computed_in_pieces(call, fields, move |query, filters, schema| {
+        Ok(Pieces::of(schema, recipe(query, filters, schema)?))
+    })
+}
+
+pub fn computed_in_pieces(
+    call: &Call,
+    fields: Vec<Field>,
+    recipe: impl Fn(&QueryContext, &[Expr], &SchemaRef) -> Result<Pieces> + Send + Sync + 'static,
+) -> Result<Relation> {
     call.computed(fields, Box::new(recipe) as Recipe)
 }
 
-pub fn compute(
-    recipe: &dyn Any,
-    query: &QueryContext,
-    filters: &[Expr],
-    schema: &SchemaRef,
-) -> Result<Vec<RecordBatch>> {
+pub fn compute(recipe: &dyn Any, query: &QueryContext, filters: &[Expr], schema: &SchemaRef) -> Result<Pieces> {
     recipe.downcast_ref::<Recipe>().expect("only these functions make computed tables")(query, filters, schema)
 }
 

@@ -4,7 +4,6 @@ use std::any::Any;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{MemTable, Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TransformedResult};
@@ -16,6 +15,7 @@ use datafusion::logical_expr::{
 use datafusion::physical_plan::ExecutionPlan;
 use marginalia_base::Result;
 
+use super::Pieces;
 use crate::{from_datafusion, to_datafusion};
 
 #[derive(Debug)]
@@ -78,13 +78,13 @@ impl Computed {
 /// Replaces each computed table by the rows that `compute` gives for it. It may leave out rows that fail the filters.
 pub fn fill_computed(
     plan: LogicalPlan,
-    mut compute: impl FnMut(&Arc<Computed>, &[Expr]) -> Result<Vec<RecordBatch>>,
+    mut compute: impl FnMut(&Arc<Computed>, &[Expr]) -> Result<Pieces>,
 ) -> Result<LogicalPlan> {
     let filled = plan.transform_up_with_subqueries(|plan| {
         let LogicalPlan::TableScan(scan) = &plan else { return Ok(Transformed::no(plan)) };
         let Some(computed) = super::provider::<Computed>(scan) else { return Ok(Transformed::no(plan)) };
         let rows = compute(&computed, &scan.filters).map_err(to_datafusion)?;
-        let source = provider_as_source(Arc::new(MemTable::try_new(computed.schema.clone(), vec![rows])?));
+        let source = provider_as_source(Arc::new(rows));
         Ok(Transformed::yes(LogicalPlan::TableScan(TableScan { source, filters: Vec::new(), ..scan.clone() })))
     });
     filled.data().map_err(from_datafusion)

@@ -1,6 +1,7 @@
 //! What a plan can scan: stored tables, and tables that the engine computes from sampled worlds.
 
 mod computed;
+mod pieces;
 mod row_set;
 mod select;
 pub mod spans;
@@ -15,6 +16,7 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 
 pub use computed::{Computation, Computed, Statistic, Summation, fill_computed};
+pub use pieces::Pieces;
 pub use row_set::RowSet;
 pub use select::one_of;
 pub(crate) use spans::Spans;

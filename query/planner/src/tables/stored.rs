@@ -8,7 +8,6 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{FilterBuilder, cast, take};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{
     Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType, ident,
@@ -17,8 +16,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use marginalia_base::{Code, Result};
 use marginalia_schema::{Column, SEGMENT_ROWS, Table};
 
-use super::RowSet;
-use crate::{batch, from_datafusion, to_datafusion};
+use super::{Pieces, RowSet};
+use crate::{from_datafusion, to_datafusion};
 
 /// Its schema is the declared columns, then the evidence of each uncertain one, then the row's number.
 #[derive(Clone, Debug)]
@@ -133,13 +132,12 @@ impl Stored {
             let message = format!("the uncertain column \"{}\" cannot be read here", self.field(column).name());
             return Err(Code::FEATURE_NOT_SUPPORTED.error(message).with_hint("Move the subquery to FROM or WHERE."));
         }
-        let schema = Arc::new(self.schema.project(columns)?);
-        let read = |(segment, rows)| {
-            let (columns, rows) = self.read(segment, rows, columns)?;
-            batch(&schema, columns, rows)
-        };
-        let batches = self.candidates(filters)?.segments().map(read).collect::<Result<Vec<_>>>()?;
-        Ok(MemorySourceConfig::try_new_exec(&[batches], schema, None).map_err(from_datafusion)?)
+        let stored = self.clone();
+        let pieces =
+            Pieces::by_segment(self.schema.clone(), &self.candidates(filters)?, move |segment, rows, columns| {
+                Ok(stored.read(segment, rows, columns)?.0)
+            });
+        pieces.plan(Some(columns))
     }
 }
 
