@@ -128,7 +128,8 @@ impl<'a, W: Weight + 'a> Stream<'a, W> {
         context: &Context,
         sink: &mut Sink<W>,
     ) -> Result<()> {
-        let threads = (self.pieces / PIECES_PER_THREAD).clamp(1, rayon::current_num_threads());
+        let threads = if self.is_costly { self.pieces } else { self.pieces / PIECES_PER_THREAD };
+        let threads = threads.clamp(1, rayon::current_num_threads());
         if threads == 1 {
             return (0..self.pieces).try_for_each(|piece| self.produce(piece, sink));
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use marginalia_base::{Code, Control, Result};
 
-use crate::operators::{aggregate, each_world, join, spans};
+use crate::operators::{aggregate, each_world, join, spans, window};
 use crate::stream::Sink;
 use crate::{Chunk, Multiplicity, Node, Operator, Output, RowIndex, Stream, Weight, fingerprints, take_columns};
 
@@ -171,6 +171,7 @@ pub(crate) fn stream<'a, W: Weight + 'a>(
         }
         Operator::Aggregate(groups) => aggregate::stream(groups, held(0)?, &node.types, context)?,
         Operator::Spans => spans::stream(held(0)?, context)?,
+        Operator::Window(functions) => window::stream(functions, held(0)?, context)?,
         Operator::EachWorld(query) => {
             let inputs = (0..node.inputs.len()).map(held).collect::<Result<_>>()?;
             each_world::stream(query, inputs, context)

@@ -143,7 +143,7 @@ impl<'a> Update<'_, 'a> {
                 self.recompute(node, &keys.collect::<Result<Vec<_>>>()?)?
             }
             _ => {
-                let keys = (0..node.group_columns()).map(|column| Keys::new(column, &inputs[0].columns[column]));
+                let keys = node.group_columns().into_iter().map(|column| Keys::new(column, &inputs[0].columns[column]));
                 self.recompute(node, &keys.collect::<Result<Vec<_>>>()?)?
             }
         };

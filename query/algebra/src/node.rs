@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use marginalia_base::Result;
 
@@ -36,6 +37,7 @@ pub enum Operator {
     /// Runs of labelled tokens. It reads (document, sentence, kind, position, key, word, begins a run, start, stop), and
     /// gives (document, sentence, kind, first key, last key, text, start, stop).
     Spans,
+    Window(Window),
     /// What has no operator here runs once for each distinct state of its inputs.
     EachWorld(WorldQuery),
 }
@@ -64,6 +66,14 @@ pub enum JoinKind {
     Anti,
     /// Each left row, and whether it has a match.
     Mark,
+}
+
+/// It gives its input's columns, and then one for each function.
+pub struct Window {
+    pub partition: Vec<usize>,
+    pub order: Vec<(usize, SortOptions)>,
+    /// It is given whole partitions, each in order and with its number in a last column. It gives the functions' columns.
+    pub query: WorldQuery,
 }
 
 /// Groups by the first `keys` columns. With no measure it is `DISTINCT`.
@@ -103,7 +113,7 @@ impl Node {
                 Multiplicity::Set
             }
             Operator::Aggregate(aggregate) => aggregate.multiplicity(),
-            Operator::Spans | Operator::EachWorld(_) => Multiplicity::Bag,
+            Operator::Spans | Operator::Window(_) | Operator::EachWorld(_) => Multiplicity::Bag,
             _ => asked,
         }
     }
@@ -116,12 +126,13 @@ impl Node {
         }
     }
 
-    /// The leading columns within whose groups the operator works, if it is neither row by row nor a join.
-    pub fn group_columns(&self) -> usize {
+    /// The columns within whose groups the operator works, if it is neither row by row nor a join.
+    pub fn group_columns(&self) -> Vec<usize> {
         match &self.operator {
-            Operator::Aggregate(aggregate) => aggregate.keys,
-            Operator::Spans => 3,
-            _ => 0,
+            Operator::Aggregate(aggregate) => (0..aggregate.keys).collect(),
+            Operator::Spans => vec![0, 1, 2],
+            Operator::Window(window) => window.partition.clone(),
+            _ => Vec::new(),
         }
     }
 
@@ -145,7 +156,7 @@ impl Node {
                     Some(_) => Vec::new(),
                 }
             }
-            _ if column < self.group_columns() => vec![(0, column)],
+            _ if self.group_columns().contains(&column) => vec![(0, column)],
             _ => Vec::new(),
         }
     }

@@ -74,12 +74,18 @@ type Producer<'a, W> = dyn Fn(usize, &mut Sink<W>) -> Result<()> + Send + Sync +
 /// A relation that is yet to be computed, in pieces that any thread can produce.
 pub struct Stream<'a, W> {
     pub(crate) pieces: usize,
+    /// Whether even one piece repays a thread.
+    pub(crate) is_costly: bool,
     produce: Box<Producer<'a, W>>,
 }
 
 impl<'a, W: Weight + 'a> Stream<'a, W> {
     pub fn new(pieces: usize, produce: impl Fn(usize, &mut Sink<W>) -> Result<()> + Send + Sync + 'a) -> Self {
-        Stream { pieces, produce: Box::new(produce) }
+        Stream { pieces, is_costly: false, produce: Box::new(produce) }
+    }
+
+    pub(crate) fn costly(self) -> Self {
+        Stream { is_costly: true, ..self }
     }
 
     pub fn of(rows: Chunk<W>) -> Self {
@@ -91,7 +97,10 @@ impl<'a, W: Weight + 'a> Stream<'a, W> {
         })
     }
 
-    pub fn concat(streams: Vec<Self>) -> Self {
+    pub fn concat(mut streams: Vec<Self>) -> Self {
+        if streams.len() == 1 {
+            return streams.remove(0);
+        }
         Stream::new(streams.iter().map(|stream| stream.pieces).sum(), move |mut piece, sink| {
             for stream in &streams {
                 if piece < stream.pieces {
@@ -108,7 +117,11 @@ impl<'a, W: Weight + 'a> Stream<'a, W> {
     }
 
     pub(crate) fn flat_map(self, step: impl Fn(Chunk<W>, &mut Sink<W>) -> Result<()> + Send + Sync + 'a) -> Self {
-        Stream::new(self.pieces, move |piece, sink| self.produce(piece, &mut |chunk| step(chunk, sink)))
+        let is_costly = self.is_costly;
+        Stream {
+            is_costly,
+            ..Stream::new(self.pieces, move |piece, sink| self.produce(piece, &mut |chunk| step(chunk, sink)))
+        }
     }
 
     pub fn map(self, step: impl Fn(Chunk<W>) -> Result<Chunk<W>> + Send + Sync + 'a) -> Self {

@@ -100,7 +100,9 @@ pub fn keys(node: &Node, scans: &Scans) -> Vec<SliceKey> {
             keys.truncate(64);
             keys
         }
-        Operator::Aggregate(_) | Operator::Spans => alone(0).filter(|key| !key.outputs.is_empty()).collect(),
+        Operator::Aggregate(_) | Operator::Spans | Operator::Window(_) => {
+            alone(0).filter(|key| !key.outputs.is_empty()).collect()
+        }
         Operator::EachWorld(_) => Vec::new(),
     }
 }

@@ -17,7 +17,7 @@ pub fn fan_out(node: &Node, instance: &Instance, context: &Context) -> Result<f6
         Operator::Leaf(leaf) => {
             matches!(&instance.bound.inputs[*leaf], Input::Scan(scan, _) if scan.uncertain.is_some()).into()
         }
-        Operator::Unnest(_) | Operator::EachWorld(_) if changed > 0.0 => f64::INFINITY,
+        Operator::Unnest(_) | Operator::Window(_) | Operator::EachWorld(_) if changed > 0.0 => f64::INFINITY,
         Operator::Join(join) => {
             let (left_keys, right_keys): (Vec<usize>, Vec<usize>) = join.keys.iter().copied().unzip();
             let matches = |side: usize, keys| most_alike(&node.inputs[side], keys, instance, context);

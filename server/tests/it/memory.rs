@@ -1,5 +1,7 @@
 //! The budget for memory, which is of the whole process and so needs a server of its own.
 
+use std::io::{BufRead, BufReader};
+
 use serde_json::json;
 
 use crate::harness::{Server, eventually, refusal};
@@ -67,6 +69,25 @@ fn a_table_may_be_larger_than_memory() {
     }
     server.restart();
     assert_eq!(server.rows("SELECT count(*) FROM d WHERE b AND body LIKE '%77'")[0][0], json!(2560));
+    assert_eq!(server.rows("SELECT count(*) FROM d WHERE body LIKE '%77'")[0][0], json!(2560));
+    let export = server.post("/sql").set("Accept", "text/csv").send_string("SELECT * FROM current_world('d')").unwrap();
+    assert_eq!(BufReader::new(export.into_reader()).split(b'\n').count(), 1 + 8 * 32_000);
+    assert!(server.memory_mib("VmHWM") < 450, "{} MiB", server.memory_mib("VmHWM"));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_small_files_of_one_load_may_be_larger_than_memory() {
+    let server = Server::with(&["serve", "--memory-mib", "400"]);
+    server.sql("CREATE TABLE d (id BIGINT PRIMARY KEY, body TEXT)");
+    let (body, folder) = ("long text ".repeat(200), server.path("files"));
+    std::fs::create_dir(&folder).unwrap();
+    for first in (0..32).map(|file| file * 8_000) {
+        let csv: String = (first..first + 8_000).map(|id| format!("{id},{body}\n")).collect();
+        std::fs::write(folder.join(format!("{first:06}.csv")), format!("id,body\n{csv}")).unwrap();
+    }
+    assert!(server.command(&["load", "d", "files"]).output().unwrap().status.success());
+    assert_eq!(server.rows("SELECT count(*) FROM d")[0][0], json!(256_000));
     assert!(server.memory_mib("VmHWM") < 450, "{} MiB", server.memory_mib("VmHWM"));
 }
 

@@ -32,6 +32,10 @@ fn random_write(random: &mut RandomSql, next_key: &mut u32) -> String {
     }
 }
 
+/// SQL leaves open which of two equal words comes first, but a view must take back just the rows that it gave.
+const TIES: &str =
+    "SELECT tok_id, row_number() OVER (PARTITION BY doc_id ORDER BY string) AS n FROM token WHERE label <> 'O'";
+
 /// A component's worlds depend only on its content, so the answers must be equal, and not merely close.
 #[test]
 fn views_after_random_writes_equal_those_of_a_database_built_afresh() {
@@ -56,7 +60,7 @@ fn views_after_random_writes_equal_those_of_a_database_built_afresh() {
             .map(|(number, factor)| format!("CREATE FACTOR f{number} AS {factor}"))
             .join("; ");
         let queries: Vec<String> =
-            (0..4).map(|_| random.relation(1)).filter(|query| !query.contains("rank()")).collect();
+            (0..4).map(|_| random.relation(1)).filter(|query| !query.contains("lag(")).chain([TIES.into()]).collect();
 
         let (mut live, mut writes) = (Client::in_memory(), Vec::new());
         live.run(&format!("{data}; {factors}"));

@@ -120,7 +120,7 @@ fn explain_tells_what_runs_world_by_world_and_where_the_time_went() {
     let mut client = coins(3, "");
     let mut explain = |query: &str| client.rows(query).join("\n");
     assert!(explain("EXPLAIN SELECT id FROM coin WHERE heads EXCEPT ALL SELECT 1").contains("(incremental)"));
-    assert!(explain("EXPLAIN SELECT rank() OVER (ORDER BY heads) FROM coin").contains("World by world: Window"));
+    assert!(explain("EXPLAIN SELECT array_agg(heads) FROM coin").contains("World by world: Aggregate"));
     let analyzed = explain("EXPLAIN ANALYZE SELECT count(*) FROM coin WHERE heads");
     assert!(analyzed.contains("Worlds: 1024, converged") && analyzed.contains("Time in sampling"), "{analyzed}");
 }

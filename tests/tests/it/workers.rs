@@ -95,6 +95,7 @@ fn workers_evaluate_what_keeps_to_a_slice_and_the_server_the_rest() {
              = (SELECT count(*) FROM t b WHERE b.x = 'b' AND b.doc = d.doc AND b.id % 9 = 0)",
         "SELECT doc FROM doc d WHERE NOT EXISTS (SELECT 1 FROM t WHERE t.doc = d.doc AND x = 'c' AND id % 15 = 0)",
         "SELECT mood, count(DISTINCT word) FROM t JOIN doc USING (doc) WHERE x = 'a' AND id % 400 = 0 GROUP BY mood",
+        "SELECT id, row_number() OVER (PARTITION BY doc ORDER BY x) FROM t WHERE x <> 'a' AND id % 900 < 3",
         "SELECT x FROM t WHERE id % 3000 = 0 EXCEPT SELECT x FROM t WHERE id % 9000 = 1",
         "SELECT id FROM (SELECT id FROM t WHERE x = 'b' AND id % 4000 = 0 ORDER BY id DESC LIMIT 2) last",
         "SELECT credible(count(*), 0.9) FROM t WHERE x = 'b' AND id % 50 = 0",

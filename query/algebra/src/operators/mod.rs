@@ -6,3 +6,4 @@ mod groups;
 pub mod join;
 mod measure;
 pub mod spans;
+pub mod window;

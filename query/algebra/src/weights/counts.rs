@@ -1,10 +1,15 @@
 //! How often a row occurs in each sampled world.
 
+use std::sync::LazyLock;
+
 use borsh::{BorshDeserialize, BorshSerialize};
 use marginalia_base::{BATCH_WORLDS, Control, Mask, Result};
 
 use super::sliced::Sliced;
 use crate::Weight;
+
+/// Each world's number, for a set of one world to borrow.
+static WORLDS: LazyLock<Vec<u16>> = LazyLock::new(|| (0..BATCH_WORLDS as u16).collect());
 
 /// A signed count for each world of a batch, in the cheapest form that holds it. A scan borrows from the kept worlds.
 #[derive(Clone, Debug)]
@@ -248,7 +253,12 @@ impl Weight for Counts<'_> {
             let word = class.0.iter().position(|&word| word != 0).expect("no class is empty");
             let world = word * 64 + class.0[word].trailing_zeros() as usize;
             values.iter_mut().zip(weights).for_each(|(value, weight)| *value = weight.get(world));
-            visit(&values, if class == Mask::ALL { Counts::EVERY_SAMPLE } else { Counts::indicator(class) })?;
+            let worlds = match class.count() as usize {
+                1 => Counts::Few(&WORLDS[world..=world]),
+                BATCH_WORLDS => Counts::EVERY_SAMPLE,
+                _ => Counts::indicator(class),
+            };
+            visit(&values, worlds)?;
         }
         Ok(())
     }

@@ -6,8 +6,10 @@
 mod aggregate;
 mod bound;
 mod each_world;
+mod fragment;
 mod join;
 mod scan;
+mod window;
 
 use std::sync::Arc;
 
@@ -109,6 +111,7 @@ impl Lowering<'_> {
             }
             LogicalPlan::Join(join) => Some(self.join(join)?),
             LogicalPlan::Aggregate(aggregate) => self.try_aggregate(aggregate)?,
+            LogicalPlan::Window(window) => self.try_window(window)?,
             LogicalPlan::Extension(extension) if extension.node.as_any().is::<Spans>() => {
                 let inputs = vec![self.lower(plan.inputs()[0])?];
                 Some(Node { operator: Operator::Spans, inputs, types: types(plan.schema()), label: "Spans".into() })

@@ -26,7 +26,7 @@ use super::RowSet;
 use crate::{batch, from_datafusion, to_datafusion};
 
 /// Up to this many are read at once, which gives DataFusion exact statistics to plan with.
-const FEW_PIECES: usize = 64;
+const FEW_PIECES: usize = 4;
 
 /// Gives some columns of the piece with this number.
 type Read = dyn Fn(usize, &[usize]) -> Result<Vec<ArrayRef>> + Send + Sync;

@@ -100,6 +100,9 @@ impl RandomSql {
                 "SELECT DISTINCT n, s FROM (<rows>) a",
                 "SELECT n, s FROM (<rows>) a ORDER BY n NULLS LAST, s NULLS LAST LIMIT 2",
                 "SELECT rank() OVER (PARTITION BY s ORDER BY n NULLS FIRST) + 0 AS n, s FROM (<rows>) a",
+                "SELECT count(s) OVER (PARTITION BY n % 2 ORDER BY s DESC NULLS LAST) AS n, s FROM (<rows>) a",
+                "SELECT row_number() OVER (PARTITION BY s) AS n, s FROM (<rows>) a",
+                "SELECT n, lag(s) OVER (ORDER BY n NULLS LAST, s NULLS LAST) AS s FROM (<rows>) a",
             ]),
         };
         self.expand(shape, depth)
