@@ -82,11 +82,16 @@ impl<V> Consolidated<V> {
 
 impl<W: Weight> Consolidated<W> {
     fn absorb(&mut self, chunk: Chunk<W>, multiplicity: Multiplicity, context: &Context) -> Result<()> {
-        let weights = chunk.weights.into_iter();
-        match multiplicity {
-            Multiplicity::Bag => self.merge(&chunk.columns, weights, |first| first, |sum, more| sum.add(&more, 1)),
-            Multiplicity::Set => self.merge(&chunk.columns, weights, |first| first, |sum, more| sum.unite(&more)),
-        }?;
+        let Chunk { columns, mut weights } = chunk;
+        if multiplicity == Multiplicity::Set {
+            self.merge(&columns, weights.into_iter(), |first| first, |sum, more| sum.unite(&more))?;
+        } else {
+            let take = |first: &mut W| std::mem::replace(first, W::constant(0));
+            let (numbers, mut rest) = (self.merge(&columns, weights.iter_mut(), take, |_, _| ())?, &weights[..]);
+            for run in numbers.chunk_by(|a, b| a == b) {
+                self.values[run[0] as usize].add_all(rest.split_off(..run.len()).expect("a weight for each row"));
+            }
+        }
         context.hold(self.values.len())
     }
 

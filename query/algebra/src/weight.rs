@@ -20,6 +20,11 @@ pub trait Weight: Clone + Send + Sync {
     /// `self += scale * other`.
     fn add(&mut self, other: &Self, scale: i128);
 
+    /// `self += Σ others`.
+    fn add_all(&mut self, others: &[Self]) {
+        others.iter().filter(|other| !other.is_zero()).for_each(|other| self.add(other, 1));
+    }
+
     /// A sum for readers that only ask where it is positive. Neither side is negative.
     fn unite(&mut self, other: &Self) {
         self.add(other, 1);

@@ -8,6 +8,8 @@ use marginalia_base::{BATCH_WORLDS, Control, Mask, Result};
 use super::sliced::Sliced;
 use crate::Weight;
 
+/// A sum of fewer counts does not repay a counter for each world.
+const LEAST_TALLIED: usize = 96;
 /// Each world's number, for a set of one world to borrow.
 static WORLDS: LazyLock<Vec<u16>> = LazyLock::new(|| (0..BATCH_WORLDS as u16).collect());
 
@@ -193,6 +195,29 @@ impl Weight for Counts<'_> {
         }
     }
 
+    /// A list's worlds are counted one by one, which in binary digits would cost a carry each.
+    #[inline]
+    fn add_all(&mut self, others: &[Self]) {
+        let mut listed = (others.len() >= LEAST_TALLIED).then(|| Box::new([0; BATCH_WORLDS]));
+        let (mut lists, mut nearly_sure) = (0, 0);
+        for other in others {
+            let (worlds, step, listed) = match (other, &mut listed) {
+                (Counts::Same { count: 0, exact: true }, _) => continue,
+                (Counts::Few(worlds), Some(listed)) => (worlds, 1, listed),
+                (Counts::AllBut(worlds), Some(listed)) => (worlds, -1, listed),
+                _ => {
+                    self.add(other, 1);
+                    continue;
+                }
+            };
+            worlds.iter().for_each(|&world| listed[world as usize % BATCH_WORLDS] += step);
+            (lists, nearly_sure) = (lists + 1, nearly_sure + i32::from(step < 0));
+        }
+        if let Some(listed) = listed.filter(|_| lists > 0) {
+            self.sliced().add_each(&listed.map(|count| (count + nearly_sure) as u32));
+        }
+    }
+
     #[inline]
     fn unite(&mut self, other: &Self) {
         match (&mut *self, other) {
@@ -225,6 +250,14 @@ impl Weight for Counts<'_> {
                 let mut product = Sliced::default();
                 self.for_each_term(|left, a| other.for_each_term(|right, b| product.add(&(*left & *right), a * b)));
                 Counts::Sliced(Box::new(product)).into_owned()
+            }
+            (Counts::Few(worlds), factor) | (factor, Counts::Few(worlds)) => {
+                let (support, mut both) = (factor.support(), Mask::NONE);
+                let shared = worlds.iter().map(|&world| world as usize).filter(|&world| support.contains(world));
+                match shared.inspect(|&world| both.insert(world)).count() == worlds.len() {
+                    true => Counts::Few(worlds),
+                    false => Counts::indicator(both),
+                }
             }
             _ => Counts::indicator(self.support() & other.support()),
         }
@@ -301,6 +334,12 @@ mod tests {
             assert_eq!(sets.get(sets.len() - 1).support(), mask);
         }
         let mut pool: Vec<Counts> = (0..6).map(|index| sets.get(index)).chain([Counts::constant(3)]).collect();
+        for count in [1, LEAST_TALLIED, 3000] {
+            let terms: Vec<Counts> = (0..count).map(|_| pool[random.random_range(0..pool.len())].clone()).collect();
+            let mut sum = Counts::constant(0);
+            sum.add_all(&terms);
+            assert!((0..BATCH_WORLDS).all(|world| sum.get(world) == terms.iter().map(|term| term.get(world)).sum()));
+        }
         for _ in 0..2000 {
             let [a, b] = [(); 2].map(|()| pool[random.random_range(0..pool.len())].clone());
             let scale = random.random_range(-3..4);

@@ -1,7 +1,7 @@
 //! A counter for each world of a batch, stored by binary digit, so that one vector instruction adds to hundreds.
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use marginalia_base::Mask;
+use marginalia_base::{BATCH_WORLDS, Mask};
 use multiversion::multiversion;
 
 /// A world's count is `base + Σ 2^i [world ∈ planes[i]]`.
@@ -21,6 +21,11 @@ impl Sliced {
             ripple(&mut self.planes, &worlds, digits.trailing_zeros() as usize);
             digits &= digits - 1;
         }
+    }
+
+    pub fn add_each(&mut self, counts: &[u32; BATCH_WORLDS]) {
+        let digits = u32::BITS - counts.iter().fold(0, |all, count| all | count).leading_zeros();
+        (0..digits).for_each(|digit| ripple(&mut self.planes, &plane(counts, digit), digit as usize));
     }
 
     #[inline]
@@ -85,4 +90,15 @@ fn ripple(planes: &mut Vec<Mask>, worlds: &Mask, digit: usize) {
         }
     }
     planes.push(carry);
+}
+
+/// The worlds whose count has this binary digit.
+#[multiversion(targets("x86_64+avx2"))]
+fn plane(counts: &[u32; BATCH_WORLDS], digit: u32) -> Mask {
+    let mut plane = Mask::NONE;
+    for (word, [low, high]) in plane.0.iter_mut().zip(counts.as_chunks::<32>().0.as_chunks().0) {
+        let bits = |counts: &[u32; 32]| (0..32).fold(0, |bits, at| bits | (counts[at] >> digit & 1) << at);
+        *word = u64::from(bits(low)) | u64::from(bits(high)) << 32;
+    }
+    plane
 }

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Float64Array, RecordBatch, UInt32Array};
+use datafusion::arrow::array::{ArrayRef, Float64Array, UInt32Array};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::logical_expr::Expr;
 use marginalia_base::Result;
 use marginalia_grounding::ColumnId;
-use marginalia_planner::tables::{RowSet, Stored};
+use marginalia_planner::tables::{Pieces, RowSet, Stored};
 use marginalia_planner::{Call, Relation, TableFunction};
 use marginalia_schema::SEGMENT_ROWS;
 use marginalia_worlds::{Batch, Occurrence, Quality};
 use rayon::prelude::*;
 
-use super::recipe::{computed, field, selected};
+use super::recipe::{computed_in_pieces, field, selected};
 use crate::context::QueryContext;
 use crate::convergence::{Estimator, converge};
 
@@ -28,7 +29,7 @@ fn plan(call: &Call) -> Result<Relation> {
     let mut fields: Vec<_> = stored.table.primary_key.iter().map(|&key| stored.field(key).clone()).collect();
     fields.extend([field("best", value), field("probability", float), field("runner_up", value)]);
     fields.extend([field("entropy", float), field("observed", value)]);
-    computed(call, fields, move |query, filters, schema| marginals(query, &stored, column, filters, schema))
+    computed_in_pieces(call, fields, move |query, filters, schema| marginals(query, &stored, column, filters, schema))
 }
 
 fn marginals(
@@ -37,55 +38,49 @@ fn marginals(
     column: usize,
     filters: &[Expr],
     schema: &SchemaRef,
-) -> Result<Vec<RecordBatch>> {
+) -> Result<Pieces> {
     let table = &stored.table;
     let rows = selected(stored, filters, |key| table.primary_key.contains(&key))?;
     let mut counter = Counter { column: ColumnId::new(table, column), rows: rows.clone(), parts: Vec::new() };
     let reads = vec![(counter.column, rows.clone())];
     query.ground(&reads)?;
     let worlds = converge(query, &reads, &mut counter)?.worlds as f64;
-    let summaries = counter.parts.into_par_iter().flat_map_iter(|counts| {
-        counts.chunk_by(|a, b| a.row == b.row).map(|cell| Summary::new(cell, worlds)).collect::<Vec<_>>()
-    });
-    let mut summaries: Vec<Summary> = summaries.collect();
-    summaries.par_sort_by_key(|summary| summary.row);
+    let summarise =
+        |counts: Vec<Count>| counts.chunk_by(|a, b| a.row == b.row).map(|cell| Summary::new(cell, worlds)).collect();
+    let parts: Vec<Vec<Summary>> = counter.parts.into_par_iter().map(summarise).collect();
+    let stored = stored.clone();
+    Ok(Pieces::by_segment(schema.clone(), &rows, move |segment, rows, columns| {
+        let all = of_segment(&stored, column, (segment, rows), &parts)?;
+        Ok(columns.iter().map(|&column| all[column].clone()).collect())
+    }))
+}
 
-    let mut sampled = summaries.into_iter();
-    let batch = |(segment, rows): (usize, _)| {
-        let evidence: UInt32Array = table
-            .evidence(segment, column)?
-            .iter()
-            .zip(rows)
-            .filter_map(|(value, is_selected): (_, bool)| is_selected.then_some(value))
-            .collect();
-        let certain = |best| Summary {
-            row: (segment * SEGMENT_ROWS) as u32,
-            best,
-            runner_up: None,
-            probability: 1.0,
-            entropy: 0.0,
-        };
-        let cells: Vec<Summary> = evidence
-            .iter()
-            .map(|value| value.map(certain).or_else(|| sampled.next()).expect("every free cell was drawn"))
-            .collect();
-        let values = |value: fn(&Summary) -> Option<u32>| {
-            stored.decode(column, &UInt32Array::from_iter(cells.iter().map(value)))
-        };
-        let floats = |value: fn(&Summary) -> f64| -> ArrayRef {
-            Arc::new(Float64Array::from_iter_values(cells.iter().map(value)))
-        };
-        let (mut columns, _) = stored.read(segment, rows, &table.primary_key)?;
-        columns.extend([
-            values(|cell| Some(cell.best))?,
-            floats(|cell| cell.probability),
-            values(|cell| cell.runner_up)?,
-        ]);
-        columns.push(floats(|cell| cell.entropy));
-        columns.extend(stored.read(segment, rows, &[column])?.0);
-        Ok(RecordBatch::try_new(schema.clone(), columns)?)
-    };
-    rows.segments().map(batch).collect()
+/// All the columns for some rows of a segment. Each of the `parts` is in the order of its rows.
+fn of_segment(
+    stored: &Stored,
+    column: usize,
+    (segment, rows): (usize, &BooleanBuffer),
+    parts: &[Vec<Summary>],
+) -> Result<Vec<ArrayRef>> {
+    let (first, evidence) = ((segment * SEGMENT_ROWS) as u32, stored.table.evidence(segment, column)?);
+    let certain = |best| Summary { row: first, best, runner_up: None, probability: 1.0, entropy: 0.0 };
+    let mut cells: Vec<Option<Summary>> = evidence.iter().map(|value| value.map(certain)).collect();
+    let end = first + cells.len() as u32;
+    for part in parts.iter().filter(|part| part.last().is_some_and(|last| first <= last.row && part[0].row < end)) {
+        let own = part[part.partition_point(|cell| cell.row < first)..].iter().take_while(|cell| cell.row < end);
+        own.for_each(|cell| cells[(cell.row - first) as usize] = Some(*cell));
+    }
+    let cells: Vec<Summary> = rows.set_indices().map(|at| cells[at].expect("every free cell was drawn")).collect();
+
+    let values =
+        |value: fn(&Summary) -> Option<u32>| stored.decode(column, &UInt32Array::from_iter(cells.iter().map(value)));
+    let floats =
+        |value: fn(&Summary) -> f64| -> ArrayRef { Arc::new(Float64Array::from_iter_values(cells.iter().map(value))) };
+    let (mut columns, _) = stored.read(segment, rows, &stored.table.primary_key)?;
+    columns.extend([values(|cell| Some(cell.best))?, floats(|cell| cell.probability), values(|cell| cell.runner_up)?]);
+    columns.push(floats(|cell| cell.entropy));
+    columns.extend(stored.read(segment, rows, &[column])?.0);
+    Ok(columns)
 }
 
 #[derive(Clone, Copy)]
@@ -125,6 +120,7 @@ impl Estimator for Counter {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Summary {
     row: u32,
     best: u32,
