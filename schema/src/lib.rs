@@ -14,7 +14,7 @@ pub use catalog::{Catalog, Derivation, Factor, FactorKind, Model, View};
 pub use chunk::Chunk;
 pub use column::{Column, ColumnKind, Identity, MAX_DOMAIN_VALUES};
 pub use dependencies::Dependencies;
-pub use replica::{Chunks, Outline, Replica};
+pub use replica::{Chunks, Outline, Receipt, Replica};
 pub use segment::{SEGMENT_ROWS, Segment};
 pub use stash::Stash;
 pub use storage::{DATA_FILE, Storage, ipc};

@@ -10,7 +10,7 @@ use arrow::buffer::BooleanBuffer;
 use borsh::{BorshDeserialize, BorshSerialize};
 use foldhash::HashMap;
 use itertools::Itertools;
-use marginalia_base::{Code, Memory, Result, in_parallel, to_bytes};
+use marginalia_base::{Code, Memory, Pack, Result, in_parallel, to_bytes};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
@@ -104,6 +104,13 @@ fn from_json<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
     serde_json::from_str(text).map_err(|error| Code::INTERNAL_ERROR.error(error.to_string()))
 }
 
+/// The chunks of one outline, as they come in.
+#[derive(Default)]
+pub struct Receipt {
+    chunks: Chunks,
+    pack: Option<Arc<Pack>>,
+}
+
 /// Makes catalogs of outlines. They share all that is equal in them, as the snapshots of a database do.
 #[derive(Default)]
 pub struct Replica {
@@ -113,17 +120,18 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// Adds to `held` those chunks of an outline that some other catalog has. Gives the checksums of the rest.
-    pub fn gather(&self, outline: &Outline, held: &mut Chunks) -> Vec<u64> {
+    /// Adds to the receipt those chunks of an outline that some other catalog has. Gives the checksums of the rest.
+    pub fn gather(&self, outline: &Outline, receipt: &mut Receipt) -> Vec<u64> {
+        let held = &mut receipt.chunks;
         let is_lacking =
             |&checksum: &u64| self.chunks.get(checksum.into()).map(|it| held.insert(checksum, it)).is_none();
         outline.checksums().filter(is_lacking).collect()
     }
 
     /// Takes in chunks, as [`Chunk::encoded`] gave them.
-    pub fn receive(&self, encoded: &[Vec<u8>], memory: &Memory) -> Result<Chunks> {
+    pub fn receive(&self, encoded: &[Vec<u8>], Receipt { chunks, pack }: &mut Receipt, memory: &Memory) -> Result<()> {
         let is_large = encoded.iter().map(Vec::len).sum::<usize>() >= LEAST_SPILLED_BYTES;
-        let pack = is_large.then(|| memory.scratch()).flatten();
+        *pack = pack.take().or_else(|| is_large.then(|| memory.scratch()).flatten());
         let receive = |bytes: &Vec<u8>| {
             let decode = || {
                 let chunk = Chunk::new(ipc::decode(bytes)?.remove(0));
@@ -133,11 +141,12 @@ impl Replica {
             let checksum = xxh3_64(bytes);
             Ok((checksum, self.chunks.get_or_make(checksum.into(), decode)?))
         };
-        in_parallel(|| encoded.par_iter().map(receive).collect())
+        chunks.extend(in_parallel(|| encoded.par_iter().map(receive).collect::<Result<Vec<_>>>())?);
+        Ok(())
     }
 
-    /// `chunks` holds all that it names.
-    pub fn catalog(&self, outline: &Outline, chunks: &Chunks) -> Result<Catalog> {
+    /// The receipt holds all the chunks that it names.
+    pub fn catalog(&self, outline: &Outline, Receipt { chunks, .. }: &Receipt) -> Result<Catalog> {
         let (views, factors, models) = from_json(&outline.definitions)?;
         let mut catalog = Catalog { views, factors, models, ..Catalog::default() };
         for own in &outline.tables {

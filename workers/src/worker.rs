@@ -18,7 +18,7 @@ use crate::job::Jobs;
 use crate::link::PATIENCE;
 use crate::pass::Pass;
 use crate::plan::{Codec, Leaf};
-use crate::workers::start;
+use crate::workers::runtime;
 
 /// A certificate chain and its private key, in PEM.
 pub struct Identity {
@@ -53,7 +53,7 @@ impl Worker {
 
         let mut threads = Builder::new_multi_thread();
         threads.thread_stack_size(STACK_BYTES);
-        let runtime = start(threads)?;
+        let runtime = runtime(threads)?;
         let _entered = runtime.enter();
         let unbound = |error| {
             let error = Code::IO_ERROR.error(format!("cannot listen on {address}: {error}"));

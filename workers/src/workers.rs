@@ -35,8 +35,8 @@ impl Workers {
     /// None of them need be up yet. `authority` is the certificate in PEM that theirs are checked against.
     pub fn new(addresses: &[&str], secret: Option<&str>, authority: Option<&[u8]>) -> Result<Self> {
         let (pass, mut workers) = (Pass::new(secret)?, Workers::default());
-        let runtime = workers.runtime.insert(start(Builder::new_multi_thread())?).handle().clone();
-        let _entered = runtime.enter();
+        let handle = workers.runtime.insert(runtime(Builder::new_multi_thread())?).handle().clone();
+        let _entered = handle.enter();
         for address in addresses {
             let link = Arc::new(Link::new(address, pass.clone(), authority)?);
             if workers.links.iter().any(|other| other.url == link.url) {
@@ -95,6 +95,6 @@ impl Drop for Workers {
     }
 }
 
-pub fn start(mut runtime: Builder) -> Result<Runtime> {
+pub fn runtime(mut runtime: Builder) -> Result<Runtime> {
     runtime.enable_all().build().map_err(|error| Code::IO_ERROR.error(format!("cannot start threads: {error}")))
 }

@@ -5,7 +5,7 @@ use arrow::compute::concat;
 use arrow::datatypes::DataType;
 use borsh::{BorshDeserialize, BorshSerialize};
 use marginalia_base::{Result, in_parallel};
-use marginalia_values::keys::has_key;
+use marginalia_values::keys::{has_key, key};
 use rayon::prelude::*;
 
 use crate::fingerprint::of_bits;
@@ -122,7 +122,11 @@ impl<'a, W: Weight + 'a> Stream<'a, W> {
     pub fn consolidate(self, types: &[DataType], multiplicity: Multiplicity, context: &Context) -> Result<Chunk<W>> {
         let mut rows = Consolidated::verbatim(types);
         self.drain(types, multiplicity, context, &mut |chunk| rows.absorb(chunk, multiplicity, context))?;
-        rows.into_chunk()?.without_zeros()
+        let rows = rows.into_chunk()?.without_zeros()?;
+        // The first of equal values will stand for all.
+        let is_respelled =
+            |column: &ArrayRef| has_key(column.data_type()) && key(column).is_ok_and(|key| *key != **column);
+        if context.is_orderly && rows.columns.iter().any(is_respelled) { rows.sorted() } else { Ok(rows) }
     }
 
     /// Gives all the rows to a sink that merges equal ones. A long stream is first merged in shares, on all threads.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use marginalia_base::{Code, Control, Result};
+use marginalia_values::keys::has_key;
 
 use crate::operators::{aggregate, each_world, join, spans, window};
 use crate::stream::Sink;
@@ -22,18 +23,25 @@ pub struct Context {
     most_pairs: usize,
     pairs: AtomicUsize,
     most_held: AtomicUsize,
+    /// Whether rows are sorted wherever the order in which they come could show in a result.
+    pub(crate) is_orderly: bool,
 }
 
 impl Context {
     /// No operator may hold more than `most_rows` rows.
     pub fn new(control: Control, most_rows: usize) -> Self {
         let (rows_read, pairs, most_held) = Default::default();
-        Context { control, most_rows, rows_read, most_pairs: usize::MAX, pairs, most_held }
+        Context { control, most_rows, rows_read, most_pairs: usize::MAX, pairs, most_held, is_orderly: false }
     }
 
     /// For weights that grow with each row that is added to them: joins may give no more rows than this in all.
     pub fn with_most_pairs(self, most_pairs: usize) -> Self {
         Context { most_pairs, ..self }
+    }
+
+    /// For rows that may come in another order each time.
+    pub fn orderly(self) -> Self {
+        Context { is_orderly: true, ..self }
     }
 
     pub fn with_timeout(self, timeout: Duration) -> Self {
@@ -134,6 +142,9 @@ pub fn evaluate_into<'a, W: Weight + 'a>(
     context: &'a Context,
     sink: &mut Sink<W>,
 ) -> Result<()> {
+    if context.is_orderly && root.types.iter().any(has_key) {
+        return sink(evaluate(root, leaves, Multiplicity::Set, context)?);
+    }
     stream(root, leaves, Multiplicity::Set, &[], context)?.drain(&root.types, Multiplicity::Set, context, sink)
 }
 
@@ -173,7 +184,9 @@ pub(crate) fn stream<'a, W: Weight + 'a>(
         Operator::Spans => spans::stream(held(0)?, context)?,
         Operator::Window(functions) => window::stream(functions, held(0)?, context)?,
         Operator::EachWorld(query) => {
-            let inputs = (0..node.inputs.len()).map(held).collect::<Result<_>>()?;
+            let in_order =
+                |index| held(index).and_then(|rows| if context.is_orderly { rows.sorted() } else { Ok(rows) });
+            let inputs = (0..node.inputs.len()).map(in_order).collect::<Result<_>>()?;
             each_world::stream(query, inputs, context)
         }
     };

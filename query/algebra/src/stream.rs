@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
-use arrow::compute::{FilterBuilder, partition, take};
+use arrow::compute::{FilterBuilder, SortColumn, SortOptions, lexsort_to_indices, partition, take};
 use marginalia_base::Result;
 
 use crate::Weight;
@@ -50,6 +50,25 @@ impl<W: Weight> Chunk<W> {
         let mut keep = keep.iter();
         self.weights.retain(|_| keep.next() == Some(Some(true)));
         Ok(self)
+    }
+
+    /// The numbers of its rows, by these columns and then by all.
+    pub(crate) fn order(&self, first: &[(usize, SortOptions)]) -> Result<Vec<u32>> {
+        let keys = first.iter().copied().chain((0..self.columns.len()).map(|column| (column, SortOptions::default())));
+        let key =
+            |(column, options): (usize, _)| SortColumn { values: self.columns[column].clone(), options: Some(options) };
+        let keys: Vec<SortColumn> = keys.map(key).collect();
+        Ok(if keys.is_empty() {
+            (0..self.len() as u32).collect()
+        } else {
+            lexsort_to_indices(&keys, None)?.values().to_vec()
+        })
+    }
+
+    pub(crate) fn sorted(mut self) -> Result<Self> {
+        let order = self.order(&[])?;
+        let take = |&row: &u32| std::mem::replace(&mut self.weights[row as usize], W::constant(0));
+        Ok(Chunk { weights: order.iter().map(take).collect(), columns: take_columns(&self.columns, order)? })
     }
 
     pub(crate) fn without_zeros(self) -> Result<Self> {

@@ -220,7 +220,12 @@ fn certain_scans<'a>(
         })
     };
     // A term that reads one row is in one tract wherever the cuts are.
-    let is_own_row = |key: &&SliceKey| matches!(key.columns[..], [(leaf, own)] if stored(leaf).columns[own] == StoredColumn::RowNumber);
+    let is_own_row = |key: &&SliceKey| {
+        let is_row = |&(leaf, own): &(usize, usize)| {
+            is_uncertain(&leaves[leaf]) && stored(leaf).columns[own] == StoredColumn::RowNumber
+        };
+        key.columns.iter().all(is_row)
+    };
     let mut chosen: Vec<&SliceKey> = Vec::new();
     for leaf in leaves.iter().positions(is_uncertain) {
         let covering = || keys.iter().filter(|key| key.column(leaf).is_some());

@@ -17,7 +17,7 @@ use itertools::Itertools;
 use marginalia_algebra::{
     Chunk, Context, Counts, Detached, Keys, Leaves, Multiplicity, Node, Stream, compact, evaluate,
 };
-use marginalia_base::{Code, Control, Result, to_bytes};
+use marginalia_base::{Control, Result, to_bytes};
 use marginalia_dialect::parse_query;
 use marginalia_planner::tables::{Computation, Pieces, fill_computed};
 use marginalia_planner::{
@@ -71,6 +71,8 @@ pub enum Evaluated {
     },
     /// All the rows of this batch have been sent.
     Batch(u32, Quality),
+    /// The worker cannot tell which plan is meant.
+    Declined,
 }
 
 impl Job for Evaluate {
@@ -133,7 +135,7 @@ impl Delegation {
                 let wanted = Wanted::new(query.settings.source(), batches.clone(), query.budget);
                 Ok(Some(Evaluate { lot: lots[place].hash, order: self.order.clone(), wanted }))
             };
-            let (mut gathered, mut held) = (BTreeMap::new(), 0);
+            let (mut gathered, mut held, mut is_declined) = (BTreeMap::new(), 0, false);
             let empty = || {
                 let rows = vec![Vec::new(); self.order.nodes.len()];
                 Gathered { delegation: self, quality: Quality::OF_NO_CELL, lots: 0, rows }
@@ -151,10 +153,15 @@ impl Delegation {
                     (own.quality, own.lots) = (own.quality.beside(&quality), own.lots + 1);
                     Ok(())
                 }
+                Evaluated::Declined => {
+                    is_declined = true;
+                    Ok(())
+                }
             })?;
-            Ok(gathered.into_values().take_while(|batch| batch.lots == lots.len()).collect())
+            let whole = gathered.into_values().take_while(|batch| batch.lots == lots.len());
+            Ok((!is_declined).then(|| whole.collect()))
         };
-        self.allotment.attempt(query.stored_worlds.store(), query.control(), gather)
+        self.allotment.attempt(query.stored_worlds.store(), query.control(), gather).map(Option::flatten)
     }
 }
 
@@ -210,7 +217,7 @@ impl Evaluate {
         let (mut catalog, others) = (worlds.catalog().clone(), lots.declarations(&order.others)?);
         catalog.tables.extend(others.tables);
         catalog.views.extend(others.views);
-        let mut lowered = order.plan(&catalog, executor, control)?;
+        let Some(mut lowered) = order.plan(&catalog, executor, control)? else { return reply(Evaluated::Declined) };
         // What the server runs could be slow here, or fail for want of its rows.
         let needed: Vec<usize> = order.nodes.iter().flat_map(|local| local.node(&lowered.root).leaves()).collect();
         for (_, leaf) in lowered.leaves.iter_mut().enumerate().filter(|(leaf, _)| !needed.contains(leaf)) {
@@ -218,7 +225,7 @@ impl Evaluate {
         }
         let bound = Arc::new(lowered.bind(executor, control)?);
 
-        let context = evaluation::context_within(executor, control);
+        let context = evaluation::context_within(executor, control).orderly();
         for batch in worlds.draws(&evaluation::reads(&bound), wanted.source, wanted.batches.clone(), budget)? {
             let (number, quality, instance) = (batch.number, batch.quality, Instance { bound: bound.clone(), batch });
             for (node, local) in order.nodes.iter().enumerate() {
@@ -241,7 +248,7 @@ fn encode(columns: &[ArrayRef], first: usize, rows: usize) -> Result<Option<Vec<
 }
 
 impl Order {
-    fn plan(&self, catalog: &Catalog, executor: &Arc<Executor>, control: &Control) -> Result<Lowered> {
+    fn plan(&self, catalog: &Catalog, executor: &Arc<Executor>, control: &Control) -> Result<Option<Lowered>> {
         let decode = |bytes: &Vec<u8>| ScalarValue::try_from_array(&ipc::decode(bytes)?[0], 0).map_err(from_datafusion);
         let parameters: Vec<ScalarValue> = self.parameters.iter().map(decode).try_collect()?;
         let planner = Planner::new(executor, catalog, Parameters::Values(&parameters));
@@ -264,7 +271,6 @@ impl Order {
             found.extend(is_summed.then(|| lower(&plan, Evaluation::Incremental, executor, control)).transpose()?);
         }
         let is_meant = |it: &Lowered| digest(&it.root, &it.leaves.iter().map(Leaf::scan).collect_vec()) == self.digest;
-        let other_plan = |_| Code::FEATURE_NOT_SUPPORTED.error("the query has another plan on a worker");
-        found.into_iter().filter(is_meant).exactly_one().map_err(other_plan)
+        Ok(found.into_iter().filter(is_meant).exactly_one().ok())
     }
 }

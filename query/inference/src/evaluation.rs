@@ -68,6 +68,8 @@ pub fn sum_out(
     {
         return Ok(estimates);
     }
+    // Then rows come in an order that depends on who evaluates them, which must not show.
+    let is_large = query.stored_worlds.store().extent_if_large(&reads).is_some();
     let cells_read = most_cells(&bound);
     let frequencies = Frequencies::new(&bound.root.types);
     let mut estimator = PlanEstimator {
@@ -78,7 +80,7 @@ pub fn sum_out(
         bound,
         kept,
         cells_read,
-        context: context(query),
+        context: if is_large && kept.is_none() { context(query).orderly() } else { context(query) },
         frequencies,
         previous: None,
         delegation,
@@ -86,8 +88,7 @@ pub fn sum_out(
     let quality = converge(query, &reads, &mut estimator)?;
     query.rows_evaluated.fetch_add(estimator.context.rows_read(), Ordering::Relaxed);
     let estimates = estimator.frequencies.so_far(&quality)?;
-    // Rows were first seen in an order that depends on who evaluated them.
-    if query.stored_worlds.store().extent_if_large(&reads).is_some() { estimates.sorted() } else { Ok(estimates) }
+    if is_large { estimates.sorted() } else { Ok(estimates) }
 }
 
 struct PlanEstimator<'a> {

@@ -8,16 +8,17 @@ use std::sync::Arc;
 
 use datafusion::arrow::buffer::BooleanBuffer;
 use itertools::Itertools;
-use marginalia_base::{Control, Result};
+use marginalia_base::{Code, Control, Result};
 use marginalia_grounding::{Factors, Tiling};
 use marginalia_planner::tables::RowSet;
 use marginalia_schema::{Catalog, Chunks, Outline, SEGMENT_ROWS, Table};
 use marginalia_workers::Team;
 use parking_lot::Mutex;
 
-use crate::lots::{Check, Draw, Lacks, Sent, Supply};
+use crate::lots::{Check, Diagnose, Draw, Lacks, Sent, Supply};
 use crate::request::{Budget, Reads, Source, Wanted};
 use crate::store::Store;
+use crate::worlds::HardComponent;
 
 /// About how many bytes of chunks go to a worker at a time.
 const SUPPLY_BYTES: usize = 8 << 20;
@@ -57,7 +58,7 @@ impl Allotment {
     ) -> Result<Option<T>> {
         store.workers.attempt(control, |team| {
             let lots = self.lots(team, control)?;
-            supply(team, &lots)?;
+            self.supply(team, &lots)?;
             work(team, &lots)
         })
     }
@@ -93,6 +94,20 @@ impl Allotment {
         self.attempt(store, budget.control, draw).map(drop)
     }
 
+    pub(crate) fn hard_components(
+        &self,
+        store: &Store,
+        source: Source,
+        control: &Control,
+    ) -> Result<Vec<HardComponent>> {
+        let diagnose = |team: &Team, lots: &[Lot]| {
+            let mut hard = Vec::new();
+            team.run(|place| Ok(Some(Diagnose { lot: lots[place].hash, source })), |_, some| Ok(hard.extend(some)))?;
+            Ok(hard)
+        };
+        Ok(self.attempt(store, control, diagnose)?.unwrap_or_default())
+    }
+
     fn lots(&self, team: &Team, control: &Control) -> Result<Arc<[Lot]>> {
         let (members, lots) = &mut *control.lock(&self.dealt)?;
         if members != team.members() {
@@ -119,34 +134,40 @@ impl Allotment {
         let rows = rows.remove(&*self.tiling.table).unwrap_or_default();
         Ok(Lot { hash: outline.hash(), outline: outline.into(), chunks, rows })
     }
-}
 
-/// Sends each worker what it says that it lacks, until none lacks anything.
-fn supply(team: &Team, lots: &[Lot]) -> Result<()> {
-    let mut lacks = vec![Some(Lacks::Chunks(Vec::new())); lots.len()];
-    while lacks.iter().any(Option::is_some) {
-        let mut told = std::mem::replace(&mut lacks, vec![None; lots.len()]);
-        let job = |place: usize| told[place].take().map(|lacks| lots[place].supply(lacks)).transpose();
-        team.run(job, |place, still| Ok(lacks[place] = Some(still)))?;
+    /// Sends each worker what it says that it lacks, until none lacks anything.
+    fn supply(&self, team: &Team, lots: &[Lot]) -> Result<()> {
+        let (mut lacks, mut has_outline) = (vec![Some(Lacks::Chunks(Vec::new())); lots.len()], vec![false; lots.len()]);
+        while lacks.iter().any(Option::is_some) {
+            let mut told = std::mem::replace(&mut lacks, vec![None; lots.len()]);
+            let job = |place: usize| {
+                let (lot, table) = (&lots[place], self.tiling.table.clone());
+                let (outline, chunks) = match told[place].take() {
+                    None => return Ok(None),
+                    Some(Lacks::Chunks(checksums)) => (None, lot.encode_some(&checksums)?),
+                    Some(Lacks::Outline) if std::mem::replace(&mut has_outline[place], true) => {
+                        return Err(Code::CONNECTION_FAILURE.error("a worker has lost the lot that it was being sent"));
+                    }
+                    Some(Lacks::Outline) => (Some(lot.outline.clone()), Vec::new()),
+                };
+                Ok(Some(Supply { lot: lot.hash, table, outline, chunks }))
+            };
+            team.run(job, |place, still| Ok(lacks[place] = Some(still)))?;
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 impl Lot {
-    fn supply(&self, lacks: Lacks) -> Result<Supply> {
-        let mut supply = Supply { lot: self.hash, outline: None, chunks: Vec::new() };
-        match lacks {
-            Lacks::Outline => supply.outline = Some(self.outline.clone()),
-            Lacks::Chunks(checksums) => {
-                let mut bytes = 0;
-                for checksum in checksums {
-                    bytes += supply.chunks.push_mut(self.chunks[&checksum].encoded()?).len();
-                    if bytes >= SUPPLY_BYTES {
-                        break;
-                    }
-                }
+    /// The first few of these chunks.
+    fn encode_some(&self, checksums: &[u64]) -> Result<Vec<Vec<u8>>> {
+        let (mut encoded, mut bytes) = (Vec::new(), 0);
+        for checksum in checksums {
+            bytes += encoded.push_mut(self.chunks[checksum].encoded()?).len();
+            if bytes >= SUPPLY_BYTES {
+                break;
             }
         }
-        Ok(supply)
+        Ok(encoded)
     }
 }

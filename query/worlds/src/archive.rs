@@ -27,6 +27,8 @@ const FOLDER: &str = "worlds";
 /// The packs may take this much, and this much more for each uncertain cell. Past that the oldest goes.
 const LEAST_BYTES: u64 = 64 << 20;
 const BYTES_PER_CELL: u64 = 256;
+/// The same for those with no name.
+const UNNAMED_BYTES: u64 = 1 << 30;
 /// About how many packs that is.
 const PACKS: u64 = 16;
 
@@ -79,10 +81,10 @@ impl Archive {
         }
     }
 
-    /// Only to make room in memory.
+    /// Only to make room in memory. A pack goes once it is not among the last, and no shard holds any of it.
     pub fn open_unnamed(&self, folder: &Path) {
         let (folder, open) = (folder.to_owned(), VecDeque::new());
-        *self.packs.lock() = Some(Packs { folder, program: None, open, most_bytes: u64::MAX });
+        *self.packs.lock() = Some(Packs { folder, program: None, open, most_bytes: UNNAMED_BYTES });
     }
 
     /// Takes no more room than this catalog's worlds deserve.

@@ -2,22 +2,26 @@
 //!
 //! A new lot is to the last one as a snapshot is to the one before a write, so it costs only what differs.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use foldhash::{HashMap, HashSet};
+use itertools::Itertools;
 use marginalia_base::{Cache, Code, Control, Result};
-use marginalia_schema::{Catalog, Chunks, Outline, Replica};
+use marginalia_schema::{Catalog, Outline, Receipt, Replica};
 use marginalia_workers::{Job, Jobs, Reply};
 use parking_lot::Mutex;
 
 use crate::draws::{Drawn, Draws, List, Postings, Span};
-use crate::request::{Reads, Wanted};
+use crate::request::{Reads, Source, Wanted};
 use crate::store::Store;
-use crate::worlds::Worlds;
+use crate::worlds::{HardComponent, Worlds};
 
-/// Enough for the snapshots that are read at one time. They share most of their memory.
-const MOST_LOTS: usize = 8;
+/// The last lots of this many tables stay. Any other goes once it has not been used for so long.
+const MOST_TABLES: usize = 16;
+const LINGER: Duration = Duration::from_secs(60);
 /// More chunks than one supply holds.
 const MOST_ASKED: usize = 2048;
 
@@ -25,6 +29,8 @@ const MOST_ASKED: usize = 2048;
 #[derive(BorshSerialize, BorshDeserialize)]
 pub struct Supply {
     pub lot: u128,
+    /// The uncertain one.
+    pub table: String,
     pub outline: Option<Arc<Outline>>,
     pub chunks: Vec<Vec<u8>>,
 }
@@ -81,20 +87,37 @@ impl Job for Draw {
     type Reply = Sent;
 }
 
+#[derive(BorshSerialize, BorshDeserialize)]
+pub struct Diagnose {
+    pub lot: u128,
+    pub source: Source,
+}
+
+impl Job for Diagnose {
+    const TASK: &str = "diagnosing";
+    type Reply = Vec<HardComponent>;
+}
+
 pub struct Lots {
     /// Of an empty catalog.
     origin: Worlds,
     replica: Replica,
-    /// By hash, the last to be used first.
-    held: Mutex<VecDeque<(u128, Arc<Mutex<Lot>>)>>,
+    /// By hash.
+    held: Mutex<HashMap<u128, Held>>,
+}
+
+struct Held {
+    table: String,
+    last_used: Instant,
+    state: Arc<Mutex<State>>,
 }
 
 #[derive(Default)]
-struct Lot {
-    outline: Option<Arc<Outline>>,
-    chunks: Chunks,
-    /// Once it has all of them.
-    worlds: Option<Arc<Worlds>>,
+enum State {
+    #[default]
+    Unknown,
+    Filling(Arc<Outline>, Receipt),
+    Whole(Arc<Worlds>),
 }
 
 impl Lots {
@@ -103,51 +126,67 @@ impl Lots {
         store.memory.folder.as_deref().inspect(|folder| store.archive.open_unnamed(folder));
         let origin = Worlds::first(store, Catalog::default());
         let lots = Arc::new(Lots { origin, replica: Replica::default(), held: Mutex::default() });
-        let [to_supply, to_check, to_draw] = [(); 3].map(|()| lots.clone());
+        let [to_supply, to_check, to_draw, to_diagnose] = [(); 4].map(|()| lots.clone());
         jobs.add(move |job: Supply, control, reply| to_supply.supply(job, control)?.into_iter().try_for_each(reply));
-        jobs.add(move |Check { lot }, control, reply| reply(to_check.worlds(lot, control)?.factor_rows(control)?));
+        jobs.add(move |Check { lot }, control, reply| {
+            reply(to_check.whole(lot, control)?.changed(control)?.most_factor_rows)
+        });
         jobs.add(move |job: Draw, control, reply| to_draw.draw(job, control, reply));
+        jobs.add(move |Diagnose { lot, source }, control, reply| {
+            reply(to_diagnose.worlds(lot, control)?.hard_components(source, control)?)
+        });
         lots
     }
 
     /// Of a lot, which is grounded by then.
     pub fn worlds(&self, hash: u128, control: &Control) -> Result<Arc<Worlds>> {
-        let worlds = control.lock(&self.lot(hash))?.worlds.clone();
-        let worlds = worlds.ok_or_else(|| Code::CONNECTION_FAILURE.error("its lot has made way for others"))?;
-        worlds.factor_rows(control)?;
-        worlds.note_commit();
-        Ok(worlds)
+        let worlds = self.whole(hash, control)?;
+        worlds.changed(control).map(|_| worlds)
     }
 
     /// Of an outline that names no chunk.
     pub fn declarations(&self, outline: &Outline) -> Result<Catalog> {
-        self.replica.catalog(outline, &Chunks::default())
+        self.replica.catalog(outline, &Receipt::default())
     }
 
-    fn lot(&self, hash: u128) -> Arc<Mutex<Lot>> {
+    fn whole(&self, hash: u128, control: &Control) -> Result<Arc<Worlds>> {
+        let state = self.held.lock().get(&hash).map(|held| held.state.clone()).unwrap_or_default();
+        match &*control.lock(&state)? {
+            State::Whole(worlds) => Ok(worlds.clone()),
+            _ => Err(Code::CONNECTION_FAILURE.error("it no longer holds its lot")),
+        }
+    }
+
+    /// Notes that a lot is in use, and lets go of those that are not.
+    fn hold(&self, hash: u128, table: String) -> Arc<Mutex<State>> {
         let mut held = self.held.lock();
-        let known = held.iter().position(|(own, _)| *own == hash).and_then(|place| held.remove(place));
-        let lot = known.map(|(_, lot)| lot).unwrap_or_default();
-        held.push_front((hash, lot.clone()));
-        held.truncate(MOST_LOTS);
-        lot
+        let state = held.get(&hash).map(|held| held.state.clone()).unwrap_or_default();
+        held.insert(hash, Held { table, last_used: Instant::now(), state: state.clone() });
+        let by_use = held.iter().sorted_by_key(|(_, held)| Reverse(held.last_used));
+        let last: HashSet<u128> = by_use.unique_by(|(_, held)| &held.table).take(MOST_TABLES).map(|it| *it.0).collect();
+        held.retain(|hash, held| last.contains(hash) || held.last_used.elapsed() < LINGER);
+        self.origin.store().latest.lock().retain(|table| held.values().any(|held| held.table == table));
+        state
     }
 
     fn supply(&self, supply: Supply, control: &Control) -> Result<Option<Lacks>> {
-        let lot = self.lot(supply.lot);
-        let Lot { outline, chunks, worlds } = &mut *control.lock(&lot)?;
-        if worlds.is_some() {
-            return Ok(None);
+        let (state, store) = (self.hold(supply.lot, supply.table), self.origin.store());
+        let state = &mut *control.lock(&state)?;
+        if let (State::Unknown, Some(outline)) = (&*state, supply.outline) {
+            *state = State::Filling(outline, Receipt::default());
         }
-        *outline = outline.take().or(supply.outline);
-        let Some(outline) = outline else { return Ok(Some(Lacks::Outline)) };
-        chunks.extend(self.replica.receive(&supply.chunks, &self.origin.store().memory)?);
-        let mut lacking = self.replica.gather(outline, chunks);
+        let (outline, receipt) = match state {
+            State::Unknown => return Ok(Some(Lacks::Outline)),
+            State::Filling(outline, receipt) => (outline, receipt),
+            State::Whole(_) => return Ok(None),
+        };
+        self.replica.receive(&supply.chunks, receipt, &store.memory)?;
+        let mut lacking = self.replica.gather(outline, receipt);
         if !lacking.is_empty() {
             lacking.truncate(MOST_ASKED);
             return Ok(Some(Lacks::Chunks(lacking)));
         }
-        *worlds = Some(self.origin.with_catalog(self.replica.catalog(outline, chunks)?).into());
+        *state = State::Whole(self.origin.with_catalog(self.replica.catalog(outline, receipt)?).into());
         Ok(None)
     }
 

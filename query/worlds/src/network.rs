@@ -114,11 +114,10 @@ impl Networks {
         Arc::make_mut(&mut self.0).extend(uncertain.map(|table| (table.name.clone(), network.clone())));
     }
 
-    /// Forgets the tables that are gone, or no longer uncertain.
-    pub fn retain(&mut self, catalog: &Catalog) {
-        let exists = |name: &String| catalog.tables.get(name).is_some_and(|table| table.is_uncertain());
-        if !self.0.keys().all(exists) {
-            Arc::make_mut(&mut self.0).retain(|name, _| exists(name));
+    /// Forgets all other tables.
+    pub fn retain(&mut self, is_kept: impl Fn(&str) -> bool) {
+        if !self.0.keys().all(|name| is_kept(name)) {
+            Arc::make_mut(&mut self.0).retain(|name, _| is_kept(name));
         }
     }
 }

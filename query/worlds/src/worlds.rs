@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use datafusion::arrow::array::new_null_array;
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
@@ -58,6 +59,7 @@ pub struct Pull {
 }
 
 /// A component that needed Markov chains.
+#[derive(BorshSerialize, BorshDeserialize)]
 pub struct HardComponent {
     pub first_cell: (ColumnId, u32),
     pub cells: usize,
@@ -68,11 +70,11 @@ impl Worlds {
     /// Of the catalog that a database opens with. Nothing is grounded until it is read.
     pub fn stored(store: Arc<Store>, catalog: Catalog) -> Self {
         store.memory.folder.as_deref().inspect(|folder| store.archive.open(folder));
+        store.archive.fit(&catalog);
         Worlds::first(store, catalog)
     }
 
     pub(crate) fn first(store: Arc<Store>, catalog: Catalog) -> Self {
-        store.archive.fit(&catalog);
         let mut known = Networks::default();
         for network in Dependencies::new(&catalog).changed_since(&Catalog::default()) {
             known.insert(&Network::stored(network, &store.memory.reserve));
@@ -121,7 +123,8 @@ impl Worlds {
                 self.network_of(changed).graph(&self.store, Some(&Reads::new()), control)?;
             }
         }
-        [&self.known, &self.store.latest].iter().for_each(|networks| networks.lock().retain(&self.catalog));
+        let is_uncertain = |name: &str| self.catalog.tables.get(name).is_some_and(|table| table.is_uncertain());
+        [&self.known, &self.store.latest].iter().for_each(|networks| networks.lock().retain(is_uncertain));
         Ok(())
     }
 
@@ -166,10 +169,9 @@ impl Worlds {
         self.graph_of(columns, Some(&Reads::new()), control)?.allotment(&self.store, control)
     }
 
-    /// Grounds and checks what has changed. Gives a bound on the rows of the largest factor, in any tract.
-    pub(crate) fn factor_rows(&self, control: &Control) -> Result<usize> {
-        let columns = ColumnId::all(&self.catalog).map(|(column, ..)| column);
-        Ok(self.graph_of(columns, Some(&Reads::new()), control)?.most_factor_rows)
+    /// The graph of all its networks, in which what has changed is grounded and checked.
+    pub(crate) fn changed(&self, control: &Control) -> Result<Arc<Graph>> {
+        self.graph_of(ColumnId::all(&self.catalog).map(|(column, ..)| column), Some(&Reads::new()), control)
     }
 
     /// The exact distribution of some cells of a column, and maybe of others, in the order of their rows. `None` unless
@@ -244,15 +246,20 @@ impl Worlds {
         Ok(weights.into_iter().map(|((factor, value), weight)| Pull { factor: factor.into(), value, weight }).collect())
     }
 
-    /// Those whose first batch is kept.
+    /// Those whose first batch is kept, here or by a worker.
     pub fn hard_components(&self, source: Source, control: &Control) -> Result<Vec<HardComponent>> {
         let mut hard = Vec::new();
         let mut shards = Vec::new();
         for network in ColumnId::all(&self.catalog).map(|(column, ..)| self.network(column)).unique_by(Arc::as_ptr) {
             // One that cannot be grounded has no worlds.
-            let graph = network.graph(&self.store, Some(&Reads::new()), control);
-            shards.extend(graph.iter().flat_map(|graph| graph.shards.clone()));
-            control.check()?;
+            let Ok(graph) = network.graph(&self.store, Some(&Reads::new()), control) else {
+                control.check()?;
+                continue;
+            };
+            shards.extend_from_slice(&graph.shards);
+            if let Some(allotment) = graph.allotment(&self.store, control)?.filter(|_| self.given.is_none()) {
+                hard.extend(allotment.hard_components(&self.store, source, control)?);
+            }
         }
         if let Some(given) = &self.given {
             shards.retain(|shard| !given.has(shard.ranges[0].column));
@@ -269,7 +276,7 @@ impl Worlds {
                 },
             ));
         }
-        Ok(hard)
+        Ok(hard.into_iter().sorted_by_key(|it| it.first_cell).dedup_by(|a, b| a.first_cell == b.first_cell).collect())
     }
 
     fn likeliest_of<'a>(&self, component: &'a Component, catalog: &Catalog, control: &Control) -> Result<&'a [u32]> {

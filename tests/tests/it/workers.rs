@@ -156,6 +156,51 @@ const COINS: &str = "
     CREATE FACTOR f AS SELECT sin(id) FROM t WHERE x = 'a'";
 
 #[test]
+fn the_order_in_which_workers_reply_does_not_show() {
+    let workers = two_workers();
+    let mut pair = Pair::new(&workers, &COINS.replace("n % 20 > 0", "n % 5000 > 0"));
+    for output in [
+        "stddev(sin(id))",
+        "array_agg(id)",
+        "CASE WHEN id BETWEEN 9000 AND 16000 THEN interval '1 day' ELSE interval '24 hours' END",
+        "min(CASE WHEN id BETWEEN 9000 AND 16000 THEN 0 ELSE '-0'::float8 END)",
+    ] {
+        (0..3).for_each(|_| assert!(pair.agree(&format!("SELECT {output} FROM t WHERE x = 'a'")) > 0));
+    }
+    pair.agree("SELECT id FROM (SELECT id FROM t WHERE x = 'a' LIMIT 1) one");
+    assert_eq!(pair.server().components_sampled, 0);
+}
+
+#[test]
+fn diagnostics_list_the_chains_of_workers() {
+    let workers = two_workers();
+    let mut pair = Pair::new(
+        &workers,
+        "CREATE TABLE t (id INT PRIMARY KEY, doc INT, x TEXT UNCERTAIN ('a', 'b'), y BOOLEAN UNCERTAIN);
+         INSERT INTO t SELECT n, n / 4000, CASE WHEN n % 4000 > 2 THEN 'b' END, CASE WHEN n % 4000 > 2 THEN true END
+             FROM generate_series(0, 19999) s (n);
+         CREATE FACTOR of_one_row AS SELECT 1 FROM t WHERE y AND x = 'a';
+         SET proposal = 'gibbs'",
+    );
+    pair.agree("SELECT count(*) FROM t WHERE x = 'a'");
+    assert_eq!(pair.agree("SELECT * FROM diagnostics()"), 15);
+    assert_eq!(pair.server().components_sampled, 0);
+}
+
+#[test]
+fn a_worker_is_sent_many_lots_at_once() {
+    let workers = [worker(&options().models)];
+    let team = team(&workers, None);
+    let ask = &|number: usize| {
+        let mut client = served_by(team.clone());
+        let sql = format!("{}; {COUNT}", COINS.replace("39999", "16500").replace("% 20 >", "% 200 >"));
+        client.run(&sql.replace(" t ", &format!(" t{number} ")));
+        assert_eq!(client.database.engine().statistics().components_sampled, 0);
+    };
+    std::thread::scope(|scope| (0..20).for_each(|number| drop(scope.spawn(move || ask(number)))));
+}
+
+#[test]
 fn workers_may_go_and_return() {
     let mut workers = two_workers();
     let (mut pair, address) = (Pair::new(&workers, COINS), workers[1].address);

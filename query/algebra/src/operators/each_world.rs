@@ -12,9 +12,8 @@ pub fn stream<'a, W: Weight + 'a>(query: &'a WorldQuery, inputs: Vec<Chunk<W>>, 
         W::split(&weights, &context.control, &mut |mut counts, worlds| {
             let table = |input: &Chunk<W>| {
                 let counts = counts.split_off(..input.len()).expect("a count for each row");
-                context.hold(counts.iter().sum::<i128>().try_into().unwrap_or(usize::MAX))?;
-                let rows: Vec<u32> =
-                    (0..).zip(counts).flat_map(|(row, &count)| repeat_n(row, count as usize)).collect();
+                let mut rows = Vec::new();
+                repeat_rows(0.., counts, &mut rows, context)?;
                 let length = rows.len();
                 Ok((take_columns(&input.columns, rows)?, length))
             };
@@ -22,4 +21,16 @@ pub fn stream<'a, W: Weight + 'a>(query: &'a WorldQuery, inputs: Vec<Chunk<W>>, 
             sink(Chunk { columns, weights: vec![worlds; rows] })
         })
     })
+}
+
+/// Lists each of some rows as often as a state holds it.
+pub fn repeat_rows(
+    rows: impl Iterator<Item = u32>,
+    counts: &[i128],
+    listed: &mut Vec<u32>,
+    context: &Context,
+) -> Result<()> {
+    context.hold(counts.iter().sum::<i128>().try_into().unwrap_or(usize::MAX))?;
+    listed.extend(rows.zip(counts).flat_map(|(row, &count)| repeat_n(row, count as usize)));
+    Ok(())
 }

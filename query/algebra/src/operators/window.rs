@@ -1,13 +1,12 @@
 //! Window functions. A partition has few distinct states, unless it is large. Each state is laid out as an ordinary
 //! partition, and one run of an ordinary query serves many of them.
 
-use std::iter::repeat_n;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array};
-use arrow::compute::{SortColumn, lexsort_to_indices};
 use marginalia_base::Result;
 
+use super::each_world::repeat_rows;
 use super::groups::Groups;
 use crate::stream::Sink;
 use crate::{Chunk, Context, Stream, Weight, Window, fingerprints, take_columns};
@@ -18,7 +17,8 @@ const ROWS_PER_RUN: usize = 1 << 14;
 
 pub fn stream<'a, W: Weight + 'a>(window: &'a Window, input: Chunk<W>, context: &'a Context) -> Result<Stream<'a, W>> {
     let prints = fingerprints(window.partition.iter().map(|&column| &input.columns[column]), input.len())?;
-    let partitions = Groups::new(in_order(window, &input)?.into_iter().map(|row| (row, prints[row as usize])));
+    // Ties go by the rows' values, so a partition gives the same rows whichever others are computed with it.
+    let partitions = Groups::new(input.order(&window.order)?.into_iter().map(|row| (row, prints[row as usize])));
     let (mut starts, mut rows) = (Vec::new(), INPUT_ROWS_PER_PIECE);
     for partition in 0..partitions.len() {
         if rows >= INPUT_ROWS_PER_PIECE {
@@ -32,8 +32,7 @@ pub fn stream<'a, W: Weight + 'a>(window: &'a Window, input: Chunk<W>, context: 
         for rows in (starts[0]..starts.get(1).copied().unwrap_or(partitions.len())).map(|it| partitions.rows(it)) {
             let weights: Vec<W> = rows.iter().map(|&row| input.weights[row as usize].clone()).collect();
             W::split(&weights, &context.control, &mut |counts, worlds| {
-                context.hold(counts.iter().sum::<i128>().try_into().unwrap_or(usize::MAX))?;
-                run.rows.extend(rows.iter().zip(counts).flat_map(|(&row, &count)| repeat_n(row, count as usize)));
+                repeat_rows(rows.iter().copied(), counts, &mut run.rows, context)?;
                 run.states.resize(run.rows.len(), run.worlds.len() as u32);
                 run.worlds.push(worlds);
                 if run.rows.len() < ROWS_PER_RUN {
@@ -46,18 +45,6 @@ pub fn stream<'a, W: Weight + 'a>(window: &'a Window, input: Chunk<W>, context: 
         run.finish(window, &input, sink)
     };
     Ok(Stream::new(starts.len(), move |piece, sink| produce(&starts[piece..], sink)).costly())
-}
-
-/// Ties go by the rows' values, so a partition gives the same rows whichever others are computed with it.
-fn in_order<W: Weight>(window: &Window, input: &Chunk<W>) -> Result<Vec<u32>> {
-    let ordered = window.order.iter().map(|&(column, options)| (&input.columns[column], Some(options)));
-    let keys = ordered.chain(input.columns.iter().map(|column| (column, None)));
-    let keys: Vec<SortColumn> = keys.map(|(values, options)| SortColumn { values: values.clone(), options }).collect();
-    Ok(if keys.is_empty() {
-        (0..input.len() as u32).collect()
-    } else {
-        lexsort_to_indices(&keys, None)?.values().to_vec()
-    })
 }
 
 /// Some states of some partitions, one after another.

@@ -95,7 +95,7 @@ impl Lowering<'_> {
     }
 
     /// The plan with a column for each key, and where those are.
-    fn keyed(&mut self, plan: &LogicalPlan, keys: Vec<Expr>) -> Result<(Node, Vec<usize>)> {
+    pub(super) fn keyed(&mut self, plan: &LogicalPlan, keys: Vec<Expr>) -> Result<(Node, Vec<usize>)> {
         let mut columns: Vec<Expr> = plan.schema().columns().into_iter().map(Expr::from).collect();
         let mut place = |key: Expr| {
             key.try_as_col().and_then(|column| plan.schema().maybe_index_of_column(column)).unwrap_or_else(|| {

@@ -13,7 +13,7 @@ use marginalia_algebra::{Node, Operator, Window};
 use marginalia_base::{Control, Result};
 
 use super::fragment::{Fragment, Slot};
-use super::{Lowering, projected, reordered, shown, types};
+use super::{Lowering, reordered, shown, types};
 use crate::{Executor, from_datafusion, project};
 
 impl Lowering<'_> {
@@ -29,17 +29,11 @@ impl Lowering<'_> {
         else {
             return Ok(None);
         };
-        // Keys that are no columns of the input become further ones.
-        let schema = window.input.schema();
-        let mut columns = schema.columns().into_iter().map(Expr::from).collect_vec();
-        let mut position = |key: &Expr| {
-            let own = key.try_as_col().and_then(|column| schema.maybe_index_of_column(column));
-            own.unwrap_or_else(|| (columns.len(), columns.push(key.clone())).0)
-        };
-        let partition = partition.iter().map(&mut position).collect_vec();
+        let keys = partition.iter().chain(order.iter().map(|key| &key.expr)).cloned().collect();
+        let (schema, (input, mut partition)) = (window.input.schema(), self.keyed(&window.input, keys)?);
         let options = |key: &SortExpr| SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
-        let order = order.iter().map(|key| (position(&key.expr), options(key))).collect_vec();
-        let input = projected(self.lower(&window.input)?, schema, &columns)?;
+        let ordered = partition.split_off(partition.len() - order.len());
+        let order = ordered.into_iter().zip(order.iter().map(options)).collect_vec();
 
         let (executor, control, idle) = (self.executor.clone(), self.control.clone(), Mutex::new(Vec::new()));
         let functions =
@@ -51,7 +45,7 @@ impl Lowering<'_> {
             let mut fragment = spare.map_or_else(|| functions.fragment(&executor, &control), Ok)?;
             fragment.run(tables).inspect(|_| idle().push(fragment))
         };
-        let (width, results) = (schema.fields().len(), columns.len()..columns.len() + window.window_expr.len());
+        let (width, results) = (schema.fields().len(), input.types.len()..input.types.len() + window.window_expr.len());
         let node = Node {
             operator: Operator::Window(Window { partition, order, query: Box::new(query) }),
             types: [&input.types[..], &types(&window.schema)[width..]].concat(),

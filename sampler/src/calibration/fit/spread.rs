@@ -210,8 +210,9 @@ impl Traded {
             let (cells, seed) = (component.under(&calibration), sample.seed(number));
             postings.trade(&component.graph, &cells, tilts, seed, sample.stop).map_err(|failure| (number, failure))?;
             for (variable, value, mask) in postings.iter() {
-                let key = component.labels[variable as usize].zip(moments.places[value as usize]);
-                counted.extend(key.map(|(label, place)| ((label.unit, place), mask)));
+                // A variable with no label may be of another column, with more values.
+                let Some(label) = component.labels[variable as usize] else { continue };
+                counted.extend(moments.places[value as usize].map(|place| ((label.unit, place), mask)));
             }
             Ok(counted)
         };
