@@ -220,11 +220,13 @@ pub(crate) fn hash(value: &str) -> u64 {
     FixedState::default().hash_one(value)
 }
 
-/// Three parts, of which the first or the last is a year.
+/// Three parts, of which the first or the last is a year; or a year, a month and a day in eight digits.
 fn is_date(text: &str) -> bool {
     let parts = text.split(|it: char| !it.is_alphanumeric()).filter(|part| !part.is_empty()).take(3).collect_array();
     let is_year = |part: &str| part.len() == 4 && part.parse().is_ok_and(|year: u32| (1800..2200).contains(&year));
-    parts.is_some_and(|[first, _, last]| is_year(first) || is_year(last))
+    let is_day = |it: u32| (1..=12).contains(&(it / 100 % 100)) && (1..=31).contains(&(it % 100));
+    let is_compact = text.len() == 8 && text.parse().is_ok_and(is_day) && is_year(&text[..4]);
+    is_compact || parts.is_some_and(|[first, _, last]| is_year(first) || is_year(last))
 }
 
 /// Its words and numbers, in lower case and without accents, with one space between them.

@@ -61,9 +61,11 @@ impl Related {
         loop {
             let (mut classes, of_classes) = Related::with_classes(records, &named, &naming);
             let counted = || naming.iter().copied().zip(&of_classes);
-            let place = counted().position(|(field, of_class)| names_a_place(records, field, of_class));
+            let matches = || &of_classes[classes.len()];
+            let place = counted().position(|(field, of_class)| names_a_place(records, field, of_class, matches()));
             lasting.retain(|&field| place.is_none_or(|at| field != naming[at]));
-            let of_copies = |(field, of_class)| are_copies(records, field, of_class, &of_classes[classes.len()]);
+            let widespread = widespread_noise(records, &naming, &of_classes);
+            let of_copies = |(field, of_class)| are_copies(records, field, of_class, matches(), widespread);
             let Some(at) = place.or_else(|| counted().position(of_copies)) else {
                 classes.iter_mut().zip(&of_classes).for_each(|(it, own)| it.renamed = renamed(records, it.field, own));
                 return Related { classes, lasting, moves: None };
@@ -188,17 +190,36 @@ impl Class {
 
 /// Whether a class is of things that have moved, and its field names only their place: the other names agree, while the
 /// numbers have changed.
-fn names_a_place(records: &Records, field: usize, class: &LevelCounts) -> bool {
+fn names_a_place(records: &Records, field: usize, class: &LevelCounts, matches: &LevelCounts) -> bool {
     let (names, details): (Vec<_>, Vec<_>) = others(records, field).partition(|&it| records.fields[it].is_name());
     let changed_share = (unlike(class, &details) + 0.5) / (details.len() + 1) as f64;
-    (names.len() as f64 - 2.0 * unlike(class, &names)) * changed_share > MOVED
+    // Another name and another date, where copies keep theirs, are someone else of the household.
+    let is_kept_date =
+        |it: usize| records.fields[it].profile.content == Content::Dates && matches.unlike_share(it) < 0.25;
+    let changed = names.iter().copied().filter(|&it| class.unlike_share(it) > 0.5).chain([field]).collect_vec();
+    let is_another = changed.len() > 1 && changed.into_iter().any(is_kept_date);
+    !is_another && (names.len() as f64 - 2.0 * unlike(class, &names)) * changed_share > MOVED
+}
+
+/// How often copies would be unlike in most names, if the classes that differ in nothing else were copies too.
+///
+/// Each class takes the noise of its own field from the matches, so by those alone a noisy table seems clean. Twins
+/// and changed surnames account for two names, but only noise strikes more.
+fn widespread_noise(records: &Records, naming: &[usize], of_classes: &[LevelCounts]) -> f64 {
+    let Some(mut copies) = of_classes.last().cloned() else { return 0.0 };
+    let classes = naming.iter().zip(of_classes).filter(|(field, class)| is_only_difference(records, **field, class));
+    classes.for_each(|(_, class)| copies.unite(class));
+    let shares = records.fields.iter().positions(Field::is_name).map(|field| copies.unlike_share(field));
+    shares.sorted_by(|a, b| b.total_cmp(a)).nth(2).unwrap_or(0.0)
 }
 
 /// Whether a class is better read as ordinary copies than as different things.
-fn are_copies(records: &Records, field: usize, class: &LevelCounts, matches: &LevelCounts) -> bool {
+fn are_copies(records: &Records, field: usize, class: &LevelCounts, matches: &LevelCounts, widespread: f64) -> bool {
     // The copies in this table differ wholly about as often in any field.
-    let names = others(records, field).filter(|&other| records.fields[other].is_name()).collect_vec();
-    let usual_share = (NOISIEST * noise(records, field, matches)).min(1.0).powf(1.0 + unlike(class, &names));
+    let shares = others(records, field).map(|other| class.unlike_share(other));
+    let differences = 1.0 + shares.filter(|&share| share > 0.5).sum::<f64>();
+    let noise = noise(records, field, matches).max(widespread);
+    let usual_share = (NOISIEST * noise).min(1.0).powf(differences);
 
     // Or nothing differs but a date, which may be that of the record.
     let is_date = records.fields[field].profile.content == Content::Dates;

@@ -52,6 +52,11 @@ impl LevelCounts {
         }
     }
 
+    pub fn unite(&mut self, other: &LevelCounts) {
+        self.pairs += other.pairs;
+        std::iter::zip(self.levels.as_flattened_mut(), other.levels.as_flattened()).for_each(|(own, it)| *own += it);
+    }
+
     pub fn unlike_share(&self, field: usize) -> f64 {
         let counts = &self.levels[field];
         counts[..ALIKE.into()].iter().sum::<f64>() / counts.iter().sum::<f64>().max(1.0)

@@ -1,6 +1,6 @@
 //! `duplicates` with no labels, on invented tables in which different things have much in common.
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use marginalia_tests::Client;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -305,4 +305,36 @@ fn what_the_rows_cannot_settle_is_doubt_until_verdicts_do() {
         assert!(mean.abs() < 2.5, "{are_twins}: {mean}");
         assert!(!are_twins || client.row("SELECT f1 >= 0.97 FROM evaluate('r', 'entity', 'truth')") == "true");
     }
+}
+
+/// Each column has pairs that differ in it alone, and each such class would hide the noise from the others.
+#[test]
+fn copies_that_differ_wholly_in_any_column_are_no_twins() {
+    let random = &mut Random::seed_from_u64(16);
+    let person = |random: &mut Random| {
+        [households([1].into_iter(), random).remove(0), (0..3).map(|_| word(random)).collect()].concat()
+    };
+    let mut rows = (0..600).map(|thing| (thing, person(random))).collect_vec();
+    for (thing, row) in rows[..150].iter().cycle().take(300).cloned().collect_vec() {
+        let columns = izip!(row, person(random), [0.12, 0.12, 0.06, 0.06, 0.06, 0.06, 0.06, 0.06]);
+        rows.push((
+            thing,
+            columns.map(|(own, other, noise)| if random.random_bool(noise) { other } else { own }).collect(),
+        ));
+    }
+    assert_counted(&rows);
+}
+
+#[test]
+fn a_date_in_eight_digits_parts_a_household() {
+    let random = &mut Random::seed_from_u64(17);
+    let mut rows = Vec::new();
+    for home in 0..150 {
+        let [last, street, town] = [(); 3].map(|()| word(random));
+        for _ in 0..1 + home % 3 {
+            let (born, number) = (date(random).replace('-', ""), random.random_range(1_000_000..9_999_999));
+            rows.push(vec![word(random), last.clone(), born, street.clone(), town.clone(), number.to_string()]);
+        }
+    }
+    assert_counted(&with_copies(rows));
 }
