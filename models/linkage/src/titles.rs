@@ -51,7 +51,7 @@ impl Title {
     pub fn level(&self, other: &Title, of_trigrams: Level) -> Level {
         let sides = [(self, other), (other, self)];
         let missing = || sides.map(|(own, other)| own.missing_from(other));
-        let shares_code = sides.map(|(own, other)| own.code.as_ref().map(|code| other.letters.contains(code)));
+        let shares_code = sides.map(|(own, other)| own.code.as_ref().map(|code| other.holds(code)));
         match shares_code {
             _ if of_trigrams == 0 => 0,
             [Some(false), Some(false)] => 0,
@@ -68,11 +68,22 @@ impl Title {
         }
     }
 
+    /// Whether it has a code or a number, however that is cut. One that goes on with more digits is another.
+    fn holds(&self, code: &str) -> bool {
+        let is_longer = |(at, _): (usize, &str)| {
+            let (before, after) = (&self.text[..at], &self.text[at + code.len()..]);
+            let are_joined = |a: &str, b: &str| a.ends_with(char::is_numeric) && b.starts_with(char::is_numeric);
+            are_joined(before, code) || are_joined(code, after)
+        };
+        let mut uncut = self.text.match_indices(code).peekable();
+        if uncut.peek().is_some() { !uncut.all(is_longer) } else { self.letters.contains(code) }
+    }
+
     /// How many of its words the other lacks.
     fn missing_from(&self, other: &Title) -> usize {
         let others = other.text.split(' ');
         let is_found = |word: &str| match word.contains(char::is_numeric) {
-            true => others.clone().contains(word) || word.len() >= SHORTEST_CODE && other.letters.contains(word),
+            true => others.clone().contains(word) || word.len() >= SHORTEST_CODE && other.holds(word),
             false => {
                 word.len() < SHORTEST_WORD
                     || other.letters.contains(word)
@@ -101,6 +112,9 @@ mod tests {
         };
         assert_eq!(level("acme kettle kx tg933", "cordless acme kxtg933", 2), SAME_CODE);
         assert_eq!(level("acme kettle tg933", "acme kettle tg934", 6), 0);
+        assert_eq!(level("acme kettle tg933", "acme kettle tg9330", 6), 0);
+        assert_eq!(level("acme kettle tg933", "acme kettle tg933 2 litres", 4), SAME_CODE);
+        assert_eq!(level("acme heater 1500 watts", "acme heater 11500 watts", 6), 3);
         assert_eq!(level("acme kettle tg933 red", "acme kettle tg933 blue", 6), 3);
         assert_eq!(level("acme kettle 12in", "acme kettle 13in", 6), 3);
         assert_eq!(level("acme steel kettle", "acme ketle", 4), 4);

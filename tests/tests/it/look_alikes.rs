@@ -338,3 +338,15 @@ fn a_date_in_eight_digits_parts_a_household() {
     }
     assert_counted(&with_copies(rows));
 }
+
+#[test]
+fn a_code_with_one_more_digit_is_another_model() {
+    let random = &mut Random::seed_from_u64(22);
+    let range = |_| {
+        let (name, price) = ((0..4).map(|_| word(random)).join(" "), random.random_range(20..900));
+        let code = format!("{}{}", &word(random)[..3], random.random_range(10..99));
+        [code.clone(), code + "0"].map(|code| vec![format!("{name} {code}"), format!("{price}.99")])
+    };
+    let things = (0..150).flat_map(range).enumerate().collect_vec();
+    assert_counted(&[&things[..], &things[..100]].concat());
+}
