@@ -9,7 +9,7 @@ use marginalia_base::{Code, OptionList, Result};
 use marginalia_database::Rows;
 use marginalia_database::model::{Context, ModelKind, Step, Trained};
 use marginalia_dialect::{CreateModel, quote_identifier};
-use marginalia_linkage::{Fit, Level, Pattern};
+use marginalia_linkage::{Fit, Level, Pattern, SHARPNESS};
 use marginalia_schema::{Catalog, Derivation};
 
 use crate::candidates::{self, Linked};
@@ -23,8 +23,8 @@ const MAX_COMPARED: usize = 32;
 const MOST_NAMESAKES: f64 = 0.3;
 /// Between clusters larger than this, pairs that each leave doubt add up to none.
 const MANY_COPIES: f64 = 10.0;
-/// Fitting takes columns for independent witnesses, which makes it too sure. So its weights are multiplied by this.
-const SHARPNESS: f64 = 0.6;
+/// With more, names that recur are a habit of the table.
+const FEW_CROWDS: usize = 2;
 
 /// The factor that weighs each cluster, and its features for one row and for several.
 const CLUSTERS: Part = Part("clusters");
@@ -101,9 +101,10 @@ fn train(name: &str, options: &OptionList, context: &Context) -> Result<Trained>
         return Err(Code::DATA_EXCEPTION.error("there is nothing to train on: the table has no two rows"));
     }
     let linked = Linked::of(&catalog.models[&pairs]).expect("the pairs have just been found");
-    let fit @ Fit { weights, cluster, namesakes, .. } = &linked.linkage.fit;
+    let fit @ Fit { weights, sizes, namesakes, .. } = &linked.linkage.fit;
     warn_of_namesakes(*namesakes, context);
     warn_of_large_clusters(fit.usual_copies, context);
+    warn_of_crowds(linked.linkage.crowds, context);
     let names = catalog.table(&pairs)?.columns.iter().map(|column| column.name.clone());
     let levels = names.filter(|name| name.ends_with(&level(""))).collect_vec();
     let columns = ["rarity"].into_iter().chain(levels.iter().map(String::as_str)).map(quote_identifier).join(", ");
@@ -126,7 +127,7 @@ fn train(name: &str, options: &OptionList, context: &Context) -> Result<Trained>
     ])?;
     let of_cluster = RecordBatch::try_from_iter([
         ("feature", Arc::new(StringViewArray::from(vec![ALONE, CLUSTER])) as ArrayRef),
-        ("weight", Arc::new(Float64Array::from(vec![SHARPNESS * fit.alone(), SHARPNESS * cluster]))),
+        ("weight", Arc::new(Float64Array::from(vec![SHARPNESS * sizes.alone(), SHARPNESS * sizes.cluster()]))),
     ])?;
     // A stored model keeps the factors that it was made with.
     let tables = [(LIKENESS.of(name), batch), (CLUSTERS.of(name), of_cluster)].into_iter();
@@ -152,6 +153,14 @@ fn warn_of_large_clusters(usual_copies: f64, context: &Context) {
     if usual_copies > MANY_COPIES {
         context.control().warning(format!(
             "most rows have over {MANY_COPIES} copies, so look-alikes may be merged with no doubt, and intervals be too narrow; check a sample with CALIBRATE"
+        ));
+    }
+}
+
+fn warn_of_crowds(crowds: usize, context: &Context) {
+    if crowds > FEW_CROWDS {
+        context.control().warning(format!(
+            "the names of {crowds} groups of rows recur among different things, so too few things may be counted; set unique_within if the rows come from clean lists, or check a sample with CALIBRATE"
         ));
     }
 }

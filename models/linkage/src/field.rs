@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
-use crate::likeness::{EQUAL, Level, Likeness, Scale, of_names};
+use crate::likeness::{ALIKE, EQUAL, Level, Likeness, SAME_NUMBERS, Scale, cosine, of_names};
 use crate::spellings::{Spelling, Spellings};
 
 /// A small table cannot show how rare its values are, so it is taken as part of one with this many more records.
@@ -151,6 +151,16 @@ impl Field {
         self.profile.collision < MOST_COLLISION
     }
 
+    /// Whether it holds dates, numbers or addresses that few things share.
+    pub(crate) fn identifies(&self) -> bool {
+        self.is_telling() && self.profile.content != Content::Words
+    }
+
+    /// Whether values at this level say the same. A number with a slip is another number, such as the next year.
+    pub(crate) fn agrees(&self, level: Level) -> bool {
+        level >= if matches!(self.likeness, Likeness::Digits(_)) { SAME_NUMBERS } else { ALIKE }
+    }
+
     /// Whether a record's value holds the one that it has in another field, and more.
     pub(crate) fn repeats(&self, other: &Field, record: u32) -> bool {
         let values = self.value(record).zip(other.value(record));
@@ -165,6 +175,20 @@ impl Field {
     pub(crate) fn compare(&self, a: u32, b: u32) -> Option<Level> {
         let (a, b) = (self.codes[a as usize]?, self.codes[b as usize]?);
         Some(if a == b { EQUAL } else { self.likeness.level(&self.values, a as usize, b as usize) })
+    }
+
+    /// That of the trigrams of two long texts.
+    pub(crate) fn cosine(&self, pair: [u32; 2]) -> Option<f64> {
+        let Likeness::Prose(vectors, _) = &self.likeness else { return None };
+        let [a, b] = pair.map(|record| self.codes[record as usize]);
+        Some(cosine(&vectors[a? as usize], &vectors[b? as usize]).into())
+    }
+
+    pub(crate) fn is_reworded(&self, pair: [u32; 2]) -> bool {
+        match (&self.likeness, pair.map(|record| self.codes[record as usize])) {
+            (Likeness::Prose(_, Some(titles)), [Some(a), Some(b)]) => titles[a as usize].rewords(&titles[b as usize]),
+            _ => false,
+        }
     }
 
     /// A record's value and its bigrams, if the column holds names.

@@ -14,7 +14,8 @@ use rayon::prelude::*;
 use crate::likeness::{ALIKE, EQUAL};
 use crate::records::Records;
 use crate::related::{Related, log_one_plus};
-use crate::{Pattern, Weights};
+use crate::sizes::Matches;
+use crate::{Pattern, Sizes, Weights};
 
 /// Under the weights that fitting starts from, a pair with lower log odds than this is no candidate.
 const HOPELESS: f64 = -8.0;
@@ -27,16 +28,14 @@ const UNLIKELY: f64 = -4.0;
 const NAMING_NOVELTY: f64 = 0.2;
 const EQUAL_NAMES: f64 = 2.0;
 
-/// A record that is alone weighs this many times as much as another cluster. A copy is left alone more often than its odds
-/// say, since its weakest pairs are never compared, which would count too many things.
-const ALONE: f64 = 1.5;
+/// Fitting takes columns for independent witnesses, which makes it too sure. So its weights should be multiplied by this.
+pub const SHARPNESS: f64 = 0.6;
 
 pub(crate) type Compared = ([u32; 2], Pattern);
 
 pub struct Fit {
     pub weights: Weights,
-    /// The log weight of each cluster of several records.
-    pub cluster: f64,
+    pub sizes: Sizes,
     /// How many other records agree with one in every field by chance, on average. `None` for a lone field, in which
     /// chance cannot be told from copies.
     pub namesakes: Option<f64>,
@@ -51,16 +50,17 @@ pub struct Fit {
 
 impl Fit {
     /// Compares some pairs, and keeps those that could match, if only by their names.
-    pub(crate) fn hopeful(records: &Records, untrained: &Weights, pairs: Vec<[u32; 2]>) -> Vec<Compared> {
+    pub(crate) fn hopeful(records: &Records, untrained: &Weights, pairs: &[[u32; 2]]) -> Vec<Compared> {
         let names = records.fields.iter().positions(|field| field.is_name()).collect_vec();
         let is_hopeful = |(_, pattern): &Compared| {
             untrained.log_odds(pattern) > HOPELESS
                 || names.iter().filter(|&&name| pattern.levels[name] >= Some(ALIKE)).count() > 1
         };
-        pairs.into_par_iter().map(|pair| (pair, records.pattern(pair))).filter(is_hopeful).collect()
+        pairs.par_iter().map(|&pair| (pair, records.pattern(pair))).filter(is_hopeful).collect()
     }
 
-    pub(crate) fn new(records: &mut Records, compared: &[Compared]) -> Fit {
+    /// Also says which records likely have no copy.
+    pub(crate) fn new(records: &mut Records, compared: &[Compared]) -> (Fit, Vec<bool>) {
         let mut counts: HashMap<&Pattern, f64> = HashMap::default();
         compared.iter().for_each(|(_, pattern)| *counts.entry(pattern).or_default() += 1.0);
         let patterns = counts.into_iter().sorted_unstable_by_key(|it| it.0).map(|(it, pairs)| (it.clone(), pairs));
@@ -76,20 +76,21 @@ impl Fit {
         related.add_moves(records, &weights, &patterns);
 
         let odds = patterns.iter().map(|(it, _)| (it, weights.log_odds(&related.discounted(it)).exp()));
-        let (odds, mut best_odds) = (odds.collect::<HashMap<_, _>>(), vec![0.0f64; records.count]);
-        let mut copies = vec![0.0; records.count];
+        let (odds, mut matches) = (odds.collect::<HashMap<_, _>>(), vec![Matches::default(); records.count]);
         for (pair, pattern) in compared {
             let odds = odds[pattern];
-            for record in pair.map(|record| record as usize) {
-                best_odds[record] = odds.max(best_odds[record]);
-                copies[record] += 1.0 / (1.0 + odds.recip());
+            for &record in pair {
+                let own = &mut matches[record as usize];
+                own.best_odds = odds.max(own.best_odds);
+                own.expected += 1.0 / (1.0 + odds.recip());
             }
         }
-        copies.sort_unstable_by(f64::total_cmp);
+        let copies = matches.iter().map(|it| it.expected).sorted_unstable_by(f64::total_cmp).collect_vec();
         let lone = records.witnesses().exactly_one().ok();
         let agreement: f64 = records.witnesses().map(|field| field.profile.collision).product();
-        Fit {
-            cluster: if lone.is_some() { 0.0 } else { Weights::of_cluster(&best_odds) },
+        let sizes = if lone.is_some() { Sizes::default() } else { Sizes::new(&matches) };
+        let fit = Fit {
+            sizes,
             namesakes: lone.is_none().then_some(agreement * records.count as f64),
             usual_copies: copies.get(records.count / 2).copied().unwrap_or(0.0),
             trusts_equals: lone.is_some_and(|field| field.profile.novelty > NAMING_NOVELTY),
@@ -97,12 +98,8 @@ impl Fit {
             plausible: if records.are_whole { REFUTED } else { PLAUSIBLE },
             weights,
             related,
-        }
-    }
-
-    /// The log weight of a record that is a cluster by itself.
-    pub fn alone(&self) -> f64 {
-        ALONE * self.cluster
+        };
+        (fit, matches.iter().map(|it| sizes.is_lone(it)).collect())
     }
 
     /// That with which the weights give a pattern the odds of all the classes together.
@@ -110,7 +107,7 @@ impl Fit {
         let ordinary = self.weights.log_odds(pattern);
         // A class's chance is that of a lone pair, which gains by being one cluster and not two.
         let (copies, different) = self.related.log_odds(pattern);
-        let mut odds = ordinary + log_one_plus([copies + 2.0 * self.alone() - self.cluster - ordinary]) - different;
+        let mut odds = ordinary + log_one_plus([copies - self.sizes.pairing() - ordinary]) - different;
         if self.trusts_equals && pattern.levels.contains(&Some(EQUAL)) {
             odds = odds.max(EQUAL_NAMES);
         }

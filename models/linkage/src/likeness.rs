@@ -15,6 +15,8 @@ pub type Level = u8;
 pub const EQUAL: Level = 7;
 /// Below this, values differ by more than a slip or a short form.
 pub(crate) const ALIKE: Level = 4;
+/// Of numbers that are the same, in another order or among other words.
+pub(crate) const SAME_NUMBERS: Level = 6;
 pub(crate) const LEVELS: usize = EQUAL as usize + 1;
 /// On average, names have no more words than this, or no more letters than that.
 const NAME_WORDS: f64 = 2.5;
@@ -89,13 +91,16 @@ impl Likeness {
             Likeness::Digits(digits) => of_digits(&digits[a], &digits[b]),
             Likeness::Names(bigrams) => of_names([a, b].map(|it| bigrams[it]), || [&values[a], &values[b]]),
             Likeness::Prose(vectors, titles) => {
-                let merged = vectors[a].iter().merge_join_by(&vectors[b], |a, b| a.0.cmp(&b.0));
-                let cosine: f32 = merged.filter_map(EitherOrBoth::both).map(|(a, b)| a.1 * b.1).sum();
-                let level = ((cosine / 0.15) as Level).min(EQUAL - 1);
+                let level = ((cosine(&vectors[a], &vectors[b]) / 0.15) as Level).min(EQUAL - 1);
                 titles.as_ref().map_or(level, |titles| titles[a].level(&titles[b], level))
             }
         }
     }
+}
+
+pub(crate) fn cosine(a: &[(u32, f32)], b: &[(u32, f32)]) -> f32 {
+    let merged = a.iter().merge_join_by(b, |a, b| a.0.cmp(&b.0));
+    merged.filter_map(EitherOrBoth::both).map(|(a, b)| a.1 * b.1).sum()
 }
 
 fn of_digits(a: &str, b: &str) -> Level {
@@ -111,7 +116,7 @@ fn of_digits(a: &str, b: &str) -> Level {
     let ratio =
         || Some((a.replacen(' ', ".", 1).parse::<f64>().ok()? / b.replacen(' ', ".", 1).parse::<f64>().ok()?).ln());
     match edits {
-        0 => 6,
+        0 => SAME_NUMBERS,
         1 => 5,
         2 if a.len() > 5 => 4,
         _ if a.len() != b.len() && (a.contains(b) || b.contains(a)) => 3,

@@ -10,7 +10,8 @@ use crate::candidates::Index;
 use crate::field::Profile;
 use crate::fit::{Compared, Fit};
 use crate::records::Records;
-use crate::{Pattern, Texts, Weights};
+use crate::rewordings::{self, Guess};
+use crate::{Pattern, Texts, Weights, rifts};
 
 /// A record is also compared with up to this many of its candidates' candidates.
 const MOST_NEIGHBOURS: usize = 256;
@@ -33,6 +34,8 @@ pub struct Pair {
 /// What was learned from a whole table, and where its records are. It holds none of their texts.
 pub struct Linkage {
     pub fit: Fit,
+    /// How many groups of records are alike in all, though their names recur among different things.
+    pub crowds: usize,
     profiles: Vec<Arc<Profile>>,
     index: Index,
     /// Each candidate in both orders. They ascend.
@@ -50,12 +53,17 @@ impl Linkage {
             index.nearest(places, index.nearest, |other| records.may_match(own, other))
         })?;
         drop((starts, places));
-        let compared = Fit::hopeful(&records, &Weights::untrained(&records), near);
-        let fit = Fit::new(&mut records, &compared);
+        let compared = Fit::hopeful(&records, &Weights::untrained(&records), &near);
+        let (mut fit, is_lone) = Fit::new(&mut records, &compared);
+        let guesses = rewordings::guesses(&records, &fit, &is_lone, &compared, &near);
+        fit.sizes.expect_missed(guesses.iter().map(Guess::copies).sum::<f64>() / records.count.max(1) as f64);
+        drop(near);
         let candidates = Candidates::new(&records, &fit, compared);
-        let (pairs, profiles) = (candidates.pairs(&all, stop)?, records.fields.iter().map(|it| it.profile.clone()));
+        let (mut pairs, profiles) = (candidates.pairs(&all, stop)?, records.fields.iter().map(|it| it.profile.clone()));
+        let crowds = rifts::leave_in_doubt(&records, &fit, &mut pairs);
+        rewordings::add(guesses, &fit, &mut pairs);
         let links = candidates.links;
-        Some((Linkage { fit, profiles: profiles.collect(), index, links }, pairs))
+        Some((Linkage { fit, crowds, profiles: profiles.collect(), index, links }, pairs))
     }
 
     /// Those of the table's records that these could match, and their candidates.
@@ -77,10 +85,11 @@ impl Linkage {
                 let places = &places[starts[own as usize]..starts[own as usize + 1]];
                 index.nearest(places, most, |other| records.may_match(own, other))
             })?;
-            Some(Candidates::new(&records, &self.fit, Fit::hopeful(&records, &self.fit.untrained, near)))
+            Some(Candidates::new(&records, &self.fit, Fit::hopeful(&records, &self.fit.untrained, &near)))
         };
         let touched = candidates_of(written)?.links.iter().map(|link| link[0]).dedup().collect_vec();
         let mut pairs = candidates_of(&touched)?.pairs(&touched, stop)?;
+        rifts::leave_in_doubt(&records, &self.fit, &mut pairs);
         // Any other record may have matches that are not at hand, so its older pairs are better left as they are.
         let is_among = |records: &[u32], record: &u32| records.binary_search(record).is_ok();
         pairs.retain(|Pair { records, .. }| {

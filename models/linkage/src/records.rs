@@ -109,6 +109,10 @@ impl Records {
         self.fields.iter().filter(|field| !field.values.is_empty())
     }
 
+    pub fn has_sources(&self) -> bool {
+        self.sources.is_some()
+    }
+
     pub fn may_match(&self, a: u32, b: u32) -> bool {
         let is_apart =
             |sources: &Vec<Option<u32>>| sources[a as usize].is_some() && sources[a as usize] == sources[b as usize];

@@ -22,8 +22,8 @@ const SELDOM: f64 = 0.04;
 /// Names tell related things apart, so they are equal only this share as often as by chance.
 const NAMESAKES: f64 = 0.1;
 /// The chance that the pairs of a class are copies, where the rows cannot settle it and lean one way or the other.
-const LESS_LIKELY: f64 = 0.3;
-const MORE_LIKELY: f64 = 0.7;
+pub(crate) const LESS_LIKELY: f64 = 0.3;
+pub(crate) const MORE_LIKELY: f64 = 0.7;
 /// A surname is at least this many times as rare as a given name.
 const RARER: f64 = 1.5;
 /// More than two names that agree, where half of the other fields have changed, are a move.

@@ -68,6 +68,12 @@ impl Title {
         }
     }
 
+    /// Whether they differ in more than two words, and not just by some in place of others, as colours and sizes do.
+    pub fn rewords(&self, other: &Title) -> bool {
+        let [own, others] = [self.missing_from(other), other.missing_from(self)];
+        own + others > 2 && !(own == others && SWAPPED_WORDS.contains(&own))
+    }
+
     /// Whether it has a code or a number, however that is cut. One that goes on with more digits is another.
     fn holds(&self, code: &str) -> bool {
         let is_longer = |(at, _): (usize, &str)| {

@@ -111,18 +111,6 @@ impl Weights {
         weights
     }
 
-    /// The log weight of each cluster: that of the share of records that are alone, given the odds of each one's best pair.
-    ///
-    /// Odds of pairs take every record to be as likely new as any other. If sizes of clusters are Poisson's instead,
-    /// each cluster weighs this too. So where most things have copies, a record with many gaps is likely one of them.
-    pub(crate) fn of_cluster(best_odds: &[f64]) -> f64 {
-        let refit = |share: f64, _| {
-            let alone: f64 = best_odds.iter().map(|odds| share / (share + odds)).sum();
-            (alone + GUESS.0) / (best_odds.len() as f64 + GUESS.0)
-        };
-        (0..ITERATIONS).fold(1.0, refit).ln()
-    }
-
     pub(crate) fn of_matches(records: &Records, matches: &LevelCounts) -> Weights {
         let weigh = |(counts, by_chance): (&[f64; LEVELS], &[f64; LEVELS])| {
             let total: f64 = counts.iter().sum();

@@ -339,6 +339,78 @@ fn a_date_in_eight_digits_parts_a_household() {
     assert_counted(&with_copies(rows));
 }
 
+/// Each paper's title, authors, venue and year.
+fn papers(count: usize, random: &mut Random) -> Vec<Record> {
+    let venues = (0..8).map(|_| word(random)).collect_vec();
+    let paper = |_| {
+        let [title, authors] = [5, 2].map(|words| (0..words).map(|_| word(random)).join(" "));
+        vec![title, authors, venues.choose(random).unwrap().clone(), random.random_range(1990..2000).to_string()]
+    };
+    (0..count).map(paper).collect()
+}
+
+/// The same rows may be of two papers, or of one that is cited in two ways.
+#[test]
+fn many_pairs_between_a_paper_and_its_later_version_leave_doubt() {
+    let random = &mut Random::seed_from_u64(18);
+    let mut things = papers(60, random);
+    let cited = |things: &[Record], count: usize| {
+        let copies = things.iter().enumerate().map(|(thing, row)| vec![(thing % count, row.clone()); 2 + thing % 7]);
+        copies.concat()
+    };
+    assert_eq!(errors(&mut trained(&cited(&things, 60)))[1..], [0.0, 0.0]);
+    for first in 0..12 {
+        things.push([&things[first][..2], &[word(random), (2001 + first).to_string()]].concat());
+    }
+    for count in [60, 72] {
+        let [mean, low, high] = errors(&mut trained(&cited(&things, count)));
+        assert!(low <= 0.0 && 0.0 <= high && high - low < 16.0, "{count}: {mean} [{low}, {high}]");
+    }
+}
+
+/// Two clean lists, with columns that appear twice a year.
+#[test]
+fn a_title_that_recurs_is_not_one_thing() {
+    let mut things = papers(400, &mut Random::seed_from_u64(19));
+    for (column, issue) in (0..4).cartesian_product(1..8) {
+        things.push([&things[column][..3], &[(2000 + issue / 2).to_string()]].concat());
+    }
+    let lists = things.into_iter().enumerate().flat_map(|row| vec![row.clone(); if row.0 % 10 == 9 { 1 } else { 2 }]);
+    let mut client = trained(&lists.collect_vec());
+    assert!(client.run("TRAIN MODEL m").notices[0].contains("recur among different things"));
+    assert_eq!(client.row("SELECT f1 > 0.9 FROM evaluate('r', 'entity', 'truth')"), "true");
+    let [mean, low, high] = errors(&mut client);
+    assert!(low <= 0.0 && 0.0 <= high, "{mean} [{low}, {high}]");
+}
+
+#[test]
+fn a_stray_does_not_scatter_the_many_copies_of_a_title() {
+    let things = papers(300, &mut Random::seed_from_u64(20));
+    let mut rows = things.into_iter().enumerate().flat_map(|row| [row.clone(), row]).collect_vec();
+    rows.extend(vec![rows[0].clone(); 40]);
+    rows[0].1[3] = "2020".into();
+    assert_eq!(
+        trained(&rows).row("SELECT count(DISTINCT entity) < 3 FROM likeliest_world('r') WHERE truth = 0"),
+        "true"
+    );
+}
+
+#[test]
+fn reworded_copies_with_no_code_are_in_doubt() {
+    let random = &mut Random::seed_from_u64(21);
+    let mut rows = catalogue(true, random).into_iter().enumerate().collect_vec();
+    for (thing, row) in rows.clone().into_iter().filter(|(thing, _)| thing % 5 > 0) {
+        let words = row[0].split(' ').collect_vec();
+        let code = if random.random_bool(0.75) { words[7].replace('-', "") } else { word(random) };
+        let name = format!("{} {code} {} {} {}", words[0], words[2], words[6], word(random));
+        rows.push((thing, vec![name, String::new(), String::new()]));
+    }
+    let mut client = trained(&rows);
+    let [mean, low, high] = errors(&mut client);
+    assert!(low <= 0.0 && 0.0 <= high, "{mean} [{low}, {high}]");
+    assert_eq!(client.row("SELECT f1 > 0.85 FROM evaluate('r', 'entity', 'truth')"), "true");
+}
+
 #[test]
 fn a_code_with_one_more_digit_is_another_model() {
     let random = &mut Random::seed_from_u64(22);
