@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import mean
 
 from . import baseline, citations, model
-from .records import SETS, Records, generated_people, pairwise_f1
+from .records import SETS, Records, febrl, generated_people, pairwise_f1
 
 PARTS = ["duplicates", "scale", "writes", "citations"]
 JOINTS = ["none", "semi", "full"]
@@ -52,7 +52,7 @@ parser.add_argument("--marks", action="store_true", help="make each punctuation 
 arguments = parser.parse_args()
 
 if "duplicates" in arguments.parts:
-    compare({name: read(arguments.data / name) for name, read in SETS.items()})
+    compare({name: read(arguments.data / name) for name, read in SETS.items()} | {"febrl-2": febrl()})
 if "scale" in arguments.parts:
     compare({f"{count:,} people": generated_people(count) for count in SIZES})
 if "writes" in arguments.parts:
