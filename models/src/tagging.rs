@@ -9,8 +9,8 @@ use marginalia_database::model::Context;
 use marginalia_neural::{Classifier, Classifiers};
 use marginalia_workers::{Job, Jobs, Reply, Team};
 
-/// Work is dealt out in parcels of this many sentences. One alone stays here.
-const PARCEL_SENTENCES: usize = 64;
+/// Work is dealt out in parcels of this many sentences, which keep many cores busy. One alone stays here.
+const PARCEL_SENTENCES: usize = 256;
 
 type Sentence = Vec<String>;
 

@@ -356,8 +356,8 @@ fn workers_tag_as_the_server_does_unless_their_model_differs() {
         let database = Database::in_memory_with(Options { models: library("same"), workers, ..Options::default() });
         let rows = Client::new(&database, Role::Owner).rows(
             "CREATE TABLE token (tok_id BIGINT PRIMARY KEY, doc_id BIGINT, sent_id BIGINT, string TEXT);
-             INSERT INTO token SELECT n, n / 100, n / 7, (ARRAY['Ada', 'left', 'Oslo', 'Byron', '-'])[1 + n * n * n % 1009 % 5]
-                 FROM generate_series(0::bigint, 1999) s (n);
+             INSERT INTO token SELECT n, n / 100, n / 7, (ARRAY['Ada', 'left', 'Oslo', 'Byron', '-'])[1 + n * n * n % 10007 % 5]
+                 FROM generate_series(0::bigint, 5999) s (n);
              CREATE MODEL scores ON token (label) USING tagger WITH (pretrained = 'tiny');
              SELECT tok_id, value, probability FROM scores ORDER BY 1, 2",
         );
@@ -368,6 +368,6 @@ fn workers_tag_as_the_server_does_unless_their_model_differs() {
         let workers = [worker(&library(models)), worker(&library(models))];
         let (rows, received_bytes) = scores(team(&workers, None));
         assert!(rows == alone);
-        assert_eq!(received_bytes > 1000 * size_of::<[f32; TAGS.len()]>() as u64, have_tagged);
+        assert_eq!(received_bytes > 3000 * size_of::<[f32; TAGS.len()]>() as u64, have_tagged);
     }
 }
