@@ -37,7 +37,8 @@ pub struct Graph {
     untrained: Vec<(String, BTreeSet<ColumnId>)>,
     /// A bound on the rows of its largest factor, in any tract.
     pub most_factor_rows: usize,
-    allotment: Arc<OnceLock<Option<Arc<Allotment>>>>,
+    /// Once a large read or write has asked for it.
+    pub allotment: Arc<OnceLock<Option<Arc<Allotment>>>>,
 }
 
 impl Graph {

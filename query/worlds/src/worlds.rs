@@ -246,7 +246,7 @@ impl Worlds {
         Ok(weights.into_iter().map(|((factor, value), weight)| Pull { factor: factor.into(), value, weight }).collect())
     }
 
-    /// Those whose first batch is kept, here or by a worker.
+    /// Those whose first batch is kept here, or by a worker that these very worlds were asked of.
     pub fn hard_components(&self, source: Source, control: &Control) -> Result<Vec<HardComponent>> {
         let mut hard = Vec::new();
         let mut shards = Vec::new();
@@ -257,7 +257,7 @@ impl Worlds {
                 continue;
             };
             shards.extend_from_slice(&graph.shards);
-            if let Some(allotment) = graph.allotment(&self.store, control)?.filter(|_| self.given.is_none()) {
+            if let Some(allotment) = graph.allotment.get().and_then(Option::as_ref).filter(|_| self.given.is_none()) {
                 hard.extend(allotment.hard_components(&self.store, source, control)?);
             }
         }
