@@ -1,6 +1,7 @@
 """Times the release binary. Needs `pip install duckdb matplotlib`, and `psql`.
 
-    python3 -m benchmarks.speed [queries] [loads] [writes] [wide] [paper] [trained] [workers] [--text FOLDER] [--tokens N]
+    python3 -m benchmarks.speed [queries] [loads] [writes] [wide] [paper] [trained] [workers]
+        [--text FOLDER] [--tokens N]
 
 With no name it runs them all. Without a folder of .txt or .txt.gz files it generates its text.
 The last two run only with --re-docred, the folder of that set. `trained` gives --memory-mib to its large server.

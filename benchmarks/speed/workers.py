@@ -63,4 +63,4 @@ def run(folder: Path, corpus: Corpus, size: int) -> None:
     cores = sorted(os.sched_getaffinity(0))
     print("| Workers | Step | Time | Server's CPU s | Workers' CPU s | MiB sent | MiB received |\n" + "|---" * 7 + "|")
     (one, by_one), (two, by_two) = (measure(train, corpus, tokens, cores[:count]) for count in (1, 2))
-    print(f"\nTwo take {two / one:.2f} of the time of one, and give {'the same' if by_one == by_two else 'OTHER'} answers.")
+    print(f"\nTwo take {two / one:.2f} of the time of one. Their answers are the same: {by_one == by_two}")

@@ -46,7 +46,10 @@ pub fn classify(
             let parcels = own.map(|&number| (number, parcels[number].iter().map(owned).collect())).collect_vec();
             Ok((!parcels.is_empty()).then(|| Tag { pretrained: pretrained.to_owned(), proof: proof.clone(), parcels }))
         };
-        team.run(job, |_, (number, probabilities)| Ok(tagged[number] = Some(probabilities)))
+        team.run(job, |_, (number, probabilities)| {
+            tagged[number] = Some(probabilities);
+            Ok(())
+        })
     };
     if parcels.len() > 1 && context.workers().attempt(control, delegate)?.is_some() {
         return Ok(tagged.into_iter().flatten().flatten().collect());

@@ -38,7 +38,9 @@ def test_a_worker_with_tls_serves_only_a_server_that_checks_it(server_options: l
     def start(*arguments: str) -> subprocess.Popen[str]:
         environment = os.environ | {"MARGINALIA_WORKER_SECRET": "secret"}
         command = [os.environ["MARGINALIA"], *arguments]
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment)
+        process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment
+        )
         processes.enter_context(process)
         processes.callback(process.kill)
         return process

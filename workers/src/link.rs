@@ -42,7 +42,8 @@ impl Link {
         let url = Url::parse(&format!("{}://{address}", if authority.is_some() { "https" } else { "http" })).ok();
         let ends_in_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
         let url = url.filter(|url| ends_in_port && url.path() == "/").ok_or_else(|| invalid("is no HOST:PORT"))?;
-        if !is_loopback(&url) && !(pass.has_secret() && authority.is_some()) {
+        let is_guarded = pass.has_secret() && authority.is_some();
+        if !is_loopback(&url) && !is_guarded {
             let hint = "Give --worker-ca, and --worker-secret-file or MARGINALIA_WORKER_SECRET.";
             return Err(invalid("is beyond loopback, so it needs a secret and TLS").with_hint(hint));
         }

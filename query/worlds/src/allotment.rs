@@ -67,7 +67,10 @@ impl Allotment {
     pub(crate) fn is_sound(&self, store: &Store, control: &Control) -> Result<bool> {
         let check = |team: &Team, lots: &[Lot]| {
             let mut factor_rows = 0;
-            let note = |_, rows: usize| Ok(factor_rows = factor_rows.max(rows));
+            let note = |_, rows: usize| {
+                factor_rows = factor_rows.max(rows);
+                Ok(())
+            };
             team.run(|place| Ok(Some(Check { lot: lots[place].hash })), note)?;
             Ok(factor_rows <= store.most_factor_rows)
         };
@@ -89,7 +92,10 @@ impl Allotment {
                 let (lot, wanted) = (lots[place].hash, Wanted::new(source, batches.clone(), budget));
                 Ok((!reads.is_empty()).then_some(Draw { lot, reads, wanted }))
             };
-            team.run(job, |_, sent| Ok(receive(sent)))
+            team.run(job, |_, sent| {
+                receive(sent);
+                Ok(())
+            })
         };
         self.attempt(store, budget.control, draw).map(drop)
     }
@@ -102,7 +108,13 @@ impl Allotment {
     ) -> Result<Vec<HardComponent>> {
         let diagnose = |team: &Team, lots: &[Lot]| {
             let mut hard = Vec::new();
-            team.run(|place| Ok(Some(Diagnose { lot: lots[place].hash, source })), |_, some| Ok(hard.extend(some)))?;
+            team.run(
+                |place| Ok(Some(Diagnose { lot: lots[place].hash, source })),
+                |_, some| {
+                    hard.extend(some);
+                    Ok(())
+                },
+            )?;
             Ok(hard)
         };
         Ok(self.attempt(store, control, diagnose)?.unwrap_or_default())
@@ -152,7 +164,10 @@ impl Allotment {
                 };
                 Ok(Some(Supply { lot: lot.hash, table, outline, chunks }))
             };
-            team.run(job, |place, still| Ok(lacks[place] = Some(still)))?;
+            team.run(job, |place, still| {
+                lacks[place] = Some(still);
+                Ok(())
+            })?;
         }
         Ok(())
     }

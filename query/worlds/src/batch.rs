@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -9,7 +10,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use foldhash::HashSet;
 use itertools::Itertools;
 use marginalia_algebra::{Counts, Stream};
-use marginalia_base::{BATCH_WORLDS, Result};
+use marginalia_base::{BATCH_WORLDS, Memory, Result};
 use marginalia_grounding::ColumnId;
 use marginalia_planner::Scan;
 use marginalia_planner::tables::RowSet;
@@ -28,18 +29,25 @@ struct Part {
 }
 
 impl Part {
-    /// The postings of a column's wanted values, with those values.
-    fn postings(&self, column: ColumnId, is_wanted: impl Fn(u32) -> bool) -> Result<Vec<(u32, &Postings)>> {
-        let mut found = Vec::new();
-        for (at, (list, _)) in self.draws.lists.iter().enumerate() {
-            if list.column == column && is_wanted(list.value) {
-                let postings = self.read[at].get().map_or_else(|| self.draws.postings(at), |read| Ok(read.clone()))?;
-                found.push((list.value, &**self.read[at].get_or_init(|| postings)));
-            }
-        }
-        Ok(found)
+    /// The positions of a column's lists, with their values.
+    fn lists(&self, column: ColumnId) -> impl Iterator<Item = (usize, u32)> {
+        let lists = self.draws.lists.iter().enumerate();
+        lists.filter(move |(_, (list, _))| list.column == column).map(|(at, (list, _))| (at, list.value))
+    }
+
+    fn borrow(&self, list: usize) -> Result<&Postings> {
+        let postings = self.read[list].get().map_or_else(|| self.draws.postings(list), |read| Ok(read.clone()))?;
+        Ok(self.read[list].get_or_init(|| postings))
+    }
+
+    /// All the postings of a column, with their values.
+    fn postings(&self, column: ColumnId) -> Result<Vec<(u32, &Postings)>> {
+        self.lists(column).map(|(list, value)| Ok((value, self.borrow(list)?))).collect()
     }
 }
+
+/// Of the memory budget, what one batch may keep from leaving memory. Past that, scans copy the worlds that they read.
+const BORROWED_PART: usize = 8;
 
 /// Offsets in a segment, a value for each, and the worlds in which the cell takes it.
 type Found<'a> = (Vec<u32>, Vec<u32>, Vec<Counts<'a>>);
@@ -48,6 +56,8 @@ type Found<'a> = (Vec<u32>, Vec<u32>, Vec<Counts<'a>>);
 pub struct Batch {
     pub number: u32,
     parts: Arc<[Part]>,
+    /// The bytes of lists in the archive that scans may yet borrow.
+    room: Arc<AtomicUsize>,
     pub quality: Quality,
     /// False if it did not fit in the memory for kept worlds.
     pub is_kept: bool,
@@ -126,7 +136,9 @@ impl Batch {
         reads: &Reads,
         is_kept: bool,
         asked_at: Instant,
+        memory: &Memory,
     ) -> Self {
+        let room = Arc::new(AtomicUsize::new(memory.most_bytes / BORROWED_PART));
         let mut quality = Quality { exact: parts.is_empty(), ..Quality::OF_NO_CELL };
         for (shard, draws) in &parts {
             let mut chained = draws.drawn.iter().positions(|drawn| drawn.diagnosis.method != Method::Exact);
@@ -143,7 +155,15 @@ impl Batch {
             read: vec![OnceLock::new(); draws.lists.len()].into(),
             draws,
         };
-        Batch { number, parts: parts.into_iter().map(part).collect(), quality, is_kept, is_draft: false, asked_at }
+        Batch {
+            number,
+            parts: parts.into_iter().map(part).collect(),
+            room,
+            quality,
+            is_kept,
+            is_draft: false,
+            asked_at,
+        }
     }
 
     pub(crate) fn draws(&self) -> impl Iterator<Item = (Span, &Draws)> {
@@ -157,15 +177,14 @@ impl Batch {
 
     /// Each value that a cell of one part takes.
     pub fn occurrences(&self, part: usize, column: ColumnId) -> Result<impl Iterator<Item = Occurrence<'_>>> {
-        let lists = self.parts[part].postings(column, |_| true)?;
+        let lists = self.parts[part].postings(column)?;
         Ok(lists.into_iter().flat_map(|(value, postings)| occurrences(value, postings)))
     }
 
     /// The same, without keeping their worlds in memory afterwards.
     pub fn visit(&self, part: usize, column: ColumnId, mut visit: impl FnMut(Occurrence)) -> Result<()> {
-        let draws = &self.parts[part].draws;
-        for (at, (list, _)) in draws.lists.iter().enumerate().filter(|(_, (list, _))| list.column == column) {
-            occurrences(list.value, &*draws.postings(at)?).for_each(&mut visit);
+        for (list, value) in self.parts[part].lists(column) {
+            occurrences(value, &*self.parts[part].draws.postings(list)?).for_each(&mut visit);
         }
         Ok(())
     }
@@ -197,30 +216,27 @@ impl Batch {
         Stream::new(parts.len(), move |piece, sink| {
             let (column, rows) = &reads[0];
             let mut found: BTreeMap<usize, Found> = BTreeMap::new();
-            for (value, postings) in parts[piece].postings(*column, |value| wanted[value as usize])? {
-                let mut first = 0;
-                for stretch in postings.rows.chunk_by(|a, b| (a ^ b) < SEGMENT_ROWS as u32) {
-                    let segment = stretch[0] as usize / SEGMENT_ROWS;
-                    if let Some(selected) = rows.segment(segment) {
-                        let (offsets, values, weights) = found.entry(segment).or_default();
-                        offsets.reserve(stretch.len());
-                        weights.reserve(stretch.len());
-                        for (index, offset) in (first..).zip(stretch.iter().map(|row| row % SEGMENT_ROWS as u32)) {
-                            if selected.value(offset as usize) {
-                                offsets.push(offset);
-                                weights.push(postings.worlds.get(index));
-                                values.extend(postings.names.as_ref().map(|names| names[index]));
-                            }
-                        }
-                        values.resize(offsets.len(), value);
-                    }
-                    first += stretch.len();
+            let part = parts[piece];
+            for (list, value) in part.lists(*column).filter(|(_, value)| wanted[*value as usize]) {
+                if self.may_borrow(part, list) {
+                    let postings = part.borrow(list)?;
+                    find(postings, value, rows, &mut found, |entry| postings.worlds.get(entry));
+                } else {
+                    let postings = part.draws.postings(list)?;
+                    find(&postings, value, rows, &mut found, |entry| postings.worlds.get(entry).into_owned());
                 }
             }
             found.into_iter().try_for_each(|(segment, (offsets, values, weights))| {
                 sink(scan.gather(segment, offsets, values, weights)?)
             })
         })
+    }
+
+    fn may_borrow(&self, part: &Part, list: usize) -> bool {
+        let take = |room: usize| room.checked_sub(part.draws.lists[list].1.bytes);
+        !part.draws.is_archived()
+            || part.read[list].get().is_some()
+            || self.room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok()
     }
 
     /// The rows whose cell may differ in some world between two batches: all but those that have the same draws in both,
@@ -246,8 +262,7 @@ impl Batch {
         let steady = |parts: &[&Part]| -> Result<BTreeMap<u32, RowSet>> {
             let mut rows: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
             for part in parts {
-                for (value, postings) in part.postings(column, |_| true)?.into_iter().filter(|it| it.1.names.is_none())
-                {
+                for (value, postings) in part.postings(column)?.into_iter().filter(|it| it.1.names.is_none()) {
                     let full = (0..postings.rows.len()).filter(|&at| postings.worlds.is_full(at));
                     rows.entry(value).or_default().extend(full.map(|at| postings.rows[at]));
                 }
@@ -257,5 +272,34 @@ impl Batch {
         let (mine, theirs) = (steady(&mine)?, steady(&theirs)?);
         let in_both = mine.iter().filter_map(|(value, rows)| Some(rows.intersection(theirs.get(value)?)));
         Ok(in_both.fold(redrawn, |changed, steady| changed.difference(&steady)))
+    }
+}
+
+/// Adds, by segment, those entries of one value's list that are among the `rows`.
+#[inline]
+fn find<'a>(
+    postings: &Postings,
+    value: u32,
+    rows: &RowSet,
+    found: &mut BTreeMap<usize, Found<'a>>,
+    worlds: impl Fn(usize) -> Counts<'a>,
+) {
+    let mut first = 0;
+    for stretch in postings.rows.chunk_by(|a, b| (a ^ b) < SEGMENT_ROWS as u32) {
+        let segment = stretch[0] as usize / SEGMENT_ROWS;
+        if let Some(selected) = rows.segment(segment) {
+            let (offsets, values, weights) = found.entry(segment).or_default();
+            offsets.reserve(stretch.len());
+            weights.reserve(stretch.len());
+            for (entry, offset) in (first..).zip(stretch.iter().map(|row| row % SEGMENT_ROWS as u32)) {
+                if selected.value(offset as usize) {
+                    offsets.push(offset);
+                    weights.push(worlds(entry));
+                    values.extend(postings.names.as_ref().map(|names| names[entry]));
+                }
+            }
+            values.resize(offsets.len(), value);
+        }
+        first += stretch.len();
     }
 }

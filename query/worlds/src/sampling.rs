@@ -84,7 +84,7 @@ impl<'a> Sampler<'a> {
             // A draft is never kept, so whoever has more time draws the worlds that the seed stands for.
             let draft = |(shard, held): (&&Arc<Shard>, &Held)| Ok(((*shard).clone(), round.draft(shard, held)?));
             let parts = in_parallel(|| self.shards.par_iter().zip(&held).map(draft).collect::<Result<_>>())?;
-            let mut draft = Batch::new(0, parts, &self.reads, false, now);
+            let mut draft = Batch::new(0, parts, &self.reads, false, now, &self.store.memory);
             draft.is_draft = true;
             return Ok(vec![draft]);
         }
@@ -99,7 +99,7 @@ impl<'a> Sampler<'a> {
             let parts =
                 self.shards.iter().zip(&held).filter_map(|(&shard, held)| Some((shard.clone(), held[index].clone()?)));
             let is_kept = round.keep || self.shards.iter().all(|shard| shard.complete(self.source, number).is_some());
-            Batch::new(number, parts.collect(), &self.reads, is_kept, now)
+            Batch::new(number, parts.collect(), &self.reads, is_kept, now, &self.store.memory)
         };
         Ok(round.numbers.iter().enumerate().map(batch).collect())
     }

@@ -77,6 +77,21 @@ fn a_table_may_be_larger_than_memory() {
 
 #[test]
 #[cfg(target_os = "linux")]
+fn the_worlds_that_a_query_reads_may_pass_their_part_of_memory() {
+    // They are 51 MiB, and an eighth of the budget may be held at once.
+    let [small, large] = ["300", "8000"].map(|mib| {
+        let server = Server::with(&["serve", "--memory-mib", mib, "--tract-rows", "16384"]);
+        server.sql(
+            "CREATE TABLE t (id INT PRIMARY KEY, x INT UNCERTAIN (0, 1, 2, 3, 4, 5, 6, 7));
+             INSERT INTO t (id) SELECT * FROM generate_series(1, 50000)",
+        );
+        server.rows("SELECT x, count(*) FROM t GROUP BY x")
+    });
+    assert_eq!(small, large);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
 fn the_small_files_of_one_load_may_be_larger_than_memory() {
     let server = Server::with(&["serve", "--memory-mib", "400"]);
     server.sql("CREATE TABLE d (id BIGINT PRIMARY KEY, body TEXT)");
