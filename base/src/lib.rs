@@ -1,9 +1,10 @@
 //! What every crate shares: the error type, the control of a running statement, the memory budget and its pages, threads,
-//! sets of worlds, and typed options.
+//! sets of worlds, disjoint sets, and typed options.
 
 mod bytes;
 mod cache;
 mod control;
+mod disjoint;
 mod error;
 mod format;
 mod mask;
@@ -16,6 +17,7 @@ mod threads;
 pub use bytes::{from_bytes, to_bytes};
 pub use cache::{Cache, Charge, Evictable};
 pub use control::{Control, Event, Progress};
+pub use disjoint::DisjointSets;
 pub use error::{Code, Error, Result, Violation};
 pub use format::{CopyOptions, Format};
 pub use mask::{BATCH_WORLDS, Mask};

@@ -26,7 +26,6 @@
 pub mod calibration;
 mod chains;
 mod circuit;
-mod disjoint;
 mod exact;
 mod field;
 mod graph;
@@ -43,7 +42,6 @@ mod search;
 mod tests;
 
 pub use circuit::{Circuit, Gate, Residue};
-pub use disjoint::DisjointSets;
 pub use exact::marginals;
 pub use graph::{Factor, Graph, Table};
 pub use ladder::{Draw, Sink, check, draft, draw, likeliest};

@@ -6,6 +6,7 @@
 
 use foldhash::{HashMap, HashSet};
 use itertools::{Itertools, izip};
+use marginalia_base::DisjointSets;
 use smallvec::{SmallVec, smallvec};
 
 use crate::field::Field;
@@ -27,21 +28,21 @@ const CROWDED: f64 = 1.0;
 /// Changes the shares and the rarities of the pairs across rifts, and of those in [crowds](Ties::crowds), which it counts.
 pub(crate) fn leave_in_doubt(records: &Records, fit: &Fit, pairs: &mut [Pair]) -> usize {
     let pairs = suspects(records, fit, pairs);
-    let mut groups = Groups::new(records.count);
+    let mut groups = DisjointSets::new(records.count);
     let mut ties = Ties::new(records, fit, &pairs, &mut groups);
     for _ in 0..MOST_ROUNDS {
         let merges = ties.merges();
         if merges.is_empty() {
             break;
         }
-        merges.into_iter().for_each(|ends| groups.join(ends));
+        merges.into_iter().for_each(|[a, b]| groups.join(a, b));
         ties = Ties::new(records, fit, &pairs, &mut groups);
     }
     let rifts: HashSet<Ends> = ties.matching().filter(|&ends| ties.is_rift(ends)).collect();
     let may_crowd = ties.are_threes_rare && !records.has_sources();
     let crowds: HashSet<Ends> = rifts.iter().filter(|_| may_crowd).flat_map(|&rift| ties.crowds(rift)).collect();
     for pair in pairs {
-        let ends = groups.of(pair.records);
+        let ends = ends_of(&mut groups, pair.records);
         let tie = &ties.all[&ends];
         let excess = |most: f64| (tie.log_odds() - most).max(0.0).round() as i16;
         if rifts.contains(&ends) {
@@ -57,16 +58,16 @@ pub(crate) fn leave_in_doubt(records: &Records, fit: &Fit, pairs: &mut [Pair]) -
 
 /// The pairs among records that matches connect, wherever one of those rests on words alone. Most tables of people have few.
 fn suspects<'a>(records: &Records, fit: &Fit, pairs: &'a mut [Pair]) -> Vec<&'a mut Pair> {
-    let (mut blocks, mut unproven) = (Groups::new(records.count), Vec::new());
+    let (mut blocks, mut unproven) = (DisjointSets::new(records.count), Vec::new());
     for pair in pairs.iter().filter(|pair| fit.weights.log_odds(&pair.pattern) > 0.0) {
-        blocks.join(pair.records);
+        blocks.join(pair.records[0], pair.records[1]);
         let mut levels = records.fields.iter().zip(&pair.pattern.levels);
         if !levels.any(|(field, level)| field.identifies() && level.is_some_and(|level| field.agrees(level))) {
             unproven.push(pair.records);
         }
     }
-    let suspects: HashSet<Ends> = unproven.into_iter().map(|pair| blocks.of(pair)).collect();
-    pairs.iter_mut().filter(|pair| suspects.contains(&blocks.of(pair.records))).collect()
+    let suspects: HashSet<Ends> = unproven.into_iter().map(|pair| ends_of(&mut blocks, pair)).collect();
+    pairs.iter_mut().filter(|pair| suspects.contains(&ends_of(&mut blocks, pair.records))).collect()
 }
 
 /// Two groups in order, or one twice.
@@ -95,12 +96,12 @@ struct Votes {
 }
 
 impl<'a> Ties<'a> {
-    fn new(records: &'a Records, fit: &Fit, pairs: &[&mut Pair], groups: &mut Groups) -> Self {
+    fn new(records: &'a Records, fit: &Fit, pairs: &[&mut Pair], groups: &mut DisjointSets) -> Self {
         let (fields, mut all) = (&records.fields[..], HashMap::default());
         let none =
             || Tie { pairs: 0.0, shares: 0.0, summed_odds: 0.0, fields: smallvec![Votes::default(); fields.len()] };
         for pair in pairs {
-            let tie = all.entry(groups.of(pair.records)).or_insert_with(none);
+            let tie = all.entry(ends_of(groups, pair.records)).or_insert_with(none);
             tie.pairs += 1.0;
             tie.shares += pair.share;
             tie.summed_odds += fit.weights.log_odds(&pair.pattern);
@@ -188,27 +189,8 @@ impl Votes {
     }
 }
 
-/// Disjoint sets of records, each known by its first.
-struct Groups(Vec<u32>);
-
-impl Groups {
-    fn new(records: usize) -> Groups {
-        Groups((0..records as u32).collect())
-    }
-
-    fn of(&mut self, records: [u32; 2]) -> Ends {
-        let [a, b] = records.map(|mut record| {
-            while self.0[record as usize] != record {
-                self.0[record as usize] = self.0[self.0[record as usize] as usize];
-                record = self.0[record as usize];
-            }
-            record
-        });
-        [a.min(b), a.max(b)]
-    }
-
-    fn join(&mut self, records: [u32; 2]) {
-        let [first, second] = self.of(records);
-        self.0[second as usize] = first;
-    }
+/// The groups of two records, each known by its first.
+fn ends_of(groups: &mut DisjointSets, records: [u32; 2]) -> Ends {
+    let [a, b] = records.map(|record| groups.root(record));
+    [a.min(b), a.max(b)]
 }

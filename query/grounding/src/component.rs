@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
-use marginalia_base::{Code, Control, Error, Frame, Pack, Result};
-use marginalia_sampler::{DisjointSets, Factor, Failure, Graph};
+use marginalia_base::{Code, Control, DisjointSets, Error, Frame, Pack, Result};
+use marginalia_sampler::{Factor, Failure, Graph};
 use marginalia_schema::Catalog;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_128;

@@ -6,9 +6,9 @@
 use std::collections::BinaryHeap;
 
 use itertools::Itertools;
+use marginalia_base::DisjointSets;
 
 use super::ties::potential_strength;
-use crate::disjoint::DisjointSets;
 use crate::field::MarkovField;
 use crate::ragged::Ragged;
 use crate::random::Random;

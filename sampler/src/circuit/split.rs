@@ -1,10 +1,10 @@
 //! Splits a circuit's outputs into independent residues.
 
 use itertools::Itertools;
+use marginalia_base::DisjointSets;
 
 use super::residue::{Score, Weight};
 use super::{Cases, Circuit, Gate, Node, Residue};
-use crate::disjoint::DisjointSets;
 
 /// The weights that wait on each gate as they are pushed from the outputs towards the variables.
 struct Pending {

@@ -12,11 +12,11 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use itertools::Itertools;
+use marginalia_base::DisjointSets;
 use rayon::prelude::*;
 
 use super::problem::{Features, Form, Partition, Problem};
 use crate::circuit::Evaluation;
-use crate::disjoint::DisjointSets;
 use crate::partitions::Walker;
 use crate::ragged::Ragged;
 use crate::request::{Stop, poll};

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use itertools::Itertools;
+use marginalia_base::DisjointSets;
 use rayon::prelude::*;
 
 use super::vectors::{add_scaled, split};
-use crate::disjoint::DisjointSets;
 use crate::field::Scope;
 use crate::lanes::{LANES, vectorized};
 use crate::ragged::Ragged;

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use foldhash::HashMap;
+use marginalia_base::DisjointSets;
 use smallvec::SmallVec;
 
 use super::Loops;
 use super::components::Component;
 use super::problem::{Form, Problem};
-use crate::disjoint::DisjointSets;
 use crate::ragged::Ragged;
 
 /// Products of probabilities lose a value that given weights put further than this below another.

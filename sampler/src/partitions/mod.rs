@@ -21,11 +21,12 @@ mod terms;
 mod tests;
 mod walk;
 
+use marginalia_base::DisjointSets;
+
 use self::adjacency::Adjacency;
 use self::enumerated::Worlds;
 use self::state::State;
 pub(crate) use self::walk::Walker;
-use crate::disjoint::DisjointSets;
 use crate::exact::Spread;
 use crate::random::{Random, Stream};
 use crate::request::{EXACT, Failure, Stop, poll};

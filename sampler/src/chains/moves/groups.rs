@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
+use marginalia_base::DisjointSets;
 
 use super::history::{History, Link, entropy};
 use crate::chains::adjacency::Adjacency;
-use crate::disjoint::DisjointSets;
 use crate::ragged::Ragged;
 
 /// Groups tied by less than this many nats move apart.

@@ -5,11 +5,11 @@
 //! table of two booleans has this form, if the reward may be for disagreeing.
 
 use itertools::Itertools;
+use marginalia_base::DisjointSets;
 use rayon::prelude::*;
 
 use crate::chains::adjacency::Adjacency;
 use crate::chains::state::State;
-use crate::disjoint::DisjointSets;
 use crate::lanes::{LANES, each, vectorized};
 use crate::ragged::Ragged;
 use crate::random::{Random, Stream};
