@@ -33,6 +33,20 @@ pub(crate) fn each<T: Copy + Default>(mut make: impl FnMut(usize) -> T) -> [T; L
     lanes
 }
 
+/// As [`each`], but worked out in full before what follows, which would else set the width of its vectors.
+#[inline(always)]
+pub(crate) fn staged<T: Copy + Default>(make: impl FnMut(usize) -> T) -> [T; LANES] {
+    let mut lanes = each(make);
+    std::hint::black_box(&mut lanes);
+    lanes
+}
+
+/// A bit for each lane that passes.
+#[inline(always)]
+pub(crate) fn passing(test: impl Fn(usize) -> bool) -> u16 {
+    staged(|lane| if test(lane) { 1u32 << lane } else { 0 }).iter().fold(0, |all, bit| all | bit) as u16
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(align(64))]
 pub(crate) struct Lanes(pub [f64; LANES]);
@@ -69,7 +83,10 @@ impl Lanes {
 
     #[inline(always)]
     fn map(self, function: impl Fn(f64) -> f64) -> Lanes {
-        Lanes(each(|lane| function(self.0[lane])))
+        Lanes(each(
+            #[inline(always)]
+            |lane| function(self.0[lane]),
+        ))
     }
 
     /// `other` where `self` is NaN.
@@ -81,21 +98,22 @@ impl Lanes {
     /// To seven digits, for numbers up to 0. Below -80, and for NaN, it is 0.
     #[inline(always)]
     pub fn exp(self) -> Lanes {
-        self.map(
+        let twos = staged(|lane| (self.0[lane] * LOG2_E) as f32);
+        let powers = staged(
             #[inline(always)]
-            |x| {
+            |lane| {
                 // Adding this rounds a small number to an integer, and leaves that integer in the low bits.
                 const ROUNDER: f32 = (3 << 22) as f32;
-                let twos = (x * LOG2_E) as f32;
-                let rounded = twos + ROUNDER;
-                let rest = twos - (rounded - ROUNDER);
+                let rounded = twos[lane] + ROUNDER;
+                let rest = twos[lane] - (rounded - ROUNDER);
                 let square = rest * rest;
                 let low = 1.0 + rest * LN_2 as f32 + square * (0.240_226_48 + rest * 0.055_503_325);
                 let high = 0.009_618_437 + rest * 0.001_339_887_4 + square * 0.000_153_533_62;
                 let power = (low + square * square * high) * f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
-                f64::from(if twos > -116.0 { power } else { 0.0 })
+                if twos[lane] > -116.0 { power } else { 0.0 }
             },
-        )
+        );
+        Lanes(each(|lane| f64::from(powers[lane])))
     }
 
     /// To seven places, for numbers from 1e-30 to 1e30. For 0 it is about -88.

@@ -17,7 +17,7 @@ use marginalia_base::{BATCH_WORLDS, Mask};
 
 use super::Calibrated;
 use super::tilts::{Tilt, Tilts, logistic};
-use crate::lanes::{LANES, each, vectorized};
+use crate::lanes::{Indices, LANES, each, passing, staged, vectorized};
 use crate::ragged::Ragged;
 use crate::random::{Random, Stream};
 use crate::request::{Stop, poll};
@@ -35,6 +35,7 @@ const NODES_BETWEEN_POLLS: usize = 1 << 10;
 type Pairs = [u16; STRETCHES];
 type Gains = [[f32; LANES]; STRETCHES];
 
+const SIGN: u32 = 1 << 31;
 const NONE: Pairs = [0; STRETCHES];
 
 /// The worlds in which a variable has one value.
@@ -148,11 +149,9 @@ impl Posting {
         let (Some(tilt), split) = (&self.tilt, self.split(rotation)) else { return };
         for stretch in occupied(&split) {
             let (lower, upper) = (&tilt[stretch][..LANES], &tilt[stretch][LANES + rotation as usize..][..LANES]);
-            let (moving, rising, sums) = (split[stretch], self.lower[stretch], &mut gains[stretch]);
-            *sums = each(|lane| {
-                let gain = if has(rising, lane) { upper[lane] - lower[lane] } else { lower[lane] - upper[lane] };
-                sums[lane] + if has(moving, lane) { gain } else { 0.0 }
-            });
+            let (moving, rising, sums) = (spread(split[stretch]), spread(self.lower[stretch]), &mut gains[stretch]);
+            let signed = |lane: usize| (lower[lane] - upper[lane]).to_bits() ^ (rising[lane] & SIGN);
+            *sums = each(|lane| sums[lane] + f32::from_bits(signed(lane) & moving[lane]));
         }
     }
 
@@ -228,8 +227,7 @@ impl Patches {
             let thresholds = logistic(random.word());
             for stretch in occupied(&undecided) {
                 let (gains, thresholds) = (&gains[stretch], &thresholds[stretch * LANES..][..LANES]);
-                let bits = each(|lane| if gains[lane] > thresholds[lane] { 1u32 << lane } else { 0 });
-                self.swapped[node][stretch] = bits.iter().fold(0, |all, bit| all | bit) as u16 & undecided[stretch];
+                self.swapped[node][stretch] = passing(|lane| gains[lane] > thresholds[lane]) & undecided[stretch];
             }
         }
         for (node, leader, pairs) in self.followers.drain(..).rev() {
@@ -257,8 +255,8 @@ impl Patches {
     fn hand_over(&mut self, gains: &Gains, links: &[(u32, Pairs)], heir: usize, pairs: Pairs) {
         let sums = self.gains[heir].get_or_insert_with(Box::default);
         for stretch in occupied(&pairs) {
-            let (handed, gains, sums) = (pairs[stretch], &gains[stretch], &mut sums[stretch]);
-            *sums = each(|lane| sums[lane] + if has(handed, lane) { gains[lane] } else { 0.0 });
+            let (handed, gains, sums) = (spread(pairs[stretch]), &gains[stretch], &mut sums[stretch]);
+            *sums = each(|lane| sums[lane] + f32::from_bits(gains[lane].to_bits() & handed[lane]));
         }
         let links = links.iter().map(|&(next, linked)| (next, and(linked, pairs)));
         self.inherited[heir].extend(links.filter(|(_, pairs)| !is_empty(pairs)));
@@ -288,9 +286,10 @@ fn is_empty(pairs: &Pairs) -> bool {
     pairs.iter().fold(0, |any, lanes| any | lanes) == 0
 }
 
+/// All ones in each of these lanes. To mask floats with it leaves the compiler no branch to prefer.
 #[inline(always)]
-fn has(lanes: u16, lane: usize) -> bool {
-    u32::from(lanes) & 1 << lane != 0
+fn spread(lanes: u16) -> Indices {
+    staged(|lane| if u32::from(lanes) & 1 << lane != 0 { u32::MAX } else { 0 })
 }
 
 /// The stretches that hold any of the pairs.

@@ -2,7 +2,7 @@
 
 use super::adjacency::{Adjacency, Terms};
 use crate::circuit::Evaluation;
-use crate::lanes::{Indices, LANES, Lanes, each};
+use crate::lanes::{Indices, LANES, Lanes, each, passing};
 use crate::ragged::Ragged;
 
 #[derive(Clone)]
@@ -40,7 +40,7 @@ impl<'a> State<'a> {
         if adjacency.tallies[variable].is_empty() && adjacency.residues[variable].is_empty() {
             return;
         }
-        let mut changed = (0..LANES).fold(0u32, |lanes, lane| lanes | u32::from(old[lane] != new[lane]) << lane);
+        let mut changed = passing(|lane| old[lane] != new[lane]);
         while changed != 0 {
             let lane = changed.trailing_zeros() as usize;
             changed &= changed - 1;

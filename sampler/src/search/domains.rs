@@ -182,12 +182,17 @@ impl<'a> Domains<'a> {
     fn support(&self, scope: &[u32], weights: &[f64], supported: &mut [bool]) -> bool {
         let Some((&variable, later)) = scope.split_first() else { return weights[0] > f64::NEG_INFINITY };
         let (own, others) = supported.split_at_mut(self.allowed[variable].len());
-        let (stride, mut any) = (weights.len() / own.len(), false);
+        let mut any = false;
+        if later.is_empty() {
+            for ((own, &allowed), &weight) in own.iter_mut().zip(&self.allowed[variable]).zip(weights) {
+                let possible = allowed & (weight > f64::NEG_INFINITY);
+                (*own, any) = (*own | possible, any | possible);
+            }
+            return any;
+        }
+        let stride = weights.len() / own.len();
         for value in self.values(variable) {
-            let possible = match later {
-                [] => weights[value] > f64::NEG_INFINITY,
-                _ => self.support(later, &weights[value * stride..][..stride], others),
-            };
+            let possible = self.support(later, &weights[value * stride..][..stride], others);
             own[value] |= possible;
             any |= possible;
         }
