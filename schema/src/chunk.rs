@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, StringViewArray, downcast_primitive_array};
-use arrow::compute::{max, max_string_view, min, min_string_view};
+use arrow::compute::{max, min};
 use arrow::datatypes::{ArrowPrimitiveType, DataType};
+use itertools::Itertools;
 use marginalia_base::{Cache, Evictable, Frame, Home, Pack, Page, Result};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
@@ -156,8 +157,13 @@ pub(crate) fn bounds(array: &dyn Array) -> Option<ArrayRef> {
     downcast_primitive_array!(
         array => primitive(array),
         DataType::Utf8View => {
+            // A view holds the first four bytes of its text, which rule out most rows.
             let text = array.as_string_view();
-            Some(Arc::new(StringViewArray::from_iter_values([min_string_view(text)?, max_string_view(text)?])))
+            let start = |row: usize| ((text.views()[row] >> 32) as u32).swap_bytes();
+            let rows = || (0..text.len()).filter(|&row| text.is_valid(row));
+            let (least, most) = rows().map(start).minmax().into_option()?;
+            let starting = |with: u32| rows().filter(move |&row| start(row) == with).map(|row| text.value(row));
+            Some(Arc::new(StringViewArray::from_iter_values([starting(least).min()?, starting(most).max()?])))
         }
         _ => None,
     )

@@ -74,9 +74,9 @@ impl Cells {
     }
 
     /// Whether a table applies to the cells as it is.
-    #[inline]
+    #[inline(always)]
     pub fn are_free_and_distinct(&self, cells: &[u32]) -> bool {
-        cells.iter().enumerate().all(|(at, cell)| self.is_free(*cell) && !cells[..at].contains(cell))
+        cells.iter().enumerate().all(|(at, &cell)| self.is_free(cell) && cells[..at].iter().all(|&other| other != cell))
             && (self.clusters.is_empty() || self.block(cells[0]).is_none_or(|own| self.block(cells[1]) == Some(own)))
     }
 

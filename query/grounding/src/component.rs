@@ -176,16 +176,20 @@ fn in_order<'a>(
     let mut starts = vec![0; variables + 1];
     read.iter().for_each(|(_, scope)| starts[scope[0] as usize + 1] += 1);
     (0..variables).for_each(|variable| starts[variable + 1] += starts[variable]);
-    let mut sorted = read.clone();
-    for term in read {
-        let start = &mut starts[term.1[0] as usize];
-        sorted[*start] = term;
+    // Potentials lie far apart, so each term gets the start of its key in one pass, whose cache misses overlap.
+    let mut order = vec![(0, 0); read.len()];
+    for (term, (potential, scope)) in read.iter().enumerate() {
+        let key_start =
+            scope.get(1).map_or((potential.fingerprint >> 65) as u64, |&second| 1 << 63 | u64::from(second));
+        let start = &mut starts[scope[0] as usize];
+        order[*start] = (key_start, term);
         *start += 1;
     }
-    for run in sorted.chunk_by_mut(|a, b| a.1[0] == b.1[0]) {
-        run.sort_by(|a, b| a.1[1..].iter().cmp(&b.1[1..]).then_with(|| a.0.fingerprint.cmp(&b.0.fingerprint)));
+    let key = |term: usize| (read[term].1, read[term].0.fingerprint);
+    for (&start, &end) in [0].iter().chain(&starts).tuple_windows() {
+        order[start..end].sort_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a.1).cmp(&key(b.1))));
     }
-    sorted
+    order.into_iter().map(|(_, term)| read[term]).collect()
 }
 
 impl Subgraph<'_> {

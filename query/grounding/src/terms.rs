@@ -8,7 +8,7 @@ use marginalia_base::{Code, Error, Result};
 use marginalia_planner::Bound;
 use marginalia_sampler::{Factor, Residue, Table};
 use marginalia_schema::Catalog;
-use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128_with_seed};
 
 use crate::blocks::Blocks;
 use crate::cells::Cells;
@@ -95,7 +95,7 @@ const COUNT_BITS: u32 = 2;
 const LONGEST_SHORT_SCOPE: u32 = (1 << COUNT_BITS) - 1;
 
 /// Appends a term over at least one cell.
-#[inline]
+#[inline(always)]
 pub fn write(number: u32, cells: impl ExactSizeIterator<Item = u32>, words: &mut Vec<u32>) {
     assert!(number.leading_zeros() >= COUNT_BITS, "no memory holds so many potentials");
     match cells.len() as u32 {
@@ -127,12 +127,14 @@ pub struct Terms<'a> {
     known: HashMap<u128, u32>,
     /// For each potential, whether it holds a weight that is invalid.
     invalid: Vec<bool>,
+    /// Room for a table while it is hashed.
+    bytes: Vec<u8>,
 }
 
 impl<'a> Terms<'a> {
     pub fn new(cells: &'a Cells, catalog: &'a Catalog, shared: &'a Shared) -> Self {
-        let (potentials, factor, known, invalid) = Default::default();
-        Terms { cells, catalog, shared, potentials, pages: vec![Vec::new()], factor, known, invalid }
+        let (potentials, factor, known, invalid, bytes) = Default::default();
+        Terms { cells, catalog, shared, potentials, pages: vec![Vec::new()], factor, known, invalid, bytes }
     }
 
     pub fn begin_factor(&mut self, name: &str) {
@@ -183,11 +185,12 @@ impl<'a> Terms<'a> {
     }
 
     fn intern_table(&mut self, kind: Kind, shape: &[u32], weights: &[f64]) -> u32 {
-        let mut hasher = Xxh3::with_seed(kind as u64);
-        shape.iter().for_each(|size| hasher.update(&size.to_le_bytes()));
-        weights.iter().for_each(|weight| hasher.update(&weight.to_le_bytes()));
+        self.bytes.clear();
+        shape.iter().for_each(|size| self.bytes.extend(size.to_le_bytes()));
+        weights.iter().for_each(|weight| self.bytes.extend(weight.to_le_bytes()));
         let table = || Table::new(shape.to_vec(), weights.iter().copied().map(as_meant).collect());
-        self.intern(hasher.digest128(), weights.iter().copied().any(is_invalid), || Form::Table(kind, table()))
+        let fingerprint = xxh3_128_with_seed(&self.bytes, kind as u64);
+        self.intern(fingerprint, weights.iter().copied().any(is_invalid), || Form::Table(kind, table()))
     }
 
     fn intern(&mut self, fingerprint: u128, invalid: bool, form: impl FnOnce() -> Form) -> u32 {
@@ -204,7 +207,7 @@ impl<'a> Terms<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, number: u32, free: &[u32], named: &[u32]) -> Result<()> {
         if (self.invalid[number as usize] || free.is_empty())
             && let Form::Table(_, table) = &self.potentials[number as usize].form
@@ -259,7 +262,7 @@ impl Sink for Terms<'_> {
         table.log_weights()
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, _: Kind, number: u32, free: &[u32], named: &[u32]) -> Result<()> {
         self.write(number, free, named)
     }

@@ -119,11 +119,15 @@ impl<'a, S: Sink> Walk<'a, S> {
     }
 
     /// Applies a kept table to cells, which may hold evidence or repeat.
-    #[inline]
+    #[inline(always)]
     pub fn add_table(&mut self, kind: Kind, shape: &[u32], number: u32, scope: &[u32]) -> Result<()> {
-        if self.cells.are_free_and_distinct(scope) {
-            return self.sink.push(kind, number, scope, scope);
+        match self.cells.are_free_and_distinct(scope) {
+            true => self.sink.push(kind, number, scope, scope),
+            false => self.add_conditioned(kind, shape, number, scope),
         }
+    }
+
+    fn add_conditioned(&mut self, kind: Kind, shape: &[u32], number: u32, scope: &[u32]) -> Result<()> {
         let (axes, free) = tie_axes(self.cells, scope);
         let kind = if axes[0] == Axis::Free(0) { kind } else { Kind::Table };
         let conditioned = *self.conditioned.entry((number, axes)).or_insert_with_key(|(_, axes)| {

@@ -52,7 +52,8 @@ impl Table {
 
     /// The stored values of one column in these rows.
     pub fn gather(&self, column: usize, rows: &[u32]) -> Result<ArrayRef> {
-        let numbers: Vec<usize> = rows.iter().map(|&row| place(row).0).dedup().sorted_unstable().dedup().collect();
+        let runs = rows.chunk_by(|&a, &b| place(a).0 == place(b).0).map(|run| place(run[0]).0);
+        let numbers: Vec<usize> = runs.sorted_unstable().dedup().collect();
         if let [number] = numbers[..] {
             let offsets = UInt32Array::from_iter_values(rows.iter().map(|&row| place(row).1 as u32));
             return Ok(take(&self.segments[number].column(column)?, &offsets, None)?);
