@@ -54,7 +54,7 @@ impl<V> Consolidated<V> {
     ) -> Result<Vec<u32>> {
         // Looking all rows up before touching any value lets the cache misses of both loops overlap.
         let prints = if self.is_verbatim { of_bits(columns, items.len()) } else { fingerprints(columns, items.len()) }?;
-        let numbers: Vec<u32> = prints.into_iter().map(|print| self.index.insert(print).0 as u32).collect();
+        let numbers = self.index.insert_all(&prints);
         let mut new_rows = Vec::new();
         for (row, (item, &number)) in items.zip(&numbers).enumerate() {
             match self.values.get_mut(number as usize) {

@@ -93,6 +93,16 @@ impl RowIndex {
         (number as usize, number == next)
     }
 
+    /// The number of each row. Equal neighbours, as in a table that is in the order of its groups, are looked up once.
+    pub(crate) fn insert_all(&mut self, rows: &[Fingerprint]) -> Vec<u32> {
+        let mut last = None;
+        let number = |&row: &Fingerprint| match last {
+            Some((known, number)) if known == row => number,
+            _ => last.insert((row, self.insert(row).0 as u32)).1,
+        };
+        rows.iter().map(number).collect()
+    }
+
     #[inline]
     pub fn get(&self, row: &Fingerprint) -> Option<usize> {
         self.0.get(row).map(|&number| number as usize)

@@ -99,10 +99,10 @@ pub struct Gathered<'a> {
 impl Delegation {
     /// `None` unless it reads much of one network that workers hold.
     pub fn new(query: &QueryContext, bound: &Arc<Bound>, reads: &Reads) -> Result<Option<Self>> {
-        let is_repeatable = !bound.is_volatile && query.settings.evaluation == Evaluation::Incremental;
-        let Some(allotment) = query.worlds()?.allotment(reads, query.control())?.filter(|_| is_repeatable) else {
+        if bound.is_volatile || query.settings.evaluation != Evaluation::Incremental {
             return Ok(None);
-        };
+        }
+        let Some(allotment) = query.worlds()?.allotment(reads, query.control())? else { return Ok(None) };
         let sql = query.query.to_string();
         if !parse_query(&sql).is_ok_and(|parsed| parsed == *query.query) {
             return Ok(None);

@@ -5,7 +5,7 @@ use arrow::datatypes::DataType;
 use marginalia_base::Result;
 
 use super::groups::Groups;
-use super::measure::Argument;
+use super::measure::{Argument, any_of};
 use crate::{Aggregate, Chunk, Context, Function, Multiplicity, Stream, Weight, fingerprints, take_columns};
 
 const GROUPS_PER_PIECE: usize = 32;
@@ -49,9 +49,7 @@ pub fn stream<'a, W: Weight + 'a>(
                 places.push((first..numbers.len(), folded.legend));
             }
             if *keys > 0 && row_count.is_none() {
-                let mut exists = W::constant(0);
-                rows.iter().for_each(|&row| exists.unite(&input.weights[row as usize]));
-                numbers.push(exists.any());
+                numbers.push(any_of(rows.iter().map(|&row| &input.weights[row as usize])));
             }
             let exists = row_count.map_or(numbers.len().saturating_sub(1), |measure| places[measure].0.start);
             W::split(&numbers, &context.control, &mut |values, weight| {

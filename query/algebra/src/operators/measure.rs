@@ -1,10 +1,9 @@
 //! Aggregate functions as integer arithmetic on weights.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, UInt32Array};
-use arrow::compute::{CastOptions, cast, cast_with_options, sort_to_indices, take};
+use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int32Array, UInt32Array};
+use arrow::compute::{CastOptions, SortOptions, cast, cast_with_options, sort_to_indices, take};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type};
 use marginalia_base::{Code, Result};
 
@@ -29,8 +28,8 @@ enum Values {
     Ones,
     Integers(Decimal128Array),
     Floats(Float64Array),
-    /// The column, and a row for each code.
-    Ranked(ArrayRef, Vec<u32>),
+    /// The value of each code.
+    Ranked(ArrayRef),
 }
 
 pub struct Folded<W> {
@@ -68,22 +67,24 @@ impl Argument {
         let Some(column) = measure.column.map(|column| &input.columns[column]) else {
             return Ok(Argument { measure, codes: vec![Some(0); input.len()], values: Values::Ones });
         };
-        let descending =
-            arrow::compute::SortOptions { descending: measure.function == Function::Max, nulls_first: false };
-        let order = match measure.function {
-            Function::Min | Function::Max => sort_to_indices(column, Some(descending), None)?.values().to_vec(),
-            _ => (0..column.len() as u32).collect(),
-        };
         let (prints, nulls) = (fingerprints([column], column.len())?, column.logical_nulls());
         let (mut index, mut codes, mut examples) = (RowIndex::default(), vec![None; column.len()], Vec::new());
-        for row in order.into_iter().filter(|&row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row as usize))) {
-            let (code, new) = index.insert(prints[row as usize]);
-            codes[row as usize] = Some(code as u32);
-            examples.extend(new.then_some(row));
+        for row in (0..column.len()).filter(|&row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))) {
+            let (code, new) = index.insert(prints[row]);
+            codes[row] = Some(code as u32);
+            examples.extend(new.then_some(row as u32));
         }
         let values = match (measure.function, column.data_type()) {
             (Function::Count, _) => Values::Ones,
-            (Function::Min | Function::Max, _) => Values::Ranked(column.clone(), examples),
+            (Function::Min | Function::Max, _) => {
+                let distinct = take(column, &UInt32Array::from(examples), None)?;
+                let best_first = SortOptions { descending: measure.function == Function::Max, nulls_first: false };
+                let order = sort_to_indices(&distinct, Some(best_first), None)?;
+                let mut ranks = vec![0; order.len()];
+                order.values().iter().zip(0..).for_each(|(&code, rank)| ranks[code as usize] = rank);
+                codes.iter_mut().flatten().for_each(|code| *code = ranks[*code as usize]);
+                Values::Ranked(take(&distinct, &order, None)?)
+            }
             (Function::Sum, DataType::Float64) => {
                 let floats = column.as_primitive::<Float64Type>();
                 if let Some(odd) = floats.iter().flatten().find(|value| !value.is_finite()) {
@@ -101,26 +102,28 @@ impl Argument {
         match self.values {
             Values::Ones | Values::Integers(_) => Results::Integers(Vec::new()),
             Values::Floats(_) => Results::Floats(Vec::new()),
-            Values::Ranked(..) => Results::Codes(Vec::new()),
+            Values::Ranked(_) => Results::Codes(Vec::new()),
         }
     }
 
     pub fn fold<W: Weight>(&self, rows: &[u32], weights: &[W]) -> Result<Folded<W>> {
         let rows = rows.iter().filter_map(|&row| Some((self.codes[row as usize]?, row as usize)));
-        let ranked = matches!(self.values, Values::Ranked(..));
-        let mut merged: BTreeMap<u32, (usize, W)> = BTreeMap::new();
-        let terms: Vec<(usize, &W)> = if self.measure.distinct || ranked {
-            rows.for_each(|(code, row)| merged.entry(code).or_insert((row, W::constant(0))).1.unite(&weights[row]));
-            merged.values_mut().for_each(|(_, weight)| *weight = weight.any());
-            merged.values().map(|(row, weight)| (*row, weight)).collect()
-        } else {
-            rows.map(|(_, row)| (row, &weights[row])).collect()
+        let is_merged = self.measure.distinct || matches!(self.values, Values::Ranked(_));
+        let mut by_value: Vec<(u32, usize)> = if is_merged { rows.clone().collect() } else { Vec::new() };
+        by_value.sort_by_key(|&(code, _)| code);
+        let equals = by_value.chunk_by(|a, b| a.0 == b.0);
+        let merged = equals.clone().map(|rows| (rows[0].1, any_of(rows.iter().map(|&(_, row)| &weights[row]))));
+        if let Values::Ranked(_) = self.values {
+            // Only the first few values can be the best, and the others are never merged.
+            let numbers = vec![best(merged.map(|(_, present)| present))?, W::constant(1)];
+            return Ok(Folded { numbers, legend: equals.map(|rows| rows[0].0 as i32).collect() });
+        }
+        let merged: Vec<(usize, W)> = merged.collect();
+        let terms: Vec<(usize, &W)> = match is_merged {
+            true => merged.iter().map(|(row, weight)| (*row, weight)).collect(),
+            false => rows.map(|(_, row)| (row, &weights[row])).collect(),
         };
-        let present = || {
-            let mut present = W::constant(0);
-            terms.iter().for_each(|(_, weight)| present.unite(weight));
-            present.any()
-        };
+        let present = || any_of(terms.iter().map(|&(_, weight)| weight));
         let mut legend = Vec::new();
         let numbers = match &self.values {
             Values::Ones => vec![sum(terms.iter().map(|&(_, weight)| (1, weight)))?, W::constant(1)],
@@ -139,21 +142,14 @@ impl Argument {
                 sums.push(present());
                 sums
             }
-            Values::Ranked(..) => {
-                legend.extend(merged.keys().map(|&code| code as i32));
-                vec![best(terms.iter().map(|(_, present)| *present))?, W::constant(1)]
-            }
+            Values::Ranked(_) => unreachable!("it is folded above"),
         };
         Ok(Folded { numbers, legend })
     }
 
     pub fn decode(&self, results: Results, data_type: &DataType) -> Result<ArrayRef> {
         Ok(match (results, &self.values) {
-            (Results::Codes(codes), Values::Ranked(column, examples)) => take(
-                column,
-                &codes.into_iter().map(|code| Some(examples[code? as usize])).collect::<UInt32Array>(),
-                None,
-            )?,
+            (Results::Codes(codes), Values::Ranked(values)) => take(values, &Int32Array::from(codes), None)?,
             (Results::Codes(_), _) => unreachable!("only ranked values have codes"),
             // Fifteen digits make 0.1 + 0.2 and 0.3 one row of the answer.
             (Results::Floats(sums), _) => {
@@ -168,6 +164,13 @@ impl Argument {
             }
         })
     }
+}
+
+/// One where any of the weights is not zero.
+pub(super) fn any_of<'w, W: Weight + 'w>(weights: impl Iterator<Item = &'w W>) -> W {
+    let mut present = W::constant(0);
+    weights.for_each(|weight| present.unite(weight));
+    present.any()
 }
 
 /// `Σ scale · weight`, unless that could overflow.
@@ -205,7 +208,7 @@ impl Dyadic {
 
 /// The rank, from one, of the first value that is present, or zero if none is. Ranks are the group's own, so that what
 /// it grounds to does not depend on which other groups are grounded with it.
-fn best<'w, W: Weight + 'w>(values: impl Iterator<Item = &'w W>) -> Result<W> {
+fn best<W: Weight>(values: impl Iterator<Item = W>) -> Result<W> {
     let (mut undecided, mut alternatives) = (W::constant(1), Vec::new());
     for (rank, present) in (1..).zip(values) {
         if alternatives.len() == W::MOST_ALTERNATIVES {

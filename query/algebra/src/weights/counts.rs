@@ -224,6 +224,11 @@ impl Weight for Counts<'_> {
             (Counts::Owned(mask), Counts::Few(worlds)) => {
                 worlds.iter().for_each(|&world| mask.insert(world as usize % BATCH_WORLDS));
             }
+            (Counts::Owned(mask), Counts::AllBut(worlds))
+                if worlds.iter().all(|&world| mask.contains(world.into())) =>
+            {
+                *self = Counts::EVERY_SAMPLE;
+            }
             (_, Counts::Same { count: 1.., exact: true }) | (Counts::Same { count: 0, .. }, _) => *self = other.clone(),
             (Counts::Same { .. }, _) => {}
             (Counts::Owned(mask), _) => {
