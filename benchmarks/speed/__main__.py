@@ -1,10 +1,10 @@
 """Times the release binary. Needs `pip install duckdb matplotlib`, and `psql`.
 
-    python3 -m benchmarks.speed [queries] [loads] [writes] [wide] [paper] [trained] [workers]
+    python3 -m benchmarks.speed [queries] [loads] [writes] [wide] [paper] [accuracy] [trained] [workers]
         [--text FOLDER] [--tokens N]
 
 With no name it runs them all. Without a folder of .txt or .txt.gz files it generates its text.
-The last two run only with --re-docred, the folder of that set. `trained` gives --memory-mib to its large server.
+The last three run only with --re-docred, the folder of that set. `trained` gives --memory-mib to its large server.
 """
 
 import argparse
@@ -32,6 +32,7 @@ parser.add_argument("--memory-mib")
 arguments = parser.parse_args()
 if arguments.re_docred:
     options = ["--memory-mib", arguments.memory_mib] if arguments.memory_mib else []
+    BENCHMARKS["accuracy"] = partial(trained.run_accuracy, arguments.re_docred)
     BENCHMARKS["trained"] = partial(trained.run, arguments.re_docred, options)
     BENCHMARKS["workers"] = partial(workers.run, arguments.re_docred)
 if unknown := set(arguments.names) - BENCHMARKS.keys():

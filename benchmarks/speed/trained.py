@@ -1,6 +1,5 @@
 """`named_entities`, trained on Re-DocRED: accuracy per second on its test part, and time and memory on any text."""
 
-import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -11,9 +10,12 @@ import duckdb
 from ..entities import corpora, model
 from ..server import Server, seconds
 from .corpus import Corpus
+from .queries import compare, duckdb_load
 
 Marginals = dict[tuple[int, str], float]
 
+# A file must fit in memory while it is read.
+FILE_TOKENS = 10_000_000
 # Naming a number of chains asks for worlds even where the probabilities could be computed.
 # A fixed thinning keeps Gibbs from drawing a poor batch again, which would count against it.
 SAMPLERS: dict[str, dict[str, float | str]] = {
@@ -48,31 +50,23 @@ def accuracy(train: corpora.Corpus, test: corpora.Corpus) -> None:
                 print(f"| {name} | {sampler} | {worlds:,.1f} | {cpu:.2f} | {worlds / cpu:,.1f} |", flush=True)
 
 
-def duckdb_load(tokens: bytes) -> float:
-    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
-        file.write(tokens)
-        file.flush()
-        create = f"CREATE TABLE token AS FROM read_csv('{file.name}', quote = '\"', escape = '\"')"
-        return seconds(duckdb.connect().execute, create)
-
-
 def scale(train: corpora.Corpus, corpus: Corpus, size: int, options: list[str]) -> None:
-    tokens, queries = corpus.tokens(size), corpus.queries()
-    peer = duckdb_load(tokens)
+    files = [corpus.tokens(min(FILE_TOKENS, size - first), first=first) for first in range(0, size, FILE_TOKENS)]
+    queries, peer = corpus.queries(), sum(duckdb_load(duckdb.connect(), file) for file in files)
     print(f"\n{size:,} tokens, which DuckDB loads in {peer:.2f} s. {' '.join(options)}\n")
     print("| Step | Time | Over DuckDB's load | CPU s | Peak since the start |\n|---|---|---|---|---|")
     with Server(*options) as server:
 
-        def converge(query: str) -> None:
-            if not server.sql(query, time_budget=1200)["converged"]:
+        def converge(*asked: str) -> None:
+            if not all(server.sql(query, time_budget=3600)["converged"] for query in asked):
                 print("The next has not converged.")
 
         model.fit(server, train, True, "likelihood")
         server.sql("ALTER TABLE token ADD COLUMN capital BOOLEAN")
         steps: dict[str, Callable[[], object]] = {
-            "Load, derive the context and ground": partial(server.load, "token", tokens),
+            "Load, derive the context and ground": lambda: [server.load("token", file) for file in files],
             "The first converged answer, Q2": partial(converge, queries["Q2"]),
-            "Then Q1": partial(converge, queries["Q1"]),
+            "Then Q1 to Q4": partial(converge, *queries.values()),
             "Kill, and start again": lambda: [step() for step in (server.stop, server.start)],
             "Then Q2 for one document": partial(converge, queries["Q2"] + " AND doc_id = 7"),
             "Then Q2 for all": partial(converge, queries["Q2"]),
@@ -83,9 +77,14 @@ def scale(train: corpora.Corpus, corpus: Corpus, size: int, options: list[str]) 
             print(
                 f"| {name} | {wall:.2f} s | {wall / peer:.1f} | {cpu:.1f} | {server.peak_gib():.2f} GiB |", flush=True
             )
+        if len(files) == 1:
+            print()
+            compare(server, corpus)
+
+
+def run_accuracy(folder: Path, *_: object) -> None:
+    accuracy(*corpora.SETS["re-docred"](folder))
 
 
 def run(folder: Path, options: list[str], corpus: Corpus, size: int) -> None:
-    train, test = corpora.SETS["re-docred"](folder)
-    accuracy(train, test)
-    scale(train, corpus, size, options)
+    scale(corpora.SETS["re-docred"](folder)[0], corpus, size, options)
