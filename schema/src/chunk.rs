@@ -131,6 +131,9 @@ impl Chunk {
     /// Without a cache, the values stay in memory.
     pub(crate) fn settle(&self, place: Place, cache: Option<&Arc<Cache>>) {
         self.bounds();
+        if let Place::File(record) = &place {
+            self.checksum.get_or_init(|| record.checksum);
+        }
         let mut own = self.place.lock();
         // Another session may have committed it meanwhile.
         if !matches!((own.as_deref(), &place), (Some(_), Place::Scratch(_))) {

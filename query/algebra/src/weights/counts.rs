@@ -68,6 +68,17 @@ impl Counts<'_> {
         }
     }
 
+    /// The size of its [`Counts::support`].
+    #[inline]
+    pub fn world_count(&self) -> u32 {
+        match self {
+            Counts::Few(worlds) => worlds.len() as u32,
+            Counts::AllBut(worlds) => (BATCH_WORLDS - worlds.len()) as u32,
+            Counts::Same { count, .. } => u32::from(*count != 0) * BATCH_WORLDS as u32,
+            _ => self.support().count(),
+        }
+    }
+
     pub fn get(&self, world: usize) -> i128 {
         match self {
             Counts::Same { count, .. } => i128::from(*count),
@@ -337,6 +348,7 @@ mod tests {
             (0..BATCH_WORLDS).filter(|_| random.random_bool(density)).for_each(|world| mask.insert(world));
             sets.push(&mask);
             assert_eq!(sets.get(sets.len() - 1).support(), mask);
+            assert_eq!(sets.get(sets.len() - 1).world_count(), mask.count());
         }
         let mut pool: Vec<Counts> = (0..6).map(|index| sets.get(index)).chain([Counts::constant(3)]).collect();
         for count in [1, LEAST_TALLIED, 3000] {

@@ -102,9 +102,9 @@ impl Estimator for Counter {
         self.parts.resize(batch.part_count(), Vec::new());
         self.parts.par_iter_mut().enumerate().try_for_each(|(part, counts)| {
             batch.visit(part, self.column, |Occurrence { row, value, worlds }| {
-                counts.extend(self.rows.contains(row).then(|| Count { row, value, worlds: worlds.support().count() }));
+                counts.extend(self.rows.contains(row).then(|| Count { row, value, worlds: worlds.world_count() }));
             })?;
-            counts.sort_by_key(|count| (count.row, count.value));
+            counts.sort_by_key(|count| u64::from(count.row) << 32 | u64::from(count.value));
             counts.dedup_by(|next, count| {
                 let is_same = (next.row, next.value) == (count.row, count.value);
                 count.worlds += if is_same { next.worlds } else { 0 };

@@ -205,15 +205,25 @@ impl<'a> JointMove<'a> {
         random: &mut Random,
     ) -> bool {
         let terms = adjacency.terms(self.variables.iter().copied());
-        let score = |state: &State| {
-            vectorized(
-                #[inline(always)]
-                || state.score(adjacency, &terms) + self.excess(state, adjacency) * distrust,
-            )
-        };
-        let better = |gain: Lanes| gain.0.map(|gain| gain > margin);
-        self.propose(supply, random);
-        state.attempt(adjacency, &self.variables, &mut supply.proposed, score, better).contains(&true)
+        vectorized(
+            #[inline(always)]
+            || {
+                self.propose(supply, random);
+                let is_better = state.attempt(
+                    adjacency,
+                    &self.variables,
+                    &mut supply.proposed,
+                    #[inline(always)]
+                    |state| match distrust {
+                        0.0 => state.score(adjacency, &terms),
+                        _ => state.score(adjacency, &terms) + self.excess(state, adjacency) * distrust,
+                    },
+                    #[inline(always)]
+                    |gain| each(|lane| gain.0[lane] > margin),
+                );
+                is_better.contains(&true)
+            },
+        )
     }
 
     /// Each chain takes the next bit of its own word of the supply's masks.
