@@ -23,6 +23,6 @@ pub use evaluate::{Context, Keys, Leaves, evaluate, evaluate_into};
 pub use fingerprint::{Fingerprint, RowIndex, fingerprints};
 pub use maintain::{Changes, MaintainedView};
 pub use node::{Aggregate, Expression, Function, Join, JoinKind, Measure, Node, Operator, Output, Window, WorldQuery};
-pub use stream::{Chunk, Stream, compact, sorted_rows, take_columns};
+pub use stream::{Chunk, Stream, compact, take_columns};
 pub use weight::Weight;
 pub use weights::{Counts, Detached, WorldSets};

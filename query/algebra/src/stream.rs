@@ -3,10 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
-use arrow::compute::{FilterBuilder, SortOptions, partition, take};
-use arrow::row::{RowConverter, SortField};
-use marginalia_base::{Result, in_parallel};
-use rayon::prelude::*;
+use arrow::compute::{FilterBuilder, SortColumn, SortOptions, lexsort_to_indices, partition, take};
+use marginalia_base::Result;
 
 use crate::Weight;
 
@@ -54,8 +52,21 @@ impl<W: Weight> Chunk<W> {
         Ok(self)
     }
 
+    /// The numbers of its rows, by these columns and then by all. It copies no value, since a join may repeat long ones.
+    pub(crate) fn order(&self, first: &[(usize, SortOptions)]) -> Result<Vec<u32>> {
+        let keys = first.iter().copied().chain((0..self.columns.len()).map(|column| (column, SortOptions::default())));
+        let key =
+            |(column, options): (usize, _)| SortColumn { values: self.columns[column].clone(), options: Some(options) };
+        let keys: Vec<SortColumn> = keys.map(key).collect();
+        Ok(if keys.is_empty() {
+            (0..self.len() as u32).collect()
+        } else {
+            lexsort_to_indices(&keys, None)?.values().to_vec()
+        })
+    }
+
     pub(crate) fn sorted(mut self) -> Result<Self> {
-        let order = sorted_rows(&self.columns, &[], self.len())?;
+        let order = self.order(&[])?;
         let take = |&row: &u32| std::mem::replace(&mut self.weights[row as usize], W::constant(0));
         Ok(Chunk { weights: order.iter().map(take).collect(), columns: take_columns(&self.columns, order)? })
     }
@@ -64,24 +75,6 @@ impl<W: Weight> Chunk<W> {
         let keep = BooleanArray::from_iter(self.weights.iter().map(|weight| !weight.is_zero()));
         self.filter(&keep)
     }
-}
-
-/// The numbers of some rows, by the `first` of their columns and then by all.
-pub fn sorted_rows(columns: &[ArrayRef], first: &[(usize, SortOptions)], rows: usize) -> Result<Vec<u32>> {
-    if columns.is_empty() || rows < 2 {
-        return Ok((0..rows as u32).collect());
-    }
-    let keys = first.iter().copied().chain((0..columns.len()).map(|column| (column, SortOptions::default())));
-    let key = |(column, options): (usize, SortOptions)| {
-        (SortField::new_with_options(columns[column].data_type().clone(), options), columns[column].clone())
-    };
-    let (fields, keys): (Vec<_>, Vec<_>) = keys.map(key).unzip();
-    let encoded = RowConverter::new(fields)?.convert_columns(&keys)?;
-    // Most comparisons end within the first bytes, and then follow no pointer.
-    let start = |row: &[u8]| u128::from_be_bytes(std::array::from_fn(|at| row.get(at).copied().unwrap_or(0)));
-    let mut order: Vec<_> = encoded.iter().zip(0u32..).map(|(row, at)| (start(row.data()), row.data(), at)).collect();
-    in_parallel(|| order.par_sort_unstable());
-    Ok(order.into_iter().map(|(.., at)| at).collect())
 }
 
 pub fn take_columns(columns: &[ArrayRef], rows: Vec<u32>) -> Result<Vec<ArrayRef>> {

@@ -9,10 +9,12 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
-use marginalia_algebra::{Chunk, Consolidated, Counts, Weight, sorted_rows, take_columns};
-use marginalia_base::{BATCH_WORLDS, Mask, Result};
+use datafusion::arrow::row::{RowConverter, SortField};
+use marginalia_algebra::{Chunk, Consolidated, Counts, Weight, take_columns};
+use marginalia_base::{BATCH_WORLDS, Mask, Result, in_parallel};
 use marginalia_worlds::Quality;
 use multiversion::multiversion;
+use rayon::prelude::*;
 
 use crate::outliers::Outliers;
 
@@ -260,7 +262,17 @@ pub struct Estimates {
 impl Estimates {
     /// With the rows in the order of their values.
     pub fn sorted(self) -> Result<Estimates> {
-        let order = sorted_rows(&self.columns, &[], self.rows.len())?;
+        let fields = self.columns.iter().map(|column| SortField::new(column.data_type().clone())).collect();
+        let values = RowConverter::new(fields)?.convert_columns(&self.columns)?;
+        // Most comparisons end within the first bytes, and then follow no pointer.
+        let start = |row: &[u8]| u128::from_be_bytes(std::array::from_fn(|at| row.get(at).copied().unwrap_or(0)));
+        let mut order: Vec<_> =
+            values.iter().zip(0u32..).map(|(row, at)| (start(row.data()), row.data(), at)).collect();
+        if order.len() < 2 {
+            return Ok(self);
+        }
+        in_parallel(|| order.par_sort_unstable());
+        let order: Vec<u32> = order.into_iter().map(|(.., at)| at).collect();
         let stretches = |trace: &Trace, row: u32| trace.get(row as usize).copied().unwrap_or([0; STRETCHES]);
         Ok(Estimates {
             rows: order.iter().map(|&row| self.rows[row as usize]).collect(),

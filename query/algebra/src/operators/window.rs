@@ -9,7 +9,7 @@ use marginalia_base::Result;
 use super::each_world::repeat_rows;
 use super::groups::Groups;
 use crate::stream::Sink;
-use crate::{Chunk, Context, Stream, Weight, Window, fingerprints, sorted_rows, take_columns};
+use crate::{Chunk, Context, Stream, Weight, Window, fingerprints, take_columns};
 
 const INPUT_ROWS_PER_PIECE: usize = 1 << 10;
 /// Enough to repay the start of a query.
@@ -18,8 +18,7 @@ const ROWS_PER_RUN: usize = 1 << 14;
 pub fn stream<'a, W: Weight + 'a>(window: &'a Window, input: Chunk<W>, context: &'a Context) -> Result<Stream<'a, W>> {
     let prints = fingerprints(window.partition.iter().map(|&column| &input.columns[column]), input.len())?;
     // Ties go by the rows' values, so a partition gives the same rows whichever others are computed with it.
-    let order = sorted_rows(&input.columns, &window.order, input.len())?;
-    let partitions = Groups::new(order.into_iter().map(|row| (row, prints[row as usize])));
+    let partitions = Groups::new(input.order(&window.order)?.into_iter().map(|row| (row, prints[row as usize])));
     let (mut starts, mut rows) = (Vec::new(), INPUT_ROWS_PER_PIECE);
     for partition in 0..partitions.len() {
         if rows >= INPUT_ROWS_PER_PIECE {
