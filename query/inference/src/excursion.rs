@@ -78,9 +78,12 @@ impl<'a> Excursion<'a> {
 
     /// Each cell that the scan reads in one part of the batch, and its value in the first world.
     fn cells(&self, part: usize, column: ColumnId, rows: &RowSet) -> Result<Vec<(u32, u32)>> {
-        let occurrences = self.start.batch.occurrences(part, column)?;
-        let first = occurrences.filter(|it| it.worlds.get(0) > 0 && rows.contains(it.row));
-        Ok(first.map(|it| (it.row, it.value)).sorted().collect())
+        let mut cells = Vec::new();
+        self.start.batch.visit(part, column, |it| {
+            cells.extend((it.worlds.get(0) > 0 && rows.contains(it.row)).then_some((it.row, it.value)))
+        })?;
+        cells.sort_unstable();
+        Ok(cells)
     }
 
     /// For each member that moves, the rows that name the clusters among which it does.

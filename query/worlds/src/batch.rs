@@ -39,11 +39,6 @@ impl Part {
         let postings = self.read[list].get().map_or_else(|| self.draws.postings(list), |read| Ok(read.clone()))?;
         Ok(self.read[list].get_or_init(|| postings))
     }
-
-    /// All the postings of a column, with their values.
-    fn postings(&self, column: ColumnId) -> Result<Vec<(u32, &Postings)>> {
-        self.lists(column).map(|(list, value)| Ok((value, self.borrow(list)?))).collect()
-    }
 }
 
 /// Of the memory budget, what one batch may keep from leaving memory. Past that, scans copy the worlds that they read.
@@ -72,12 +67,6 @@ pub struct Occurrence<'a> {
     pub row: u32,
     pub value: u32,
     pub worlds: Counts<'a>,
-}
-
-fn occurrences(value: u32, postings: &Postings) -> impl Iterator<Item = Occurrence<'_>> {
-    let occurrence =
-        move |(at, &row)| Occurrence { row, value: postings.value(at, value), worlds: postings.worlds.get(at) };
-    postings.rows.iter().enumerate().map(occurrence)
 }
 
 /// Of some batches, judged by the worst component that was read in each.
@@ -175,16 +164,13 @@ impl Batch {
         self.parts.len()
     }
 
-    /// Each value that a cell of one part takes.
-    pub fn occurrences(&self, part: usize, column: ColumnId) -> Result<impl Iterator<Item = Occurrence<'_>>> {
-        let lists = self.parts[part].postings(column)?;
-        Ok(lists.into_iter().flat_map(|(value, postings)| occurrences(value, postings)))
-    }
-
-    /// The same, without keeping their worlds in memory afterwards.
+    /// Each value that a cell of one part takes. Their worlds need not stay in memory afterwards.
     pub fn visit(&self, part: usize, column: ColumnId, mut visit: impl FnMut(Occurrence)) -> Result<()> {
         for (list, value) in self.parts[part].lists(column) {
-            occurrences(value, &*self.parts[part].draws.postings(list)?).for_each(&mut visit);
+            let postings = self.parts[part].draws.postings(list)?;
+            for (at, &row) in postings.rows.iter().enumerate() {
+                visit(Occurrence { row, value: postings.value(at, value), worlds: postings.worlds.get(at) });
+            }
         }
         Ok(())
     }
@@ -262,8 +248,10 @@ impl Batch {
         let steady = |parts: &[&Part]| -> Result<BTreeMap<u32, RowSet>> {
             let mut rows: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
             for part in parts {
-                for (value, postings) in part.postings(column)?.into_iter().filter(|it| it.1.names.is_none()) {
-                    let full = (0..postings.rows.len()).filter(|&at| postings.worlds.is_full(at));
+                for (list, value) in part.lists(column) {
+                    let postings = part.draws.postings(list)?;
+                    let full =
+                        (0..postings.rows.len()).filter(|&at| postings.names.is_none() && postings.worlds.is_full(at));
                     rows.entry(value).or_default().extend(full.map(|at| postings.rows[at]));
                 }
             }

@@ -67,6 +67,7 @@ impl<'a> Sampler<'a> {
         let round = Round {
             fetched: fetched.unwrap_or_default(),
             sampler: self,
+            asked_at: now,
             keep: numbers.start < MOST_KEPT_BATCHES && self.make_room(now),
             deadline: if numbers.start == 0 { self.first_deadline() } else { self.deadline },
             numbers: numbers.collect(),
@@ -156,6 +157,7 @@ type Fetched = HashMap<(u32, (ColumnId, usize)), Vec<Arc<Draws>>>;
 struct Round<'a> {
     fetched: Fetched,
     sampler: &'a Sampler<'a>,
+    asked_at: Instant,
     numbers: Vec<u32>,
     keep: bool,
     /// For having any draws at all.
@@ -315,8 +317,16 @@ impl Round<'_> {
     }
 
     fn store(&self, shard: &Shard, held: &mut Held, batch: usize, sources: &[Arc<Draws>]) -> Result<()> {
-        let draws = Draws::merge(&shard.components, sources, &self.sampler.store.memory.cache)?;
-        if self.keep || !shard.kept(self.sampler.source, self.numbers[batch]).is_empty() {
+        let Store { archive, memory, .. } = self.sampler.store;
+        let mut draws = Draws::merge(&shard.components, sources, &memory.cache)?;
+        // Their sources are in the archive already, so merged draws go there only to make room in memory.
+        if let Some((merged, span)) = Arc::get_mut(&mut draws).zip(span(&shard.components))
+            && self.sampler.is_archived(self.numbers[batch])
+            && !memory.cache.make_room(self.asked_at)
+        {
+            archive.keep(merged, span, &memory.cache);
+        }
+        if self.keep || draws.is_archived() || !shard.kept(self.sampler.source, self.numbers[batch]).is_empty() {
             shard.keep(self.sampler.source, self.numbers[batch], draws.clone());
         }
         held[batch] = Some(draws);

@@ -91,6 +91,23 @@ fn the_worlds_that_a_query_reads_may_pass_their_part_of_memory() {
 }
 
 #[test]
+fn worlds_that_scattered_writes_have_mixed_leave_memory_too() {
+    let [(small, kept_mib), (large, all_mib)] = ["16", "1000"].map(|mib| {
+        let server = Server::with(&["serve", "--kept-worlds-mib", mib]);
+        server.sql(
+            "CREATE TABLE t (id INT PRIMARY KEY, x INT UNCERTAIN (0, 1, 2, 3, 4, 5, 6, 7));
+             INSERT INTO t (id) SELECT * FROM generate_series(1, 65000)",
+        );
+        server.sql("SELECT count(*) FROM t WHERE x = 1");
+        server.sql("UPDATE t SET x = 1 WHERE id % 8000 = 0");
+        let rows = server.rows("SELECT count(*) FROM t WHERE x = 1");
+        (rows, server.metric("kept_worlds_bytes") / f64::from(1 << 20))
+    });
+    assert_eq!(small, large);
+    assert!(kept_mib < 30.0 && all_mib > 60.0, "{kept_mib} and {all_mib} MiB");
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn the_small_files_of_one_load_may_be_larger_than_memory() {
     let server = Server::with(&["serve", "--memory-mib", "400"]);

@@ -35,18 +35,20 @@ impl Cell {
     pub fn all(batches: &[Batch], column: ColumnId, is_read: &(dyn Fn(u32) -> bool + Sync)) -> Result<Vec<Cell>> {
         let of_part = |part: usize| {
             let mut commonest: HashMap<u32, (u32, u32)> = HashMap::default();
-            for found in batches[0].occurrences(part, column)?.filter(|found| is_read(found.row)) {
-                let best = commonest.entry(found.row).or_default();
-                *best = (found.worlds.support().count(), found.value).max(*best);
-            }
+            batches[0].visit(part, column, |found| {
+                if is_read(found.row) {
+                    let best = commonest.entry(found.row).or_default();
+                    *best = (found.worlds.world_count(), found.value).max(*best);
+                }
+            })?;
             let mut rare: BTreeMap<(u32, u32), Vec<u16>> = BTreeMap::new();
             for (batch, first) in batches.iter().zip((0..).step_by(BATCH_WORLDS)) {
-                for found in batch.occurrences(part, column)? {
+                batch.visit(part, column, |found| {
                     if commonest.get(&found.row).is_some_and(|&(_, value)| value != found.value) {
                         let worlds = rare.entry((found.row, found.value)).or_default();
                         found.worlds.support().for_each(|world| worlds.push((first + world) as u16));
                     }
-                }
+                })?;
             }
             let by_row = rare.into_iter().chunk_by(|((row, _), _)| *row);
             let cells =
