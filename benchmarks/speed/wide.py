@@ -17,7 +17,16 @@ FEATURES = {
     "`why`": "SELECT * FROM why('token', 'label', 4242)",
     "`likeliest_world`": "SELECT count(*) FROM likeliest_world('token') WHERE label = 'B-PER'",
 }
+SQUARED_COUNTS = """
+    CREATE TABLE cell (id BIGINT PRIMARY KEY, team BIGINT, kind INT UNCERTAIN (0, 1, 2, 3, 4, 5, 6, 7, 8));
+    INSERT INTO cell (id, team) SELECT value, value / 200 FROM generate_series(0, 19999);
+    CREATE FACTOR few AS SELECT -0.01 * count(*) * count(*) FROM cell WHERE kind = 1 GROUP BY team;"""
 MODELS = {
+    "A squared count on each of 100 groups of 200 cells": SQUARED_COUNTS + "SELECT count(*) FROM cell WHERE kind = 1",
+    "The same, where each group is a chain": SQUARED_COUNTS
+    + """CREATE FACTOR chain AS SELECT 1.0 FROM cell a JOIN cell b ON b.id = a.id + 1 AND b.team = a.team
+          WHERE a.kind = b.kind;
+        SELECT count(*) FROM cell WHERE kind = 1""",
     "Ising grid, 300 by 300": """
         CREATE TABLE site (id BIGINT PRIMARY KEY, up BOOLEAN UNCERTAIN);
         INSERT INTO site (id) SELECT * FROM generate_series(0, 89999);

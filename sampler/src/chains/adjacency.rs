@@ -3,6 +3,7 @@
 use foldhash::{HashMap, HashMapExt};
 use itertools::Itertools;
 
+use super::sums::SumTable;
 use crate::field::{MarkovField, Potential, Scope};
 use crate::lanes::{Indices, LANES, Lanes, each};
 use crate::ragged::Ragged;
@@ -23,6 +24,8 @@ pub struct Adjacency<'a> {
     pub residues: Ragged<(u32, u32)>,
     /// The log weight of each broken constraint of a residue.
     pub broken: f64,
+    /// For each residue, unless it needs its circuit.
+    pub sums: Vec<Option<SumTable>>,
     classes: Vec<Classes>,
     classes_of_tally: Vec<usize>,
 }
@@ -110,10 +113,10 @@ pub struct Terms {
 
 impl<'a> Adjacency<'a> {
     pub fn new(mrf: &'a MarkovField<'a>) -> Adjacency<'a> {
-        Adjacency::with_floors(mrf, |_| f64::NEG_INFINITY)
+        Adjacency::with_floors(mrf, |_| f64::NEG_INFINITY, f64::NEG_INFINITY)
     }
 
-    fn with_floors(mrf: &'a MarkovField<'a>, floor: fn(&[f64]) -> f64) -> Adjacency<'a> {
+    fn with_floors(mrf: &'a MarkovField<'a>, floor: fn(&[f64]) -> f64, broken: f64) -> Adjacency<'a> {
         let count = mrf.len() as usize;
         let tables = mrf.potentials.iter().map(|Potential { scope, weights }| {
             let axes = scope.iter().map(|&variable| (variable, mrf.stride(scope, variable) as u32)).collect();
@@ -141,7 +144,8 @@ impl<'a> Adjacency<'a> {
             tables,
             tallies: Ragged::grouped(count, tallies),
             residues: Ragged::grouped(count, residues),
-            broken: f64::NEG_INFINITY,
+            broken,
+            sums: mrf.residues.iter().map(|(scope, it)| SumTable::new(it, &mrf.sizes(scope), broken)).collect(),
             classes_of_tally: classes_of_tally.collect(),
             classes,
             mrf,
@@ -150,7 +154,7 @@ impl<'a> Adjacency<'a> {
 
     /// The same weights on possible worlds, and finite ones on those that break a constraint of several variables.
     pub fn softened(&self) -> Adjacency<'a> {
-        let mut adjacency = Adjacency { broken: -SOFT_PENALTY, ..Adjacency::with_floors(self.mrf, soft_floor) };
+        let mut adjacency = Adjacency::with_floors(self.mrf, soft_floor, -SOFT_PENALTY);
         for classes in &mut adjacency.classes {
             classes.pairs = sparse(&classes.soft);
         }
@@ -184,7 +188,9 @@ impl<'a> Adjacency<'a> {
 
     pub fn update_cost(&self, variable: u32) -> f64 {
         let factors = self.edges[variable].len() + self.tallies[variable].len();
-        (self.mrf.size(variable) * (8 + 4 * factors) + 2000 * self.residues[variable].len()) as f64
+        let of_residue = |&(residue, _): &(u32, u32)| if self.sums[residue as usize].is_some() { 200 } else { 2000 };
+        (self.mrf.size(variable) * (8 + 4 * factors) + self.residues[variable].iter().map(of_residue).sum::<usize>())
+            as f64
     }
 }
 

@@ -19,6 +19,7 @@ mod record;
 mod scouts;
 mod start;
 mod state;
+mod sums;
 #[cfg(test)]
 mod tests;
 mod ties;

@@ -10,7 +10,9 @@ pub struct State<'a> {
     pub values: Vec<Indices>,
     /// For each tally, how many of its members are in each class.
     pub counts: Ragged<Lanes>,
-    evaluations: Vec<[Evaluation<'a>; LANES]>,
+    /// For each residue: each chain's offset in its table, or else the gates of its circuit in each chain.
+    offsets: Vec<Indices>,
+    evaluations: Vec<Vec<Evaluation<'a>>>,
 }
 
 impl<'a> State<'a> {
@@ -22,10 +24,20 @@ impl<'a> State<'a> {
                 counts[index][adjacency.classes(index).of_value[value as usize] as usize].0[lane] += 1.0;
             }
         }
-        let evaluations = adjacency.mrf.residues.iter().map(|(variables, residue)| {
-            std::array::from_fn(|lane| Evaluation::new(residue, |position| values[variables[position] as usize][lane]))
-        });
-        State { counts, evaluations: evaluations.collect(), values }
+        let residues = &adjacency.mrf.residues;
+        let (mut offsets, mut evaluations) = (vec![[0; LANES]; residues.len()], vec![Vec::new(); residues.len()]);
+        for (index, (variables, residue)) in residues.iter().enumerate() {
+            let Some(table) = &adjacency.sums[index] else {
+                let evaluation = |lane: usize| Evaluation::new(residue, |at| values[variables[at] as usize][lane]);
+                evaluations[index].extend((0..LANES).map(evaluation));
+                continue;
+            };
+            for (position, &variable) in (0..).zip(variables) {
+                let steps = table.steps(position, &values[variable as usize]);
+                offsets[index] = each(|lane| offsets[index][lane] + steps[lane]);
+            }
+        }
+        State { counts, offsets, evaluations, values }
     }
 
     /// A world for each lane, taken round again if they are too few.
@@ -37,7 +49,17 @@ impl<'a> State<'a> {
     #[inline(always)]
     pub fn set(&mut self, adjacency: &Adjacency, variable: u32, new: Indices) {
         let old = std::mem::replace(&mut self.values[variable as usize], new);
-        if adjacency.tallies[variable].is_empty() && adjacency.residues[variable].is_empty() {
+        for &(residue, position) in &adjacency.residues[variable] {
+            if let Some(table) = &adjacency.sums[residue as usize] {
+                let (offsets, before, after) =
+                    (self.offsets[residue as usize], table.steps(position, &old), table.steps(position, &new));
+                self.offsets[residue as usize] = each(|lane| offsets[lane] - before[lane] + after[lane]);
+            }
+            for (lane, evaluation) in self.evaluations[residue as usize].iter_mut().enumerate() {
+                evaluation.set(position, new[lane]);
+            }
+        }
+        if adjacency.tallies[variable].is_empty() {
             return;
         }
         let mut changed = passing(|lane| old[lane] != new[lane]);
@@ -48,9 +70,6 @@ impl<'a> State<'a> {
                 let (counts, classes) = (&mut self.counts[tally], &adjacency.classes(tally).of_value);
                 counts[classes[old[lane] as usize] as usize].0[lane] -= 1.0;
                 counts[classes[new[lane] as usize] as usize].0[lane] += 1.0;
-            }
-            for &(residue, position) in &adjacency.residues[variable] {
-                self.evaluations[residue as usize][lane].set(position, new[lane]);
             }
         }
     }
@@ -69,7 +88,11 @@ impl<'a> State<'a> {
             total += adjacency.classes(tally).score(&self.counts[tally]);
         }
         for &residue in &terms.residues {
-            total += Lanes(each(|lane| self.evaluations[residue as usize][lane].weight.penalized(adjacency.broken)));
+            let evaluations = &self.evaluations[residue as usize];
+            total += match &adjacency.sums[residue as usize] {
+                Some(table) => table.read(&self.offsets[residue as usize]),
+                None => Lanes(each(|lane| evaluations[lane].weight.penalized(adjacency.broken))),
+            };
         }
         total
     }
@@ -100,6 +123,9 @@ impl<'a> State<'a> {
             }
         }
         for &(residue, position) in &adjacency.residues[variable] {
+            if let Some(table) = &adjacency.sums[residue as usize] {
+                table.add_to(scores, position, &values, &self.offsets[residue as usize]);
+            }
             for (lane, evaluation) in self.evaluations[residue as usize].iter_mut().enumerate() {
                 evaluation.survey(position, prior.len(), |value, weight| {
                     scores[value].0[lane] += weight.penalized(adjacency.broken)
@@ -141,14 +167,16 @@ impl<'a> State<'a> {
             *first = each(|lane| if chosen[lane] { b[lane] } else { a[lane] });
             *second = each(|lane| if chosen[lane] { a[lane] } else { b[lane] });
         }
-        for (first, second) in self.values.iter_mut().zip(&mut other.values) {
+        for (first, second) in
+            self.values.iter_mut().zip(&mut other.values).chain(self.offsets.iter_mut().zip(&mut other.offsets))
+        {
             trade(first, second, &chosen);
         }
         for (first, second) in self.counts.items.iter_mut().zip(&mut other.counts.items) {
             trade(&mut first.0, &mut second.0, &chosen);
         }
         for (first, second) in self.evaluations.iter_mut().zip(&mut other.evaluations) {
-            (0..LANES)
+            (0..first.len())
                 .filter(|&lane| chosen[lane])
                 .for_each(|lane| std::mem::swap(&mut first[lane], &mut second[lane]));
         }

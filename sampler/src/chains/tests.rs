@@ -52,7 +52,14 @@ fn assert_invariant(
 }
 
 fn random_examples() -> impl Iterator<Item = Example> {
-    (100..130).map(|seed| Example::random(seed, if seed % 2 == 0 { 0.0 } else { 0.05 }))
+    (100..130).map(|seed| {
+        let mut example = Example::random(seed, if seed % 2 == 0 { 0.0 } else { 0.05 });
+        if seed % 3 == 0 {
+            let variables = (0..example.sizes.len() as u32 - 1).collect_vec();
+            example.product_of_counts([&variables[..4], &variables[4..]], -0.3);
+        }
+        example
+    })
 }
 
 #[test]

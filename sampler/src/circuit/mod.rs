@@ -10,6 +10,7 @@ mod cases;
 mod diagram;
 mod residue;
 mod split;
+mod sum;
 
 use std::hash::BuildHasher;
 
@@ -21,13 +22,14 @@ use cases::Cases;
 pub(crate) use diagram::Diagram;
 pub(crate) use residue::Evaluation;
 pub use residue::Residue;
+pub(crate) use sum::WeighedSum;
 
 /// An integer that depends on the world.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Gate(u32);
 
 /// The least and the greatest value.
-type Interval = (i128, i128);
+pub(crate) type Interval = (i128, i128);
 
 /// A gate's inputs have smaller numbers than the gate.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

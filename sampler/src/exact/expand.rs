@@ -1,10 +1,10 @@
 //! Rewrites tallies and residues as tables, so that their variables can be eliminated.
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::order::KEPT_ENTRIES;
 use crate::Residue;
-use crate::circuit::Diagram;
+use crate::circuit::{Diagram, WeighedSum};
 use crate::field::MarkovField;
 
 /// What it costs to evaluate a residue once, or to take a step between partial sums, in entries of a bucket.
@@ -34,17 +34,27 @@ pub(crate) fn expand<'a>(mrf: &MarkovField<'a>, budget: usize) -> Option<MarkovF
 
 /// Adds a variable for each partial sum, and a table that allows only the right step from each to the next.
 fn unroll(mrf: &mut MarkovField, variables: &[u32], residue: &Residue, budget: &mut usize) -> Option<()> {
-    let Diagram { layers, weights } = Diagram::new(residue, &mrf.sizes(variables), *budget / EVALUATION)?;
+    let sum = WeighedSum::new(residue, &mrf.sizes(variables))?;
+    let Diagram { addends, layers, weights } = Diagram::new(&sum, *budget / EVALUATION)?;
     let widths = layers.iter().map(Vec::len).chain([weights.len()]).collect_vec();
     *budget =
         budget.checked_sub(layers.iter().zip(&widths[1..]).map(|(x, width)| x.len() * x[0].len() * width).sum())?;
     let first = mrf.len();
     widths[..layers.len()].iter().for_each(|&width| mrf.priors.push(vec![0.0; width]));
     mrf.priors.push(weights);
-    for ((before, &variable), layer) in (first..).zip(variables).zip(layers) {
+    let only_if = |holds: bool| if holds { 0.0 } else { f64::NEG_INFINITY };
+    for (before, &variable, layer, own, distinct) in izip!(first.., variables, layers, sum.addends.rows(), addends) {
+        // Values that add the same share their steps, through a variable for the addend.
+        let addend = if distinct.len() == own.len() { variable } else { mrf.len() };
+        if addend != variable {
+            mrf.priors.push(vec![0.0; distinct.len()]);
+            mrf.add(
+                &[variable, addend],
+                own.iter().cartesian_product(&distinct).map(|(a, b)| only_if(a == b)).collect(),
+            );
+        }
         let steps = layer.into_iter().flatten().cartesian_product(0..mrf.size(before + 1));
-        let table = steps.map(|(next, state)| if next == Some(state) { 0.0 } else { f64::NEG_INFINITY });
-        mrf.add(&[before, variable, before + 1], table.collect());
+        mrf.add(&[before, addend, before + 1], steps.map(|(next, state)| only_if(next == Some(state))).collect());
     }
     Some(())
 }

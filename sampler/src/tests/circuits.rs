@@ -80,3 +80,25 @@ fn not_exists_splits_into_its_rows() {
     assert!(example.graph().factors.iter().all(|factor| factor.variables().len() == 1));
     example.converge(Proposal::Auto, 0, 1).assert_near(1.0, |world| !world.contains(&1));
 }
+
+/// `P(k) ∝ C(n, k) · 4ⁿ⁻ᵏ · exp(weight(k))`, whether partial sums are eliminated or chains run.
+#[test]
+fn a_weight_on_a_large_count_tilts_its_binomial() {
+    for (variables, bystanders) in [(60, false), (200, true)] {
+        let weight = |count: i128| -0.02 * (count as f64 - 5.0).powi(2);
+        let mut example = Example::new(variables, 5);
+        example.count(&(0..variables as u32).collect_vec(), weight);
+        if bystanders {
+            example.add_bystanders();
+        }
+        let ways = |count: usize| (0..count).map(|at| (variables - at) as f64 / (4 * (at + 1)) as f64).product::<f64>();
+        let masses = (0..=variables).map(|count| ways(count) * weight(count as i128).exp()).collect_vec();
+        let (sample, mode) =
+            (example.converge(Proposal::Auto, 1, 4), masses.iter().position_max_by(|a, b| a.total_cmp(b)));
+        assert_eq!(sample.diagnoses[0].method == Method::Exact, !bystanders);
+        for bound in [mode.unwrap() - 2, mode.unwrap() + 2] {
+            let truth = masses[..bound].iter().sum::<f64>() / masses.iter().sum::<f64>();
+            sample.assert_near(truth, |world| world[..variables].iter().filter(|&&value| value == 1).count() < bound);
+        }
+    }
+}

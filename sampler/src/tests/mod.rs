@@ -72,6 +72,19 @@ impl Example {
         self.parts.extend(residues.into_iter().map(|(variables, residue)| (variables, Part::Residue(residue))));
     }
 
+    /// A weight on the product of two counts of 1, which is a residue of more than one sum.
+    pub fn product_of_counts(&mut self, groups: [&[u32]; 2], weight: f64) {
+        let mut circuit = Circuit::default();
+        let counts = groups.map(|group| {
+            let gates = group.iter().map(|&variable| circuit.variable(variable)).collect_vec();
+            let ones = gates.into_iter().map(|gate| (1, circuit.equals(gate, 1))).collect_vec();
+            circuit.sum(&ones)
+        });
+        let product = circuit.product(&counts);
+        let (_, residues) = circuit.into_residues(&[(product, weight)]);
+        self.parts.extend(residues.into_iter().map(|(variables, residue)| (variables, Part::Residue(residue))));
+    }
+
     /// Tables, tallies and residues over a few variables; `zeros` is the share of weights that forbid.
     pub fn random(seed: u64, zeros: f64) -> Example {
         Example::scaled(seed, zeros, 1.0)
