@@ -1,4 +1,4 @@
-"""A write, and then the first 100 rows of Q1 to Q3 as converged views, at two sizes."""
+"""A write, and then the first 100 rows of Q1 to Q3 as converged views, at two sizes. Then writes with no slice key."""
 
 import json
 import statistics
@@ -45,8 +45,30 @@ def measure(corpus: Corpus, size: int) -> tuple[float, float, float]:
         return building, correcting, statistics.median(seconds(add, document) for document in documents)
 
 
+def measure_friends(size: int) -> tuple[float, float]:
+    """Of people in fours, whom only a table of friends joins. Each write is followed by one person's probability."""
+    with Server() as server:
+        server.sql(f"""
+            CREATE TABLE person (id BIGINT PRIMARY KEY, smokes BOOLEAN UNCERTAIN);
+            INSERT INTO person (id) SELECT * FROM generate_series(0, {size - 1});
+            CREATE TABLE friend AS SELECT id AS a, id + 1 AS b FROM person WHERE id % 4 < 3;
+            CREATE FACTOR alike AS SELECT 0.4 FROM friend f JOIN person a ON a.id = f.a JOIN person b ON b.id = f.b
+              WHERE a.smokes = b.smokes""")
+
+        def median(write: str) -> float:
+            script = write + "; SELECT smokes FROM person WHERE id = {0} + 1"
+            return statistics.median(seconds(server.raw, script.format(100 * number)) for number in range(9))
+
+        correcting = median("UPDATE person SET smokes = true WHERE id = {0}")
+        return correcting, median("INSERT INTO friend VALUES ({0} + 1, {0} + 50)")
+
+
 def run(corpus: Corpus, size: int) -> None:
     print("| Tokens | Build it all | Correct a label | Add a document |\n|---|---|---|---|")
     for tokens in (size // 10, size):
         building, correcting, adding = measure(corpus, tokens)
         print(f"| {tokens:,} | {building:.1f} s | {correcting * 1e3:.0f} ms | {adding * 1e3:.0f} ms |", flush=True)
+    print("\n| People | Correct a cell | Add a friend |\n|---|---|---|")
+    for people in (size // 100, size // 10):
+        correcting, adding = measure_friends(people)
+        print(f"| {people:,} | {correcting * 1e3:.0f} ms | {adding * 1e3:.0f} ms |", flush=True)

@@ -2,7 +2,8 @@
 //!
 //! A factor has a *slice key* if all the rows that meet in it agree on some column, such as `doc_id`. A changed row can
 //! then only change the terms of its own slice. Starting from the changed rows, the region grows by every factor's
-//! slices until it is closed, and so holds whole components, both old and new.
+//! slices until it is closed, and so holds whole components, both old and new. Where there are no slices, it grows
+//! along `links`.
 
 use std::sync::Arc;
 
@@ -11,9 +12,9 @@ use marginalia_base::Result;
 use marginalia_planner::tables::Stored;
 use marginalia_schema::Catalog;
 
-use crate::blockwise::{Blockwise, Changed};
 use crate::column::ColumnId;
 use crate::factors::Factors;
+use crate::links::{Changed, Links};
 use crate::planned::PlannedFactor;
 use crate::region::{Part, Region};
 use crate::slice_keys::is_uncertain;
@@ -56,18 +57,17 @@ impl Factors<'_> {
         let is_new = |factor: &PlannedFactor| !older.factors.contains_key(&factor.name);
         let is_written = |factor: &PlannedFactor| factor.tables().any(|table| changed.contains_key(&table));
         // Clusters have blocks in place of slices. Where those cannot be followed, any change grounds everything.
-        let (mut blockwise, mut whole, mut by_blocks) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut linked, mut whole, mut by_blocks) = (Vec::new(), Vec::new(), Vec::new());
         for (id, table, column) in ColumnId::all(catalog).filter(|(_, table, at)| table.columns[*at].is_cluster()) {
             let reads =
                 |factor: &&PlannedFactor| !factor.untrained && !is_new(factor) && factor.columns().contains(&id);
             let factors = self.factors.iter().filter(reads).collect_vec();
             let along = Catalog::along_name(&table.name, &table.columns[column].name);
             let along = self.alongs.iter().find(|own| own.name == along);
-            match Blockwise::new(self, (table, column), &factors)? {
+            match Links::of_clusters(self, (table, column), &factors)? {
                 _ if along.is_some_and(is_new) => return Ok(None),
-                Some(blocks) if !blocks.touch(&changed, older, &mut part)? => return Ok(None),
-                Some(blocks) => {
-                    blockwise.push(blocks);
+                Some(links) => {
+                    linked.push(links);
                     by_blocks.extend(factors.iter().map(|factor| &factor.name));
                 }
                 None if factors.into_iter().chain(along).any(is_written) => return Ok(None),
@@ -88,7 +88,16 @@ impl Factors<'_> {
                 }
                 part.factors.insert(factor.name.clone(), Vec::new());
             } else if !factor.untrained {
-                sliced.push((&factor.name, Slicing::new(lowered)));
+                let slicing = Slicing::new(lowered);
+                match if slicing.has_keys() { None } else { Links::of_factor(self, factor)? } {
+                    Some(links) => linked.push(links),
+                    None => sliced.push((&factor.name, slicing)),
+                }
+            }
+        }
+        for links in &linked {
+            if !links.touch(&changed, older, &mut part)? {
+                return Ok(None);
             }
         }
         for (_, slicing) in &mut sliced {
@@ -120,13 +129,13 @@ impl Factors<'_> {
             if whole.iter().any(|table| part.rows.contains_key(*table)) {
                 return Ok(None);
             }
-            for blocks in &mut blockwise {
-                if !blocks.close(&mut part)? {
+            for links in &mut linked {
+                if !links.close(&mut part)? {
                     return Ok(None);
                 }
             }
             if part.rows == before {
-                blockwise.iter().try_for_each(|blocks| blocks.restrict(&mut part))?;
+                linked.iter().try_for_each(|links| links.restrict(&mut part))?;
                 for (name, mut slicing) in sliced.into_iter().filter(|(_, slicing)| slicing.is_touched) {
                     part.factors.insert(name.clone(), slicing.certain_rows()?);
                 }

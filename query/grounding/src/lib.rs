@@ -17,7 +17,6 @@
 //! One `walk` does both. It fills `terms` with weights for inference, and `training` with features for `TRAIN`.
 
 mod blocks;
-mod blockwise;
 mod cells;
 mod changes;
 mod column;
@@ -26,6 +25,7 @@ mod conditioning;
 mod conjunctive;
 mod factors;
 mod grounder;
+mod links;
 mod planned;
 mod plans;
 mod ranges;

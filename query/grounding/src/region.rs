@@ -66,6 +66,11 @@ impl Region {
 }
 
 impl Restriction<'_> {
+    pub fn none() -> Self {
+        static EVERYTHING: Region = Region(None);
+        Restriction(&EVERYTHING, &[])
+    }
+
     /// For one leaf of the lowered plan, or else enough for any scan of the table.
     pub fn apply(&self, stored: &Stored, is_uncertain: bool, leaf: Option<usize>) -> Stored {
         if is_uncertain {

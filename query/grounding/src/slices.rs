@@ -30,6 +30,12 @@ impl Slicing {
         Slicing { leaves, is_touched: false, values: vec![None; keys.len()], keys }
     }
 
+    /// Whether every uncertain row is in a slice.
+    pub fn has_keys(&self) -> bool {
+        let is_covered = |leaf: usize| self.keys.iter().any(|key| key.column(leaf).is_some());
+        self.leaves.iter().positions(is_uncertain).all(is_covered)
+    }
+
     /// Adds the slices of some rows of a leaf to the region. False if the leaf has no slices, or they are too many.
     ///
     /// The rows of a term agree on every key. So with `K` the keys that cover the leaf, and `V(k)` the values of each,

@@ -106,6 +106,30 @@ fn random_write_to_clusters(random: &mut RandomSql) -> String {
 }
 
 /// A write is refused just where the fresh database, which gets its factors last, refuses those.
+fn assert_writes_equal_a_fresh_database(
+    (data, rules, others): (&str, &str, &[String]),
+    random_write: fn(&mut RandomSql) -> String,
+    queries: [&str; 2],
+) {
+    let answers = |client: &mut Client| queries.map(|query| client.rows(query));
+    for seed in 0..std::env::var("MARGINALIA_CASES").map_or(others.len() as u64, |cases| cases.parse().unwrap()) {
+        let (mut random, mut live, mut writes) = (random_sql(seed), Client::in_memory(), Vec::new());
+        let factors = format!("{rules}; CREATE FACTOR other AS {}", others[seed as usize % others.len()]);
+        live.run(&format!("{data}; {factors}"));
+        for _ in 0..12 {
+            let write = random_write(&mut random);
+            let is_accepted = live.try_run(&write).is_ok();
+            let mut fresh = Client::in_memory();
+            let built = fresh.try_run(&format!("{data}; {}; {write}; {factors}", writes.join("; ")));
+            assert_eq!(is_accepted, built.is_ok(), "seed {seed}: {write} after {writes:#?}");
+            if is_accepted {
+                writes.push(write);
+                assert!(answers(&mut live) == answers(&mut fresh), "seed {seed}: after {writes:#?}");
+            }
+        }
+    }
+}
+
 #[test]
 fn clusters_after_random_writes_equal_those_of_a_database_built_afresh() {
     let data = "CREATE TABLE m (id INT PRIMARY KEY, kind INT, entity INT UNCERTAIN CLUSTER);
@@ -130,29 +154,76 @@ fn clusters_after_random_writes_equal_those_of_a_database_built_afresh() {
         format!("SELECT 1 {} JOIN tag t ON t.id = a.id WHERE a.entity = b.entity AND t.is_hot", both("link")),
         "SELECT 0.7 FROM m GROUP BY entity HAVING max(kind) = 2".to_owned(),
     ];
-    let answers = |client: &mut Client| {
-        [
-            "SELECT id, entity, probability FROM m ORDER BY 1, 2",
-            "SELECT id, probability FROM tag WHERE is_hot ORDER BY 1",
-        ]
-        .map(|query| client.rows(query))
-    };
-    for seed in 0..std::env::var("MARGINALIA_CASES").map_or(6, |cases| cases.parse().unwrap()) {
-        let (mut random, mut live, mut writes) = (random_sql(seed), Client::in_memory(), Vec::new());
-        let factors = format!("{rules}; CREATE FACTOR other AS {}", others[seed as usize % others.len()]);
-        live.run(&format!("{data}; {factors}"));
-        for _ in 0..12 {
-            let write = random_write_to_clusters(&mut random);
-            let is_accepted = live.try_run(&write).is_ok();
-            let mut fresh = Client::in_memory();
-            let built = fresh.try_run(&format!("{data}; {}; {write}; {factors}", writes.join("; ")));
-            assert_eq!(is_accepted, built.is_ok(), "seed {seed}: {write} after {writes:#?}");
-            if is_accepted {
-                writes.push(write);
-                assert!(answers(&mut live) == answers(&mut fresh), "seed {seed}: after {writes:#?}");
-            }
-        }
+    let queries = [
+        "SELECT id, entity, probability FROM m ORDER BY 1, 2",
+        "SELECT id, probability FROM tag WHERE is_hot ORDER BY 1",
+    ];
+    assert_writes_equal_a_fresh_database((data, &rules, &others), random_write_to_clusters, queries);
+}
+
+/// Sixty people in threes, whom only a third table joins.
+const FRIENDS: &str = "CREATE TABLE person (id INT PRIMARY KEY, age INT, club INT, smokes BOOLEAN UNCERTAIN);
+    CREATE TABLE friend (a INT, b INT, weight FLOAT8); CREATE TABLE club (id INT PRIMARY KEY, is_strict BOOLEAN UNCERTAIN);
+    INSERT INTO person SELECT value, value % 4, value / 2 FROM generate_series(0, 59);
+    INSERT INTO club SELECT generate_series(0, 29, 3);
+    INSERT INTO friend SELECT value, value + 1, sin(value) FROM generate_series(0, 69) WHERE value % 3 < 2";
+const OF_FRIENDS: &str = "FROM friend f JOIN person a ON a.id = f.a JOIN person b ON b.id = f.b";
+
+fn random_write_to_friends(random: &mut RandomSql) -> String {
+    let (a, step, truth) =
+        (random.0.random_range(0..64), random.0.random_range(0..7), random.pick(&["true", "false", "NULL"]));
+    let b = a + step;
+    match random.0.random_range(0..12) {
+        0 | 1 => format!("INSERT INTO friend VALUES ({b}, {a}, 0.{step} * 2), (NULL, {a}, 1)"),
+        2 => format!("DELETE FROM friend WHERE a = {a}"),
+        3 => format!("UPDATE friend SET b = {b}, weight = -weight WHERE a = {a}"),
+        4 => format!("INSERT INTO person VALUES ({a}, {step}, {step}) ON CONFLICT (id) DO UPDATE SET age = {step} % 3"),
+        5 => format!("DELETE FROM person WHERE id = {a}"),
+        6 => format!("UPDATE person SET id = 60 + {step}, club = {step} WHERE id = {a}"),
+        7 => format!("UPDATE person SET smokes = id % 2 = 0 WHERE id BETWEEN {a} AND {b}"),
+        8 | 9 => format!("UPDATE person SET smokes = {truth} WHERE id = {a}"),
+        _ => format!("INSERT INTO club VALUES ({a} / 2, {truth}) ON CONFLICT (id) DO UPDATE SET is_strict = {truth}"),
     }
+}
+
+#[test]
+fn factors_with_no_slice_key_after_random_writes_equal_those_of_a_database_built_afresh() {
+    let rules = format!(
+        "CREATE FACTOR alike AS SELECT f.weight + 0.1 * b.age {OF_FRIENDS} WHERE a.smokes = b.smokes;
+         CREATE ASSERTION close CHECK (NOT EXISTS (SELECT 1 {OF_FRIENDS} WHERE f.weight > 0.9 AND a.smokes <> b.smokes))"
+    );
+    let others = [
+        format!("SELECT 0.8 {OF_FRIENDS} JOIN club c ON c.id = b.club WHERE a.smokes AND c.is_strict AND b.age > 0"),
+        format!("SELECT 0.2 * b.age {OF_FRIENDS} WHERE a.smokes"),
+        format!(
+            "SELECT 0.5 {OF_FRIENDS} WHERE a.age = 1 AND a.smokes AND b.smokes
+             UNION ALL SELECT -1 FROM person p JOIN club c ON c.id = p.club WHERE p.smokes = c.is_strict"
+        ),
+        "SELECT 0.4 FROM person a JOIN person b ON a.club = b.club AND a.id < b.id WHERE a.smokes <> b.smokes"
+            .to_owned(),
+        format!(
+            "SELECT n * 0.3 {OF_FRIENDS} JOIN (SELECT a, count(*) AS n FROM friend GROUP BY a) d ON d.a = b.id WHERE a.smokes OR b.smokes"
+        ),
+        "SELECT 0.6 FROM person a JOIN person b ON b.id = a.id + 30 WHERE a.smokes = b.smokes".to_owned(),
+        format!("SELECT 0.3 * count(*) * count(*) {OF_FRIENDS} WHERE a.smokes AND b.smokes GROUP BY f.a"),
+    ];
+    let queries = [
+        "SELECT id, probability FROM person WHERE smokes ORDER BY 1",
+        "SELECT count(*), probability FROM person p JOIN club c ON c.id = p.club WHERE smokes = is_strict ORDER BY 1",
+    ];
+    assert_writes_equal_a_fresh_database((FRIENDS, &rules, &others), random_write_to_friends, queries);
+}
+
+#[test]
+fn a_write_under_a_factor_with_no_slice_key_grounds_only_what_its_joins_connect() {
+    let mut client = Client::in_memory();
+    client.run(&format!("{FRIENDS}; CREATE FACTOR alike AS SELECT f.weight {OF_FRIENDS} WHERE a.smokes = b.smokes"));
+    let writes = [
+        "UPDATE person SET smokes = true WHERE id = 0",
+        "INSERT INTO friend VALUES (4, 40, 1)",
+        "DELETE FROM friend WHERE a = 4 AND b = 40",
+    ];
+    assert_eq!(writes.map(|write| work(&mut client, &[write]).cells_grounded), [2, 6, 6]);
 }
 
 /// Documents of ten tokens, each a chain. Those past `unlabelled` hold evidence throughout.

@@ -124,13 +124,14 @@ impl Flattener<'_> {
         self.leaves += 1;
         let name = format!("t{}", self.leaves);
         let stored = if let LogicalPlan::TableScan(scan) = plan { provider::<Stored>(scan) } else { None };
-        let stored = stored.map(|stored| Arc::new(self.restriction.apply(&stored, is_uncertain(plan), None)));
+        let is_uncertain = is_uncertain(plan);
+        let stored = stored.map(|stored| Arc::new(self.restriction.apply(&stored, is_uncertain, None)));
         let (columns, plan): (Vec<String>, _) = match &stored {
             Some(stored) => {
                 let scan = LogicalPlanBuilder::scan(&name, provider_as_source(stored.clone()), None)?;
                 (plan.schema().fields().iter().map(|field| field.name().clone()).collect(), scan)
             }
-            None if is_uncertain(plan) => return Ok(None),
+            None if is_uncertain => return Ok(None),
             None => {
                 let columns: Vec<String> =
                     (0..plan.schema().fields().len()).map(|column| format!("c{column}")).collect();
@@ -146,7 +147,7 @@ impl Flattener<'_> {
         };
         let outputs = columns.into_iter().map(|column| Column::new(Some(&name), column).into()).collect();
         Ok(Some(Conjunctive {
-            leaves: vec![Leaf { name, plan: plan.build()?, stored }],
+            leaves: vec![Leaf { name, plan: plan.build()?, stored, is_uncertain }],
             outputs,
             ..Conjunctive::default()
         }))

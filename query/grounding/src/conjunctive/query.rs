@@ -37,6 +37,7 @@ pub struct Leaf {
     pub name: String,
     pub plan: LogicalPlan,
     pub stored: Option<Arc<Stored>>,
+    pub is_uncertain: bool,
 }
 
 /// What a query reads of a cluster column.

@@ -21,15 +21,15 @@ pub type Reach = Vec<Option<Arc<RowSet>>>;
 type Place = (usize, usize);
 
 impl Conjunctive {
-    /// Of the results in which each of the `starts` has one of these rows, over the tables as a catalog has them.
-    pub fn reach(&self, catalog: &Catalog, starts: &[usize], rows: &Arc<RowSet>) -> Result<Reach> {
+    /// Of the results in which each of these leaves has one of its given rows, over the tables as a catalog has them.
+    pub fn reach(&self, catalog: &Catalog, starts: &[(usize, Arc<RowSet>)]) -> Result<Reach> {
         let stored = |leaf: usize| {
             let name = &self.leaves[leaf].stored.as_ref().expect("only stored leaves are reached").table.name;
             catalog.table(name).map(|table| Stored::new(table.clone()))
         };
         let (mut reach, equalities): (Reach, _) = (vec![None; self.leaves.len()], self.equalities());
-        for &leaf in starts {
-            reach[leaf] = Some(stored(leaf)?.within(Some(rows.clone())).select(&self.filters(leaf))?.into());
+        for (leaf, rows) in starts.iter().cloned() {
+            reach[leaf] = Some(stored(leaf)?.within(Some(rows)).select(&self.filters(leaf))?.into());
         }
         while reach.iter().flatten().all(|rows| !rows.is_empty()) {
             let leads_on = |(from, to): &&(Place, Place)| reach[from.0].is_some() && reach[to.0].is_none();
