@@ -57,6 +57,10 @@ def scale(train: corpora.Corpus, corpus: Corpus, size: int, options: list[str]) 
     print("| Step | Time | Over DuckDB's load | CPU s | Peak since the start |\n|---|---|---|---|---|")
     with Server(*options) as server:
 
+        def load() -> None:
+            for file in files:
+                server.load("token", file)
+
         def converge(*asked: str) -> None:
             if not all(server.sql(query, time_budget=3600)["converged"] for query in asked):
                 print("The next has not converged.")
@@ -64,7 +68,7 @@ def scale(train: corpora.Corpus, corpus: Corpus, size: int, options: list[str]) 
         model.fit(server, train, True, "likelihood")
         server.sql("ALTER TABLE token ADD COLUMN capital BOOLEAN")
         steps: dict[str, Callable[[], object]] = {
-            "Load, derive the context and ground": lambda: [server.load("token", file) for file in files],
+            "Load, derive the context and ground": load,
             "The first converged answer, Q2": partial(converge, queries["Q2"]),
             "Then Q1 to Q4": partial(converge, *queries.values()),
             "Kill, and start again": lambda: [step() for step in (server.stop, server.start)],
