@@ -5,8 +5,8 @@ use crate::circuit::WeighedSum;
 use crate::lanes::{Indices, Lanes, each};
 use crate::ragged::Ragged;
 
-/// So that a table takes about the room of its circuit, however many residues a component has.
-const MOST_ENTRIES_PER_VARIABLE: i128 = 256;
+/// Of steps, and of weights: a table then takes a few times the room of its circuit, however many a component has.
+const MOST_ENTRIES_PER_VARIABLE: usize = 256;
 
 pub struct SumTable {
     /// For each variable, how much more each value adds than its least does. Their sum is an offset in `weights`.
@@ -17,10 +17,13 @@ pub struct SumTable {
 impl SumTable {
     /// `broken` is the log weight of a broken constraint.
     pub fn new(residue: &Residue, sizes: &[usize], broken: f64) -> Option<SumTable> {
+        let most_entries = (MOST_ENTRIES_PER_VARIABLE * sizes.len()).min(i32::MAX as usize);
+        if sizes.iter().sum::<usize>() > most_entries {
+            return None;
+        }
         let sum = WeighedSum::new(residue, sizes)?;
         let (least, most) = sum.range();
-        let most_entries = (MOST_ENTRIES_PER_VARIABLE * sizes.len() as i128).min(i32::MAX.into());
-        most.checked_sub(least).filter(|&width| width < most_entries)?;
+        most.checked_sub(least).filter(|&width| width < most_entries as i128)?;
         let steps = sum.addends.rows().zip(sum.ranges());
         let steps = steps.map(|(addends, (least, _))| addends.iter().map(move |addend| (addend - least) as u32));
         let weights = (least..=most).map(|total| sum.weight(total).penalized(broken)).collect();

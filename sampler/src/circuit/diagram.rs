@@ -6,8 +6,8 @@ use super::{WeighedSum, enclose};
 
 /// A decision diagram: reading the variables in order leads from state 0 of the first layer to a weight.
 pub(crate) struct Diagram {
-    /// For each variable, its distinct addends, in the order of its values.
-    pub addends: Vec<Vec<i128>>,
+    /// For each variable, in the order of its values.
+    pub distinct_addends: Vec<Vec<i128>>,
     /// For each variable, each state before it and each of those addends, the state after it; `None` is a dead end.
     pub layers: Vec<Vec<Vec<Option<usize>>>>,
     /// The log weight of each last state.
@@ -49,7 +49,7 @@ impl Diagram {
             layers.push(layer);
         }
         layers.reverse();
-        states[0].map(|_| Diagram { addends, layers, weights })
+        states[0].map(|_| Diagram { distinct_addends: addends, layers, weights })
     }
 }
 

@@ -35,15 +35,19 @@ pub(crate) fn expand<'a>(mrf: &MarkovField<'a>, budget: usize) -> Option<MarkovF
 /// Adds a variable for each partial sum, and a table that allows only the right step from each to the next.
 fn unroll(mrf: &mut MarkovField, variables: &[u32], residue: &Residue, budget: &mut usize) -> Option<()> {
     let sum = WeighedSum::new(residue, &mrf.sizes(variables))?;
-    let Diagram { addends, layers, weights } = Diagram::new(&sum, *budget / EVALUATION)?;
+    let Diagram { distinct_addends, layers, weights } = Diagram::new(&sum, *budget / EVALUATION)?;
     let widths = layers.iter().map(Vec::len).chain([weights.len()]).collect_vec();
-    *budget =
-        budget.checked_sub(layers.iter().zip(&widths[1..]).map(|(x, width)| x.len() * x[0].len() * width).sum())?;
+    let step_entries: usize = layers.iter().zip(&widths[1..]).map(|(x, width)| x.len() * x[0].len() * width).sum();
+    let sharing = sum.addends.rows().zip(&distinct_addends).filter(|(own, distinct)| distinct.len() < own.len());
+    let addend_entries: usize = sharing.map(|(own, distinct)| own.len() * distinct.len()).sum();
+    *budget = budget.checked_sub(step_entries + addend_entries)?;
     let first = mrf.len();
     widths[..layers.len()].iter().for_each(|&width| mrf.priors.push(vec![0.0; width]));
     mrf.priors.push(weights);
     let only_if = |holds: bool| if holds { 0.0 } else { f64::NEG_INFINITY };
-    for (before, &variable, layer, own, distinct) in izip!(first.., variables, layers, sum.addends.rows(), addends) {
+    for (before, &variable, layer, own, distinct) in
+        izip!(first.., variables, layers, sum.addends.rows(), distinct_addends)
+    {
         // Values that add the same share their steps, through a variable for the addend.
         let addend = if distinct.len() == own.len() { variable } else { mrf.len() };
         if addend != variable {
