@@ -317,14 +317,13 @@ impl Round<'_> {
     }
 
     fn store(&self, shard: &Shard, held: &mut Held, batch: usize, sources: &[Arc<Draws>]) -> Result<()> {
-        let Store { archive, memory, .. } = self.sampler.store;
+        let Store { overflow, memory, .. } = self.sampler.store;
         let mut draws = Draws::merge(&shard.components, sources, &memory.cache)?;
-        // Their sources are in the archive already, so merged draws go there only to make room in memory.
         if let Some((merged, span)) = Arc::get_mut(&mut draws).zip(span(&shard.components))
             && self.sampler.is_archived(self.numbers[batch])
             && !memory.cache.make_room(self.asked_at)
         {
-            archive.keep(merged, span, &memory.cache);
+            overflow.keep(merged, span, &memory.cache);
         }
         if self.keep || draws.is_archived() || !shard.kept(self.sampler.source, self.numbers[batch]).is_empty() {
             shard.keep(self.sampler.source, self.numbers[batch], draws.clone());

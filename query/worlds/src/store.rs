@@ -24,6 +24,8 @@ pub struct Store {
     pub(crate) tract_rows: usize,
     pub workers: Arc<Workers>,
     pub(crate) archive: Archive,
+    /// For draws merged from those of the archive, which would only crowd their own sources out of it.
+    pub(crate) overflow: Archive,
     /// Any graph can be the starting point for grounding another catalog.
     pub(crate) latest: Mutex<Networks>,
     pub(crate) cells_grounded: AtomicU64,
@@ -39,6 +41,8 @@ impl Store {
         workers: Arc<Workers>,
     ) -> Self {
         let (archive, latest, cells_grounded, components_sampled) = Default::default();
+        let overflow = Archive::default();
+        memory.folder.as_deref().inspect(|folder| overflow.open_unnamed(folder));
         Store {
             executor,
             memory,
@@ -46,6 +50,7 @@ impl Store {
             tract_rows,
             workers,
             archive,
+            overflow,
             latest,
             cells_grounded,
             components_sampled,
@@ -55,6 +60,7 @@ impl Store {
     /// It writes no more to the data folder.
     pub fn stop(&self) {
         self.archive.close();
+        self.overflow.close();
     }
 
     /// The rows of the segments that hold these cells, if they are more than a tract. Workers take only such reads.

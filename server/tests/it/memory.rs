@@ -99,8 +99,12 @@ fn worlds_that_scattered_writes_have_mixed_leave_memory_too() {
              INSERT INTO t (id) SELECT * FROM generate_series(1, 65000)",
         );
         server.sql("SELECT count(*) FROM t WHERE x = 1");
+        let archive = || std::fs::read_dir(server.path("marginalia-data/worlds")).unwrap();
+        let archive_bytes = || archive().map(|pack| pack.unwrap().metadata().unwrap().len()).sum::<u64>();
+        let before = archive_bytes();
         server.sql("UPDATE t SET x = 1 WHERE id % 8000 = 0");
         let rows = server.rows("SELECT count(*) FROM t WHERE x = 1");
+        assert!(archive_bytes().abs_diff(before) < before / 100, "the next start needs what the archive had");
         (rows, server.metric("kept_worlds_bytes") / f64::from(1 << 20))
     });
     assert_eq!(small, large);
