@@ -89,7 +89,7 @@ impl Factors<'_> {
                 part.factors.insert(factor.name.clone(), Vec::new());
             } else if !factor.untrained {
                 let slicing = Slicing::new(lowered);
-                match if slicing.has_keys() { None } else { Links::of_factor(self, factor)? } {
+                match if slicing.covers(&changed) { None } else { Links::of_factor(self, factor)? } {
                     Some(links) => linked.push(links),
                     None => sliced.push((&factor.name, slicing)),
                 }

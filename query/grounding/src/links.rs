@@ -17,14 +17,13 @@ use marginalia_schema::{Catalog, Table};
 use crate::blocks::evidence;
 use crate::cells::Cells;
 use crate::column::ColumnId;
-use crate::conjunctive::{Aspect, Conjunctive, Split, flatten, flatten_certain};
+use crate::conjunctive::{Aspect, Conjunctive, MOST_FOLLOWED_ROWS, Split, flatten, flatten_certain};
 use crate::factors::Factors;
 use crate::planned::PlannedFactor;
 use crate::region::{CertainRows, Part, Region, Restriction};
 
-/// Past this many steps along links, or this many rows, it is quicker to ground everything.
+/// Past this many steps along links, it is quicker to ground everything.
 const MOST_STEPS: usize = 32;
-const MOST_ROWS: usize = 20_000;
 
 /// The rows that a write changed, by table.
 pub type Changed<'a> = BTreeMap<&'a String, Arc<RowSet>>;
@@ -51,7 +50,7 @@ struct Branch {
 }
 
 impl<'a> Links<'a> {
-    /// `None` if the factor is a residue, or reads a cluster column.
+    /// `None` if the factor does not flatten to joins and filters, or reads a cluster column.
     pub fn of_factor(all: &Factors<'a>, factor: &PlannedFactor) -> Result<Option<Self>> {
         let link = |query: Conjunctive| {
             let members = query.leaves.iter().positions(|leaf| leaf.is_uncertain).collect();
@@ -111,7 +110,7 @@ impl<'a> Links<'a> {
                 }
                 for version in [older, self.catalog] {
                     if leaf.stored.is_none()
-                        || rows.len() > MOST_ROWS
+                        || rows.len() > MOST_FOLLOWED_ROWS
                         || !branch.grow(version, at, rows.clone(), part)?
                     {
                         return Ok(false);
@@ -139,7 +138,7 @@ impl<'a> Links<'a> {
                 if front.is_empty() {
                     continue;
                 }
-                if rows.len() > MOST_ROWS || !branch.grow(self.catalog, end, front, part)? {
+                if rows.len() > MOST_FOLLOWED_ROWS || !branch.grow(self.catalog, end, front, part)? {
                     return Ok(false);
                 }
                 is_closed = false;

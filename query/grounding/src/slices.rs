@@ -9,6 +9,7 @@ use marginalia_base::Result;
 use marginalia_planner::tables::{RowSet, Stored, StoredColumn, one_of, stored_scans};
 use marginalia_planner::{Leaf, Lowered, Scan};
 
+use crate::links::Changed;
 use crate::region::{CertainRows, Part};
 use crate::slice_keys::{SliceKey, is_uncertain, slice_keys};
 
@@ -30,10 +31,10 @@ impl Slicing {
         Slicing { leaves, is_touched: false, values: vec![None; keys.len()], keys }
     }
 
-    /// Whether every uncertain row is in a slice.
-    pub fn has_keys(&self) -> bool {
-        let is_covered = |leaf: usize| self.keys.iter().any(|key| key.column(leaf).is_some());
-        self.leaves.iter().positions(is_uncertain).all(is_covered)
+    /// Whether the rows of each uncertain leaf, and of each that reads a changed table, are in slices.
+    pub fn covers(&self, changed: &Changed) -> bool {
+        let matters = |leaf: &Leaf| is_uncertain(leaf) || tables_of(leaf).iter().any(|name| changed.contains_key(name));
+        self.leaves.iter().positions(matters).all(|leaf| self.keys.iter().any(|key| key.column(leaf).is_some()))
     }
 
     /// Adds the slices of some rows of a leaf to the region. False if the leaf has no slices, or they are too many.

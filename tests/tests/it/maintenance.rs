@@ -195,6 +195,7 @@ fn factors_with_no_slice_key_after_random_writes_equal_those_of_a_database_built
     let others = [
         format!("SELECT 0.8 {OF_FRIENDS} JOIN club c ON c.id = b.club WHERE a.smokes AND c.is_strict AND b.age > 0"),
         format!("SELECT 0.2 * b.age {OF_FRIENDS} WHERE a.smokes"),
+        format!("SELECT 0.7 {OF_FRIENDS} WHERE a.club = b.club AND a.smokes AND b.smokes"),
         format!(
             "SELECT 0.5 {OF_FRIENDS} WHERE a.age = 1 AND a.smokes AND b.smokes
              UNION ALL SELECT -1 FROM person p JOIN club c ON c.id = p.club WHERE p.smokes = c.is_strict"
@@ -216,14 +217,24 @@ fn factors_with_no_slice_key_after_random_writes_equal_those_of_a_database_built
 
 #[test]
 fn a_write_under_a_factor_with_no_slice_key_grounds_only_what_its_joins_connect() {
+    // The second gives the people a key, which the friends lack.
+    for also in ["", "AND a.age = b.age"] {
+        let mut client = Client::in_memory();
+        client.run(&format!("{FRIENDS}; UPDATE person SET age = id / 3 % 4"));
+        client.run(&format!("CREATE FACTOR alike AS SELECT f.weight {OF_FRIENDS} WHERE a.smokes = b.smokes {also}"));
+        let writes = ["INSERT INTO friend VALUES (4, 40, 1)", "DELETE FROM friend WHERE a = 4 AND b = 40"];
+        assert_eq!(writes.map(|write| work(&mut client, &[write]).cells_grounded), [6, 6]);
+        let correction = work(&mut client, &["UPDATE person SET smokes = true WHERE id = 0"]);
+        assert_eq!(correction.cells_grounded, if also.is_empty() { 2 } else { 14 });
+    }
+}
+
+#[test]
+fn a_write_that_leads_through_very_many_certain_rows_grounds_everything() {
     let mut client = Client::in_memory();
-    client.run(&format!("{FRIENDS}; CREATE FACTOR alike AS SELECT f.weight {OF_FRIENDS} WHERE a.smokes = b.smokes"));
-    let writes = [
-        "UPDATE person SET smokes = true WHERE id = 0",
-        "INSERT INTO friend VALUES (4, 40, 1)",
-        "DELETE FROM friend WHERE a = 4 AND b = 40",
-    ];
-    assert_eq!(writes.map(|write| work(&mut client, &[write]).cells_grounded), [2, 6, 6]);
+    client.run(&format!("{FRIENDS}; INSERT INTO friend SELECT 0, 1, 0.00001 FROM generate_series(1, 30000)"));
+    client.run(&format!("CREATE FACTOR alike AS SELECT f.weight {OF_FRIENDS} WHERE a.smokes = b.smokes"));
+    assert_eq!(work(&mut client, &["UPDATE person SET smokes = true WHERE id = 0"]).cells_grounded, 59);
 }
 
 /// Documents of ten tokens, each a chain. Those past `unlabelled` hold evidence throughout.

@@ -25,5 +25,6 @@ pub use self::flatten::{flatten, flatten_certain};
 pub use self::joins::Joins;
 pub use self::pairs::{Group, Members};
 pub use self::query::{Aspect, Conjunctive};
+pub use self::reach::MOST_FOLLOWED_ROWS;
 pub use self::skeleton::{Signatures, Skeleton, for_each_table};
 pub use self::split::{Split, connected};

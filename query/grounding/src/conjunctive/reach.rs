@@ -14,7 +14,10 @@ use marginalia_schema::Catalog;
 
 use super::query::Conjunctive;
 
-/// For each leaf, all of its rows that can be in a result, and maybe others. `None` if no equality leads there.
+/// To look up the values of more rows than this is slower than to ground everything.
+pub const MOST_FOLLOWED_ROWS: usize = 20_000;
+
+/// For each leaf, all of its rows that can be in a result, and maybe others. `None` if no equality leads there from few rows.
 pub type Reach = Vec<Option<Arc<RowSet>>>;
 
 /// A leaf, and a certain column of its stored table.
@@ -32,7 +35,8 @@ impl Conjunctive {
             reach[leaf] = Some(stored(leaf)?.within(Some(rows)).select(&self.filters(leaf))?.into());
         }
         while reach.iter().flatten().all(|rows| !rows.is_empty()) {
-            let leads_on = |(from, to): &&(Place, Place)| reach[from.0].is_some() && reach[to.0].is_none();
+            let has_few = |leaf: usize| reach[leaf].as_ref().is_some_and(|rows| rows.len() <= MOST_FOLLOWED_ROWS);
+            let leads_on = |(from, to): &&(Place, Place)| reach[to.0].is_none() && has_few(from.0);
             let Some(&(from, to)) = equalities.iter().find(leads_on) else { return Ok(reach) };
             let values = values(&stored(from.0)?, from.1, reach[from.0].as_ref().expect("it was reached"))?;
             reach[to.0] = Some(stored(to.0)?.having(to.1, &values, &self.filters(to.0))?.into());
