@@ -18,7 +18,7 @@ ALGORITHMS: dict[str, Settings] = {
     "with view maintenance": THINNED,
     "default": {},
 }
-LONGEST_RUN_SECONDS = 0.5
+LONGEST_RUN_SECONDS = 2
 SEEDS = itertools.count(1)
 
 

@@ -47,7 +47,7 @@ def accuracy(train: corpora.Corpus, test: corpora.Corpus) -> None:
                 before = server.cpu_seconds()
                 worlds = effective_worlds(marginals(server, seed=int(time.time()), **settings), truth)
                 cpu = server.cpu_seconds() - before
-                print(f"| {name} | {sampler} | {worlds:,.1f} | {cpu:.2f} | {worlds / cpu:,.1f} |", flush=True)
+                print(f"| {name} | {sampler} | {worlds:,.1f} | {cpu:.2f} | {worlds / cpu:,.2f} |", flush=True)
 
 
 def scale(train: corpora.Corpus, corpus: Corpus, size: int, options: list[str]) -> None:
